@@ -5,15 +5,15 @@ import time
 import numpy as np
 from scipy.stats import poisson_binom
 
-from panstream.analysis.pbd.audit import audit_learner
-from panstream.analysis.pbd.coins import Floats, pbd_pmf
-from panstream.analysis.pbd.evidence import Evidence
-from panstream.analysis.pbd.hypotheses import learn_poisson, learn_sparse
-from panstream.analysis.pbd.learner import fit
-from panstream.analysis.pbd.noise import Counts, noisy_histogram
-from panstream.privacy.epsilon import NANOS
-from panstream.privacy.samplers import SYSTEM_ENTROPY
+from panstream.core.epsilon import NANOS
+from panstream.core.samplers import SYSTEM_ENTROPY
 from panstream.release import Pbd
+from panstream.tools.pbd.audit import audit_learner
+from panstream.tools.pbd.coins import Floats, pbd_pmf
+from panstream.tools.pbd.evidence import Evidence
+from panstream.tools.pbd.hypotheses import learn_poisson, learn_sparse
+from panstream.tools.pbd.learner import fit
+from panstream.tools.pbd.noise import Counts, noisy_histogram
 
 TRIALS, RUNS = 400, 20
 CASES = {

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from panstream.analysis.queries.releases import ReleaseOracle, group_by
-from panstream.analysis.queries.rules import Rule, learn_rule, questions, tolerance
-from panstream.analysis.queries.table import TableOracle, rows_needed
 from panstream.config.query import QueryConfig
+from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
 from panstream.estimate.record import make_release
-from panstream.privacy.samplers import SYSTEM_ENTROPY, Entropy
 from panstream.release import Release
+from panstream.tools.queries.releases import ReleaseOracle, group_by
+from panstream.tools.queries.rules import Rule, learn_rule, questions, tolerance
+from panstream.tools.queries.table import TableOracle, rows_needed
 from panstream.windows.batch import Batch, Texts
 from panstream.windows.engine import Engine
 

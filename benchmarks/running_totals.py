@@ -7,8 +7,8 @@ from fractions import Fraction
 import numpy as np
 
 from panstream.config.query import QueryConfig
+from panstream.core.geometric import two_sided_geometrics
 from panstream.estimate.record import make_release
-from panstream.privacy.geometric import two_sided_geometrics
 from panstream.windows.batch import Batch
 from panstream.windows.engine import Engine
 

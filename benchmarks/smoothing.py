@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from panstream.analysis.smoothing.bessel import Counts, Floats
-from panstream.analysis.smoothing.chain import Chain
-from panstream.analysis.smoothing.matrix import from_array
-from panstream.analysis.smoothing.sampler import smooth
+from panstream.tools.smoothing.bessel import Counts, Floats
+from panstream.tools.smoothing.chain import Chain
+from panstream.tools.smoothing.matrix import from_array
+from panstream.tools.smoothing.sampler import smooth
 
 RETAIL = Path(os.environ.get("PANSTREAM_TEST_DATA", "../shared/data")) / "onlineretail.csv.gz"
 

@@ -10,7 +10,7 @@ COPY kernels kernels
 COPY panstream panstream
 RUN python -m venv --without-pip /opt/panstream \
  && python -m pip --python /opt/panstream/bin/python install --no-cache-dir ".${EXTRAS:+[$EXTRAS]}" \
- && /opt/panstream/bin/python -I -c 'import panstream.events._kernel, panstream.sketches._kernel' \
+ && /opt/panstream/bin/python -I -c 'import panstream.input.native._kernel, panstream.core._kernel' \
  && mkdir -p /src/volumes/state /src/volumes/keys
 
 FROM python:3.11-slim

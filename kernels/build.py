@@ -11,7 +11,8 @@ import sysconfig
 from pathlib import Path
 
 KERNELS = Path(__file__).resolve().parent
-PARTS = ("events", "sketches")
+# Each folder of sources, and the package that gets its kernel.
+PARTS = {"core": "panstream/core", "input": "panstream/input/native"}
 # -z now: a symbol bound on its first use has the processor's registers saved on the stack.
 FLAGS = ["-O2", "-std=gnu11", "-fPIC", "-fvisibility=hidden", "-fstack-protector-strong", "-Wall"]
 LINKING = ["-bundle", "-undefined", "dynamic_lookup"] if sys.platform == "darwin" else ["-shared"]
@@ -22,7 +23,7 @@ def build(folder: Path, flags: list[str]) -> list[Path]:
     """Puts them into the `panstream` in this folder. A failure leaves none, not an outdated one."""
     compiler = shlex.split(os.environ.get("CC") or "cc")
     include = f"-I{sysconfig.get_paths()['include']}"
-    targets = [folder / "panstream" / part / "_kernel.abi3.so" for part in PARTS]
+    targets = [folder / package / "_kernel.abi3.so" for package in PARTS.values()]
     for target in targets:
         target.parent.mkdir(parents=True, exist_ok=True)
         target.unlink(missing_ok=True)

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING
 from panstream.errors import ConfigError, PanstreamError
 
 if TYPE_CHECKING:
-    from panstream.analysis.anonymity.measures import anonymity
-    from panstream.analysis.anonymity.mondrian import generalise
-    from panstream.analysis.pbd.active_users import learn_active_users
-    from panstream.analysis.pbd.coins import pbd_pmf
-    from panstream.analysis.pbd.learner import learn_pbd
-    from panstream.analysis.queries.oracle import Oracle
-    from panstream.analysis.queries.releases import ReleaseOracle
-    from panstream.analysis.queries.rules import learn_rule
-    from panstream.analysis.queries.table import TableOracle, rows_needed
-    from panstream.analysis.smoothing.sampler import smooth
     from panstream.api import Query
     from panstream.release import Release
+    from panstream.tools.anonymity.measures import anonymity
+    from panstream.tools.anonymity.mondrian import generalise
+    from panstream.tools.pbd.active_users import learn_active_users
+    from panstream.tools.pbd.coins import pbd_pmf
+    from panstream.tools.pbd.learner import learn_pbd
+    from panstream.tools.queries.oracle import Oracle
+    from panstream.tools.queries.releases import ReleaseOracle
+    from panstream.tools.queries.rules import learn_rule
+    from panstream.tools.queries.table import TableOracle, rows_needed
+    from panstream.tools.smoothing.sampler import smooth
 
 __all__ = [
     "ConfigError",
@@ -42,19 +42,19 @@ __all__ = [
 
 # Imported on first use, so that the command line starts without SciPy.
 _HOMES = {
-    "Oracle": "panstream.analysis.queries.oracle",
+    "Oracle": "panstream.tools.queries.oracle",
     "Query": "panstream.api",
     "Release": "panstream.release",
-    "ReleaseOracle": "panstream.analysis.queries.releases",
-    "TableOracle": "panstream.analysis.queries.table",
-    "anonymity": "panstream.analysis.anonymity.measures",
-    "generalise": "panstream.analysis.anonymity.mondrian",
-    "learn_active_users": "panstream.analysis.pbd.active_users",
-    "learn_pbd": "panstream.analysis.pbd.learner",
-    "learn_rule": "panstream.analysis.queries.rules",
-    "pbd_pmf": "panstream.analysis.pbd.coins",
-    "rows_needed": "panstream.analysis.queries.table",
-    "smooth": "panstream.analysis.smoothing.sampler",
+    "ReleaseOracle": "panstream.tools.queries.releases",
+    "TableOracle": "panstream.tools.queries.table",
+    "anonymity": "panstream.tools.anonymity.measures",
+    "generalise": "panstream.tools.anonymity.mondrian",
+    "learn_active_users": "panstream.tools.pbd.active_users",
+    "learn_pbd": "panstream.tools.pbd.learner",
+    "learn_rule": "panstream.tools.queries.rules",
+    "pbd_pmf": "panstream.tools.pbd.coins",
+    "rows_needed": "panstream.tools.queries.table",
+    "smooth": "panstream.tools.smoothing.sampler",
 }
 
 

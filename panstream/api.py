@@ -11,13 +11,13 @@ from pydantic import ValidationError
 
 from panstream.clock import DAWN_MS, NEVER_MS
 from panstream.config.events import EventsConfig
-from panstream.config.problems import key_text, problems
+from panstream.config.loading.problems import key_text, problems
 from panstream.config.query import STATISTICS, QueryConfig
 from panstream.config.values import Span
+from panstream.core.plan import Measurement
 from panstream.errors import ConfigError, PanstreamError
 from panstream.estimate.record import make_release
-from panstream.events.columns import BatchBuilder
-from panstream.plan.model import Measurement
+from panstream.input.columns import BatchBuilder
 from panstream.release import Release
 from panstream.windows.engine import Engine
 

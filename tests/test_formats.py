@@ -7,7 +7,7 @@ import numpy as np
 
 from panstream import Release
 from panstream.estimate.record import make_release
-from panstream.events.columns import BatchBuilder
+from panstream.input.columns import BatchBuilder
 from panstream.windows.stream import Chunk
 from tests.support.core import DAY, HOUR, MARCH, exact
 from tests.support.saved import Life

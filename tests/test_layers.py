@@ -7,8 +7,8 @@ import sys
 from tests.support.system import ROOT
 
 ORDER = [
-    *("errors", "clock", "config", "release", "privacy", "sketches", "plan", "estimate", "windows"),
-    *("events", "state", "analysis", "report", "api", "daemon", "cli"),
+    *("errors", "clock", "config", "release", "core", "planning", "estimate", "windows"),
+    *("input", "state", "tools", "report", "api", "daemon", "cli"),
 ]
 PURE = ORDER[ORDER.index("release") : ORDER.index("windows") + 1]
 IMPURE = {"asyncio", "aiokafka", "aiohttp", "logging", "pathlib", "io", "socket", "time"}
@@ -50,4 +50,4 @@ def test_the_daemon_imports_none_of_the_offline_tools():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
     assert "panstream.report.page" in loaded
-    assert [name for name in loaded if name.startswith("panstream.analysis")] == []
+    assert [name for name in loaded if name.startswith("panstream.tools")] == []

@@ -15,15 +15,15 @@ from scipy.stats import poisson
 
 from panstream.config.query import QueryConfig, Statistic
 from panstream.config.values import Span
+from panstream.core.base import BitSketch
+from panstream.core.cropped import Cropped
+from panstream.core.epsilon import NANOS
+from panstream.core.incidence import Incidence
+from panstream.core.plan import Measurement, Plan, sketches_for
+from panstream.core.sums import NoisySums
+from panstream.core.table import AnySketch
 from panstream.estimate.readings import Floats
-from panstream.plan.model import Measurement, Plan, sketches_for
-from panstream.plan.planner import make_plan
-from panstream.privacy.epsilon import NANOS
-from panstream.privacy.mechanism import NoisySums
-from panstream.sketches.base import BitSketch
-from panstream.sketches.cropped import Cropped
-from panstream.sketches.incidence import Incidence
-from panstream.sketches.table import AnySketch
+from panstream.planning.planner import make_plan
 
 Counts = NDArray[np.int64]
 Generator = np.random.Generator

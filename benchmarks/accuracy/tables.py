@@ -18,10 +18,10 @@ from benchmarks.accuracy.trials import (
     trials,
     without_pbd,
 )
-from panstream.analysis.forecast import errors
 from panstream.config.query import Statistic
 from panstream.estimate.readings import Floats
 from panstream.estimate.record import make_release
+from panstream.planning.forecast import errors
 from panstream.release import Release
 from tests.support.core import measure
 

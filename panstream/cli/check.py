@@ -5,10 +5,10 @@ import logging
 import sys
 from pathlib import Path
 
-from panstream.config.loader import load_as_written, load_daemon_config
+from panstream.config.loading.loader import load_as_written, load_daemon_config
 from panstream.config.model import DaemonConfig
-from panstream.events.columns import BatchBuilder
-from panstream.events.decoder import Decoder
+from panstream.input.columns import BatchBuilder
+from panstream.input.decoder import Decoder
 from panstream.windows.batch import Needs
 
 # Whether or not it exists, asking for it takes the same permission as reading records does.

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from panstream.config.loader import load_daemon_config
+from panstream.config.loading.loader import load_daemon_config
 from panstream.config.model import DaemonConfig
 from panstream.daemon.resuming import resume
 from panstream.errors import PanstreamError

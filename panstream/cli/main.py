@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from panstream.cli import tools
-from panstream.cli.tools import AsJson
+from panstream.cli.tools import arguments as tools
+from panstream.cli.tools.arguments import AsJson
 from panstream.errors import ConfigError, PanstreamError
 
 app = typer.Typer(
@@ -182,7 +182,7 @@ def audit(
     as_json: AsJson = False,
 ) -> None:
     """Measure this installation's privacy loss. Exits 1 if it is above the claim."""
-    from panstream.cli.audit import run_audit
+    from panstream.cli.tools.audit import run_audit
 
     run_audit(trials, as_json=as_json)
 

@@ -10,11 +10,11 @@ from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
-from panstream.analysis.forecast import PERIOD_DAYS, Errors, Forecast, forecast, in_words
-from panstream.analysis.forecast_events import EventForecast, forecast_events
-from panstream.config.loader import load_config
+from panstream.config.loading.loader import load_config
 from panstream.config.query import Statistic
 from panstream.errors import ConfigError
+from panstream.planning.forecast import PERIOD_DAYS, Errors, Forecast, forecast, in_words
+from panstream.planning.forecast_events import EventForecast, forecast_events
 from panstream.report.terminal import printable, table, wants_table
 
 _MOST_ROWS = 12

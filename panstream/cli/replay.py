@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from panstream.config.loader import load_config
+from panstream.config.loading.loader import load_config
 from panstream.config.model import Config
 from panstream.errors import ConfigError, PanstreamError
 from panstream.estimate.record import make_release
-from panstream.events import advice
-from panstream.events.columns import BatchBuilder
-from panstream.events.files import read_batches
-from panstream.events.numbers import ranged_paths
+from panstream.input import advice
+from panstream.input.columns import BatchBuilder
+from panstream.input.files.reading import read_batches
+from panstream.input.numbers import ranged_paths
 from panstream.report.terminal import print_line, progress_bar
 from panstream.windows.batch import Tally
 from panstream.windows.engine import Engine

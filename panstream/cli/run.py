@@ -22,8 +22,8 @@ def run_daemon(
     # Until the daemon takes over there is nothing to save.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1 if finalize else 0))
 
-    from panstream.daemon.config_file import ConfigFile
     from panstream.daemon.logs import start_logging
+    from panstream.daemon.reloading.config_file import ConfigFile
 
     file = ConfigFile(path)
     config, access = file.load()

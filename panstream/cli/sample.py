@@ -15,11 +15,11 @@ from panstream.cli.replay import label, open_input
 from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS, now_ms, to_text
 from panstream.config.model import Config
 from panstream.errors import PanstreamError
-from panstream.events import advice
-from panstream.events.columns import BatchBuilder
-from panstream.events.decoder import Decoder
-from panstream.events.files import read_batches
-from panstream.events.numbers import ranged_paths
+from panstream.input import advice
+from panstream.input.columns import BatchBuilder
+from panstream.input.decoder import Decoder
+from panstream.input.files.reading import read_batches
+from panstream.input.numbers import ranged_paths
 from panstream.windows.batch import Batch, Reason, Tally, Times
 from panstream.windows.engine import Engine
 

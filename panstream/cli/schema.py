@@ -2,7 +2,7 @@
 
 import json
 
-from panstream.config.schema import config_schema
+from panstream.config.schema.document import config_schema
 from panstream.report.release_schema import release_schema
 
 

@@ -5,10 +5,10 @@ import math
 import time
 
 from panstream.daemon.context import Context
-from panstream.daemon.publisher import Publisher
+from panstream.daemon.kafka.source import Source
+from panstream.daemon.kafka.trimmer import Trimmer
+from panstream.daemon.publish.publisher import Publisher
 from panstream.daemon.reader import Reader
-from panstream.daemon.source import Source
-from panstream.daemon.trimmer import Trimmer
 from panstream.state import hygiene, snapshot
 from panstream.state.receipt import Receipt
 from panstream.state.snapshot import Outbox

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from panstream.config.model import DaemonConfig
-from panstream.daemon.access import Access
-from panstream.daemon.history import History
-from panstream.daemon.sinks import sink_name
+from panstream.daemon.publish.history import History
+from panstream.daemon.publish.sinks import sink_name
 from panstream.daemon.status import Status
+from panstream.daemon.web.access import Access
 from panstream.daemon.worker import Worker
 from panstream.state.store import Store
 

@@ -7,16 +7,16 @@ from typing import Any
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener
 
-from panstream.daemon import internals
-from panstream.daemon.connection import (
+from panstream.daemon.context import Context
+from panstream.daemon.kafka.connection import (
     KafkaUnavailableError,
     connected,
     make_consumer,
     require_topics,
 )
-from panstream.daemon.context import Context
+from panstream.daemon.kafka.patches import internals
+from panstream.daemon.kafka.source import Source, poll
 from panstream.daemon.owner import own
-from panstream.daemon.source import Source, poll
 from panstream.errors import PanstreamError
 
 log = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 
 from panstream.config.model import DaemonConfig
-from panstream.daemon.source import Extent
+from panstream.daemon.kafka.source import Extent
 from panstream.errors import PanstreamError
 from panstream.windows.engine import Gap
 from panstream.windows.stream import Partition, Progress, Stream

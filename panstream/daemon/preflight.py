@@ -3,16 +3,16 @@
 from collections.abc import AsyncIterator
 
 from panstream.config.model import DaemonConfig, KafkaSinkConfig
-from panstream.daemon.access import Access
-from panstream.daemon.connection import (
+from panstream.daemon.kafka.connection import (
     KafkaUnavailableError,
     call,
     connected,
     make_consumer,
     require_topics,
 )
-from panstream.daemon.retention import exposure
+from panstream.daemon.kafka.retention import exposure
 from panstream.daemon.shards.preflight import shard_findings
+from panstream.daemon.web.access import Access
 from panstream.errors import PanstreamError
 from panstream.state.shard_folders import ShardFolders
 from panstream.state.store import Store

@@ -5,9 +5,9 @@ import contextlib
 from collections.abc import Sequence
 
 from panstream.clock import DAWN_MS
-from panstream.daemon.connection import KafkaUnavailableError
-from panstream.daemon.publisher import Publisher
-from panstream.daemon.source import Source
+from panstream.daemon.kafka.connection import KafkaUnavailableError
+from panstream.daemon.kafka.source import Source
+from panstream.daemon.publish.publisher import Publisher
 from panstream.daemon.status import Ownership
 from panstream.windows.stream import Stream
 

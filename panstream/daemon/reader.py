@@ -7,15 +7,15 @@ from collections.abc import Iterator, Mapping
 
 from panstream.clock import now_ms
 from panstream.config.model import DaemonConfig
-from panstream.daemon.connection import KafkaUnavailableError
+from panstream.daemon.kafka.connection import KafkaUnavailableError
+from panstream.daemon.kafka.record_batches import Records
+from panstream.daemon.kafka.source import Extent, Source
 from panstream.daemon.positions import restart_replaced
-from panstream.daemon.record_batches import Records
-from panstream.daemon.source import Extent, Source
 from panstream.daemon.stack import wipe_stack
 from panstream.daemon.worker import Worker
-from panstream.events.columns import BatchBuilder
-from panstream.events.decoder import Decoder, Lookup
-from panstream.events.registry import RegistryUnavailableError
+from panstream.input.columns import BatchBuilder
+from panstream.input.decoder import Decoder, Lookup
+from panstream.input.registry.client import RegistryUnavailableError
 from panstream.windows.batch import Tally
 from panstream.windows.stream import Chunk, Partition, Stream
 

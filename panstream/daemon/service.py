@@ -9,20 +9,20 @@ import sys
 from collections.abc import AsyncIterator
 
 from panstream.config.model import DaemonConfig
-from panstream.daemon.access import Access
-from panstream.daemon.config_file import ConfigFile
 from panstream.daemon.context import Context
-from panstream.daemon.history import History
-from panstream.daemon.http import serving
 from panstream.daemon.member import Member
 from panstream.daemon.preflight import open_store
-from panstream.daemon.reload import Reloader
+from panstream.daemon.publish.history import History
+from panstream.daemon.publish.sinks import sink_name
+from panstream.daemon.reloading.config_file import ConfigFile
+from panstream.daemon.reloading.reloader import Reloader
 from panstream.daemon.shards.member import ShardMember
-from panstream.daemon.sinks import sink_name
 from panstream.daemon.status import Status
+from panstream.daemon.web.access import Access
+from panstream.daemon.web.server import serving
 from panstream.daemon.worker import Worker
 from panstream.errors import PanstreamError
-from panstream.events import advice
+from panstream.input import advice
 from panstream.windows.batch import Tally
 
 log = logging.getLogger(__name__)

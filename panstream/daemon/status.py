@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from panstream.daemon.latest import Latest
+from panstream.daemon.publish.latest import Latest
 from panstream.windows.batch import Tally
 from panstream.windows.stream import Partition
 

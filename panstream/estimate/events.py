@@ -7,11 +7,11 @@ from statistics import NormalDist
 import numpy as np
 
 from panstream.clock import to_text
-from panstream.plan.model import Measurement
-from panstream.privacy.epsilon import NANOS
-from panstream.privacy.mechanism import noise_variance
+from panstream.core.counters import Counters
+from panstream.core.epsilon import NANOS
+from panstream.core.plan import Measurement
+from panstream.core.sums import noise_variance
 from panstream.release import CONFIDENCE, Estimate, Events, Window
-from panstream.sketches.counters import Counters
 
 _ERRORS = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
 # From this many steps on, the noise of a total is as good as normal.

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from scipy.linalg import block_diag
 from scipy.special import chdtrc
 
+from panstream.core.plan import Plan
 from panstream.estimate.cells import whitener
 from panstream.estimate.readings import Floats, Readings
-from panstream.plan.model import Plan
 
 Points = NDArray[np.complex128]
 

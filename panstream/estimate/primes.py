@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from scipy.linalg import block_diag
 from scipy.special import ndtri
 
+from panstream.core.plan import Measurement
 from panstream.estimate.cells import ALIAS_DOUBT
 from panstream.estimate.forward import Forward, Points
 from panstream.estimate.readings import Floats, Gaussian, Interval, Readings
 from panstream.estimate.total import Level, rough_total
-from panstream.plan.model import Measurement
 
 _MOST_PEAKS = 16
 # How often noise alone makes a peak, anywhere.

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import block_diag, circulant
 
-from panstream.plan.model import Measurement
-from panstream.privacy.mechanism import NoisySums
-from panstream.sketches.cropped import Cropped
-from panstream.sketches.density import Density, Guard
-from panstream.sketches.incidence import Incidence
+from panstream.core.cropped import Cropped
+from panstream.core.density import Density, Guard
+from panstream.core.incidence import Incidence
+from panstream.core.plan import Measurement
+from panstream.core.sums import NoisySums
 
 Floats = NDArray[np.float64]
 Interval = tuple[float, float]

@@ -3,15 +3,15 @@
 from typing import Any
 
 from panstream.clock import DAWN_MS, NEVER_MS, to_text
+from panstream.core.counters import Counters
+from panstream.core.epsilon import NANOS
+from panstream.core.plan import Measurement
 from panstream.estimate.events import estimate_events
 from panstream.estimate.lp import monotone_histogram, nearest_histogram
 from panstream.estimate.pbd.record import fit_pbd
 from panstream.estimate.statistics import Population
 from panstream.estimate.users import estimate_users, total_alone
-from panstream.plan.model import Measurement
-from panstream.privacy.epsilon import NANOS
 from panstream.release import CONFIDENCE, SCHEMA, Privacy, Release, Window
-from panstream.sketches.counters import Counters
 
 # What numpy and SciPy raise when a factorisation or an iteration does not work out.
 _FAILURES = (ArithmeticError, RuntimeError, ValueError)

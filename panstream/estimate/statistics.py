@@ -11,10 +11,10 @@ from statistics import NormalDist
 import numpy as np
 
 from panstream.config.query import Statistic
+from panstream.core.plan import Plan
 from panstream.estimate.lp import Projection, at_least_rows, monotone_histogram
 from panstream.estimate.readings import Floats, Interval
 from panstream.estimate.users import UserEstimate
-from panstream.plan.model import Plan
 from panstream.release import CONFIDENCE, CountEstimate, CroppedMean, Estimate, Statistics
 
 _ERRORS = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from panstream.core.density import Density, Guard
+from panstream.core.plan import Measurement
 from panstream.estimate.readings import Floats, empty_share
-from panstream.plan.model import Measurement
-from panstream.sketches.density import Density, Guard
 
 # Even a level that has no noise and no empty cell cannot be sure of more users per cell.
 _MOST_LOAD = 30

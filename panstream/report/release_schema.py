@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from panstream.config.schema import DIALECT
+from panstream.config.schema.document import DIALECT
 from panstream.release import SCHEMA, UNITS, Estimate, Events, Privacy, Release, Window
 
 

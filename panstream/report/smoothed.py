@@ -3,10 +3,10 @@
 import numpy as np
 from markupsafe import Markup
 
-from panstream.analysis.smoothing.sampler import MOST_RHAT, Smoothed
 from panstream.report import words
 from panstream.report.charts.smoothed import smoothed_chart
 from panstream.report.page import OWN_POLICY, STYLE, TEMPLATES
+from panstream.tools.smoothing.sampler import MOST_RHAT, Smoothed
 
 _MOST_CHARTS = 48
 

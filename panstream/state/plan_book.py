@@ -14,8 +14,8 @@ import msgspec
 from msgspec.structs import replace
 
 from panstream.config.query import QueryConfig
+from panstream.core.plan import Plan
 from panstream.errors import PanstreamError
-from panstream.plan.model import Plan
 from panstream.state import disk
 from panstream.state.lock import Lock
 from panstream.state.sealing import DamagedError, require_version

@@ -13,7 +13,7 @@ from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from panstream.clock import DAWN_MS
-from panstream.privacy.ledger import History, Ledger
+from panstream.core.ledger import History, Ledger
 from panstream.state.sealing import VERSION, require_version
 from panstream.state.snapshot import Manifest, PlansMark
 

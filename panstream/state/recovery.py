@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from panstream.clock import DAWN_MS
 from panstream.config.model import DaemonConfig
+from panstream.core.ledger import Ledger
+from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
 from panstream.errors import PanstreamError
-from panstream.privacy.ledger import Ledger
-from panstream.privacy.samplers import SYSTEM_ENTROPY, Entropy
 from panstream.state.receipt import Receipt, from_metadata
 from panstream.state.sealing import DamagedError
 from panstream.state.snapshot import Outbox, PlansMark, Snapshot

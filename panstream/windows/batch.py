@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from panstream.config.values import field_text as field_text
-from panstream.sketches.placement import Words
+from panstream.core.placement import Words
 
 Times = NDArray[np.int64]
 KeyHashes = NDArray[np.uint32]

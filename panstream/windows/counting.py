@@ -6,11 +6,11 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from panstream.plan.model import Measurement, Plan
-from panstream.privacy.ledger import Account, Ledger
-from panstream.privacy.samplers import Entropy
-from panstream.sketches.base import Cells
-from panstream.sketches.counters import Counters
+from panstream.core.base import Cells
+from panstream.core.counters import Counters
+from panstream.core.ledger import Account, Ledger
+from panstream.core.plan import Measurement, Plan
+from panstream.core.samplers import Entropy
 from panstream.windows.batch import Batch, Reason
 from panstream.windows.filters import Matcher
 from panstream.windows.window import OpenWindow

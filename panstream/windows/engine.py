@@ -13,12 +13,12 @@ from panstream.clock import DAWN_MS, NEVER_MS
 from panstream.config.query import QueryConfig
 from panstream.config.sketches import MOST_OPEN_BYTES, MOST_OPEN_WINDOWS
 from panstream.config.values import Span
+from panstream.core.epsilon import NANOS
+from panstream.core.ledger import Ledger
+from panstream.core.plan import Budget, Measurement
+from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
 from panstream.errors import PanstreamError
-from panstream.plan.model import Budget, Measurement
-from panstream.plan.planner import make_plan
-from panstream.privacy.epsilon import NANOS
-from panstream.privacy.ledger import Ledger
-from panstream.privacy.samplers import SYSTEM_ENTROPY, Entropy
+from panstream.planning.planner import make_plan
 from panstream.windows.batch import Batch, Needs, Reason, Times
 from panstream.windows.calendar import rolling_end_ms, span_from, stretch_from, window_end_ms
 from panstream.windows.counting import counted_through_ms, window_class

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from panstream.config.values import field_text
-from panstream.plan.model import Condition, Filter
+from panstream.core.plan import Condition, Filter
 from panstream.windows.batch import Batch, Texts
 
 Mask = NDArray[np.bool_]

@@ -10,9 +10,9 @@ import msgspec
 
 from panstream.config.query import QueryConfig
 from panstream.config.values import Period
+from panstream.core.plan import Measurement
 from panstream.estimate.total import rough_total
-from panstream.plan.model import Measurement
-from panstream.plan.planner import sizing_key
+from panstream.planning.planner import sizing_key
 
 _FLOOR = 100
 # Too small a table loses far more than too large a one, so one quiet window may shrink it little.

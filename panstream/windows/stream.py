@@ -13,7 +13,7 @@ import numpy as np
 
 from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS
 from panstream.config.query import QueryConfig
-from panstream.plan.model import Measurement
+from panstream.core.plan import Measurement
 from panstream.windows.batch import Batch, Reason, Tally, Times
 from panstream.windows.calendar import span_from
 from panstream.windows.engine import Engine, Gap

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from panstream.clock import DAWN_MS
-from panstream.plan.model import Measurement, Plan, sketches_for
-from panstream.privacy.ledger import Account, Ledger
-from panstream.privacy.samplers import Entropy
-from panstream.sketches.base import Cells
-from panstream.sketches.table import Table
+from panstream.core.base import Cells
+from panstream.core.ledger import Account, Ledger
+from panstream.core.plan import Measurement, Plan, sketches_for
+from panstream.core.samplers import Entropy
+from panstream.core.table import Table
 from panstream.windows.batch import Batch
 from panstream.windows.filters import Matcher
 

@@ -5,7 +5,7 @@ import yaml
 from benchmarks.accuracy.shapes import ZIPF
 from benchmarks.accuracy.simulation import plan_for
 from benchmarks.accuracy.trials import MEAN, ONE_BIN, USERS, trials
-from panstream.analysis.forecast import forecast
+from panstream.planning.forecast import forecast
 from tests.support.core import query
 from tests.support.daemon import json_lines, panstream
 from tests.support.terminal import on_a_terminal

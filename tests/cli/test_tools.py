@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import yaml
 
-from tests.analysis.event_releases import event_release
 from tests.report.browser import PHONE, Visit, chromium
 from tests.report.samples import SCRIPT, release
 from tests.support.daemon import json_lines, panstream
 from tests.support.terminal import on_a_terminal
+from tests.tools.event_releases import event_release
 
 SALARIES = "Name,Age,Salary\n" + "".join(
     f"person {age},{age},{salary}M\n"

@@ -4,9 +4,9 @@ import pytest
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
 from panstream.config.kafka_client import KafkaClientConfig
-from panstream.config.loader import load_daemon_config
-from panstream.daemon import connection
-from panstream.daemon.changes import changes
+from panstream.config.loading.loader import load_daemon_config
+from panstream.daemon.kafka import connection
+from panstream.daemon.reloading.changes import changes
 from panstream.errors import ConfigError
 
 CONFIG = """\

@@ -1,6 +1,6 @@
 import pytest
 
-from panstream.config.loader import load_as_written, load_config, load_daemon_config
+from panstream.config.loading.loader import load_as_written, load_config, load_daemon_config
 from panstream.config.values import Period, Span
 from panstream.errors import ConfigError
 from tests.support.core import DAY, HOUR, MARCH

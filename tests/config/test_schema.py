@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 from pydantic import BeforeValidator, PlainValidator, WrapValidator, create_model
 
-from panstream.config import forms, schema
-from panstream.config.loader import load_as_written
+from panstream.config.loading.loader import load_as_written
+from panstream.config.schema import document as schema
+from panstream.config.schema import forms
 from panstream.errors import ConfigError
 from tests.support.daemon import panstream
 from tests.support.system import ROOT

@@ -14,8 +14,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from panstream.daemon.config_file import ConfigFile
 from panstream.daemon.logs import Formatter, logfmt
+from panstream.daemon.reloading.config_file import ConfigFile
 from panstream.errors import ConfigError
 from tests.support.core import exact
 from tests.support.daemon import json_lines, write_config

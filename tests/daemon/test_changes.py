@@ -1,7 +1,7 @@
 import pytest
 
-from panstream.config.loader import load_daemon_config
-from panstream.daemon.changes import changes
+from panstream.config.loading.loader import load_daemon_config
+from panstream.daemon.reloading.changes import changes
 from tests.support.core import exact
 from tests.support.daemon import write_config
 

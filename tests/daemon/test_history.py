@@ -5,8 +5,8 @@ from urllib.parse import parse_qsl
 
 import pytest
 
-from panstream.daemon.history import History, Selection
-from panstream.daemon.parameters import ParameterError, parse
+from panstream.daemon.publish.history import History, Selection
+from panstream.daemon.web.parameters import ParameterError, parse
 from panstream.errors import PanstreamError
 from tests.support.core import DAY, HOUR, MARCH, exact
 from tests.support.daemon import write_config

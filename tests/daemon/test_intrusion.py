@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from panstream.config.loader import load_daemon_config
+from panstream.config.loading.loader import load_daemon_config
 from panstream.state.store import Store
 from tests.support.core import DAY, MARCH
 from tests.support.daemon import panstream, write_config

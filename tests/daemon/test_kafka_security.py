@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from panstream.config.loader import load_daemon_config
+from panstream.config.loading.loader import load_daemon_config
 from panstream.daemon.preflight import findings
 from panstream.errors import PanstreamError
 from tests.daemon.test_memory import memory_of

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from panstream.config.loader import load_daemon_config
-from panstream.sketches.placement import hash_ids, hashed_slots
+from panstream.config.loading.loader import load_daemon_config
+from panstream.core.placement import hash_ids, hashed_slots
 from panstream.state.store import Store
 from tests.support.core import exact
 from tests.support.daemon import PANSTREAM, write_config

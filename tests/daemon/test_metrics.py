@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from prometheus_client.openmetrics import parser as openmetrics
 from prometheus_client.parser import text_string_to_metric_families
 
-from panstream.daemon.labels import group_labels
-from panstream.daemon.latest import Exposed, Latest
-from panstream.daemon.metrics import Metrics
-from panstream.daemon.sinks import record_key
+from panstream.daemon.publish.labels import group_labels
+from panstream.daemon.publish.latest import Exposed, Latest
+from panstream.daemon.publish.sinks import record_key
 from panstream.daemon.status import Ownership, Sharded, Status
+from panstream.daemon.web.metrics import Metrics
 from panstream.release import CroppedMean, Estimate, Events, Release, Window
 from panstream.windows.stream import Partition
 from tests.support.core import DAY, HOUR, MARCH, exact

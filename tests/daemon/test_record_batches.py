@@ -10,9 +10,9 @@ from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.legacy_records import LegacyRecordBatchBuilder
 from aiokafka.record.util import calc_crc32c
 
-from panstream.daemon import internals
-from panstream.daemon.receiving import FrameReader
-from panstream.events import compiled
+from panstream.daemon.kafka.patches import internals
+from panstream.daemon.kafka.patches.receiving import FrameReader
+from panstream.input.native import compiled
 from tests.support.core import MARCH
 from tests.support.kernels import both_ways, require_kernels
 

@@ -1,6 +1,6 @@
 import pytest
 
-from panstream.daemon.sinks import FileSink
+from panstream.daemon.publish.sinks import FileSink
 
 OLD, NEW = '{"id":"old"}', '{"id":"new"}'
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import yaml
 
-from panstream.config.loader import load_daemon_config
+from panstream.config.loading.loader import load_daemon_config
 from tests.support.core import exact
 from tests.support.daemon import write_config
 from tests.support.deploy import DEPLOY, succeed

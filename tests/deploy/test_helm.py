@@ -7,7 +7,7 @@ import pytest
 import yaml
 from kubernetes_validate import ValidationError, validate
 
-from panstream.config.loader import load_daemon_config
+from panstream.config.loading.loader import load_daemon_config
 from tests.support.daemon import panstream
 from tests.support.deploy import ALERTS, DEPLOY, attempt, succeed
 from tests.support.system import ROOT

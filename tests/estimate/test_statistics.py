@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from panstream.config.query import STATISTICS
+from panstream.core.sums import NoisySums
 from panstream.estimate import lp, record, users
 from panstream.estimate.readings import Gaussian
-from panstream.privacy.mechanism import NoisySums
 from panstream.release import Release
 from tests.support.core import measure, release_of, seeded
 

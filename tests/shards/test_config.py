@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from panstream.config.loader import load_daemon_config
+from panstream.config.loading.loader import load_daemon_config
 from panstream.errors import ConfigError
 from tests.support.daemon import json_lines, panstream
 

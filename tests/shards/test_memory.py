@@ -5,9 +5,9 @@ import json
 
 import numpy as np
 
-from panstream.config.loader import load_daemon_config
-from panstream.events.partitioners import key_hashes
-from panstream.sketches.placement import hash_ids
+from panstream.config.loading.loader import load_daemon_config
+from panstream.core.placement import hash_ids
+from panstream.input.partitioners import key_hashes
 from panstream.state.shard_folders import ShardFolders
 from tests.daemon.test_memory import RUN_CELLS, consecutive, memory_of
 from tests.support.exactly import events

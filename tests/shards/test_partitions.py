@@ -12,7 +12,7 @@ from aiokafka import AIOKafkaProducer
 from confluent_kafka import Producer
 
 from panstream.config.events import EventsConfig
-from panstream.events.columns import BatchBuilder
+from panstream.input.columns import BatchBuilder
 from panstream.windows.batch import Needs
 from panstream.windows.shards.partitions import partitions_of
 from tests.support.apache_kafka import jars

@@ -8,7 +8,7 @@ from collections import defaultdict
 
 import pytest
 
-from panstream.privacy import mechanism
+from panstream.core import sums as mechanism
 from panstream.windows.shards.engine import ShardEngine
 from panstream.windows.shards.gathering import Gathering
 from tests.support.core import HOUR, MARCH

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from panstream.analysis.forecast import forecast
 from panstream.config.values import Span
+from panstream.core.ledger import Ledger
 from panstream.estimate.record import make_release
-from panstream.plan.planner import make_plan
-from panstream.privacy.ledger import Ledger
+from panstream.planning.forecast import forecast
+from panstream.planning.planner import make_plan
 from panstream.state import merger_state
 from panstream.state.snapshot import Outbox
 from panstream.windows.shards.sums import merge

@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
+from panstream.core import sums as mechanism
 from panstream.errors import PanstreamError
-from panstream.privacy import mechanism
 from panstream.windows.batch import Reason
 from panstream.windows.shards.engine import UndecodedFieldsError
 from panstream.windows.shards.gathering import Gathering

@@ -14,9 +14,9 @@ from random import Random
 import msgspec
 import pytest
 
+from panstream.core import sums as mechanism
+from panstream.core.epsilon import to_nanos
 from panstream.errors import PanstreamError
-from panstream.privacy import mechanism
-from panstream.privacy.epsilon import to_nanos
 from panstream.state import disk, recovery
 from panstream.state.snapshot import Outbox
 from panstream.state.store import Store

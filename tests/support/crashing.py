@@ -28,7 +28,8 @@ def die():
 
 
 def plant(step):
-    from panstream.daemon import publisher, sinks, source
+    from panstream.daemon.kafka import source
+    from panstream.daemon.publish import publisher, sinks
     from panstream.state import disk, sealing
 
     releases, calls, real_outbox = [], [], publisher.Publisher.outbox
@@ -65,7 +66,7 @@ def plant(step):
 
 if __name__ == "__main__":
     hygiene.restart_with_wiping_allocator()
-    from panstream.daemon import connection
+    from panstream.daemon.kafka import connection
 
     connection.AIOKafkaConsumer = functools.partial(
         connection.AIOKafkaConsumer, session_timeout_ms=2500

@@ -23,7 +23,7 @@ STEPS = [
 
 
 def plant(step):
-    from panstream.daemon import publisher, sinks
+    from panstream.daemon.publish import publisher, sinks
     from panstream.daemon.shards import checkpointer, courier, source
     from panstream.state import merger_state, plan_book, store
 

@@ -18,15 +18,15 @@ import pyarrow.parquet as pq
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 from panstream.config.events import EventsConfig
-from panstream.config.loader import load_as_written
+from panstream.config.loading.loader import load_as_written
 from panstream.errors import ConfigError, PanstreamError
-from panstream.events import avro_records, protobuf_records
-from panstream.events.columns import BatchBuilder
-from panstream.events.files import read_batches
-from panstream.events.parsing import Parser, SchemaError
-from panstream.events.records import build_rows, value_paths
-from panstream.events.registry import Schema
-from panstream.events.times import BAD_TIME, TimeReader
+from panstream.input.columns import BatchBuilder
+from panstream.input.files.reading import read_batches
+from panstream.input.formats import avro_records, protobuf_records
+from panstream.input.formats.parsing import Parser, SchemaError
+from panstream.input.records import build_rows, value_paths
+from panstream.input.registry.client import Schema
+from panstream.input.times import BAD_TIME, TimeReader
 from panstream.windows.batch import Needs
 from tests.support.serializers import (
     avro_record,

@@ -4,14 +4,14 @@ import contextlib
 import sys
 from unittest import mock
 
-from panstream.events import compiled as events
-from panstream.sketches import compiled as sketches
+from panstream.core import compiled as sketches
+from panstream.input.native import compiled as events
 from tests.support.needs import missing
 
 # For `python -c`: as if installing had found no compiler.
 HIDE_KERNELS = (
-    "import sys; sys.modules['panstream.events._kernel'] = None;"
-    "sys.modules['panstream.sketches._kernel'] = None;"
+    "import sys; sys.modules['panstream.input.native._kernel'] = None;"
+    "sys.modules['panstream.core._kernel'] = None;"
 )
 WITHOUT_KERNELS = [
     sys.executable,

@@ -14,9 +14,9 @@ from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from grpc_tools import protoc
 
 from panstream.config.events import EventsConfig
-from panstream.events.columns import BatchBuilder
-from panstream.events.decoder import Decoder
-from panstream.sketches.placement import hash_ids
+from panstream.core.placement import hash_ids
+from panstream.input.columns import BatchBuilder
+from panstream.input.decoder import Decoder
 from panstream.windows.batch import Needs, Reason
 from tests.support.core import MARCH
 

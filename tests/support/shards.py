@@ -10,9 +10,9 @@ from aiokafka.partitioner import murmur2
 from confluent_kafka import Consumer, Producer, TopicPartition
 
 from panstream.config.model import DaemonConfig
+from panstream.daemon.kafka.source import Committed, Extent
 from panstream.daemon.shards.restoring import restore
-from panstream.daemon.source import Committed, Extent
-from panstream.events.columns import BatchBuilder
+from panstream.input.columns import BatchBuilder
 from panstream.state.plan_recovery import open_plans
 from panstream.state.shard_folders import ShardFolders
 from panstream.state.snapshot import Outbox, Unsent, capture

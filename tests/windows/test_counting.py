@@ -7,10 +7,10 @@ import pytest
 from pydantic import ValidationError
 
 from panstream.config.query import QueryConfig
+from panstream.core import counters
+from panstream.core import sums as mechanism
+from panstream.core.epsilon import NANOS
 from panstream.estimate.record import make_release
-from panstream.privacy import mechanism
-from panstream.privacy.epsilon import NANOS
-from panstream.sketches import counters
 from panstream.windows.batch import Reason
 from panstream.windows.engine import Engine
 from tests.support.core import DAY, HOUR, MARCH, batch, seeded

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
+from panstream.core.table import Table
 from panstream.estimate.record import make_release
-from panstream.sketches.table import Table
 from panstream.windows.engine import Engine
 from tests.support.core import batch, exact, query, seeded
 from tests.support.saved import Life

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from panstream.core.base import BitSketch
+from panstream.core.epsilon import NANOS
 from panstream.estimate.record import make_release
-from panstream.privacy.epsilon import NANOS
-from panstream.sketches.base import BitSketch
 from panstream.windows.engine import Engine
 from tests.support import distributions
 from tests.support.core import batch, query, seeded

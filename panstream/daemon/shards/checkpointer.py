@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping
 
 from panstream.daemon.checkpointer import LEAST_GAP_SECONDS
 from panstream.daemon.context import Context
+from panstream.daemon.kafka.trimmer import Trimmer
 from panstream.daemon.reader import Reader
 from panstream.daemon.shards.courier import Courier
 from panstream.daemon.shards.restoring import Shard
 from panstream.daemon.shards.source import ShardSource
-from panstream.daemon.trimmer import Trimmer
 from panstream.state import hygiene, snapshot
 from panstream.state.plan_book import PlanBook
 from panstream.state.snapshot import Outbox, Unsent

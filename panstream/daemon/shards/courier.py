@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from aiokafka import AIOKafkaProducer
 
-from panstream.daemon.connection import call
+from panstream.daemon.kafka.connection import call
 from panstream.windows.shards.messages import to_record
 
 # One partition keeps all messages in order, however many the topic has.

@@ -5,7 +5,7 @@ import time
 
 import msgspec
 
-from panstream.daemon.source import Source
+from panstream.daemon.kafka.source import Source
 from panstream.windows.shards.gathering import Gathering
 from panstream.windows.shards.messages import from_record
 

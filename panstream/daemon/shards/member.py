@@ -10,14 +10,15 @@ from collections.abc import Collection, Iterator
 from aiokafka import AIOKafkaConsumer
 from aiokafka.errors import InconsistentGroupProtocolError
 
-from panstream.daemon.connection import (
+from panstream.daemon.context import Context
+from panstream.daemon.kafka.connection import (
     KafkaUnavailableError,
     connected,
     make_consumer,
     make_producer,
     require_topics,
 )
-from panstream.daemon.context import Context
+from panstream.daemon.kafka.source import poll
 from panstream.daemon.member import Assignment, Member
 from panstream.daemon.shards.assignor import ShardAssignor
 from panstream.daemon.shards.courier import Courier
@@ -25,7 +26,6 @@ from panstream.daemon.shards.merger import Merger
 from panstream.daemon.shards.owner import Spell, own
 from panstream.daemon.shards.preflight import prepare
 from panstream.daemon.shards.source import ShardSource, count_shards
-from panstream.daemon.source import poll
 from panstream.daemon.status import Sharded
 from panstream.errors import PanstreamError
 from panstream.state.plan_book import PlanBook, PlansUnavailableError

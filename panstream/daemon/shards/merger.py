@@ -8,12 +8,12 @@ from collections.abc import AsyncIterator, Callable
 
 from aiokafka import TopicPartition
 
-from panstream.daemon.connection import KafkaUnavailableError, connected, make_lone_consumer
 from panstream.daemon.context import Context
+from panstream.daemon.kafka.connection import KafkaUnavailableError, connected, make_lone_consumer
+from panstream.daemon.kafka.source import Source
 from panstream.daemon.shards.courier import PARTITION
 from panstream.daemon.shards.merging import Merging
 from panstream.daemon.shards.source import assign_paused
-from panstream.daemon.source import Source
 from panstream.errors import PanstreamError
 from panstream.state import disk
 from panstream.state.lock import Lock

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from panstream.daemon.context import Context
-from panstream.daemon.latest import Latest
-from panstream.daemon.publisher import Publisher
+from panstream.daemon.kafka.source import Source
+from panstream.daemon.publish.latest import Latest
+from panstream.daemon.publish.publisher import Publisher
 from panstream.daemon.shards.inbox import Inbox
-from panstream.daemon.source import Source
 from panstream.daemon.status import Ownership
 from panstream.daemon.worker import Worker
 from panstream.state import merger_state

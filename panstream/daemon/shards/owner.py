@@ -9,16 +9,16 @@ from dataclasses import dataclass
 
 from panstream.clock import now_ms
 from panstream.daemon import progress
-from panstream.daemon.connection import KafkaUnavailableError
 from panstream.daemon.context import Context
-from panstream.daemon.latest import Latest
+from panstream.daemon.kafka.connection import KafkaUnavailableError
+from panstream.daemon.kafka.source import Extent
+from panstream.daemon.publish.latest import Latest
 from panstream.daemon.reader import Reader
 from panstream.daemon.shards.checkpointer import ShardCheckpointer
 from panstream.daemon.shards.courier import Courier
 from panstream.daemon.shards.placement import REMEDY
 from panstream.daemon.shards.restoring import Shard, restore
 from panstream.daemon.shards.source import ShardSource
-from panstream.daemon.source import Extent
 from panstream.daemon.status import Ownership
 from panstream.errors import PanstreamError
 from panstream.state import hygiene

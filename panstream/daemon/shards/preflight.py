@@ -12,8 +12,7 @@ from aiokafka.errors import TopicAlreadyExistsError, for_code
 from panstream.clock import now_ms
 from panstream.config.kafka import KafkaConfig
 from panstream.config.model import DaemonConfig
-from panstream.daemon import internals
-from panstream.daemon.connection import (
+from panstream.daemon.kafka.connection import (
     KafkaUnavailableError,
     administering,
     call,
@@ -21,6 +20,7 @@ from panstream.daemon.connection import (
     make_lone_consumer,
     require_topics,
 )
+from panstream.daemon.kafka.patches import internals
 from panstream.daemon.shards.placement import require_placement
 from panstream.daemon.shards.source import assign_all
 from panstream.daemon.worker import Worker

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from panstream.clock import DAWN_MS, now_ms
 from panstream.config.model import DaemonConfig
+from panstream.daemon.kafka.source import Committed, Extent
 from panstream.daemon.positions import reconcile
-from panstream.daemon.source import Committed, Extent
 from panstream.errors import PanstreamError
 from panstream.state.plan_book import Index, PlanBook
 from panstream.state.recovery import recover

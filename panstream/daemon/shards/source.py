@@ -6,9 +6,9 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from panstream.config.kafka import KafkaConfig
-from panstream.daemon import internals
-from panstream.daemon.connection import KafkaUnavailableError, call
-from panstream.daemon.source import Source
+from panstream.daemon.kafka.connection import KafkaUnavailableError, call
+from panstream.daemon.kafka.patches import internals
+from panstream.daemon.kafka.source import Source
 from panstream.windows.stream import Partition
 
 _COMMIT_SECONDS = 5.0

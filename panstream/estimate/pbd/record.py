@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from panstream.core.plan import Measurement, Plan
 from panstream.estimate.forward import Forward
 from panstream.estimate.pbd.mixture import best_mixture
 from panstream.estimate.pbd.rival import judge
 from panstream.estimate.pbd.shapes import Shape, grid
 from panstream.estimate.pbd.single import best_fit
 from panstream.estimate.readings import Floats, take_readings
-from panstream.plan.model import Measurement, Plan
 from panstream.release import Component, Mass, Mixture, Pbd
 
 _DIGITS = 6

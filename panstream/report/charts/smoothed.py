@@ -6,12 +6,12 @@ from datetime import datetime
 
 import numpy as np
 
-from panstream.analysis.smoothing.sampler import Smoothed
 from panstream.clock import UNIT_MS
 from panstream.report import words
 from panstream.report.charts.canvas import SIDE, Chart, Scale, Tick, Tooltip, box, dot, level
 from panstream.report.charts.dates import TimeAxis
 from panstream.report.history import instant_ms
+from panstream.tools.smoothing.sampler import Smoothed
 
 _MOST_STEPS = 400
 _MOST_TOOLTIPS = 120

@@ -19,9 +19,9 @@ from panstream.clock import DAWN_MS, NEVER_MS
 from panstream.config.query import QueryConfig
 from panstream.config.sketches import MOST_OPEN_BYTES, MOST_OPEN_WINDOWS
 from panstream.config.values import Span
+from panstream.core.plan import Measurement, Plan, Sharding
 from panstream.errors import PanstreamError
-from panstream.plan.model import Measurement, Plan, Sharding
-from panstream.plan.planner import make_plan
+from panstream.planning.planner import make_plan
 from panstream.windows.batch import Batch, Needs, Partitioner, Reason
 from panstream.windows.calendar import stretch_from, window_end_ms
 from panstream.windows.engine import Engine, Gap

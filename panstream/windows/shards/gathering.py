@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from panstream.clock import DAWN_MS
-from panstream.plan.model import Measurement, Plan
+from panstream.core.plan import Measurement, Plan
 from panstream.windows.shards.engine import sharding_of
 from panstream.windows.shards.messages import Message, Part, Slots, Standing
 from panstream.windows.shards.sums import merge

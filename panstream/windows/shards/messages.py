@@ -5,8 +5,8 @@ New fields need defaults, since workers of different versions share the topic.
 
 import msgspec
 
+from panstream.core.plan import Measurement
 from panstream.errors import PanstreamError
-from panstream.plan.model import Measurement
 from panstream.windows.engine import Gap
 
 VERSION = 1

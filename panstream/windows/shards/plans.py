@@ -8,7 +8,7 @@ import msgspec
 
 from panstream.clock import DAWN_MS
 from panstream.config.query import QueryConfig
-from panstream.plan.model import Plan
+from panstream.core.plan import Plan
 from panstream.windows.sizing import Sizes
 
 

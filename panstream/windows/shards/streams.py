@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Collection, Mapping
 
 from panstream.clock import DAWN_MS, NEVER_MS
-from panstream.plan.model import Measurement
+from panstream.core.plan import Measurement
 from panstream.windows.batch import Tally
 from panstream.windows.engine import Engine
 from panstream.windows.shards.messages import Part, Slots, Standing

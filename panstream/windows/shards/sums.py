@@ -11,9 +11,9 @@ import numpy as np
 from msgspec.structs import replace
 from scipy.linalg import circulant
 
-from panstream.plan.model import Measurement
-from panstream.privacy.mechanism import NoisySums
-from panstream.sketches.table import AnySketch
+from panstream.core.plan import Measurement
+from panstream.core.sums import NoisySums
+from panstream.core.table import AnySketch
 
 
 def merge(parts: Sequence[Measurement], flags: Iterable[str] = ()) -> Measurement:

@@ -1,0 +1,106 @@
+"""`panstream learn-pbd`."""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from rich.console import Console, Group, RenderableType
+from rich.text import Text
+
+from panstream.cli.tools.inputs import load, note_spending, print_json, releases_in, say
+from panstream.errors import ConfigError, PanstreamError
+from panstream.release import Pbd
+from panstream.report.terminal import bar, number, printable, table, verdict, wants_table
+from panstream.tools.pbd.active_users import ActiveUsers, learn_active_users
+from panstream.tools.pbd.coins import Floats
+from panstream.tools.pbd.learner import learn_pbd
+from panstream.tools.pbd.noise import samples_needed
+from panstream.tools.tables.reading import File, holds_releases, read_table
+
+_MOST_ROWS = 24
+_SHOWN = 0.0005
+
+
+def learn(
+    name: str, column: str | None, trials: int | None, epsilon: float | None, *, as_json: bool
+) -> None:
+    file = load(name)
+    if holds_releases(file):
+        if epsilon is not None:
+            say("note: releases are private already, so --epsilon is not spent")
+        results = learn_active_users(releases_in(file), trials=trials)
+        if wants_table(as_json=as_json):
+            Console().print(*(Group(*_series(result)) for result in results))
+        else:
+            print_json(results)
+        return
+
+    if trials is None or epsilon is None:
+        raise ConfigError("a column of counts needs --trials and --epsilon")
+    samples = _samples(file, column)
+    pbd = learn_pbd(samples, trials=trials, epsilon=epsilon)
+    if wants_table(as_json=as_json):
+        Console().print(Group(*_distribution(pbd)))
+    else:
+        print_json([pbd])
+    if samples.size < (needed := samples_needed(trials, epsilon)):
+        say(f"warning: at this epsilon, under {needed:,} samples can give a result that is far off")
+    note_spending(epsilon, "sample")
+
+
+def _samples(file: File, name: str | None) -> Floats:
+    column, *others = read_table(file, [name] if name else []).values()
+    if others:
+        raise ConfigError(f"--column: {file.name} has {len(others) + 1} columns; name one")
+    numbers = column.whole_numbers()
+    try:
+        column.refuse(np.isinf(numbers), "not a whole number, written without separators")
+    except PanstreamError as error:
+        raise PanstreamError(f"{file.name}: {error}") from None
+    samples = numbers[column.codes]
+    if missing := int(np.isnan(samples).sum()):
+        say(f"warning: {file.name}: {missing:,} empty cells are left out")
+    return np.asarray(samples[~np.isnan(samples)])
+
+
+def _distribution(pbd: Pbd) -> Iterator[RenderableType]:
+    yield Text(verdict(pbd), "bold")
+    if pbd.mixture:
+        yield Text("The mixture:")
+    else:
+        kinds = [(len(list(same)), coin) for coin, same in itertools.groupby(pbd.probabilities)]
+        yield Text("coins: " + ", ".join(f"{count:,} at {coin:.4g}" for count, coin in kinds))
+    pmf = (pbd.mixture or pbd).pmf
+    counts, masses = np.array([item.k for item in pmf]), np.array([item.p for item in pmf])
+    ends = np.searchsorted(np.cumsum(masses), [_SHOWN, masses.sum() - _SHOWN])
+    first, last = counts[ends].tolist()
+    width = math.ceil((last + 1 - first) / _MOST_ROWS)
+    shown = (counts >= first) & (counts <= last)
+    sums = np.bincount((counts[shown] - first) // width, masses[shown])
+    rows = table("count", "probability", "")
+    for start, mass in zip(itertools.count(first, width), sums.tolist(), strict=False):
+        end = min(start + width - 1, last)
+        label = f"{start:,} to {end:,}" if end > start else f"{start:,}"
+        rows.add_row(label, f"{mass:.3f}", bar(mass, sums.max()))
+    yield Text()
+    yield rows
+
+
+def _series(result: ActiveUsers) -> Iterator[RenderableType]:
+    title = " ".join([result.query, *(f"{key}={value}" for key, value in result.group.items())])
+    yield Text.assemble((printable(title), "bold"), f"  {result.windows:,} windows")
+    yield Text(
+        f"active users: mean {number(result.pbd.mean)}, "
+        f"standard deviation {number(result.spread)} without the noise"
+    )
+    yield Text(f"PBD: {'fits' if result.pbd.fits else 'does not fit; the windows vary too much'}")
+    if result.unusual:
+        rows = table("unusual window", "users", "deviations")
+        for item in result.unusual:
+            start = Text(printable(item.window.start or ""))
+            rows.add_row(start, number(item.users), f"{item.deviations:+.1f}")
+        yield rows
+    else:
+        yield Text("no window is unusual")
+    yield Text()

@@ -1,0 +1,1 @@
+"""Reads a config file, and explains what is wrong with it."""

@@ -1,0 +1,1 @@
+"""Talks to Kafka: clients, credentials, fetching and the consumer group."""

@@ -1,0 +1,147 @@
+"""Kafka clients, and calls to them that neither hang nor leak."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+import aiokafka
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import BrokerResponseError, KafkaConnectionError, KafkaError
+
+from panstream.config.kafka import KafkaConfig
+from panstream.config.kafka_client import KafkaClientConfig
+from panstream.daemon.kafka.assignor import SingleOwnerAssignor
+from panstream.daemon.kafka.patches import internals
+from panstream.daemon.kafka.patches.dialer import Dialer
+
+Result = TypeVar("Result")
+
+CALL_SECONDS = 10.0
+_STOP_SECONDS = 2.0
+
+# Which of `kafka.client` each kind of client takes.
+_COMMON_SETTINGS = {
+    *("client_id", "request_timeout_ms", "retry_backoff_ms"),
+    *("connections_max_idle_ms", "metadata_max_age_ms"),
+}
+_PRODUCER_SETTINGS = {"compression_type", "max_request_size"}
+_CONSUMER_SETTINGS = KafkaClientConfig.model_fields.keys() - _PRODUCER_SETTINGS
+
+_dialers: WeakKeyDictionary[Any, Dialer] = WeakKeyDictionary()
+
+
+class KafkaUnavailableError(Exception):
+    """Something that a later attempt may get past. The text is safe to log."""
+
+
+async def call(doing: str, request: Awaitable[Result], seconds: float = CALL_SECONDS) -> Result:
+    """Errors are named by their type alone: aiokafka's texts can quote a record."""
+    try:
+        async with asyncio.timeout(seconds):
+            return await request
+    except asyncio.CancelledError:
+        task = asyncio.current_task()
+        if task is None or task.cancelling():
+            raise
+        cause = "the client gave up"  # aiokafka lets the cancellation of its own tasks escape
+    except TimeoutError:
+        cause = f"no answer within {seconds:g} s"
+    except (KafkaConnectionError, OSError):
+        cause = "no broker accepted a connection"
+    except BrokerResponseError as error:
+        cause = f"the broker answered {error.message}"
+    except KafkaError as error:
+        cause = type(error).__name__
+    raise KafkaUnavailableError(f"cannot {doing}: {cause}")
+
+
+def make_consumer(kafka: KafkaConfig, assignor: object = None) -> AIOKafkaConsumer:
+    strategy = [assignor or SingleOwnerAssignor()]
+    return _make_consumer(kafka, group_id=kafka.group_id, partition_assignment_strategy=strategy)
+
+
+def make_lone_consumer(kafka: KafkaConfig) -> AIOKafkaConsumer:
+    """It is in no group, and is assigned its partitions by hand."""
+    return _make_consumer(kafka)
+
+
+def _make_consumer(kafka: KafkaConfig, **group: Any) -> AIOKafkaConsumer:
+    return _make(
+        AIOKafkaConsumer,
+        kafka,
+        _CONSUMER_SETTINGS,
+        **group,
+        # The checkpoint's offsets are the truth, and skipping records must never be silent.
+        enable_auto_commit=False,
+        auto_offset_reset="none",
+        isolation_level="read_committed",
+    )
+
+
+def make_producer(kafka: KafkaConfig) -> AIOKafkaProducer:
+    return _make(AIOKafkaProducer, kafka, _PRODUCER_SETTINGS, acks="all")
+
+
+@contextlib.asynccontextmanager
+async def administering(kafka: KafkaConfig) -> AsyncIterator[AIOKafkaAdminClient]:
+    admin = _make(AIOKafkaAdminClient, kafka, set())
+    try:
+        await _start(admin, kafka)
+        yield admin
+    finally:
+        await admin.close()
+
+
+def _make(kind: Any, kafka: KafkaConfig, adjustable: set[str], **fixed: Any) -> Any:
+    dialer = Dialer(kafka)
+    client = kind(
+        bootstrap_servers=list(kafka.bootstrap_servers),
+        **dialer.client_settings(),
+        **kafka.client.model_dump(include=_COMMON_SETTINGS | adjustable, exclude_none=True),
+        **fixed,
+    )
+    _dialers[client] = dialer
+    if isinstance(client, aiokafka.AIOKafkaConsumer):
+        internals.forbid_creating_topics(client)
+    return client
+
+
+async def _start(client: Any, kafka: KafkaConfig) -> None:
+    doing = f"reach Kafka at {', '.join(kafka.bootstrap_servers)}"
+    await call(doing, _explained(doing, client.start(), _dialers[client].bootstrap_failure))
+
+
+async def _explained(
+    doing: str, request: Awaitable[Result], explain: Callable[[], str | None]
+) -> Result:
+    try:
+        return await request
+    except KafkaError:
+        if cause := explain():
+            raise KafkaUnavailableError(f"cannot {doing}: {cause}") from None
+        raise
+
+
+@contextlib.asynccontextmanager
+async def connected(client: Any, kafka: KafkaConfig) -> AsyncIterator[Any]:
+    try:
+        await _start(client, kafka)
+        yield client
+    finally:
+        try:
+            await call("disconnect", client.stop(), _STOP_SECONDS)
+        except KafkaUnavailableError:
+            await internals.abandon(client)
+
+
+async def require_topics(consumer: AIOKafkaConsumer, kafka: KafkaConfig) -> None:
+    """Asks for all topics, because asking for one by name can create it."""
+    doing = "list the topics"
+    request = _explained(doing, consumer.topics(), _dialers[consumer].broker_failure)
+    if missing := set(kafka.topics) - await call(doing, request):
+        raise KafkaUnavailableError(
+            f"topic {', '.join(sorted(missing))} does not exist, or may not be read (kafka.topics)"
+        )

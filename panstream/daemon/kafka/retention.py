@@ -1,0 +1,49 @@
+"""Raw events in Kafka are outside the guarantee: how long they stay, and deleting them early."""
+
+from collections.abc import Mapping
+
+from aiokafka import TopicPartition
+from aiokafka.admin import RecordsToDelete
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+
+from panstream.clock import UNIT_MS
+from panstream.config.kafka import KafkaConfig
+from panstream.daemon.kafka.connection import KafkaUnavailableError, administering, call
+from panstream.windows.stream import Partition
+
+_DELETE_SECONDS = 5.0
+
+
+async def delete_before(kafka: KafkaConfig, offsets: Mapping[Partition, int]) -> None:
+    request = {TopicPartition(*part): RecordsToDelete(offset) for part, offset in offsets.items()}
+    async with administering(kafka) as admin:
+        await call("delete records", admin.delete_records(request), _DELETE_SECONDS)
+
+
+async def exposure(kafka: KafkaConfig, topic: str) -> str:
+    """How long the topic keeps raw events, as the end of a sentence about it."""
+    try:
+        async with administering(kafka) as admin:
+            request = admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, topic)])
+            (response,) = await call("read its settings", request)
+    except KafkaUnavailableError as error:
+        return f"its retention is unknown ({error})"
+    settings = {name: value for name, value, *_ in response.resources[0][4]}
+    if not settings:
+        return "its retention is unknown (reading it takes the DescribeConfigs permission)"
+    if "delete" not in settings["cleanup.policy"]:
+        return "keeps each key's last raw event for ever (cleanup.policy is compact)"
+    retention_ms, retention_bytes = int(settings["retention.ms"]), int(settings["retention.bytes"])
+    by_size = f"a partition passes {retention_bytes:,} bytes (retention.bytes)"
+    if retention_ms < 0:
+        until = f"until {by_size}" if retention_bytes >= 0 else "for ever (retention.ms is -1)"
+        return f"keeps raw events {until}"
+    return (
+        f"keeps raw events for {_duration(retention_ms)} (retention.ms), and up to "
+        f"{_duration(int(settings['segment.ms']))} more while their segment fills (segment.ms)"
+    ) + (f", or until {by_size}" if retention_bytes >= 0 else "")
+
+
+def _duration(length_ms: int) -> str:
+    unit = next((unit for unit in "dhms" if length_ms >= UNIT_MS[unit]), "ms")
+    return f"{round(length_ms / UNIT_MS[unit], 1):g}{unit}"

@@ -1,0 +1,1 @@
+"""Turns checkpointed measurements into releases, and delivers them."""

@@ -1,0 +1,70 @@
+"""Hands checkpointed releases to one sink, in order, until it takes them."""
+
+import asyncio
+import logging
+from collections import deque
+from dataclasses import dataclass
+
+from panstream.daemon.kafka.connection import KafkaUnavailableError
+from panstream.daemon.publish.sinks import Sink
+from panstream.daemon.status import Status
+
+log = logging.getLogger(__name__)
+
+_LONGEST_RETRY_SECONDS = 30
+
+
+@dataclass
+class Letter:
+    line: str
+    delivered_to: set[str]
+
+
+class Delivery:
+    """Each sink has a task of its own, so a failing one holds up no other."""
+
+    def __init__(self, name: str, sink: Sink, status: Status) -> None:
+        self._name = name
+        self._sink = sink
+        self._status = status
+        self._waiting: deque[Letter] = deque()
+        self._arrived = asyncio.Event()
+        self.task = asyncio.create_task(self._run())
+
+    @property
+    def backlog(self) -> int:
+        return len(self._waiting)
+
+    def post(self, letter: Letter) -> None:
+        if self._name not in letter.delivered_to:
+            self._waiting.append(letter)
+            self._arrived.set()
+
+    async def close(self) -> None:
+        self.task.cancel()
+        await asyncio.gather(self.task, return_exceptions=True)
+        await self._sink.close()
+
+    async def _run(self) -> None:
+        while True:
+            await self._arrived.wait()
+            while self._waiting:
+                await self._insist(self._waiting[0].line)
+                self._waiting.popleft().delivered_to.add(self._name)
+            self._arrived.clear()
+
+    async def _insist(self, line: str) -> None:
+        name, sink, retry_seconds = self._name, self._sink, 1
+        while True:
+            try:
+                return await sink.send(line)
+            except (OSError, KafkaUnavailableError) as error:
+                self._status.sink_failures[name] += 1
+                log.warning(
+                    "sink %s: %s; retrying in %d s",
+                    *(name, error, retry_seconds),
+                    extra={"sink": name},
+                )
+            await sink.close()
+            await asyncio.sleep(retry_seconds)
+            retry_seconds = min(2 * retry_seconds, _LONGEST_RETRY_SECONDS)

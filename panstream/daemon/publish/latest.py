@@ -1,0 +1,167 @@
+"""The newest releases of each query and group, as the metrics repeat them.
+
+A query can have tens of thousands of series, so each release is written out once, off the event
+loop, and a scrape only joins text.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+from msgspec.structs import asdict, replace
+from prometheus_client.utils import floatToGoString
+
+from panstream.config.query import QueryConfig
+from panstream.daemon.publish.labels import group_labels, label_text
+from panstream.release import CountEstimate, Estimate, Release
+
+MOST_K = 10
+
+_STATISTICS = {
+    "distinct_users": "Users with at least one event",
+    "incidence": "Users with exactly k events",
+    "heavy_hitters": "Users with at least k events",
+    "cropped_mean": "The mean of min(events, crop) over the users seen",
+    "events": "Events in the last step",
+    "events_in_window": "Events since the window began",
+}
+_SUFFIXES = {
+    "": "{meaning}, from the latest release that has it.",
+    "_low": "The low end of that value's 95% interval.",
+    "_high": "The high end of that value's 95% interval.",
+    "_as_of_timestamp_seconds": "The event time that the value is as of.",
+    "_window_end_timestamp_seconds": "The end of the window that the value is about.",
+}
+_FLAG = "panstream_release_flag"
+_HELP = {
+    f"panstream_{statistic}{suffix}": text.format(meaning=meaning)
+    for statistic, meaning in _STATISTICS.items()
+    for suffix, text in _SUFFIXES.items()
+} | {_FLAG: "1 for each flag on the latest release."}
+
+Key = tuple[str, frozenset[tuple[str, str]]]
+
+
+class _Rank(NamedTuple):
+    """Of overlapping windows released at one time, the one that ends first has seen the most."""
+
+    as_of: float
+    final: bool
+    earliness: float
+
+
+@dataclass(frozen=True)
+class Exposed:
+    """One release, cut down to what the metrics show."""
+
+    release: Release
+    line: str
+    rank: _Rank
+    # The sample lines of each metric.
+    samples: dict[str, str]
+
+    @classmethod
+    def of(cls, release: Release) -> "Exposed":
+        release = replace(
+            release,
+            incidence=_first_bins(release.incidence),
+            heavy_hitters=_first_bins(release.heavy_hitters),
+            pbd=None,
+            fractions=None,
+        )
+        rank = _Rank(_seconds(release.as_of), release.final, -_seconds(release.window.end))
+        return cls(release, release.to_json(), rank, dict(_samples(release)))
+
+
+class Latest:
+    """Keeps the final release too, since the interim ones that follow it carry fewer statistics."""
+
+    def __init__(self, queries: Iterable[QueryConfig]) -> None:
+        self._declared = _keys(queries)
+        self._newest: dict[Key, Exposed] = {}
+        self._final: dict[Key, Exposed] = {}
+        self._text: bytes | None = None
+        # The newest release of any group of each query.
+        self.by_query: dict[str, Exposed] = {}
+
+    def note(self, item: Exposed) -> None:
+        release = item.release
+        key = (release.query, frozenset(release.group.items()))
+        if key not in self._declared:
+            return
+        for table in [self._newest, *([self._final] if release.final else [])]:
+            if key not in table or table[key].rank <= item.rank:
+                table[key] = item
+        if release.query not in self.by_query or self.by_query[release.query].rank <= item.rank:
+            self.by_query[release.query] = item
+        self._text = None
+
+    def keep_only(self, queries: Iterable[QueryConfig]) -> None:
+        """A removed query or group has no series, though its open windows are still released."""
+        items, self._declared = self._items(), _keys(queries)
+        self._newest, self._final, self.by_query, self._text = {}, {}, {}, None
+        for item in items:
+            self.note(item)
+
+    def lines(self) -> tuple[str, ...]:
+        return tuple(item.line for item in self._items())
+
+    def exposition(self) -> bytes:
+        if self._text is None:
+            parts: dict[str, list[str]] = {name: [] for name in _HELP}
+            for key, newest in self._newest.items():
+                for name, text in (self._final.get(key, newest).samples | newest.samples).items():
+                    parts[name].append(text)
+            self._text = "".join(
+                f"# HELP {name} {_HELP[name]}\n# TYPE {name} gauge\n{''.join(texts)}"
+                for name, texts in parts.items()
+            ).encode()
+        return self._text
+
+    def _items(self) -> Iterable[Exposed]:
+        return {id(item): item for item in [*self._final.values(), *self._newest.values()]}.values()
+
+
+def _keys(queries: Iterable[QueryConfig]) -> set[Key]:
+    return {(q.name, frozenset(group.labels.items())) for q in queries for group in q.groups}
+
+
+def _samples(release: Release) -> Iterator[tuple[str, str]]:
+    group = {"query": release.query} | group_labels(release.group)
+    yield _metric(_FLAG, [(group | {"flag": flag}, 1) for flag in sorted(set(release.flags))])
+    values = asdict(release)
+    if events := release.events:
+        values |= {"events": events.count, "events_in_window": events.total}
+    for statistic in _STATISTICS:
+        found: Estimate | list[CountEstimate] | None = values.get(statistic)
+        if not found:
+            continue
+        name = f"panstream_{statistic}"
+        rows: list[tuple[dict[str, str], Estimate]] = (
+            [(group | {"k": str(item.k)}, item) for item in found]
+            if isinstance(found, list)
+            else [(group, found)]
+        )
+        yield _metric(name, [(labels, item.value) for labels, item in rows])
+        yield _metric(f"{name}_low", [(labels, item.low) for labels, item in rows])
+        yield _metric(f"{name}_high", [(labels, item.high) for labels, item in rows])
+        for what, instant in [("as_of", release.as_of), ("window_end", release.window.end)]:
+            yield _metric(f"{name}_{what}_timestamp_seconds", [(group, _seconds(instant))])
+
+
+def _metric(name: str, rows: Iterable[tuple[Mapping[str, str], float]]) -> tuple[str, str]:
+    lines = (
+        f"{name}{{{label_text(labels)}}} {floatToGoString(value)}\n"  # type: ignore[no-untyped-call]
+        for labels, value in rows
+    )
+    return name, "".join(lines)
+
+
+def _first_bins(bins: list[CountEstimate] | None) -> list[CountEstimate] | None:
+    return bins and [item for item in bins if item.k <= MOST_K]
+
+
+def _seconds(instant: str | None) -> float:
+    assert instant, "only replay has windows without bounds"
+    return datetime.fromisoformat(instant).timestamp()

@@ -1,0 +1,107 @@
+"""Where releases go. `send` returns only once the release is safe there."""
+
+import asyncio
+import contextlib
+import os
+from pathlib import Path
+from typing import Protocol
+
+import msgspec
+from aiokafka import AIOKafkaProducer
+
+from panstream.config.kafka import KafkaConfig
+from panstream.config.model import FileSinkConfig, KafkaSinkConfig, SinkConfig
+from panstream.daemon.kafka.connection import call, connected, make_producer
+from panstream.report.terminal import print_line
+from panstream.state import disk
+
+
+class Sink(Protocol):
+    async def send(self, line: str) -> None: ...
+
+    async def close(self) -> None: ...
+
+
+def sink_name(sink: SinkConfig) -> str:
+    """Identifies the sink in checkpoints, logs and metrics."""
+    if isinstance(sink, FileSinkConfig):
+        return f"file {sink.path.absolute()}"
+    return f"topic {sink.topic}" if isinstance(sink, KafkaSinkConfig) else "stdout"
+
+
+def make_sink(sink: SinkConfig, kafka: KafkaConfig, *, as_json: bool) -> Sink:
+    if isinstance(sink, FileSinkConfig):
+        return FileSink(sink.path)
+    if isinstance(sink, KafkaSinkConfig):
+        return KafkaSink(kafka, sink.topic)
+    return StdoutSink(as_json=as_json)
+
+
+class StdoutSink:
+    def __init__(self, *, as_json: bool) -> None:
+        self._as_json = as_json
+
+    async def send(self, line: str) -> None:
+        await asyncio.to_thread(print_line, line, as_json=self._as_json)
+
+    async def close(self) -> None:
+        """Standard output is not ours to close."""
+
+
+class FileSink:
+    """Opens the file for each release, so it can be rotated at any time."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    async def send(self, line: str) -> None:
+        await asyncio.to_thread(self._append, line.encode() + b"\n")
+
+    async def close(self) -> None:
+        """Nothing stays open."""
+
+    def _append(self, data: bytes) -> None:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        with self._path.open("a+b") as file:
+            file.seek(max(file.tell() - len(data), 0))
+            tail = file.read()
+            # A crash or a full disk may have left this very release half written, or written.
+            unfinished = tail.rpartition(b"\n")[2]
+            if tail != data:
+                file.write(data[len(unfinished) :] if data.startswith(unfinished) else b"\n" + data)
+            file.flush()
+            os.fsync(file.fileno())
+        disk.sync(self._path.parent)
+
+
+class _Subject(msgspec.Struct):
+    query: str
+    group: dict[str, str]
+
+
+def record_key(line: str) -> bytes:
+    """No query's name holds a tab, so no two queries or groups share a key."""
+    subject = msgspec.json.decode(line, type=_Subject)
+    group = b"\t" + msgspec.json.encode(subject.group, order="sorted") if subject.group else b""
+    return subject.query.encode() + group
+
+
+class KafkaSink:
+    """Records are keyed by query and group, which keeps each one's releases in order."""
+
+    def __init__(self, kafka: KafkaConfig, topic: str) -> None:
+        self._kafka = kafka
+        self._topic = topic
+        self._resources = contextlib.AsyncExitStack()
+        self._producer: AIOKafkaProducer | None = None
+
+    async def send(self, line: str) -> None:
+        if self._producer is None:
+            connection = connected(make_producer(self._kafka), self._kafka)
+            self._producer = await self._resources.enter_async_context(connection)
+        request = self._producer.send_and_wait(self._topic, line.encode(), record_key(line))
+        await call("produce", request)
+
+    async def close(self) -> None:
+        self._producer = None
+        await self._resources.aclose()

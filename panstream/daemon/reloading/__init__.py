@@ -1,0 +1,1 @@
+"""Reloads the config while the daemon runs."""

@@ -1,0 +1,103 @@
+"""Reloads the config, whole or not at all, whoever asks."""
+
+import asyncio
+import logging
+import time
+from typing import NamedTuple
+
+from panstream.daemon.context import Context, Proposal
+from panstream.daemon.reloading.changes import Change, changes
+from panstream.daemon.reloading.config_file import ConfigFile
+from panstream.errors import PanstreamError
+
+log = logging.getLogger(__name__)
+
+_WATCH_SECONDS = 1.0
+
+
+class Outcome(NamedTuple):
+    succeeded: bool
+    text: str
+
+
+class Reloader:
+    def __init__(self, context: Context, file: ConfigFile) -> None:
+        self._context = context
+        self._file = file
+        self._turn = asyncio.Lock()
+        self._signalled = asyncio.Event()
+        # The last reload was refused for trouble of the daemon's, not for a fault of the file's.
+        self._postponed = False
+
+    def signal(self) -> None:
+        self._signalled.set()
+
+    async def follow_signals(self) -> None:
+        """Signals that come during a reload lead to one more."""
+        while True:
+            await self._signalled.wait()
+            self._signalled.clear()
+            await self.reload("signal")
+
+    async def watch(self) -> None:
+        """A file must look the same twice running, since half of one can be a valid config."""
+        before = None
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            if not self._context.config.http.watch_config or self._turn.locked():
+                before = None
+                continue
+            now = await asyncio.to_thread(self._file.fingerprint)
+            retry = self._postponed and not self._context.status.problem
+            if now == before and (now != self._file.loaded or retry):
+                await self.reload("watch")
+            before = now
+
+    async def reload(self, trigger: str) -> Outcome:
+        async with self._turn:
+            self._postponed = False
+            try:
+                applied = await self._apply()
+            except PanstreamError as error:
+                return self._refused(str(error).splitlines(), trigger)
+            except Exception as error:  # its text could quote a secret
+                return self._refused([f"an unexpected {type(error).__name__}"], trigger)
+            return self._succeeded(applied, trigger)
+
+    async def _apply(self) -> list[Change]:
+        context, status = self._context, self._context.status
+        if context.finalize:
+            raise PanstreamError("`run --finalize` keeps the config that it started with")
+        config, access = await asyncio.to_thread(self._file.load)
+        found = changes(
+            context.config, config, status.ownership.open_until_ms if status.ownership else {}
+        )
+        if refused := [change.text for change in found if change.needs_restart]:
+            raise PanstreamError("\n".join(refused))
+        if access.token != context.access.token:
+            found.append(Change("http", "the bearer token changed, and takes effect now"))
+        proposal = Proposal(config, access)
+        await context.propose(proposal)
+        if proposal.refusal:
+            self._postponed = bool(status.problem)
+            raise PanstreamError(proposal.refusal)
+        for warning in config.warnings():
+            log.warning("%s", warning)
+        return found
+
+    def _refused(self, reasons: list[str], trigger: str) -> Outcome:
+        self._context.status.reload_succeeded = False
+        lines = [f"reload refused, so the old config stays: {reason}" for reason in reasons]
+        for line in lines:
+            log.error("%s", line, extra={"trigger": trigger})
+        return Outcome(False, "".join(f"{line}\n" for line in lines))
+
+    def _succeeded(self, applied: list[Change], trigger: str) -> Outcome:
+        status = self._context.status
+        status.reload_succeeded, status.loaded_at = True, time.time()
+        for change in applied:
+            fields = {"trigger": trigger, "change": change.key, "query": change.query}
+            log.info("%s", change.text, extra=fields)
+        summary = f"reloaded {self._file.path}" + ("" if applied else "; no setting changed")
+        log.info("%s", summary, extra={"trigger": trigger})
+        return Outcome(True, "".join(f"{line}\n" for line in [*(c.text for c in applied), summary]))

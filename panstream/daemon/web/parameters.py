@@ -1,0 +1,74 @@
+"""The query string of `/api/v1/releases` and of the status page."""
+
+import re
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from panstream.clock import to_ms
+from panstream.daemon.publish.history import Selection
+
+Value = TypeVar("Value")
+
+_GROUP = "group."
+_NAMES = ("query", "total", "final", "since", "until", "cursor", "limit")
+_USUAL_LIMIT, _MOST_LIMIT = 100, 1000
+_MOST_PARAMETERS = 100
+
+
+class ParameterError(Exception):
+    """The text is for whoever sent the request."""
+
+
+def parse(parameters: Iterable[tuple[str, str]]) -> tuple[Selection, int]:
+    """The selection, and how many releases of it to give."""
+    given: dict[str, str] = {}
+    for name, text in parameters:
+        if name not in _NAMES and not name.startswith(_GROUP):
+            known = ", ".join([*_NAMES, f"{_GROUP}FIELD"])
+            raise ParameterError(f"{name!r} is not a parameter; they are {known}")
+        if name in given:
+            raise ParameterError(f"{name!r} is given twice")
+        given[name] = text
+    if len(given) > _MOST_PARAMETERS:
+        raise ParameterError(f"there are more than {_MOST_PARAMETERS} parameters")
+
+    def take(name: str, convert: Callable[[str], Value], form: str) -> Value | None:
+        try:
+            return convert(given[name]) if name in given else None
+        except (ValueError, OverflowError):
+            raise ParameterError(f"{name}: {given[name]!r} is not {form}") from None
+
+    time = "an ISO 8601 time, such as 2026-03-01T00:00:00Z"
+    selection = Selection(
+        query=take("query", lambda text: text.encode().decode(), "text in UTF-8"),
+        group={k.removeprefix(_GROUP): text for k, text in given.items() if k.startswith(_GROUP)},
+        total=take("total", _truth, "true or false"),
+        final=take("final", _truth, "true or false"),
+        since_ms=take("since", _instant_ms, time),
+        until_ms=take("until", _instant_ms, time),
+        before=take("cursor", _whole, "the `next` of an earlier answer"),
+    )
+    return selection, take("limit", _limit, f"a number from 1 to {_MOST_LIMIT}") or _USUAL_LIMIT
+
+
+def _truth(text: str) -> bool:
+    return bool(["false", "true"].index(text))
+
+
+def _instant_ms(text: str) -> int:
+    # A plus sign that was not escaped arrives as a space.
+    moment = datetime.fromisoformat(re.sub(r"(:[\d.]+) (?=\d\d:?\d\d$)", r"\1+", text))
+    return to_ms(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
+
+
+def _whole(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", text):
+        raise ValueError(text)
+    return int(text)
+
+
+def _limit(text: str) -> int:
+    if not 1 <= _whole(text) <= _MOST_LIMIT:
+        raise ValueError(text)
+    return int(text)

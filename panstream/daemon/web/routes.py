@@ -1,0 +1,85 @@
+"""The HTTP endpoints."""
+
+import json
+
+from aiohttp import web
+
+from panstream.daemon.context import Context
+from panstream.daemon.reloading.reloader import Reloader
+from panstream.daemon.web import overview, parameters
+from panstream.daemon.web.metrics import Metrics
+from panstream.daemon.web.parameters import ParameterError
+from panstream.daemon.worker import Worker
+from panstream.errors import PanstreamError
+from panstream.report.page import CONTENT_SECURITY_POLICY
+
+# These need no token, since a kubelet has none to send.
+PROBES = ("/-/healthy", "/-/ready")
+_MOST_ANSWER_BYTES = 4 << 20
+
+
+def admitted(context: Context, request: web.Request) -> bool:
+    return context.access.admits(request.headers.get("Authorization", ""))
+
+
+class Routes:
+    """Slow answers are made one at a time by `worker`, so that they hold up nothing else."""
+
+    def __init__(self, context: Context, reloader: Reloader, worker: Worker) -> None:
+        self._context = context
+        self._reloader = reloader
+        self._worker = worker
+        self._metrics = Metrics(context.status)
+
+    def table(self) -> list[web.RouteDef]:
+        return [
+            web.get("/", self._page),
+            web.get("/api/v1/releases", self._releases),
+            web.get("/metrics", self._scrape),
+            web.get("/-/healthy", self._healthy),
+            web.get("/-/ready", self._ready),
+            web.post("/-/reload", self._reload),
+        ]
+
+    async def _scrape(self, request: web.Request) -> web.Response:
+        body, content_type = self._metrics.scrape(request.headers.get("Accept", ""))
+        return web.Response(body=body, headers={"Content-Type": content_type})
+
+    async def _healthy(self, _: web.Request) -> web.Response:
+        return web.Response(text="panstream is healthy.\n")
+
+    async def _ready(self, request: web.Request) -> web.Response:
+        if problem := self._context.status.problem:
+            reason = f": {problem}" if admitted(self._context, request) else "."
+            return web.Response(status=503, text=f"panstream is not ready{reason}\n")
+        return web.Response(text="panstream is ready.\n")
+
+    async def _reload(self, _: web.Request) -> web.Response:
+        if not self._context.config.http.enable_reload:
+            return web.Response(status=403, text="Set http.enable_reload: true, or send SIGHUP.\n")
+        outcome = await self._reloader.reload("http")
+        return web.Response(status=200 if outcome.succeeded else 500, text=outcome.text)
+
+    async def _releases(self, request: web.Request) -> web.Response:
+        try:
+            selection, limit = parameters.parse(request.query.items())
+            select = self._context.history.select
+            lines, rest = await self._worker.run(select, selection, limit, _MOST_ANSWER_BYTES)
+        except ParameterError as error:
+            return web.json_response({"error": str(error)}, status=400)
+        except PanstreamError as error:
+            return web.json_response({"error": str(error)}, status=503)
+        cursor = json.dumps(None if rest is None else str(rest))
+        return web.json_response(text=f'{{"releases":[{",".join(lines)}],"next":{cursor}}}')
+
+    async def _page(self, request: web.Request) -> web.Response:
+        context = self._context
+        try:
+            selection, _ = parameters.parse(request.query.items())
+        except ParameterError as error:
+            return web.Response(status=400, text=f"{error}\n")
+        queries = [query.name for query in context.config.queries]
+        health = overview.health(context.status)
+        body = await self._worker.run(overview.page, context.history, queries, selection, health)
+        policy = {"Content-Security-Policy": CONTENT_SECURITY_POLICY}
+        return web.Response(body=body, content_type="text/html", charset="utf-8", headers=policy)

@@ -1,0 +1,53 @@
+"""Builds a batch from raw columns, whatever format they came in."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from panstream.config.events import EventsConfig
+from panstream.config.values import KEY
+from panstream.input.ids import IdChooser, id_numbers
+from panstream.input.partitioners import key_hashes
+from panstream.input.texts import field_texts
+from panstream.input.times import BAD_TIME, TimeReader, in_range
+from panstream.windows.batch import Batch, Needs, Reason, Times
+
+
+class BatchBuilder:
+    """`ranged` are the fields that a range compares. In a CSV file they are read as numbers."""
+
+    def __init__(self, events: EventsConfig, needs: Needs, ranged: Collection[str] = ()) -> None:
+        self.ranged = ranged
+        self.events = events
+        self.needs = needs
+        self.paths = {*events.user, *needs.fields, *([events.time] if events.time else [])}
+        self.key_paths = {path for path in self.paths if path.partition(".")[0] == KEY}
+        self._ids = IdChooser(events.placeholder_ids)
+        self._times = TimeReader(events)
+
+    def build(
+        self,
+        columns: Mapping[str, Sequence[Any]],
+        reasons: NDArray[np.uint8],
+        record_times_ms: Times | None = None,
+    ) -> Batch:
+        """`columns` has a value or None for each row of each path. No filter is applied here."""
+        ids, hashes, missing = self._ids.choose([columns[path] for path in self.events.user])
+        reasons[missing[reasons[missing] == 0]] = Reason.NO_USER
+        if self.events.time:
+            times_ms = self._times.read(columns[self.events.time])
+        elif record_times_ms is not None:
+            times_ms = in_range(record_times_ms)
+        else:
+            times_ms = np.zeros(reasons.size, np.int64)
+        reasons[(reasons == 0) & (times_ms == BAD_TIME)] = Reason.BAD_TIME
+        return Batch(
+            reasons,
+            times_ms,
+            hashes,
+            id_numbers(ids) if self.needs.dense_numbers else None,
+            {path: field_texts(columns[path]) for path in self.needs.fields},
+            key_hashes(self.needs.partitioner, ids) if self.needs.partitioner else None,
+        )

@@ -1,0 +1,113 @@
+"""Decodes Kafka records, in the formats that the config names for their values and keys."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from panstream.config.events import EventsConfig
+from panstream.errors import ConfigError
+from panstream.input.columns import BatchBuilder
+from panstream.input.formats.json_records import json_parser
+from panstream.input.formats.parsing import Parser, SchemaError
+from panstream.input.native.json_scanner import JsonScanner
+from panstream.input.native.spans import Spans, pick
+from panstream.input.paths import Parts
+from panstream.input.records import Rows, build_rows, value_paths
+from panstream.input.registry.client import shared_registry
+from panstream.input.registry.parser import Registered, Values, schema_format
+from panstream.input.scalars import as_text
+from panstream.windows.batch import Reason, Times
+
+_WITH_SCHEMAS = ("avro", "protobuf")
+
+
+class Lookup(NamedTuple):
+    # The first record that needs the schema.
+    place: int
+    # Blocks, and raises `RegistryUnavailableError` unless it settles what the schema id means.
+    run: Callable[[], None]
+
+
+class Decoder:
+    """`decode` never waits: the caller first runs the `lookups` for the same records."""
+
+    def __init__(self, builder: BatchBuilder) -> None:
+        events, paths = builder.events, value_paths(builder)
+        key_paths = [path.split(".")[1:] for path in builder.key_paths]
+        self._builder = builder
+        self._registered_values = _registered(events, events.format, paths)
+        self._registered_keys = _registered(events, events.key_format, key_paths)
+        values, keys = self._registered_values, self._registered_keys
+        self._values = Parser(values.parse) if values else _value_parser(events, paths)
+        self._keys = Parser(keys.parse) if keys else _key_parser(events.key_format, key_paths)
+        self._scanner = JsonScanner(builder) if events.format == "json" else None
+        self.reads_keys = bool(key_paths)
+        self.registry = next((item.registry for item in (values, keys) if item), None)
+
+    def lookups(self, values: Values, keys: Values | None = None) -> list[Lookup]:
+        """The schemas that these records need and that are not at hand, in the records' order."""
+        lookups = [
+            Lookup(place, functools.partial(registered.learn, id_))
+            for registered, items in [
+                (self._registered_values, values),
+                (self._registered_keys, keys),
+            ]
+            if registered and items
+            for place, id_ in registered.unknown(items)
+        ]
+        return sorted(lookups, key=lambda lookup: lookup.place)
+
+    def decode(
+        self, values: Values, keys: Values | None = None, record_times_ms: Times | None = None
+    ) -> Rows:
+        events = self._builder.events
+        typed = events.format in _WITH_SCHEMAS or events.key_format in _WITH_SCHEMAS
+        parsed_keys = None
+        if self.reads_keys and keys:
+            parsed = self._keys.parse_all(keys, events.max_record_bytes)
+            parsed_keys = [None if type(key) is Reason else key for key in parsed]
+
+        def plainly(values: Values, keys: Sequence[Any] | None, times_ms: Times | None) -> Rows:
+            records = self._values.parse_all(values, events.max_record_bytes)
+            return build_rows(self._builder, records, keys, times_ms, typed=typed)
+
+        def declined(places: NDArray[np.intp]) -> Rows:
+            times_ms = None if record_times_ms is None else record_times_ms[places]
+            their_keys = None if parsed_keys is None else pick(parsed_keys, places)
+            return plainly(pick(values, places), their_keys, times_ms)
+
+        if self._scanner and self._scanner.usable:
+            spans = Spans.of(values)
+            return self._scanner.rows(spans, declined, parsed_keys, record_times_ms, typed=typed)
+        return plainly(values, parsed_keys, record_times_ms)
+
+
+def _registered(events: EventsConfig, name: str, paths: Sequence[Parts]) -> Registered | None:
+    if paths and events.registry and name in _WITH_SCHEMAS:
+        return Registered(shared_registry(events.registry), name, paths)
+    return None
+
+
+def _value_parser(events: EventsConfig, paths: Sequence[Parts]) -> Parser:
+    if events.format == "json":
+        return json_parser(paths)
+    try:
+        return Parser(schema_format(events.format).from_file(paths, events))
+    except OSError as error:
+        raise ConfigError(f"events.schema_file: {events.schema_file}: {error.strerror}") from None
+    except SchemaError as error:
+        raise ConfigError(f"events.schema_file: {events.schema_file}: {error}") from None
+
+
+def _key_parser(name: str, paths: Sequence[Parts]) -> Parser:
+    if name == "json":
+        return json_parser(paths)
+    return Parser(_integer if name == "integer" else as_text)
+
+
+def _integer(key: bytes) -> int | None:
+    """As Kafka's IntegerSerializer and LongSerializer write one."""
+    return int.from_bytes(key, signed=True) if len(key) in (4, 8) else None

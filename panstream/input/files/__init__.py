@@ -1,0 +1,1 @@
+"""Reads files of events and tables, for `replay` and the offline tools."""

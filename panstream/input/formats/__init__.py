@@ -1,0 +1,1 @@
+"""Parsers for the bytes of one record: JSON, Avro and Protobuf."""

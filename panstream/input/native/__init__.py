@@ -1,0 +1,1 @@
+"""The fast way to read records, through the optional C kernel."""

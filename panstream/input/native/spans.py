@@ -1,0 +1,84 @@
+"""Columns of values that still lie in the buffer they came in, where the kernel can read them."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from panstream.input.scalars import as_text
+
+SPAN = np.dtype([("start", "i8"), ("size", "i4"), ("kind", "i4")])
+# Up to INTEGER, the bytes are also the value's spelling as an id. JSON is any other scalar.
+ABSENT, BYTES, TEXT, INTEGER, JSON = range(5)
+
+_READERS: list[Callable[[bytes], Any]] = [
+    lambda _: None,
+    bytes,
+    bytes.decode,
+    int,
+    lambda token: json.loads(as_text(token)),
+]
+
+
+class Spans(Sequence[Any]):
+    """To Python it is a sequence of the values, each made when it is asked for."""
+
+    def __init__(self, data: bytes, spans: NDArray[np.void]) -> None:
+        self.data = data
+        self.spans = spans
+
+    @classmethod
+    def of(cls, values: Sequence[bytes | None], kind: int = BYTES) -> "Spans":
+        if isinstance(values, Spans):
+            return values
+        pieces = [value or b"" for value in values]
+        spans = np.empty(len(pieces), SPAN)
+        spans["size"] = np.fromiter(map(len, pieces), np.int32, len(pieces))
+        spans["start"] = np.cumsum(spans["size"]) - spans["size"]
+        spans["kind"] = [ABSENT if value is None else kind for value in values]
+        return cls(b"".join(pieces), spans)
+
+    def __len__(self) -> int:
+        return len(self.spans)
+
+    @overload
+    def __getitem__(self, rows: int) -> Any: ...
+    @overload
+    def __getitem__(self, rows: slice | NDArray[Any]) -> "Spans": ...
+    def __getitem__(self, rows: int | slice | NDArray[Any]) -> Any:
+        if isinstance(rows, slice):
+            return Spans(self.data, self.spans[rows])
+        if isinstance(rows, np.ndarray):
+            return Spans(self.data, self.spans.take(rows))
+        start, size, kind = self.spans[rows].item()
+        return _READERS[kind](self.data[start : start + size])
+
+    def __iter__(self) -> Iterator[Any]:
+        data, starts, kinds = self.data, self.spans["start"], self.spans["kind"]
+        ends = starts + self.spans["size"]
+        pieces = [data[at:end] for at, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+        if (kinds == BYTES).all():
+            return iter(pieces)
+        return (_READERS[kind](piece) for kind, piece in zip(kinds.tolist(), pieces, strict=True))
+
+    def replacing(self, rows: NDArray[np.intp], others: "Spans") -> "Spans":
+        if not rows.size:
+            return self
+        spans = self.spans.copy()
+        spans[rows] = others.spans
+        if others.data is self.data:
+            return Spans(self.data, spans)
+        spans["start"][rows] += len(self.data)
+        return Spans(self.data + others.data, spans)
+
+    def mapped(self, function: Callable[..., None], dtype: DTypeLike) -> NDArray[Any]:
+        """What this function of the kernel makes of each value's bytes."""
+        results = np.empty(len(self), dtype)
+        function(self.data, self.spans, results)
+        return results
+
+
+def pick(values: Sequence[Any], rows: NDArray[np.intp]) -> Sequence[Any]:
+    return values[rows] if isinstance(values, Spans) else [values[row] for row in rows.tolist()]

@@ -1,0 +1,1 @@
+"""Looks up the schemas of records in a schema registry."""

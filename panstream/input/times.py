@@ -1,0 +1,129 @@
+"""Reads event times. A time that is unreadable or ambiguous comes out as `BAD_TIME`."""
+
+import bisect
+import math
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+from numpy.typing import NDArray
+
+from panstream.clock import to_ms
+from panstream.config.events import EventsConfig
+from panstream.input.native import compiled
+from panstream.input.native.spans import Spans
+from panstream.input.time_text import moment_of
+from panstream.windows.batch import Times
+
+BAD_TIME = -1
+
+_LATEST_MS = to_ms(datetime(2200, 1, 1, tzinfo=UTC))
+_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+# A number's unit, by the size that it is below. The first are spreadsheet days, 20260301 or an
+# unset zero, and the third would take 202603010930 for a moment in 1976.
+_GUESSES = {1e8: math.nan, 1e11: 1.0, 2.2e11: math.nan, 1e14: 1e3, 1e17: 1e6, math.inf: 1e9}
+_LARGEST_NUMBER = 10**20
+# The forms that the kernel tells apart.
+_UNREAD, _NUMBER, _MOMENT = range(3)
+_GROUPED = re.compile(r"\d{1,3}(?:[,.' _\xa0\u202f]\d{3}){3,}")
+
+
+class TimeReader:
+    def __init__(self, events: EventsConfig) -> None:
+        self._per_second = _PER_SECOND.get(events.time_format or "")
+        self._pattern = None if self._per_second else events.time_format
+        self._zone = UTC if events.timezone == "UTC" else ZoneInfo(events.timezone)
+
+    def read(self, values: Sequence[Any]) -> Times:
+        if self._pattern:
+            return in_range(np.array(list(map(self._patterned_ms, values)), float))
+        return self._read_spans(values) if isinstance(values, Spans) else self._read_any(values)
+
+    def _read_spans(self, values: Spans) -> Times:
+        numbers, forms = np.empty(len(values)), np.empty(len(values), np.uint8)
+        compiled.kernel.read_times(values.data, values.spans, self._zone is UTC, numbers, forms)
+        if (numeric := forms == _NUMBER).all():
+            return in_range(self._numbers_ms(numbers))
+        if numeric.any():
+            numbers[numeric] = self._numbers_ms(numbers[numeric])
+        times_ms = in_range(numbers)
+        if (rows := np.flatnonzero(forms == _UNREAD)).size:
+            times_ms[rows] = self._read_any(list(values[rows]))
+        return times_ms
+
+    def _read_any(self, values: Sequence[Any]) -> Times:
+        numbers = np.array(
+            [
+                value if type(value) is int and 0 <= value < _LARGEST_NUMBER else _number(value)
+                for value in values
+            ],
+            float,
+        )
+        times_ms = self._numbers_ms(numbers)
+        rows = np.flatnonzero(np.isnan(numbers))
+        times_ms[rows] = [self._text_ms(values[row]) for row in rows.tolist()]
+        return in_range(times_ms)
+
+    def _numbers_ms(self, numbers: NDArray[np.float64]) -> NDArray[np.float64]:
+        per_second = self._per_second or _guess(numbers)
+        with np.errstate(over="ignore"):
+            if isinstance(per_second, float):
+                return numbers * 1e3 if per_second == 1 else numbers / (per_second / 1e3)
+            return np.where(per_second == 1, numbers * 1e3, numbers / (per_second / 1e3))
+
+    def _text_ms(self, text: object) -> int:
+        if not isinstance(text, str):
+            return BAD_TIME
+        try:
+            moment: datetime | None = datetime.fromisoformat(text)
+        except ValueError:
+            moment = moment_of(text)
+        if moment is None:
+            return BAD_TIME
+        return to_ms(moment if moment.tzinfo else moment.replace(tzinfo=self._zone))
+
+    def _patterned_ms(self, value: object) -> int:
+        if not self._pattern or type(value) not in (str, int):
+            return BAD_TIME
+        try:
+            moment = datetime.strptime(str(value).strip(), self._pattern)  # noqa: DTZ007 (below)
+        except ValueError:
+            return BAD_TIME
+        if moment.tzinfo is None:
+            # `strptime` reads "UTC" for %Z, and then forgets it.
+            stated = "%Z" in self._pattern and re.search("UTC|GMT", str(value).upper())
+            moment = moment.replace(tzinfo=UTC if stated else self._zone)
+        return to_ms(moment)
+
+
+def in_range(times_ms: NDArray[np.float64] | Times) -> Times:
+    if times_ms.min(initial=0) >= 0 and times_ms.max(initial=0) < _LATEST_MS:
+        return times_ms.astype(np.int64)
+    return np.where((times_ms >= 0) & (times_ms < _LATEST_MS), times_ms, BAD_TIME).astype(np.int64)
+
+
+def _guess(numbers: NDArray[np.float64]) -> float | NDArray[np.float64]:
+    """Units per second: one value if the least and the largest agree, or else one for each."""
+    sizes, units = list(_GUESSES), [*_GUESSES.values(), math.nan]
+    least = bisect.bisect(sizes, float(numbers.min(initial=math.inf)))
+    if least < len(sizes) and numbers.max() < sizes[least]:
+        return units[least]
+    return np.take(units, np.searchsorted(sizes, numbers, side="right"))
+
+
+def _number(value: Any) -> float:
+    """NaN where a value is neither a number nor a quoted one."""
+    if type(value) is not str:
+        return value if type(value) is float else math.nan
+    if "-" in value:
+        return math.nan
+    try:
+        return float(value)
+    except ValueError:
+        pass
+    if _GROUPED.fullmatch(value):
+        return float(re.sub(r"\D", "", value))
+    return float(value.replace(",", ".")) if re.fullmatch(r"\d+,\d+", value) else math.nan

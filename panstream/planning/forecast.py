@@ -1,0 +1,213 @@
+"""What a query will cost and how wrong it will be, before any event is read."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from panstream.clock import UNIT_MS
+from panstream.config.budget import most_epsilons, windows_open
+from panstream.config.query import QueryConfig, Statistic
+from panstream.config.values import Span
+from panstream.core.epsilon import NANOS
+from panstream.core.incidence import Incidence
+from panstream.core.plan import Group, Plan
+from panstream.planning.noise import typical_shares, variances
+from panstream.planning.planner import make_plan
+
+PERIOD_DAYS = {"day": 1, "month": 31, "year": 366}
+# Past this error the 95% interval is wider than the thing that it measures.
+_DROWNED = 0.25
+
+# Relative RMS errors. That of `incidence` is of one count's users, relative to all users.
+Errors = dict[Statistic, float]
+
+
+class SketchForecast(msgspec.Struct, frozen=True, omit_defaults=True):
+    kind: str
+    cells: int
+    share_of_users: float
+    prime: int | None = None
+
+
+class GroupForecast(msgspec.Struct, frozen=True):
+    group: dict[str, str]
+    expected_users: int
+    sketches: list[SketchForecast]
+    final_error: Errors
+    interim_error: Errors
+
+
+class Forecast(msgspec.Struct, frozen=True, kw_only=True):
+    query: str
+    epsilon: float
+    unit: str
+    shards: int
+    state: float
+    final: float
+    interims: int
+    each_interim: float
+    start: str
+    window_bytes: int
+    open_windows: int
+    groups: list[GroupForecast]
+    # The most that one id can lose in any stretch of time this long.
+    loss: dict[str, float]
+    summary: str
+    warnings: list[str]
+
+
+def forecast(query: QueryConfig, shards: int = 1) -> Forecast:
+    """Cells and bytes are those of all the shards together."""
+    plan = _plan(query, shards)
+    groups, budget = _groups(query, plan, shards), plan.budget
+    loss = {
+        name: round(query.epsilon * most_epsilons(query, days * UNIT_MS["d"]), 9)
+        for name, days in PERIOD_DAYS.items()
+    }
+    return Forecast(
+        query=query.name,
+        epsilon=query.epsilon,
+        unit="user" if query.splits_users else "user_in_group",
+        shards=shards,
+        state=budget.state_nanos / NANOS,
+        final=budget.final_nanos / NANOS,
+        interims=budget.interims,
+        each_interim=budget.interim_nanos / NANOS,
+        start=query.sketches.start,
+        window_bytes=plan.size_bytes * shards,
+        open_windows=windows_open(query),
+        groups=groups,
+        loss=loss,
+        summary=" ".join([*_one_window(query), in_words(loss)]),
+        warnings=[*filter(None, [query.warning()]), *_drowning(query, groups, shards)],
+    )
+
+
+def errors(
+    plan: Plan,
+    group: Group,
+    users: float,
+    statistics: tuple[Statistic, ...],
+    nanos: int,
+    shards: int = 1,
+) -> Errors:
+    """Shards err independently, so together they have the relative variance of a mean."""
+    found = (
+        variances(group.layout, users / shards, statistics, plan.crop, nanos) if statistics else {}
+    )
+    scales = {"cropped_mean": float(typical_shares(plan.crop) @ np.arange(1, plan.crop + 1))}
+    return {
+        name: float(f"{math.sqrt(variance[0] / shards) / scales.get(name, 1):.3g}")
+        for name, variance in found.items()
+        if name in ("distinct_users", "incidence", "cropped_mean")
+    }
+
+
+def in_words(loss: dict[str, float]) -> str:
+    amounts = ", ".join(f"{value:,g} in any {name}" for name, value in loss.items())
+    text = f"For someone who is active all the time, the losses add up to at most {amounts}."
+    weak = [name for name, value in loss.items() if certainty(value) >= 0.99]
+    if weak:
+        text += f" Over a whole {weak[0]}, that no longer hides that such a person took part."
+    return text
+
+
+def certainty(epsilon: float) -> float:
+    return 1 / (1 + math.exp(-epsilon))
+
+
+def _one_window(query: QueryConfig) -> Iterator[str]:
+    yield (
+        "Someone who holds all of one window's releases and a copy of the daemon's memory and "
+        "disk, and who thought it an even chance that a given person took part, can become at most "
+        f"{math.ceil(100 * certainty(query.epsilon))}% sure (epsilon {query.epsilon:g}). "
+        "Records read since the last checkpoint, and those still in Kafka, are not covered."
+    )
+    if not query.splits_users:
+        yield (
+            f"That is for each of the {len(query.groups)} groups in which the person has events, "
+            f"so one window can cost {query.epsilon * len(query.groups):g}."
+        )
+    if query.overlap > 1:
+        yield f"Each event falls in {query.overlap} windows, and costs that in every one."
+
+
+def _plan(query: QueryConfig, shards: int) -> Plan:
+    span = Span(0, 1 if query.window == "all" else query.window.longest_ms)
+    return make_plan(query, span, bytes, shards=shards)
+
+
+def _groups(query: QueryConfig, plan: Plan, shards: int) -> list[GroupForecast]:
+    interim = plan.interim_statistics if plan.budget.interims else ()
+    # Heavy hitters and the PBD are as good as the counts by k, which they are made of.
+    final, interim = (
+        tuple("incidence" if name in ("heavy_hitters", "pbd") else name for name in asked)
+        for asked in (plan.statistics, interim)
+    )
+    return [
+        GroupForecast(
+            group=group.labels,
+            expected_users=users,
+            sketches=[
+                SketchForecast(
+                    kind=type(sketch).__name__.lower(),
+                    cells=sketch.size * shards,
+                    share_of_users=float(f"{sketch.size / group.layout.spread(sketch):.3g}"),
+                    prime=sketch.modulus if isinstance(sketch, Incidence) else None,
+                )
+                for sketch in group.layout.sketches
+            ],
+            final_error=errors(plan, group, users, final, plan.budget.final_nanos, shards),
+            interim_error=errors(plan, group, users, interim, plan.budget.interim_nanos, shards),
+        )
+        for group, users in zip(plan.groups, query.users_by_group, strict=True)
+    ]
+
+
+def _drowning(query: QueryConfig, groups: list[GroupForecast], shards: int) -> Iterator[str]:
+    for stage in ("final", "interim"):
+        found = [(_worst(group, stage), place) for place, group in enumerate(groups)]
+        drowned = [item for item in found if item[0][0] > _DROWNED]
+        if not drowned:
+            continue
+        (error, statistic), place = max(drowned)
+        where = f" in {len(drowned)} of {len(groups)} groups" * (len(groups) > 1)
+        options = [(remedy, other, shards) for remedy, other in _remedies(query, stage)]
+        options += [("use `scale: single`", query, 1)] * (shards > 1)
+        remedies = [
+            f"{remedy} ({_worst(_groups(other, _plan(other, count), count)[place], stage)[0]:.0%})"
+            for remedy, other, count in options
+        ]
+        yield (
+            f"{stage} releases will drown in noise{where}: the error of {statistic} is "
+            f"{error:.0%}. Count more users at once (a longer window, fewer groups), or "
+            + ", or ".join(remedies or ["ask for less"])
+        )
+
+
+def _worst(group: GroupForecast, stage: str) -> tuple[float, str]:
+    found = group.final_error if stage == "final" else group.interim_error
+    return max(((error, name) for name, error in found.items()), default=(0, ""))
+
+
+def _remedies(query: QueryConfig, stage: str) -> Iterator[tuple[str, QueryConfig]]:
+    def changed(**update: Any) -> QueryConfig:
+        return query.model_copy(update=update)
+
+    alone = ("distinct_users",)
+    if {*query.statistics, *query.interim_statistics} != {*alone}:
+        yield "ask for distinct_users alone", changed(statistics=alone, interim_statistics=alone)
+    if query.publish_every_ms and query.window != "all":
+        rarer_ms = 4 * query.publish_every_ms
+        if stage == "final":
+            yield "leave out publish_every", changed(publish_every_ms=None)
+        elif rarer_ms < query.window.longest_ms:
+            yield "publish a quarter as often", changed(publish_every_ms=rarer_ms)
+    if query.group_by and query.splits_users:
+        each = query.group_by.model_copy(update={"unit": "user_in_group"})
+        yield "spend an epsilon per group, with unit: user_in_group", changed(group_by=each)
+    if query.epsilon <= 5:
+        yield f"raise epsilon to {2 * query.epsilon:g}", changed(epsilon=2 * query.epsilon)

@@ -1,0 +1,103 @@
+"""Looks for the budget split and the proportions with the least error."""
+
+import math
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+
+from panstream.config.query import Statistic
+from panstream.core.density import Guard
+from panstream.core.epsilon import MOST_STATE_NANOS
+from panstream.core.plan import Budget
+from panstream.core.table import Layout
+from panstream.planning.layouts import Proportions, Room, Wants, make_layout
+from panstream.planning.noise import noise_per_cell, variances
+
+_RELEASED_SHARES = (0.01, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6)
+_INTERIM_SHARES = (0.1, 0.25, 0.5, 0.75)
+_CELLS_PER_USER = (1.5, 2, 2.5, 3, 4, 6, 8, 12, 16)
+# Beside the incidence sketch's 1. Even the least leaves enough to notice aliasing.
+_SHARES = (0.25, 0.35, 0.5, 0.7, 1, 1.4, 2, 3)
+# Most readers look at distinct users first, and three statistics rest on the same counts by k.
+_WEIGHTS: dict[Statistic, float] = {
+    "distinct_users": 6,
+    "incidence": 1,
+    "heavy_hitters": 1,
+    "cropped_mean": 3,
+    "pbd": 1,
+}
+# How much these variances count beside the final release's, in logarithms.
+_INTERIM_WEIGHT, _GUARD_WEIGHT = 0.25, 0.1
+
+
+class Choice(NamedTuple):
+    budget: Budget
+    layout: Layout
+
+
+def splits(epsilon_nanos: int, interims: int, released_share: float | None) -> tuple[Budget, ...]:
+    budgets = []
+    for share in (released_share,) if released_share else _RELEASED_SHARES:
+        state = min(int(epsilon_nanos * (1 - share)), MOST_STATE_NANOS)
+        released = epsilon_nanos - state
+        if not interims:
+            budgets.append(Budget(state, released))
+            continue
+        # So large an epsilon leaves next to no noise, and the error model cannot rank the splits.
+        for interim_share in (0.5,) if state == MOST_STATE_NANOS else _INTERIM_SHARES:
+            each = int(released * interim_share) // interims
+            budgets += [Budget(state, released - each * interims, each, interims)] * bool(each)
+    return tuple(budgets)
+
+
+@lru_cache(maxsize=1024)
+def best_choice(wants: Wants, room: Room, budgets: tuple[Budget, ...]) -> Choice:
+    """Descends along one axis at a time, until no step helps."""
+    settings, shares = wants.settings, wants.settings.shares
+    axes: list[Sequence[float]] = [
+        range(len(budgets)),
+        (settings.cells_per_user,) if settings.cells_per_user else _CELLS_PER_USER,
+        (shares.density,) if shares else _SHARES,
+        (shares.incidence if shares else 1,),
+        (shares.cropped,) if shares else _SHARES,
+    ]
+
+    def choice(point: tuple[float, ...]) -> Choice:
+        budget = budgets[int(point[0])]
+        return Choice(budget, make_layout(wants, room, budget, Proportions(*point[1:])))
+
+    @cache
+    def cost(point: tuple[float, ...]) -> float:
+        return _cost(wants, room, choice(point))
+
+    point, before = tuple(axis[len(axis) // 3] for axis in axes), None
+    while point != before:
+        before = point
+        for place, axis in enumerate(axes):
+            others = ((*point[:place], value, *point[place + 1 :]) for value in axis)
+            point = min([point, *others], key=cost)
+    return choice(point)
+
+
+def _cost(wants: Wants, room: Room, choice: Choice) -> float:
+    budget, layout = choice
+
+    def log_variance(statistics: tuple[Statistic, ...], nanos: int) -> float:
+        found = variances(layout, room.users, statistics, wants.crop, nanos)
+        return fmean(
+            [np.log(variance).mean() for variance in found.values()],
+            [_WEIGHTS[name] for name in found],
+        )
+
+    cost = log_variance(wants.final, budget.final_nanos)
+    if wants.interim:
+        cost += _INTERIM_WEIGHT * log_variance(wants.interim, budget.interim_nanos)
+    # A guard too small to rise above the release noise must not bend the split for all the others.
+    guards = [item for item in layout.sketches if isinstance(item, Guard) and item.size >= 1000]
+    for guard in guards:
+        noise = noise_per_cell(guard, budget.final_nanos) + 0.1
+        cost += _GUARD_WEIGHT / len(guards) * math.log(noise)
+    return cost

@@ -1,1 +1,0 @@
-"""The three kinds of cell, and which cell a user gets."""

@@ -1,0 +1,140 @@
+"""The guarantee for one cell, computed exactly through the real sampling and update code."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from msgspec.structs import asdict, replace
+
+from panstream.config.values import Span
+from panstream.core.cropped import Cropped
+from panstream.core.density import Density
+from panstream.core.epsilon import NANOS
+from panstream.core.incidence import Incidence
+from panstream.planning.planner import make_plan
+from tests.support import distributions
+from tests.support.core import query, seeded
+
+
+def layout_for(epsilon, **settings):
+    return make_plan(query(epsilon=epsilon, **settings), Span(0, 1), seeded(0)).layout
+
+
+def sketch_of(kind, layout):
+    return next(sketch for sketch in layout.sketches if type(sketch) is kind)
+
+
+def bound(layout):
+    return distributions.exp_from_below(Fraction(layout.state_nanos, NANOS))
+
+
+CASES = [
+    pytest.param(kind, epsilon, start, id=f"{kind.__name__}-{start}-{epsilon}")
+    for epsilon in (0.001, 1, 4)
+    for kind, start in [
+        (Density, "difference_set"),
+        (Cropped, "difference_set"),
+        (Incidence, "difference_set"),
+        (Incidence, "geometric"),
+    ]
+] + [pytest.param(Density, 100, "difference_set", id="Density-100")]
+
+
+@pytest.mark.parametrize(("kind", "epsilon", "start"), CASES)
+def test_no_two_histories_differ_by_more_than_e_to_the_state(kind, epsilon, start):
+    layout = layout_for(epsilon, sketches={"start": start})
+
+    ratio = distributions.worst_ratio(distributions.histories(sketch_of(kind, layout)))
+
+    assert ratio <= bound(layout)
+    # Nor is more charged than is used.
+    assert ratio >= distributions.exp_from_below(Fraction(layout.state_nanos - 2, NANOS))
+    assert layout.state_nanos < epsilon * NANOS
+
+
+@pytest.mark.parametrize("kind", [Density, Cropped, Incidence])
+@pytest.mark.parametrize("events", [2, 5, 6, 11, 40])
+def test_a_batch_equals_its_events_one_by_one(kind, events):
+    sketch = sketch_of(kind, layout_for(1))
+    start = one_by_one = distributions.start_distribution(sketch)
+    for _ in range(events):
+        one_by_one = distributions.after_batch(sketch, one_by_one, 1)
+
+    assert distributions.after_batch(sketch, start, events) == one_by_one
+
+
+@pytest.mark.parametrize("kind", [Density, Cropped, Incidence])
+def test_a_batch_over_many_cells_equals_its_events_one_by_one(kind):
+    """With every draw the same, the two ways must agree cell for cell."""
+    sketch = replace(sketch_of(kind, layout_for(1)), size=50)
+    hits = np.random.default_rng(0).zipf(1.5, 2000) % 40
+    start = sketch.start(seeded(1))
+    together, apart = start.copy(), start.copy()
+
+    def high_words(size):
+        return b"\xf0" * size
+
+    sketch.update(together, hits, high_words)
+    for hit in hits:
+        sketch.update(apart, np.array([hit]), high_words)
+
+    assert np.array_equal(together, apart)
+    assert not np.array_equal(together, start)
+    assert np.array_equal(together[40:], start[40:])
+
+
+@pytest.mark.parametrize("kind", [Density, Cropped])
+def test_cells_that_fire_together_draw_independently(kind):
+    sketch = replace(sketch_of(kind, layout_for(1)), size=100_000)
+    cells = np.zeros(sketch.size, sketch.dtype)
+
+    sketch.update(cells, np.repeat(np.arange(sketch.size), 5), seeded(2))
+
+    lies = cells % 2 == 0
+    assert lies.mean() == pytest.approx(sketch.lie_probability, abs=0.006)
+    assert np.mean(lies[1:] & lies[:-1]) == pytest.approx(sketch.lie_probability**2, abs=0.006)
+
+
+@pytest.mark.parametrize("kind", [Density, Cropped, Incidence])
+def test_one_cell_moves_the_sums_by_no_more_than_the_sensitivity(kind):
+    sketch = replace(sketch_of(kind, layout_for(1)), size=1)
+    sums = [
+        sketch.sums(np.array([v], sketch.dtype)) for v in distributions.start_distribution(sketch)
+    ]
+
+    assert max(np.abs(one - other).sum() for one in sums for other in sums) == sketch.sensitivity
+
+
+class HalvedNoise(Density, frozen=True, tag="halved"):
+    def update(self, cells, hits, entropy):
+        Density(self.light // 2, self.heavy, size=self.size).update(cells, hits, entropy)
+
+
+class CounterFromZero(Cropped, frozen=True, tag="zero"):
+    def start(self, entropy):
+        return super().start(entropy) % 2
+
+
+class RepeatsCountOnce(Incidence, frozen=True, tag="once"):
+    def update(self, cells, hits, entropy):
+        cells[hits] = (cells[hits] + 1) % self.modulus
+
+
+def planted(bug, layout):
+    sketch = sketch_of(bug.__base__, layout)
+    return bug(**asdict(sketch))
+
+
+@pytest.mark.parametrize("bug", [HalvedNoise, CounterFromZero])
+def test_the_ratio_check_catches_a_planted_bug(bug):
+    layout = layout_for(1)
+
+    assert distributions.worst_ratio(distributions.histories(planted(bug, layout))) > bound(layout)
+
+
+def test_the_batch_check_catches_a_planted_bug():
+    sketch = planted(RepeatsCountOnce, layout_for(1))
+    start = distributions.start_distribution(sketch)
+    twice = distributions.after_batch(sketch, distributions.after_batch(sketch, start, 1), 1)
+
+    assert distributions.after_batch(sketch, start, 2) != twice
