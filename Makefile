@@ -1,14 +1,19 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+# Tests of the daemon mostly wait, so there are more workers than cores.
+WORKERS ?= 4
 
-.PHONY: demo test lint kafka benchmarks clean
+.PHONY: demo test test-quick lint kafka benchmarks clean
 
 demo: $(VENV)/demo.installed ## Run the daemon on an embedded broker, beside the truth
 	@$(BIN)/panstream demo
 
 test: $(VENV)/dev.installed ## Run every test, on Apache Kafka if Java and Maven are here
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) $(ARGS)
+
+test-quick: $(VENV)/dev.installed ## Run the tests that are not marked slow; they need only Python
+	$(BIN)/pytest -n auto --maxprocesses $(WORKERS) -m 'not slow' $(ARGS)
 
 lint: $(VENV)/dev.installed
 	$(BIN)/ruff check .

@@ -2,16 +2,20 @@ import os
 
 # Before numpy loads: on small matrices more threads only spin.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Hundreds of processes import the package, and each would otherwise compile it anew.
+os.environ["PYTHONDONTWRITEBYTECODE"] = ""
 
+import sys
+from collections import Counter
 from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
 
 from panstream.cli.demo.broker import EmbeddedBroker
-from tests.support.apache_kafka import ApacheKafka, UnavailableError
+from tests.support.apache_kafka import ApacheKafka, KafkaKeeper, SharedKafka, UnavailableError
 from tests.support.daemon import Daemon
-from tests.support.needs import missing
+from tests.support.needs import QUICK_TEST, missing
 from tests.support.system import DATA, free_port
 
 settings.register_profile(
@@ -19,28 +23,94 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+SLOW_FIXTURES = {"broker", "own_kafka", "secure", "start", "browser", "helm", "promtool"}
+_KEEPER = pytest.StashKey[KafkaKeeper]()
+_KEEPER_PATH = pytest.StashKey[str]()
 _NO_APACHE = pytest.StashKey[str]()
 
 
+def pytest_configure(config):
+    sys.dont_write_bytecode = False
+    if hasattr(config, "workerinput"):
+        config.stash[_KEEPER_PATH] = config.workerinput["kafka_keeper"]
+    else:
+        keeper = config.stash[_KEEPER] = KafkaKeeper()
+        config.stash[_KEEPER_PATH] = keeper.path
+        config.add_cleanup(keeper.close)
+
+
+def pytest_configure_node(node):
+    node.workerinput["kafka_keeper"] = node.config.stash[_KEEPER_PATH]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Marks the slow tests. In a parallel run, the files that have most of them start first."""
+    for item in items:
+        if SLOW_FIXTURES & {*item.fixturenames} or "chromium" in item.function.__code__.co_names:
+            item.add_marker("slow")
+    if hasattr(config, "workerinput"):
+        slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
+        items.sort(key=lambda item: -slow[item.path])
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    os.environ[QUICK_TEST] = "" if item.get_closest_marker("slow") else "1"
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if _KEEPER in config.stash and (reason := config.stash[_KEEPER].unavailable):
+        terminalreporter.write_line(
+            f"Apache Kafka was NOT tested ({reason}). The daemon ran on the embedded broker, "
+            "and the tests that need a real one were skipped.",
+            yellow=True,
+        )
+
+
 @pytest.fixture(scope="session")
-def broker(request, tmp_path_factory):
-    """Apache Kafka, or the embedded broker where that cannot be had."""
+def broker(request):
+    """The Apache Kafka that all workers share, or the embedded broker where that cannot be had."""
     try:
-        server = ApacheKafka(tmp_path_factory.mktemp("kafka"))
+        shared = KafkaKeeper.ask(request.config.stash[_KEEPER_PATH])
     except UnavailableError as error:
         if os.environ.get("CI"):
             raise
         request.config.stash[_NO_APACHE] = str(error)
-        server = EmbeddedBroker()
-    with server:
-        yield server
+        with EmbeddedBroker() as embedded:
+            yield embedded
+    else:
+        yield shared
 
 
 @pytest.fixture
 def apache(request, broker):
-    if not isinstance(broker, ApacheKafka):
+    """The shared broker, for a test that the embedded one cannot serve."""
+    if not isinstance(broker, SharedKafka):
         missing(f"needs Apache Kafka: {request.config.stash[_NO_APACHE]}")
+    if request.node.name == "test_an_outage_is_not_silence":  # it stops its broker
+        return request.getfixturevalue("own_kafka")
     return broker
+
+
+@pytest.fixture
+def own_kafka(tmp_path_factory):
+    """An Apache Kafka for one test alone, which it may stop and start again."""
+    try:
+        server = ApacheKafka(tmp_path_factory.mktemp("kafka"))
+    except UnavailableError as error:
+        missing(f"needs Apache Kafka: {error}")
+    with server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Playwright holds an event loop, so it must be gone before another module's async tests."""
+    from tests.report.browser import chromium
+
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture
@@ -81,12 +151,3 @@ def real_log():
         return DATA / name
 
     return real_log
-
-
-def pytest_terminal_summary(terminalreporter, config):
-    if reason := config.stash.get(_NO_APACHE, None):
-        terminalreporter.write_line(
-            f"Apache Kafka was NOT tested ({reason}). The daemon ran on the embedded broker, "
-            "and the tests that need a real one were skipped.",
-            yellow=True,
-        )

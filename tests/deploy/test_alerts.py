@@ -1,5 +1,6 @@
 """`promtool test rules` on made-up series, a sample a minute."""
 
+import functools
 import re
 
 import pytest
@@ -86,7 +87,12 @@ def selector(labels):
 
 
 @pytest.fixture
-def expect(tmp_path):
+def promtool():
+    return functools.partial(succeed, "promtool")
+
+
+@pytest.fixture
+def expect(promtool, tmp_path):
     def expect(series, expression, samples, at="90m"):
         inputs = [
             {
@@ -103,7 +109,7 @@ def expect(tmp_path):
         path.write_text(
             yaml.safe_dump({"rule_files": [str(DEPLOY / "alerts.yml")], "tests": [test]})
         )
-        succeed("promtool", "test", "rules", path)
+        promtool("test", "rules", path)
 
     return expect
 
@@ -111,10 +117,10 @@ def expect(tmp_path):
 FIRING = 'count without (alertstate, severity) (ALERTS{alertstate="firing"})'
 
 
-def test_the_rules_and_both_scrape_configs_are_valid():
-    succeed("promtool", "check", "rules", "--lint-fatal", DEPLOY / "alerts.yml")
-    succeed("promtool", "check", "config", DEPLOY / "prometheus.yml")
-    succeed("promtool", "check", "config", "--syntax-only", DEPLOY / "compose/prometheus.yml")
+def test_the_rules_and_both_scrape_configs_are_valid(promtool):
+    promtool("check", "rules", "--lint-fatal", DEPLOY / "alerts.yml")
+    promtool("check", "config", DEPLOY / "prometheus.yml")
+    promtool("check", "config", "--syntax-only", DEPLOY / "compose/prometheus.yml")
 
 
 def test_a_normal_day_never_alerts(expect):

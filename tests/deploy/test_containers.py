@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import yaml
 
 from panstream.config.loading.loader import load_daemon_config
@@ -80,6 +81,7 @@ def test_the_dockerfiles_steps_give_a_working_daemon(broker, start, tmp_path):
     assert users(daemon.releases) == [42]
 
 
+@pytest.mark.slow
 def test_the_compose_file_is_valid_and_its_parts_agree():
     text = succeed("docker-compose", "-f", DEPLOY / "compose.yaml", "config", "--format", "json")
     services = json.loads(text)["services"]

@@ -23,6 +23,7 @@ def unit(tmp_path):
     return path
 
 
+@pytest.mark.slow
 def test_systemd_has_no_complaint(unit):
     result = attempt("systemd-analyze", "verify", unit)
 
@@ -31,6 +32,7 @@ def test_systemd_has_no_complaint(unit):
     assert "panstream" not in result.stdout + result.stderr
 
 
+@pytest.mark.slow
 def test_systemd_rates_its_exposure_at_most_2_of_10(unit):
     succeed("systemd-analyze", "security", "--offline=true", "--threshold=20", unit)
 

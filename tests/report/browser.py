@@ -5,7 +5,7 @@ import shutil
 
 from playwright.sync_api import sync_playwright
 
-from tests.support.needs import missing
+from tests.support.needs import missing, only_in_slow_tests
 
 DESKTOP, PHONE = 1200, 340
 _QUIET = [
@@ -29,6 +29,7 @@ _COLLIDING = """() => [...document.querySelectorAll('.plot')].flatMap(plot => {
 
 @contextlib.contextmanager
 def chromium():
+    only_in_slow_tests("Chromium")
     if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
         missing("needs Chromium on the PATH")
     with sync_playwright() as playwright:

@@ -3,22 +3,28 @@
 import argparse
 import base64
 import hashlib
+import json
 import os
 import re
 import shutil
 import signal
 import socket
+import socketserver
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+import threading
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.support.needs import only_in_slow_tests
 from tests.support.system import ROOT, free_port, wait_for
 
 POM = Path(__file__).with_name("kafka-pom.xml")
 COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
+# One quick compiler and one collector thread: this broker lives for minutes, and mostly idles.
+JAVA = ["java", "-Xmx1g", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"]
 PROPERTIES = """
 process.roles=broker,controller
 node.id=1
@@ -38,6 +44,10 @@ share.coordinator.state.topic.min.isr=1
 group.initial.rebalance.delay.ms=0
 group.min.session.timeout.ms=1000
 log.retention.ms=-1
+log.cleaner.dedupe.buffer.size=4194304
+metadata.max.idle.interval.ms=0
+background.threads=2
+num.io.threads=4
 """
 
 
@@ -47,6 +57,7 @@ class UnavailableError(Exception):
 
 def jars():
     """Downloads them into .cache the first time."""
+    only_in_slow_tests("Java")
     if not shutil.which("java"):
         raise UnavailableError("Java is not installed")
     banner = subprocess.run(["java", "-version"], capture_output=True, text=True).stderr
@@ -63,7 +74,11 @@ def jars():
             result = subprocess.run(command, cwd=scratch, capture_output=True, text=True)
             if result.returncode:
                 raise UnavailableError(f"Maven could not fetch Kafka:\n{result.stdout[-2000:]}")
-            Path(scratch, "target", "dependency").rename(folder)
+            try:
+                Path(scratch, "target", "dependency").rename(folder)
+            except OSError:
+                if not folder.exists():  # otherwise another process has just fetched them too
+                    raise
     return folder
 
 
@@ -77,7 +92,7 @@ class ApacheKafka:
     """`listeners` and `properties` come on top of the plain ones; `users` are for SCRAM."""
 
     def __init__(self, folder, port=None, *, listeners=None, properties="", users=None):
-        self._java = ["java", "-Xmx1g", "-XX:TieredStopAtLevel=1", "-cp", f"{jars()}/*"]
+        self._java = [*JAVA, "-cp", f"{jars()}/*"]
         self._port = port or free_port()
         self._properties = Path(folder, "server.properties")
         self._log = Path(folder, "kafka.log")
@@ -113,16 +128,29 @@ class ApacheKafka:
         with self._log.open("a") as log:
             command = [*self._java, "kafka.Kafka", self._properties]
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
+        # However this process ends, the pipe closes, and the broker does not outlive it.
+        self._watchdog = subprocess.Popen(
+            ["sh", "-c", f"read _; kill -9 {self.process.pid}"],
+            stdin=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
         wait_for(
             lambda: self._listening() or self.process.poll() is not None, "Kafka to start", 120
         )
         if self.process.poll() is not None:
+            self.kill()
             raise UnavailableError(f"Kafka did not start:\n{self._log.read_text()[-2000:]}")
 
     def stop(self):
         self.process.terminate()
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(30)
+        self.kill()
+
+    def kill(self):
+        self._watchdog.kill()
+        self._watchdog.communicate()
         self.process.kill()
         self.process.wait()
 
@@ -135,7 +163,48 @@ class ApacheKafka:
         return self
 
     def __exit__(self, *_):
-        self.stop()
+        self.kill()
+
+
+class SharedKafka(NamedTuple):
+    """The broker of a whole test run. A test that stops its broker takes `own_kafka` instead."""
+
+    address: str
+
+
+class KafkaKeeper:
+    """Lives in pytest's main process, and starts one broker when the first worker asks for it."""
+
+    def __init__(self):
+        self.unavailable = None
+        self._kafka, self._cleanup = None, ExitStack()
+        self._folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="kafka-"))
+        self.path = f"{self._folder}/keeper"
+        self._server = socketserver.UnixStreamServer(self.path, self._answer)
+        threading.Thread(target=self._server.serve_forever, args=[0.1], daemon=True).start()
+
+    def _answer(self, connection, *_):
+        if not (self._kafka or self.unavailable):
+            try:
+                self._kafka = self._cleanup.enter_context(ApacheKafka(self._folder))
+            except Exception as error:
+                self.unavailable = str(error)
+        address = self._kafka and self._kafka.address
+        connection.sendall(json.dumps([address, self.unavailable]).encode())
+
+    def close(self):
+        with self._cleanup, self._server:
+            self._server.shutdown()
+
+    @staticmethod
+    def ask(path):
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(path)
+            with connection.makefile() as answer:
+                address, unavailable = json.load(answer)
+        if unavailable:
+            raise UnavailableError(unavailable)
+        return SharedKafka(address)
 
 
 def main():

@@ -8,7 +8,7 @@ import subprocess
 
 import yaml
 
-from tests.support.needs import missing
+from tests.support.needs import missing, only_in_slow_tests
 from tests.support.system import ROOT
 
 DEPLOY = ROOT / "deploy"
@@ -17,6 +17,7 @@ ALERTS = yaml.safe_load((DEPLOY / "alerts.yml").read_text())["groups"][0]["rules
 
 
 def program(name):
+    only_in_slow_tests(name)
     path = os.pathsep.join([os.environ["PATH"], str(ROOT / ".cache/tools/bin")])
     return shutil.which(name, path=path) or missing(f"needs {name}; see .ci/run and .ci/tools")
 
