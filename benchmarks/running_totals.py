@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 
 from panstream.config.query import QueryConfig
-from panstream.core.geometric import two_sided_geometrics
+from panstream.core.samplers import two_sided_geometrics
 from panstream.estimate.record import make_release
 from panstream.windows.batch import Batch
 from panstream.windows.engine import Engine

@@ -3,13 +3,12 @@
 import time
 from datetime import UTC, datetime, timedelta
 
+from panstream.core.names import DAWN_MS as DAWN_MS
+from panstream.core.names import NEVER_MS as NEVER_MS
+
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MILLISECOND = timedelta(milliseconds=1)
 UNIT_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
-
-# Before and after every event. Both leave room in an int64 for sums with durations.
-DAWN_MS = -(2**62)
-NEVER_MS = 2**62
 
 
 def now_ms() -> int:

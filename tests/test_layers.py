@@ -1,16 +1,17 @@
 """Each part imports only from those before it."""
 
 import ast
+import re
 import subprocess
 import sys
 
 from tests.support.system import ROOT
 
 ORDER = [
-    *("errors", "clock", "config", "release", "core", "planning", "estimate", "windows"),
+    *("core", "errors", "clock", "config", "release", "estimate", "planning", "windows"),
     *("input", "state", "tools", "report", "api", "daemon", "cli"),
 ]
-PURE = ORDER[ORDER.index("release") : ORDER.index("windows") + 1]
+PURE = ["core", *ORDER[ORDER.index("release") : ORDER.index("windows") + 1]]
 IMPURE = {"asyncio", "aiokafka", "aiohttp", "logging", "pathlib", "io", "socket", "time"}
 
 
@@ -51,3 +52,25 @@ def test_the_daemon_imports_none_of_the_offline_tools():
 
     assert "panstream.report.page" in loaded
     assert [name for name in loaded if name.startswith("panstream.tools")] == []
+
+
+def test_the_core_imports_nothing_else_of_ours_and_can_be_read_in_an_afternoon():
+    ours = {name[1] for part, name in imports() if part == "core" and name[0] == "panstream"}
+    sources = (ROOT / "panstream" / "core").rglob("*.py")
+
+    assert ours == {"core"}
+    assert sum(len(path.read_text().splitlines()) for path in sources) <= 2500
+
+
+def test_only_the_core_reads_cells_or_draws_release_noise():
+    """The audit plays the intruder, and two offline tools have noise and no ledger of their own."""
+    inner = re.compile(
+        r"\b(add_noise|_tables|core\.table import .*Table|\.sums\(|\.release\(cells)"
+    )
+    users = {
+        path.relative_to(ROOT / "panstream").as_posix()
+        for path in (ROOT / "panstream").rglob("*.py")
+        if "core" not in path.parts and inner.search(path.read_text())
+    }
+
+    assert users == {"tools/audit/users.py", "tools/pbd/noise.py", "tools/queries/table.py"}

@@ -13,13 +13,12 @@ from numpy.typing import NDArray
 from scipy.linalg import circulant
 from scipy.stats import poisson
 
-from panstream.config.query import QueryConfig, Statistic
+from panstream.config.query import QueryConfig
 from panstream.config.values import Span
-from panstream.core.base import BitSketch
-from panstream.core.cropped import Cropped
 from panstream.core.epsilon import NANOS
-from panstream.core.incidence import Incidence
+from panstream.core.names import Statistic
 from panstream.core.plan import Measurement, Plan, sketches_for
+from panstream.core.sketches import BitSketch, Cropped, Incidence
 from panstream.core.sums import NoisySums
 from panstream.core.table import AnySketch
 from panstream.estimate.readings import Floats

@@ -18,7 +18,7 @@ from benchmarks.accuracy.trials import (
     trials,
     without_pbd,
 )
-from panstream.config.query import Statistic
+from panstream.core.names import Statistic
 from panstream.estimate.readings import Floats
 from panstream.estimate.record import make_release
 from panstream.planning.forecast import errors

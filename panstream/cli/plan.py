@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from panstream.config.loading.loader import load_config
-from panstream.config.query import Statistic
+from panstream.core.names import Statistic
 from panstream.errors import ConfigError
 from panstream.planning.forecast import PERIOD_DAYS, Errors, Forecast, forecast, in_words
 from panstream.planning.forecast_events import EventForecast, forecast_events

@@ -26,8 +26,8 @@ from panstream.config.section import (
 )
 from panstream.config.sketches import SketchesConfig
 from panstream.config.values import Period, Span
+from panstream.core.names import Statistic
 
-Statistic = Literal["distinct_users", "incidence", "heavy_hitters", "cropped_mean", "pbd"]
 STATISTICS: tuple[Statistic, ...] = get_args(Statistic)
 
 MOST_RELEASES_PER_WINDOW = 10_000

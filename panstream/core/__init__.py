@@ -1,1 +1,1 @@
-"""Exact samplers, the release mechanism and the ledger. The proof is in docs/privacy.md."""
+"""All that the privacy guarantee rests on. It imports nothing else of ours; see PROOF.md."""

@@ -9,14 +9,12 @@ state, and gets as much again when it is released, which hides it from one who s
 
 from collections.abc import Iterator
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
-from panstream.core.base import Cells, Indices, Sketch
 from panstream.core.epsilon import NANOS
-from panstream.core.geometric import two_sided_geometrics
-from panstream.core.samplers import Entropy
+from panstream.core.samplers import Entropy, two_sided_geometrics
+from panstream.core.sketches import Cells, Indices, Sketch
 from panstream.core.sums import NoisySums, add_noise
 
 # The tree's lowest nodes are this wide: over fewer steps, their own counters add up to less noise.
@@ -42,8 +40,8 @@ class Counters(Sketch, frozen=True, tag="counters"):
         return self.nanos
 
     @property
-    def dtype(self) -> np.dtype[Any]:
-        return np.dtype("<u8")
+    def _largest_value(self) -> int:
+        return 2**64 - 1
 
     @property
     def nodes(self) -> int:

@@ -4,6 +4,7 @@ Epsilons are whole numbers of billionths ("nanos"), so budgets add up without ro
 exponential or a logarithm is needed, it is rounded against us: toward more noise, or a higher bill.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from decimal import Context, Decimal
@@ -32,6 +33,11 @@ def light_weight(state_nanos: int) -> int:
 
 def cost_nanos(weights: Sequence[int]) -> int:
     """An upper bound on ln(heaviest / lightest): what a cell drawn by these weights can reveal."""
-    above = _EXACT.next_plus(_EXACT.ln(max(weights)))
-    below = _EXACT.next_minus(_EXACT.ln(min(weights)))
+    return log_ratio_nanos(max(weights), min(weights))
+
+
+@functools.lru_cache(1024)
+def log_ratio_nanos(larger: int, smaller: int) -> int:
+    above = _EXACT.next_plus(_EXACT.ln(larger))
+    below = _EXACT.next_minus(_EXACT.ln(smaller))
     return math.ceil((Fraction(above) - Fraction(below)) * NANOS)

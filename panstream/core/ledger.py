@@ -5,7 +5,7 @@ import copy
 
 import msgspec
 
-from panstream.clock import DAWN_MS
+from panstream.core.names import DAWN_MS
 
 
 class OverspendError(RuntimeError):
@@ -25,6 +25,12 @@ class Account(msgspec.Struct):
     spent_nanos: int = 0
     sequence: int = 0
     intrusions: int = 0
+
+    @property
+    def counted_through_ms(self) -> int | None:
+        """The end of the last step that `charge_step` recorded. None for a window of users."""
+        counts_events = self.spent_nanos == self.allowance_nanos
+        return self.start_ms + self.sequence if counts_events else None
 
 
 class History(msgspec.Struct):
@@ -50,7 +56,7 @@ class Ledger(msgspec.Struct):
         account = self._account(query, opening)
         if sequence <= account.sequence:
             raise OverspendError(f"query {query!r} has already made release {sequence}")
-        if account.spent_nanos + cost_nanos > account.allowance_nanos:
+        if not 0 <= cost_nanos <= account.allowance_nanos - account.spent_nanos:
             raise OverspendError(f"query {query!r} has no budget left for this window")
         account.spent_nanos += cost_nanos
         account.sequence = sequence
@@ -58,6 +64,15 @@ class Ledger(msgspec.Struct):
             self.queries[query].accounts.remove(account)
             self.queries[query].released_through_ms = account.end_ms
         return account
+
+    def charge_step(self, query: str, opening: Account, end_ms: int, *, final: bool) -> None:
+        """Record the release of a step of events. Each spends the allowance, of its own events.
+
+        Its number is its end, in milliseconds into the window. So the ledger alone says what time
+        has been released, however the steps are redefined.
+        """
+        spent = msgspec.structs.replace(opening, spent_nanos=opening.allowance_nanos)
+        self.charge(query, spent, end_ms - opening.start_ms, 0, final=final)
 
     def charge_intrusion(self, query: str, opening: Account) -> None:
         self._account(query, opening).intrusions += 1

@@ -5,11 +5,9 @@ from collections.abc import Iterable
 import msgspec
 from msgspec.structs import replace
 
-from panstream.config.query import Statistic
 from panstream.core.counters import Counters
-from panstream.core.cropped import Cropped
-from panstream.core.density import Density, Guard
-from panstream.core.incidence import Incidence
+from panstream.core.names import Statistic
+from panstream.core.sketches import Cropped, Density, Guard, Incidence
 from panstream.core.sums import NoisySums
 from panstream.core.table import AnySketch, Layout
 

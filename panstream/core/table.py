@@ -9,13 +9,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from panstream.core import compiled
-from panstream.core.base import Cells, Indices
 from panstream.core.counters import Counters
-from panstream.core.cropped import Cropped
-from panstream.core.density import Density, Guard
-from panstream.core.incidence import Incidence
 from panstream.core.placement import Words, hashed_slots, permuted_slots
 from panstream.core.samplers import Entropy
+from panstream.core.sketches import Cells, Cropped, Density, Guard, Incidence, Indices
 from panstream.core.sums import NoisySums, add_noise
 
 AnySketch = Density | Guard | Cropped | Incidence | Counters

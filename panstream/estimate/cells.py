@@ -111,3 +111,9 @@ def _solve(readings: Readings, alias_error: float) -> tuple[Gaussian, float]:
     pool_tail = np.eye(readings.bins + 1, matrix.shape[1])
     pool_tail[-1, readings.bins :] = 1
     return shares.through(pool_tail), agreement
+
+
+def typical_shares(size: int) -> Floats:
+    """Users with 1, 2, ... and at least `size` events, as plans assume them: Zipf(2)."""
+    shares = 6 / (np.pi * np.arange(1.0, size)) ** 2
+    return np.append(shares, 1 - shares.sum())

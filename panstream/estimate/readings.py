@@ -8,10 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import block_diag, circulant
 
-from panstream.core.cropped import Cropped
-from panstream.core.density import Density, Guard
-from panstream.core.incidence import Incidence
 from panstream.core.plan import Measurement
+from panstream.core.sketches import Cropped, Density, Guard, Incidence
 from panstream.core.sums import NoisySums
 
 Floats = NDArray[np.float64]

@@ -10,7 +10,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from panstream.config.query import Statistic
+from panstream.core.names import Statistic
 from panstream.core.plan import Plan
 from panstream.estimate.lp import Projection, at_least_rows, monotone_histogram
 from panstream.estimate.readings import Floats, Interval

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from panstream.core.density import Density, Guard
 from panstream.core.plan import Measurement
+from panstream.core.sketches import Density, Guard
 from panstream.estimate.readings import Floats, empty_share
 
 # Even a level that has no noise and no empty cell cannot be sure of more users per cell.

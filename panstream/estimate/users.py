@@ -7,12 +7,11 @@ import numpy as np
 from scipy.linalg import solve_triangular, toeplitz
 
 from panstream.core.plan import Measurement
-from panstream.estimate.cells import estimate_cells
+from panstream.estimate.cells import estimate_cells, typical_shares
 from panstream.estimate.lp import Projection, monotone_histogram
 from panstream.estimate.primes import HighCounts, solve_primes
 from panstream.estimate.readings import Floats, Gaussian, take_readings
 from panstream.estimate.total import Level, Total, levels, rough_total
-from panstream.planning.noise import typical_shares
 
 # With empty cells fewer than this many standard errors above none, the main sketches are full.
 _SATURATION_ERRORS = 4

@@ -9,12 +9,14 @@ import numpy as np
 
 from panstream.clock import UNIT_MS
 from panstream.config.budget import most_epsilons, windows_open
-from panstream.config.query import QueryConfig, Statistic
+from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.core.epsilon import NANOS
-from panstream.core.incidence import Incidence
+from panstream.core.names import Statistic
 from panstream.core.plan import Group, Plan
-from panstream.planning.noise import typical_shares, variances
+from panstream.core.sketches import Incidence
+from panstream.estimate.cells import typical_shares
+from panstream.planning.noise import variances
 from panstream.planning.planner import make_plan
 
 PERIOD_DAYS = {"day": 1, "month": 31, "year": 366}

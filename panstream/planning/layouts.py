@@ -4,13 +4,11 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from panstream.config.query import Statistic
 from panstream.config.sketches import MOST_COUNT_FOR_ONE_PRIME, PRIMES, SketchesConfig
-from panstream.core.cropped import Cropped
-from panstream.core.density import Density, Guard
 from panstream.core.epsilon import HEAVY, NANOS, light_weight
-from panstream.core.incidence import Incidence
+from panstream.core.names import Statistic
 from panstream.core.plan import Budget, sketches_for
+from panstream.core.sketches import Cropped, Density, Guard, Incidence
 from panstream.core.table import AnySketch, Layout
 from panstream.planning import starts
 from panstream.planning.noise import noise_per_cell

@@ -8,26 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import circulant, toeplitz
 
-from panstream.config.query import Statistic
-from panstream.core.base import BitSketch
-from panstream.core.cropped import Cropped
-from panstream.core.density import Guard
 from panstream.core.epsilon import NANOS
-from panstream.core.incidence import Incidence
+from panstream.core.names import Statistic
 from panstream.core.plan import sketches_for
+from panstream.core.sketches import BitSketch, Cropped, Guard, Incidence
 from panstream.core.sums import noise_variance
 from panstream.core.table import AnySketch, Layout
+from panstream.estimate.cells import typical_shares
 
 Floats = NDArray[np.float64]
 
 # Incidence and heavy hitters are judged on the counts up to this.
 _JUDGED_COUNTS = 10
-
-
-def typical_shares(size: int) -> Floats:
-    """Users with 1, 2, ... and at least `size` events, as plans assume them: Zipf(2)."""
-    shares = 6 / (np.pi * np.arange(1.0, size)) ** 2
-    return np.append(shares, 1 - shares.sum())
 
 
 def noise_per_cell(sketch: AnySketch, release_nanos: int) -> float:

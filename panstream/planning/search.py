@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from panstream.config.query import Statistic
-from panstream.core.density import Guard
 from panstream.core.epsilon import MOST_STATE_NANOS
+from panstream.core.names import Statistic
 from panstream.core.plan import Budget
+from panstream.core.sketches import Guard
 from panstream.core.table import Layout
 from panstream.planning.layouts import Proportions, Room, Wants, make_layout
 from panstream.planning.noise import noise_per_cell, variances

@@ -8,9 +8,9 @@ import numpy as np
 
 from panstream.clock import DAWN_MS
 from panstream.config.values import Span
-from panstream.core.base import Cells
 from panstream.core.ledger import Ledger
 from panstream.core.plan import Measurement, Plan
+from panstream.core.sketches import Cells
 from panstream.state.sealing import Bytes
 from panstream.windows.engine import Gap
 from panstream.windows.sizing import Sizes

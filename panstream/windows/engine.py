@@ -15,13 +15,13 @@ from panstream.config.sketches import MOST_OPEN_BYTES, MOST_OPEN_WINDOWS
 from panstream.config.values import Span
 from panstream.core.epsilon import NANOS
 from panstream.core.ledger import Ledger
-from panstream.core.plan import Budget, Measurement
+from panstream.core.plan import Budget, Measurement, Plan
 from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
 from panstream.errors import PanstreamError
 from panstream.planning.planner import make_plan
 from panstream.windows.batch import Batch, Needs, Reason, Times
 from panstream.windows.calendar import rolling_end_ms, span_from, stretch_from, window_end_ms
-from panstream.windows.counting import counted_through_ms, window_class
+from panstream.windows.counting import window_class
 from panstream.windows.sizing import Sizes, expected_users, resized
 from panstream.windows.window import OpenWindow
 
@@ -126,9 +126,9 @@ class Engine:
         for window in sorted(self.windows, key=lambda window: window.closes_ms):
             if watermark_ms >= window.closes_ms:
                 measurements += self._close_through(window, NEVER_MS)
-            elif window.slot_at(watermark_ms) > window.sequence:
+            elif window.interim_at(watermark_ms) > window.sequence:
                 flags = self._flags(window)
-                measurements += window.advance(watermark_ms, flags, self.ledger, self._entropy)
+                measurements += window.advance(watermark_ms, flags, self.ledger)
         return measurements
 
     def close_all(self, now_ms: int = NEVER_MS) -> Iterator[Measurement]:
@@ -151,7 +151,7 @@ class Engine:
         """After a loss of state, go on with windows that had begun to spend, on what is left."""
         for name, history in self.ledger.queries.items():
             for account in list(history.accounts):
-                if (through_ms := counted_through_ms(account)) is not None:
+                if (through_ms := account.counted_through_ms) is not None:
                     # Later events are in no release yet, so they get a window of their own.
                     self.ledger.forfeit(name, through_ms)
                     continue
@@ -162,7 +162,7 @@ class Engine:
                 span = Span(account.start_ms, account.end_ms)
                 epsilon = (account.state_nanos + account.allowance_nanos) / NANOS
                 query = self.queries[name].model_copy(update={"epsilon": epsilon})
-                self.open(query, span, left).sequence = account.sequence
+                self.open(query, span, left).skip_to(account.sequence)
 
     def wipe(self) -> None:
         for window in self.windows:
@@ -262,7 +262,7 @@ class Engine:
             if plan.start_ms < window.plan.end_ms and not rolls_alike:
                 # It opened under another definition, and took events that this one now wants.
                 self.note_gap(Gap("partial", start_ms + 1, name, start_ms))
-        window.sequence = window.slot_at(watermark_ms)
+        window.skip_to(window.interim_at(watermark_ms))
         return window, span
 
     def open(self, query: QueryConfig, stretch: Span, budget: Budget | None = None) -> OpenWindow:
@@ -279,7 +279,7 @@ class Engine:
                 f"{MOST_OPEN_WINDOWS:,} windows and {MOST_OPEN_BYTES >> 30} GiB); use a longer "
                 "window, a shorter grace, fewer expected_users, or a shorter stretch of events"
             )
-        window = window_class(plan).start(replace(plan, next_ms=stretch.end_ms), self._entropy)
+        window = window_class(plan).start(bound(plan, query, stretch), self._entropy)
         self._insert(window)
         return window
 
@@ -304,7 +304,7 @@ class Engine:
             plan = window.plan
             self._open_bytes -= plan.size_bytes
             flags = self._flags(window, cut_short=now_ms < plan.end_ms)
-            finals = window.close(min(plan.end_ms, now_ms), flags, self.ledger, self._entropy)
+            finals = window.close(min(plan.end_ms, now_ms), flags, self.ledger)
             query = self.queries.get(plan.query)
             if query and (sizes := resized(query, self.sizes.get(plan.query), finals)):
                 self.sizes[plan.query] = sizes
@@ -323,6 +323,19 @@ class Engine:
         if window.plan.groups[0].layout.rerandomised:
             flags.add("rerandomised")
         return tuple(sorted(flags))
+
+
+def bound(plan: Plan, query: QueryConfig, stretch: Span) -> Plan:
+    """The promise that the core holds a plan to comes from the config, and not from the planner."""
+    return replace(
+        plan,
+        query=query.name,
+        start_ms=stretch.start_ms,
+        next_ms=stretch.end_ms,
+        end_ms=window_end_ms(query, stretch),
+        epsilon=query.epsilon,
+        user_in_group=not query.splits_users,
+    )
 
 
 def _start_ms(window: OpenWindow) -> int:

@@ -7,10 +7,8 @@ import pytest
 from msgspec.structs import asdict, replace
 
 from panstream.config.values import Span
-from panstream.core.cropped import Cropped
-from panstream.core.density import Density
 from panstream.core.epsilon import NANOS
-from panstream.core.incidence import Incidence
+from panstream.core.sketches import Cropped, Density, Incidence
 from panstream.planning.planner import make_plan
 from tests.support import distributions
 from tests.support.core import query, seeded

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from panstream.core import geometric
+from panstream.core import samplers
 from tests.support.core import seeded
 
 
 def agreement(rate):
-    draws = geometric.two_sided_geometrics(rate, 200_000, seeded(0))
+    draws = samplers.two_sided_geometrics(rate, 200_000, seeded(0))
     exact = stats.dlaplace(float(rate))
     edges = np.unique(exact.ppf(np.linspace(0.001, 0.999, 60)))
     seen = np.bincount(np.searchsorted(edges, draws), minlength=edges.size + 1)
@@ -25,7 +25,7 @@ def test_the_draws_are_two_sided_geometric(rate):
 
 
 def test_that_check_catches_coins_that_are_a_tenth_off(monkeypatch):
-    coins = geometric._exponential_coins
-    monkeypatch.setattr(geometric, "_exponential_coins", lambda x, d, e: coins(9 * x, 10 * d, e))
+    coins = samplers._exponential_coins
+    monkeypatch.setattr(samplers, "_exponential_coins", lambda x, d, e: coins(9 * x, 10 * d, e))
 
     assert agreement(Fraction(1, 3)) < 1e-9

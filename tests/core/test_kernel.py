@@ -30,7 +30,7 @@ def test_the_cells_are_the_same(settings):
         states = [np.concatenate(window.arrays)]
         for size in (0, 1, 17, 100_000, 5000):
             users = generator.zipf(1.2, size).astype(np.uint64)
-            for table in window.tables:
+            for table in window._tables:
                 table.add(users)
                 if size == 100_000:
                     states.append(np.concatenate(window.arrays))

@@ -92,7 +92,7 @@ def test_weights_are_rounded_toward_more_noise(state_nanos):
 def test_the_operating_system_is_the_only_source_of_noise():
     assert samplers.SYSTEM_ENTROPY is os.urandom
     # Made-up traffic, and two simulations that read only what is already noisy.
-    harmless = ("cli/demo/", "analysis/smoothing/", "analysis/pbd/evidence.py")
+    harmless = ("cli/demo/", "tools/smoothing/", "tools/pbd/evidence.py")
     package = ROOT / "panstream"
     sources = [
         path

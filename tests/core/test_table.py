@@ -5,8 +5,8 @@ from scipy.stats import chisquare
 from panstream.config.sketches import PRIMES
 from panstream.config.values import Span
 from panstream.core import placement
-from panstream.core.density import Density
 from panstream.core.epsilon import HEAVY
+from panstream.core.sketches import Density
 from panstream.core.table import Table
 from panstream.planning import starts
 from panstream.planning.planner import make_plan

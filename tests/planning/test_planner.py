@@ -7,10 +7,9 @@ from hypothesis import strategies as st
 from panstream.config.query import STATISTICS
 from panstream.config.sketches import MOST_CELLS
 from panstream.config.values import Span
-from panstream.core.density import Guard
 from panstream.core.epsilon import HEAVY, NANOS, light_weight
-from panstream.core.incidence import Incidence
 from panstream.core.plan import sketches_for
+from panstream.core.sketches import Guard, Incidence
 from panstream.planning import starts
 from panstream.planning.noise import noise_per_cell
 from panstream.planning.planner import make_plan

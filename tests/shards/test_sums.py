@@ -32,10 +32,10 @@ def merged_runs(config, shards, runs, intruded=()):
         homes = np.repeat(generator.integers(shards, size=COUNTS.size), COUNTS)
         for shard in range(shards):
             window, ledger = OpenWindow.start(plan, entropy), Ledger()
-            window.tables[0].add(users[homes == shard])
+            window.add_users(0, users[homes == shard])
             if shard in intruded:
                 window.rerandomise(ledger)
-            parts += window.close(1, (), ledger, entropy)
+            parts += window.close(1, (), ledger)
         found.append(merge(parts))
     return found
 

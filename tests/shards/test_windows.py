@@ -278,10 +278,10 @@ def test_no_user_is_ever_in_two_shards(cluster, seed, monkeypatch):
     small = {"expected_users": 100, "sketches": {}}
     windows = [{"window": "1d"}, {"window": "5h"}, {"window": "1d", "slide": "12h"}]
 
-    def add(window, batch, rows):
+    def add(window, group, users):
         counted.append((shard, window.plan.start_ms, window.plan.next_ms))
 
-    monkeypatch.setattr(OpenWindow, "add", add)
+    monkeypatch.setattr(OpenWindow, "add_users", add)
     for _ in range(12):
         cluster.partitions += rng.random() < 0.4
         if rng.random() < 0.25:

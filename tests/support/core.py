@@ -65,7 +65,7 @@ def measure(counts, entropy, **settings):
     config = query(**{"expected_users": max(np.count_nonzero(counts), 1)} | settings)
     engine = Engine([config], entropy=entropy)
     window = engine.open(config, Span(DAWN_MS, NEVER_MS))
-    window.tables[0].add(np.repeat(np.arange(len(counts), dtype=np.uint64), counts))
+    window.add_users(0, np.repeat(np.arange(len(counts), dtype=np.uint64), counts))
     (measurement,) = engine.close_all()
     return measurement
 

@@ -9,9 +9,8 @@ from typer.testing import CliRunner
 
 from panstream.cli.main import app
 from panstream.core import sums as mechanism
-from panstream.core.base import BitSketch
 from panstream.core.counters import Counters
-from panstream.core.incidence import Incidence
+from panstream.core.sketches import BitSketch, Incidence
 from panstream.core.table import Table
 from panstream.errors import PanstreamError
 from panstream.tools.audit.bounds import loss_at_least

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from panstream.core.base import BitSketch
 from panstream.core.epsilon import NANOS
+from panstream.core.sketches import BitSketch
 from panstream.estimate.record import make_release
 from panstream.windows.engine import Engine
 from tests.support import distributions

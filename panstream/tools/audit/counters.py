@@ -35,11 +35,11 @@ class CountersGame:
     def play(self, *, present: bool) -> list[int]:
         """Whether the step and the node are above zero, then whether the release raised them."""
         window = CountingWindow.start(self._plan, self._entropy)
-        window.sequence = BLOCK_STEPS - 1
+        window.skip_to(BLOCK_STEPS - 1)
         window.add(self._event, np.arange(int(present)))
         snapshot = window.arrays[0][_WATCHED].astype(np.int64)
         window.add(self._event, np.arange(int(present)))
-        (sums,) = window.close(self._plan.end_ms, (), Ledger(), self._entropy)[0].sums
+        (sums,) = window.close(self._plan.end_ms, (), Ledger())[0].sums
         assert sums is not None
         step, _, node, _ = sums.values
         return [*map(int, snapshot > 0), *map(int, np.array([step, node]) > snapshot)]

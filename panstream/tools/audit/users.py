@@ -13,17 +13,15 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from panstream.clock import DAWN_MS, NEVER_MS
-from panstream.config.query import QueryConfig, Statistic
+from panstream.config.query import QueryConfig
 from panstream.config.values import Span
-from panstream.core.base import Cells
-from panstream.core.cropped import Cropped
-from panstream.core.density import Density
 from panstream.core.epsilon import NANOS
-from panstream.core.incidence import Incidence
 from panstream.core.ledger import Ledger
+from panstream.core.names import Statistic
 from panstream.core.placement import hashed_slots
 from panstream.core.plan import Budget, Plan
 from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
+from panstream.core.sketches import Cells, Cropped, Density, Incidence
 from panstream.core.table import AnySketch, Table
 from panstream.planning.planner import make_plan
 from panstream.tools.audit.bounds import Sample, loss_at_least
@@ -110,7 +108,7 @@ class _Game:
         snapshot = [cells.copy() for cells in window.arrays]
         if present:
             window.add(self._events, np.arange(len(self._events)))
-        released = window.close(NEVER_MS, (), Ledger(), self._entropy)[0].sums[self._index]
+        released = window.close(NEVER_MS, (), Ledger())[0].sums[self._index]
         assert released is not None
 
         sums, direction = self._expectation(snapshot)

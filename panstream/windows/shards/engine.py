@@ -7,7 +7,6 @@ partitioner and number of shards give its id, wherever the record was found.
 
 import bisect
 import dataclasses
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,13 +23,11 @@ from panstream.errors import PanstreamError
 from panstream.planning.planner import make_plan
 from panstream.windows.batch import Batch, Needs, Partitioner, Reason
 from panstream.windows.calendar import stretch_from, window_end_ms
-from panstream.windows.engine import Engine, Gap
+from panstream.windows.engine import Engine, Gap, bound
 from panstream.windows.shards.partitions import partitions_of
 from panstream.windows.shards.plans import Page, Plans, calendar_of
 from panstream.windows.sizing import expected_users
-from panstream.windows.window import OpenWindow
-
-Rows = NDArray[np.intp]
+from panstream.windows.window import OpenWindow, Rows
 
 
 class UndecodedFieldsError(Exception):
@@ -48,16 +45,6 @@ class Crew:
     id_rules: tuple[str, ...]
     # The fields that batches have.
     fields: frozenset[str] = frozenset()
-
-
-@dataclass(kw_only=True)
-class _ShardWindow(OpenWindow):
-    own_rows: Callable[[Plan, Batch, Rows], Rows]
-
-    def add(self, batch: Batch, rows: Rows) -> None:
-        rows = self.own_rows(self.plan, batch, rows)
-        if rows.size:
-            super().add(batch, rows)
 
 
 class ShardEngine(Engine):
@@ -79,19 +66,19 @@ class ShardEngine(Engine):
             last = window.plan.budget.interims
             if watermark_ms >= window.plan.end_ms and window.sequence < last:
                 flags = self._flags(window)
-                measurements += window.release_interim(last, flags, self.ledger, self._entropy)
+                measurements += window.release_interim(last, flags, self.ledger)
         measurements += super().release_due(watermark_ms)
         self.gaps = [gap for gap in self.gaps if not self._is_spent(gap)]
         return measurements
 
     def reopen_accounts(self) -> None:
-        """The plan's slots after the account's last are still unspent."""
+        """The plan's readings after the account's last are still unspent."""
         for name, history in self.ledger.queries.items():
             entries = {entry.start_ms: entry for entry in self._crew.plans.page(name).entries}
             for account in list(history.accounts):
                 entry = entries.get(account.start_ms)
                 if plan := entry and self._crew.plans.read(entry):
-                    self._start(plan).sequence = account.sequence
+                    self._start(plan).skip_to(account.sequence)
                 else:
                     self.ledger.forfeit(name, account.end_ms)
 
@@ -141,17 +128,19 @@ class ShardEngine(Engine):
             id_rules=crew.id_rules,
             calendar=calendar_of(query),
         )
-        return replace(plan, next_ms=stretch.end_ms, sharding=sharding)
+        return replace(bound(plan, query, stretch), sharding=sharding)
 
     def _join(self, plan: Plan, watermark_ms: int) -> OpenWindow:
         sharding = self._obeyed(plan)
         if self.shard >= sharding.shards:
             # This partition was added after the plan was written, so no row of it is at home.
-            return _ShardWindow(plan, [], own_rows=self._own_rows)
+            window = OpenWindow(plan, self._entropy)
+            window.own_rows = self._own_rows
+            return window
         if not plan.paths <= self._crew.fields:
             raise UndecodedFieldsError
         query, window = self.queries.get(plan.query), self._start(plan)
-        window.sequence = window.slot_at(watermark_ms)
+        window.skip_to(window.interim_at(watermark_ms))
         calendars = {query and calendar_of(query)} | {
             sharding_of(other.plan).calendar
             for other in self._open[plan.query]
@@ -169,20 +158,18 @@ class ShardEngine(Engine):
                 f"query {plan.query!r}: no room beside the {count:,} open windows of shard "
                 f"{self.shard}; use a longer window, a shorter grace or fewer expected_users"
             )
-        return self._guarded(OpenWindow.start(plan, self._entropy))
+        window = OpenWindow.start(plan, self._entropy)
+        self._insert(window)
+        return window
 
     def _insert(self, window: OpenWindow) -> None:
-        self._guarded(window)
-
-    def _guarded(self, window: OpenWindow) -> OpenWindow:
         """Every window gets in through here, a restored one too."""
         plan = window.plan
         if self._obeyed(plan).shards != self._crew.shards:
             # Producers now send some of its users to partitions that cannot count them.
             self._note_partial(plan)
-        guarded = _ShardWindow(plan, window.tables, window.sequence, own_rows=self._own_rows)
-        super()._insert(guarded)
-        return guarded
+        window.own_rows = self._own_rows
+        super()._insert(window)
 
     def _obeyed(self, plan: Plan) -> Sharding:
         sharding, crew = sharding_of(plan), self._crew

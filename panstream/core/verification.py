@@ -1,0 +1,80 @@
+"""Checks a plan against all that the proof assumes of it, so that no planner need be trusted."""
+
+import itertools
+
+from panstream.core.counters import Counters
+from panstream.core.epsilon import to_nanos
+from panstream.core.plan import Plan
+from panstream.core.sketches import Cropped, Density, Guard, Incidence
+from panstream.core.table import Layout
+
+
+class UnsoundPlanError(ValueError):
+    """A window that followed this plan would break the guarantee."""
+
+
+def verify(plan: Plan) -> None:
+    _require(plan.start_ms < plan.next_ms <= plan.end_ms, "its times are out of order")
+    _require(bool(plan.groups), "it has no group")
+    layouts = [group.layout for group in plan.groups]
+    _require(all(layout.sketches for layout in layouts), "a group has no cells")
+    if plan.counts_events:
+        _verify_counters(plan, layouts)
+    else:
+        for layout in layouts:
+            _verify_sketches(layout)
+        if not plan.user_in_group:
+            _verify_apart(layouts)
+    _verify_cost(plan, layouts)
+
+
+def _verify_cost(plan: Plan, layouts: list[Layout]) -> None:
+    """The state's cost comes from the weights that the cells are really drawn by."""
+    budget = plan.budget
+    parts = (budget.interim_nanos, budget.interims)
+    _require(min(parts) >= 0 and budget.final_nanos > 0, "a reading has no price")
+    state_nanos = max(layout.state_nanos for layout in layouts)
+    _require(state_nanos <= budget.state_nanos, "its cells reveal more than it pays for")
+    total_nanos = budget.state_nanos + budget.released_nanos
+    _require(total_nanos <= to_nanos(plan.epsilon), "it costs more than its epsilon")
+    priced = plan.counts_events or budget.interim_nanos > 0 or not budget.interims
+    _require(priced, "a reading has no price")
+
+
+def _verify_sketches(layout: Layout) -> None:
+    for sketch in layout.sketches:
+        known = type(sketch) in (Density, Guard, Incidence, Cropped)
+        _require(known, "it has cells that the proof does not cover")
+        _require(sketch.size >= 0 and sketch.stride > 0, "its sketches overlap")
+        _require(sketch.intrusions >= 0, "it takes back an intrusion")
+        weights = sketch.start_weights
+        drawable = len(weights) > 1 and min(weights) > 0 and sum(weights) < 2**64
+        _require(drawable, "its weights cannot be drawn")
+    inside = 0 <= layout.first_slot <= layout.bounds[-1] <= layout.slots < 2**63
+    _require(inside and layout.slots > 0, "its sketches lie outside its slots")
+    _require(0 <= layout.salt < 2**64, "its salt is not a 64-bit word")
+
+
+def _verify_apart(layouts: list[Layout]) -> None:
+    """All groups give a user the same slot, and no slot is in two groups."""
+    placements = {(layout.salt, layout.slots, layout.dense) for layout in layouts}
+    _require(len(placements) == 1, "its groups place users in different ways")
+    ranges = sorted((layout.first_slot, layout.bounds[-1]) for layout in layouts)
+    apart = all(end <= first for (_, end), (first, _) in itertools.pairwise(ranges))
+    _require(apart, "its groups overlap")
+
+
+def _verify_counters(plan: Plan, layouts: list[Layout]) -> None:
+    """All groups have the same counters, so that they agree on each event's share of the noise."""
+    counters = layouts[0].sketches[0]
+    alike = all(layout.sketches == (counters,) for layout in layouts)
+    _require(alike and type(counters) is Counters, "its groups count events in different ways")
+    assert isinstance(counters, Counters)
+    _require(counters.size >= counters.steps == plan.budget.interims + 1, "it has extra steps")
+    _require(counters.nanos > 0 and counters.memberships > 0, "its counters start without noise")
+    _require(plan.next_ms == plan.end_ms, "an event would be in several of its windows")
+
+
+def _require(holds: bool, fault: str) -> None:
+    if not holds:
+        raise UnsoundPlanError(f"a plan was refused, because {fault}")

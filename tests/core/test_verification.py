@@ -1,0 +1,176 @@
+"""The core refuses every plan that would break the guarantee, fresh or restored."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from panstream.config.query import QueryConfig
+from panstream.config.values import Span
+from panstream.core.counters import Counters
+from panstream.core.ledger import Ledger, OverspendError
+from panstream.core.sketches import Density, Incidence
+from panstream.core.verification import UnsoundPlanError
+from panstream.core.window import Window
+from panstream.planning.planner import make_plan
+from panstream.windows import engine
+from tests.support.core import query, seeded
+
+HOUR = Span(0, 3_600_000)
+GROUPS = {"fields": {"plan": ["free", "paid", "trial"]}}
+SMALL = {"window": "1h", "expected_users": 300, "publish_every": "20m"}
+USERS = make_plan(query(**SMALL, group_by=GROUPS), HOUR, seeded(0))
+EVENTS = make_plan(
+    QueryConfig(
+        name="q", epsilon=1, window="1h", unit="event", publish_every="20m", group_by=GROUPS
+    ),
+    HOUR,
+    seeded(0),
+)
+
+
+class Leaky(Density, frozen=True, tag="leaky"):
+    state_nanos = 0
+
+
+def with_layout(plan, index, **changes):
+    groups = list(plan.groups)
+    groups[index] = replace(groups[index], layout=replace(groups[index].layout, **changes))
+    return replace(plan, groups=tuple(groups))
+
+
+def with_sketch(plan, index, change, kind=Density):
+    sketches = plan.groups[index].layout.sketches
+    changed = tuple(change(item) if type(item) is kind else item for item in sketches)
+    return with_layout(plan, index, sketches=changed)
+
+
+def with_budget(plan, **changes):
+    return replace(plan, budget=replace(plan.budget, **changes))
+
+
+def overlapping(plan, index, n):
+    end = plan.groups[index - 1].layout.bounds[-1]
+    return with_layout(plan, index, first_slot=end - n)
+
+
+def lighter(sketch, n):
+    return replace(sketch, light=sketch.light // (n + 1))
+
+
+def skewed(sketch, n):
+    return replace(sketch, weights=(min(sketch.weights) // (n + 1), *sketch.weights[1:]))
+
+
+def counters(plan, index, **changes):
+    return with_sketch(plan, index, lambda item: replace(item, **changes), Counters)
+
+
+def all_counters(plan, **changes):
+    for index in range(len(plan.groups)):
+        plan = counters(plan, index, **changes)
+    return plan
+
+
+# Each takes a group's index, from 1, and a positive number.
+HOSTILE = {
+    "overlapping groups": lambda i, n: overlapping(USERS, i, n),
+    "another salt": lambda i, n: with_layout(USERS, i, salt=USERS.groups[i].layout.salt ^ n),
+    "other slots": lambda i, n: with_layout(USERS, i, slots=USERS.groups[i].layout.slots + n),
+    "one dense group": lambda i, n: with_layout(USERS, i, dense=True),
+    "a group twice": lambda i, n: replace(USERS, groups=(*USERS.groups, USERS.groups[i])),
+    "a longer sketch": lambda i, n: with_sketch(USERS, i, lambda s: replace(s, size=s.size << 9)),
+    "backward cells": lambda i, n: with_sketch(USERS, i, lambda s: replace(s, stride=-n)),
+    "lighter lies": lambda i, n: with_sketch(USERS, i, lambda s: lighter(s, n)),
+    "no lies": lambda i, n: with_sketch(USERS, i, lambda s: replace(s, light=0)),
+    "vast weights": lambda i, n: with_sketch(
+        USERS, i, lambda s: replace(s, light=s.light << 12, heavy=s.heavy << 12)
+    ),
+    "a skewed start": lambda i, n: with_sketch(USERS, i, lambda s: skewed(s, n), Incidence),
+    "unknown cells": lambda i, n: with_sketch(USERS, i, lambda s: Leaky(1, n, size=s.size)),
+    "counters among users": lambda i, n: with_layout(
+        USERS, i, sketches=EVENTS.groups[0].layout.sketches
+    ),
+    "extra readings": lambda i, n: with_budget(USERS, interims=USERS.budget.interims + n),
+    "a dearer reading": lambda i, n: with_budget(
+        USERS, final_nanos=USERS.budget.final_nanos + 9 * n
+    ),
+    "a refund": lambda i, n: with_budget(USERS, interim_nanos=-n),
+    "free readings": lambda i, n: with_budget(USERS, interim_nanos=0),
+    "an unpaid state": lambda i, n: with_budget(
+        USERS, state_nanos=USERS.budget.state_nanos - 1 - n
+    ),
+    "a smaller epsilon": lambda i, n: replace(USERS, epsilon=USERS.epsilon * 0.999 / n),
+    "no stretch": lambda i, n: replace(USERS, next_ms=USERS.start_ms + 1 - n),
+    "quieter counters": lambda i, n: all_counters(EVENTS, nanos=EVENTS.budget.state_nanos + n),
+    "one group that shares less": lambda i, n: counters(EVENTS, i, memberships=1 + n),
+    "extra steps": lambda i, n: with_budget(EVENTS, interims=EVENTS.budget.interims + n),
+    "rolling events": lambda i, n: replace(EVENTS, end_ms=EVENTS.end_ms + n),
+}
+
+
+@pytest.mark.parametrize("plan", [USERS, EVENTS])
+def test_the_planners_own_plans_pass(plan):
+    arrays = Window.start(plan, seeded(0)).arrays
+
+    assert len(Window.resume(plan, arrays, 0, seeded(0)).arrays) == len(arrays) >= 3
+
+
+@pytest.mark.parametrize("fault", HOSTILE)
+@given(index=st.integers(1, 2), number=st.integers(1, 10**6))
+def test_a_hostile_plan_is_refused(fault, index, number):
+    plan = HOSTILE[fault](index, number)
+
+    with pytest.raises(UnsoundPlanError):
+        Window.start(plan, seeded(0))
+    with pytest.raises(UnsoundPlanError):
+        Window.resume(plan, [], 0, seeded(0))
+
+
+@pytest.mark.parametrize("spoil", [lambda a: a[1:], lambda a: a + 2, lambda a: a.astype("<u4")])
+def test_cells_that_are_not_the_plans_are_refused(spoil):
+    first, *rest = Window.start(USERS, seeded(0)).arrays
+
+    with pytest.raises(UnsoundPlanError, match="not its own"):
+        Window.resume(USERS, [spoil(first), *rest], 0, seeded(0))
+
+
+def test_a_planner_cannot_grant_itself_more_than_the_config_does(monkeypatch):
+    def generous(config, *arguments):
+        return make_plan(config.model_copy(update={"epsilon": 9.0}), *arguments)
+
+    monkeypatch.setattr(engine, "make_plan", generous)
+    config = query(**SMALL)
+
+    with pytest.raises(UnsoundPlanError, match="more than its epsilon"):
+        engine.Engine([config]).open(config, HOUR)
+
+
+@pytest.mark.parametrize("plan", [USERS, EVENTS])
+@given(numbers=st.lists(st.tuples(st.integers(-1, 5), st.booleans()), max_size=12))
+def test_no_order_of_calls_gets_more_readings_than_the_plan_has(plan, numbers):
+    window, ledger, made = Window.start(plan, seeded(0)), Ledger(), []
+    for number, final in numbers:
+        try:
+            window.measure(ledger, number, number * 1_200_000, (), final=final)
+            made.append((number, final))
+        except OverspendError:
+            continue
+
+    assert sum(not final for _, final in made) <= plan.budget.interims
+    assert not any(final for _, final in made[:-1])
+    assert [number for number, _ in made] == sorted({number for number, _ in made})
+
+
+def test_an_event_counts_in_no_closed_step_and_in_no_extra_group():
+    window = Window.start(EVENTS, seeded(0))
+    window.skip_to(1)
+    before = [cells.copy() for cells in window.arrays]
+
+    window.add_events(np.array([0, 1, 3]), [np.ones(3, bool)] * len(before))
+
+    added = [(cells - old).tolist() for cells, old in zip(window.arrays, before, strict=True)]
+    assert added == [[0, 1, 0]] + [[0, 0, 0]] * (len(before) - 1)
+    with pytest.raises(OverspendError):
+        window.skip_to(2)
