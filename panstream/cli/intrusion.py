@@ -5,11 +5,12 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from panstream.clock import now_ms
 from panstream.config.loading.loader import load_daemon_config
 from panstream.config.model import DaemonConfig
-from panstream.daemon.resuming import resume
 from panstream.errors import PanstreamError
 from panstream.state import hygiene
+from panstream.state.recovery import recover, strictly
 from panstream.state.shard_folders import ShardFolders
 from panstream.state.snapshot import capture
 from panstream.state.store import Store
@@ -62,7 +63,7 @@ def _see_through(config: DaemonConfig, names: Mapping[Store, str]) -> None:
 
 
 def _rerandomise(config: DaemonConfig, store: Store) -> None:
-    stream, outbox, _, plans = resume(config, store)
+    stream, outbox, _, plans = recover(strictly(config), store, (), now_ms())
     try:
         stream.engine.honour(store.announcements())
         store.commit(capture(stream, config.events.id_rules, outbox, plans))

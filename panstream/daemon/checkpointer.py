@@ -1,82 +1,114 @@
-"""When a checkpoint is made, and the order of all that depends on one."""
+"""Decides when a checkpoint is made, and owns the order of all that depends on one."""
 
 import logging
 import math
 import time
+from collections.abc import Mapping
 
 from panstream.daemon.context import Context
 from panstream.daemon.kafka.source import Source
 from panstream.daemon.kafka.trimmer import Trimmer
-from panstream.daemon.publish.publisher import Publisher
 from panstream.daemon.reader import Reader
+from panstream.daemon.scale import Outlet
 from panstream.state import hygiene, snapshot
-from panstream.state.receipt import Receipt
 from panstream.state.snapshot import Outbox
-from panstream.windows.stream import Stream
+from panstream.state.store import Store
+from panstream.windows.stream import Partition
+from panstream.windows.streams import Streams
 
 log = logging.getLogger(__name__)
 
-# Releases share a checkpoint when they come faster than this, as they do in a backfill.
-LEAST_GAP_SECONDS = 1.0
+# Releases share a checkpoint when they come faster than this, as they do in a backlog.
+_LEAST_GAP_SECONDS = 1.0
 
 
 class Checkpointer:
+    """Each shard has a checkpoint of its own. They are written together, to share the pause."""
+
     def __init__(
-        self, context: Context, source: Source, stream: Stream, reader: Reader, publisher: Publisher
+        self,
+        context: Context,
+        source: Source,
+        stores: Mapping[int, Store],
+        streams: Streams,
+        reader: Reader,
+        outlet: Outlet,
     ) -> None:
         self._context = context
         self._source = source
-        self._stream = stream
+        self._stores = stores
+        self._streams = streams
         self._reader = reader
-        self._publisher = publisher
-        self._written_at = -math.inf
+        self._outlet = outlet
         self._trimmer = Trimmer(context, source)
+        self._written_at = self._looked_at = -math.inf
         # Why the last attempt to write failed, if it did.
         self.failure: str | None = None
 
     @property
     def due(self) -> bool:
         age = time.monotonic() - self._written_at
-        urgent = self.failure or self._publisher.awaits_checkpoint
-        if age >= LEAST_GAP_SECONDS and (urgent or self._context.store.announcements()):
+        if age >= self._context.config.state.checkpoint_every_ms / 1000:
             return True
-        return age >= self._context.config.state.checkpoint_every_ms / 1000
+        return age >= _LEAST_GAP_SECONDS and (
+            bool(self.failure) or self._outlet.awaits_checkpoint(self._streams) or self._announced()
+        )
 
-    async def checkpoint(self) -> None:
-        """Disk, then Kafka, and only then the sinks and the trimming of the source.
+    async def commit(self) -> None:
+        """Disk, then Kafka, and only then the outlet and the trimming of the source.
 
         Kafka's copy of the receipt exposes a restored backup, so nothing goes out before it.
         """
-        outbox = self._publisher.outbox()
-        receipt = await self.write(outbox)
-        if receipt is None:
+        written = await self.write()
+        if written is None:
             return
-        offsets = {part: self._stream.progress[part].offset for part in self._source.partitions}
-        await self._source.commit(offsets, receipt.to_metadata(self._stream.engine.queries))
-        await self._publisher.clear(outbox)
-        self._context.status.problem = None
+        outboxes, receipts = written
+        offsets = {part: self._streams.progress[part].offset for part in self._source.partitions}
+        await self._source.commit(offsets, receipts)
+        await self._outlet.clear(self._streams, outboxes)
         await self._trimmer.trim(offsets)
 
-    async def write(self, outbox: Outbox) -> Receipt | None:
-        """The disk's part alone, which needs no broker."""
-        context, store = self._context, self._context.store
+    async def write(self) -> tuple[dict[int, Outbox], dict[Partition, str]] | None:
+        """The disk's part alone, which needs no broker. Returns what was saved, and receipts."""
+        context = self._context
+        receipts: dict[Partition, str] = {}
         self._reader.drop_held()
-        if announcements := store.announcements():
-            log.warning("an intrusion was announced: re-randomising the open windows")
-        await context.worker.run(self._stream.engine.honour, announcements)
-        state = snapshot.capture(self._stream, context.config.events.id_rules, outbox)
+        outboxes = {shard: self._outlet.outbox(shard) for shard in self._stores}
         try:
-            receipt = await context.worker.run(store.commit, state)
+            for shard, outbox in outboxes.items():
+                receipts |= await context.worker.run(self._save, shard, outbox)
         except OSError as error:
-            self.failure = f"cannot write a checkpoint to {store.folder}: {error.strerror}"
+            self.failure = f"cannot write a checkpoint to {context.store.folder}: {error.strerror}"
             context.status.checkpoint_failures += 1
-            context.status.set_problem(self.failure)
             return None
         finally:
             await context.worker.run(hygiene.scrub)
             self._written_at = time.monotonic()
-        log.debug("wrote checkpoint %d", receipt.generation)
         self.failure = None
-        if ownership := context.status.ownership:
-            ownership.checkpointed_at = time.time()
-        return receipt
+        self._outlet.ownership.checkpointed_at = time.time()
+        return outboxes, receipts
+
+    def _save(self, shard: int, outbox: Outbox) -> dict[Partition, str]:
+        """The receipt goes with each topic's partition of the shard's own number."""
+        store, stream = self._stores[shard], self._streams.shards[shard]
+        if announcements := store.announcements():
+            log.warning(
+                "an intrusion was announced: re-randomising the windows in %s", store.folder
+            )
+        stream.engine.honour(announcements)
+        id_rules = self._context.config.events.id_rules
+        receipt = store.commit(
+            snapshot.capture(stream, id_rules, outbox, self._outlet.mark(stream))
+        )
+        log.debug("wrote checkpoint %d", receipt.generation)
+        metadata = receipt.to_metadata(stream.engine.queries)
+        return {part: metadata for part in stream.progress if part.partition == shard}
+
+    def _announced(self) -> bool:
+        """Listing every shard's folder after each fetch would cost more than the fetch."""
+        if time.monotonic() - self._looked_at < _LEAST_GAP_SECONDS:
+            return False
+        if any(store.announcements() for store in self._stores.values()):
+            return True
+        self._looked_at = time.monotonic()
+        return False

@@ -3,6 +3,9 @@
 import asyncio
 import contextlib
 import logging
+import math
+import time
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener
@@ -15,14 +18,21 @@ from panstream.daemon.kafka.connection import (
     require_topics,
 )
 from panstream.daemon.kafka.patches import internals
-from panstream.daemon.kafka.source import Source, poll
-from panstream.daemon.owner import own
+from panstream.daemon.kafka.source import Source, count_partitions, poll
+from panstream.daemon.owner import Spell, own
+from panstream.daemon.scale import Scale
+from panstream.daemon.shards.scale import Shards
+from panstream.daemon.single import Single
 from panstream.errors import PanstreamError
+from panstream.state import hygiene
+from panstream.state.store import Store
+from panstream.windows.shards.engine import UndecodedFieldsError
+from panstream.windows.stream import Partition
 
 log = logging.getLogger(__name__)
 
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.5, 5.0
-_CHECK_SECONDS = 5.0
+_CHECK_SECONDS, _LOCK_RETRY_SECONDS = 5.0, 0.5
 
 
 class Assignment(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -51,6 +61,8 @@ class Member:
         self._context = context
         self._stopping = asyncio.Event()
         self._task: asyncio.Task[bool] | None = None
+        self._consumer: AIOKafkaConsumer | None = None
+        self._tried_locks_at = -math.inf
 
     def stop(self) -> None:
         """An owner checkpoints first. Anything else is dropped where it stands."""
@@ -62,68 +74,139 @@ class Member:
         """Until stopped or finalized. Returns whether it finalized."""
         internals.patch_fetcher()
         self._task = asyncio.create_task(self._keep_trying())
+        sweeper = asyncio.create_task(self._keep_sweeping())
         try:
             return await self._task
         except asyncio.CancelledError:
             if not self._stopping.is_set():
                 raise
             return False
+        finally:
+            sweeper.cancel()
 
     async def _keep_trying(self) -> bool:
-        status, delay = self._context.status, _FIRST_RETRY_SECONDS
+        context, delay = self._context, _FIRST_RETRY_SECONDS
+        kind = Shards if context.config.kafka.sharded else Single
         while not self._stopping.is_set():
             try:
-                return await self._session()
+                async with kind.open(context) as scale:
+                    return await self._take_part(scale) and await scale.drain(self._stopping)
             except KafkaUnavailableError as error:
-                delay = min(2 * delay, _LONGEST_RETRY_SECONDS) if status.problem else 0
+                delay = min(2 * delay, _LONGEST_RETRY_SECONDS) if context.status.problem else 0
                 delay = max(delay, _FIRST_RETRY_SECONDS)
-                status.set_problem(str(error))
+                context.status.set_problem(str(error))
+            finally:
+                self._drop_records()
+                self._consumer = None
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._stopping.wait(), delay)
         return False
 
-    async def _session(self) -> bool:
+    async def _keep_sweeping(self) -> None:
+        """An owner sweeps at each checkpoint. In any other state, a fetch may still come in."""
+        context = self._context
+        while True:
+            await asyncio.sleep(context.config.state.checkpoint_every_ms / 1000)
+            if not context.status.ownership:
+                self._drop_records()
+                await context.worker.run(hygiene.scrub)
+
+    def _drop_records(self) -> None:
+        if self._consumer:
+            internals.drop_prefetched(self._consumer)
+        hygiene.wipe_stack()
+
+    async def _take_part(self, scale: Scale) -> bool:
         """A client that has raised may have dropped records, so it is never used again."""
         kafka, loop = self._context.config.kafka, asyncio.get_running_loop()
-        async with connected(make_consumer(kafka), kafka) as consumer:
+        self._consumer = make_consumer(kafka, scale.assignor)
+        async with connected(self._consumer, kafka) as consumer:
             await require_topics(consumer, kafka)
-            assignment = Assignment(consumer)
+            assignment, checked_at = Assignment(consumer), loop.time()
             consumer.subscribe(list(kafka.topics), listener=assignment)
-            checked_at = loop.time()
             while not self._stopping.is_set():
+                scale.raise_failure()
                 await poll(consumer)
                 if loop.time() - checked_at > _CHECK_SECONDS:
                     await require_topics(consumer, kafka)
                     checked_at = loop.time()
                 if not assignment.current:
                     continue
-                topics = {partition.topic for partition in consumer.assignment()}
-                if not topics:
-                    self._stand_by()
-                elif topics == set(kafka.topics) and await self._own(consumer, assignment):
-                    return True
+                if not consumer.assignment():
+                    self._stand_by(scale)
+                    continue
+                async with assignment.in_use:
+                    if await self._own(scale, consumer, assignment):
+                        return True
         return False
 
-    def _stand_by(self) -> None:
+    def _stand_by(self, scale: Scale) -> None:
         status = self._context.status
         if self._context.finalize:
-            raise PanstreamError("another member of the group is reading; stop it, then finalize")
-        if status.problem:
-            log.info("standing by: another member of the group is reading")
-        status.problem = None
+            raise PanstreamError(scale.not_alone)
+        if status.problems["reader"]:
+            log.info("standing by: %s", scale.idle_reason)
+        status.set_problem(None)
 
-    async def _own(self, consumer: AIOKafkaConsumer, assignment: Assignment) -> bool:
-        context = self._context
-        if not context.store.try_lock():
-            context.status.set_problem(f"another process holds {context.store.folder}")
+    async def _own(self, scale: Scale, consumer: AIOKafkaConsumer, assignment: Assignment) -> bool:
+        """A shard whose lock a frozen worker still holds keeps no other shard waiting."""
+        context, kafka = self._context, self._context.config.kafka
+        counts = await count_partitions(consumer, kafka)
+        dealt = scale.deal([Partition(*handle) for handle in consumer.assignment()], counts)
+        if not (dealt and assignment.current):
             return False
-        try:
-            with context.owning():
-                async with assignment.in_use:
+        with _locking(scale, dealt) as stores:
+            withheld = dealt.keys() - stores.keys()
+            problem = f"another process holds {scale.name(withheld)}" if withheld else None
+            partitions = {part for shard in stores for part in dealt[shard]}
+            if not stores:
+                context.status.set_problem(problem)
+                await asyncio.sleep(_LOCK_RETRY_SECONDS)
+                return False
+            if context.finalize and len(partitions) < sum(counts.values()):
+                raise PanstreamError(scale.not_alone)
+
+            def must_leave() -> bool:
+                over = self._stopping.is_set() or not assignment.current or scale.failed
+                return over or self._any_freed(scale, withheld)
+
+            source = Source(consumer, kafka, partitions)
+            try:
+                with context.owning():
                     return await own(
-                        context,
-                        Source(consumer, context.config.kafka),
-                        must_leave=lambda: self._stopping.is_set() or not assignment.current,
+                        context, Spell(scale, source, stores, counts, must_leave, problem)
                     )
-        finally:
-            context.store.unlock()
+            except UndecodedFieldsError:
+                log.info("another worker's plan reads other fields; reading again to decode them")
+                return False
+            finally:
+                consumer.pause(*consumer.assignment())
+                self._drop_records()
+
+    def _any_freed(self, scale: Scale, shards: Collection[int]) -> bool:
+        if not shards or time.monotonic() - self._tried_locks_at < _LOCK_RETRY_SECONDS:
+            return False
+        self._tried_locks_at = time.monotonic()
+        with _locking(scale, shards) as stores:
+            return bool(stores)
+
+
+@contextlib.contextmanager
+def _locking(scale: Scale, shards: Collection[int]) -> Iterator[dict[int, Store]]:
+    """The stores of those shards whose locks are free."""
+    stores: dict[int, Store] = {}
+    try:
+        for shard in sorted(shards):
+            store = scale.store(shard)
+            try:
+                store.prepare()
+                if store.try_lock():
+                    stores[shard] = store
+            except OSError as error:
+                raise KafkaUnavailableError(
+                    f"cannot write to {error.filename}: {error.strerror}"
+                ) from None
+        yield stores
+    finally:
+        for store in stores.values():
+            store.unlock()

@@ -1,9 +1,10 @@
-"""One spell as the owner of the state: restore, read and publish, checkpoint, wipe."""
+"""One spell as the owner of some shards: restore, read and release, checkpoint, wipe."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 from panstream.clock import now_ms
 from panstream.config.model import DaemonConfig
@@ -11,93 +12,112 @@ from panstream.daemon import progress
 from panstream.daemon.checkpointer import Checkpointer
 from panstream.daemon.context import Context
 from panstream.daemon.kafka.connection import KafkaUnavailableError
-from panstream.daemon.kafka.source import Source
-from panstream.daemon.positions import reconcile
-from panstream.daemon.publish.latest import Latest
-from panstream.daemon.publish.publisher import Publisher
+from panstream.daemon.kafka.source import Extent, Source
 from panstream.daemon.reader import Reader
-from panstream.daemon.resuming import resume
-from panstream.daemon.status import Ownership
+from panstream.daemon.scale import Outlet, Scale
 from panstream.errors import PanstreamError
 from panstream.state import hygiene
-from panstream.state.recovery import recover
-from panstream.state.snapshot import Outbox
-from panstream.windows.stream import Stream
+from panstream.state.recovery import strictly
+from panstream.state.store import Store
+from panstream.windows.stream import Partition
+from panstream.windows.streams import Streams
 
 log = logging.getLogger(__name__)
 
 _OUTAGE_MS = 10_000
 _FINAL_DELIVERY_SECONDS = 30
-# The sections of the config that the stream and the reader are built from.
-_READ_WITH = ("queries", "events", "state")
+# The sections of the config that the streams and the reader are built from.
+_READ_WITH = ("queries", "budget", "events", "state")
 
 
-async def own(context: Context, source: Source, must_leave: Callable[[], bool]) -> bool:
-    """The caller holds the store's lock. Returns whether `--finalize` has done its work."""
-    config, status = context.config, context.status
+@dataclass
+class Spell:
+    scale: Scale
+    source: Source
+    # By shard. They are locked.
+    stores: Mapping[int, Store]
+    # How many partitions each topic had when the shards were dealt.
+    counts: Mapping[str, int]
+    must_leave: Callable[[], bool]
+    # Why the daemon is not ready even while these shards are read.
+    problem: str | None
+
+
+async def own(context: Context, spell: Spell) -> bool:
+    """Returns whether `--finalize` has closed the windows and sent their measurements on."""
+    scale, source = spell.scale, spell.source
     committed, extents = await source.committed(), await source.extents()
-    metadata = [entry.metadata for entry in committed.values()]
-    stream, outbox, loss, _ = await context.worker.run(
-        recover, config, context.store, metadata, now_ms()
+    restored = await context.worker.run(
+        scale.restore, context.config, spell.stores, committed, extents
     )
-    owner = None
+    streams, owner = Streams(restored.streams), None
     try:
-        if loss:
-            log.warning("%s; starting fresh, and flagging its windows data_loss", loss)
-        resume_at = {part: entry.offset for part, entry in committed.items()} if loss else {}
-        reconcile(config, stream, extents, resume_at, now_ms())
-        log.info(
-            "reading %d partitions, with %d windows open", len(extents), len(stream.engine.windows)
-        )
-        reader = Reader(config, source, stream, context.worker, extents, finalize=context.finalize)
-        owner = _Owner(context, source, stream, reader, outbox)
-        del reader, outbox  # a reload replaces the one, and delivery uses up the other
-        return await owner.run(must_leave)
+        windows = sum(len(stream.engine.windows) for stream in streams.shards.values())
+        log.info("reading %d partitions, with %d windows open", len(extents), windows)
+        owner = _Owner(context, spell, scale.outlet(restored), streams, extents)
+        del restored  # delivery uses its outboxes up
+        return await owner.run()
     finally:
-        status.ownership = None
-        await _wipe(context, owner.stream if owner else stream)
+        context.status.ownership = None
+        await _wipe(context, owner.streams if owner else streams)
 
 
-async def _wipe(context: Context, stream: Stream) -> None:
-    await context.worker.run(stream.wipe)
+async def _wipe(context: Context, streams: Streams) -> None:
+    await context.worker.run(streams.wipe)
     await context.worker.run(hygiene.scrub)
 
 
 class _Owner:
     def __init__(
-        self, context: Context, source: Source, stream: Stream, reader: Reader, outbox: Outbox
+        self,
+        context: Context,
+        spell: Spell,
+        outlet: Outlet,
+        streams: Streams,
+        extents: Mapping[Partition, Extent],
     ) -> None:
         self._context = context
-        self._status = context.status
-        self._source = source
-        self.stream = stream
-        self._reader = reader
-        self._ownership = context.status.ownership = Ownership(Latest(context.config.queries))
-        self._publisher = Publisher(context, outbox, self._ownership.latest)
-        self._checkpointer = Checkpointer(context, source, stream, reader, self._publisher)
+        self._spell = spell
+        self._source = spell.source
+        self._outlet = outlet
+        self._tally = context.status.tally
         self._finalized_at: float | None = None
+        self._outgrown = False
+        self._take_up(context.config, streams, extents)
+        context.status.ownership = outlet.ownership
 
-    async def run(self, must_leave: Callable[[], bool]) -> bool:
+    def _take_up(
+        self, config: DaemonConfig, streams: Streams, extents: Mapping[Partition, Extent]
+    ) -> None:
+        context, source = self._context, self._source
+        reader = Reader(config, source, streams, context.worker, extents, finalize=context.finalize)
+        self.streams, self._reader = streams, reader
+        self._checkpointer = Checkpointer(
+            context, source, self._spell.stores, streams, reader, self._outlet
+        )
+        self._report()
+
+    async def run(self) -> bool:
         """Any other error may have left a batch half counted, so then nothing is saved."""
         follower = asyncio.create_task(progress.follow_ends(self._source))
         try:
-            async with self._publisher.running():
-                while not must_leave() and not self._done:
+            async with self._outlet.running():
+                while not (self._spell.must_leave() or self._outgrown or self._done):
                     await self._step()
         except KafkaUnavailableError:
-            await self._checkpointer.write(self._publisher.outbox())
+            await self._checkpointer.write()
             raise
         finally:
             follower.cancel()
         try:
-            await self._checkpointer.checkpoint()
+            await self._checkpointer.commit()
         except KafkaUnavailableError as error:
             log.info("%s; the checkpoint is complete all the same", error)
         if failure := self._checkpointer.failure:
             raise PanstreamError(f"{failure}; the next start goes on from the last good one")
-        if self._done and self._publisher.unsent:
+        if self._done and self._outlet.unsent:
             raise PanstreamError(
-                f"{self._publisher.unsent} releases did not reach every sink; "
+                f"{self._outlet.unsent} releases did not reach every sink; "
                 "they are in the checkpoint, and the next start sends them"
             )
         return self._done
@@ -107,26 +127,34 @@ class _Owner:
         if self._finalized_at is None:
             return False
         waited = time.monotonic() - self._finalized_at
-        return not self._publisher.unsent or waited > _FINAL_DELIVERY_SECONDS
+        return not self._outlet.unsent or waited > _FINAL_DELIVERY_SECONDS
 
     async def _step(self) -> None:
-        self._publisher.raise_failure()
         if proposal := self._context.proposal:
             await self._reload(proposal.config)
         if self._checkpointer.due:
-            await self._checkpointer.checkpoint()
-        if self._checkpointer.failure or self._publisher.full or self._finalized_at is not None:
+            await self._commit()
+        failure = self._checkpointer.failure
+        if failure or self._outlet.full or self._finalized_at is not None:
             await self._reader.stand_still()
         else:
-            await self._reader.read(self._status.tally)
+            await self._reader.read(self._tally)
             self._source.require_answers(_OUTAGE_MS)
             await self._release()
-        if self._finalized_at is not None and self._publisher.estimating:
+        if self._finalized_at is not None and self._outlet.estimating:
             self._finalized_at = time.monotonic()  # only the sinks' time counts against the limit
-        progress.report(self._ownership, self._source, self.stream, self._publisher)
+        await self._outlet.attend(reading=not failure)
+        self._report()
+
+    async def _commit(self) -> None:
+        await self._checkpointer.commit()
+        self._context.status.set_problem(self._checkpointer.failure or self._spell.problem)
+
+    def _report(self) -> None:
+        progress.report(self._outlet.ownership, self._source, [*self.streams.shards.values()])
 
     async def _reload(self, config: DaemonConfig) -> None:
-        context, old = self._context, self.stream
+        context, old = self._context, self.streams
         try:
             before = context.config
             if any(getattr(config, name) != getattr(before, name) for name in _READ_WITH):
@@ -136,37 +164,45 @@ class _Owner:
             return
         context.adopt()
         self._source.kafka = config.kafka
-        progress.report(self._ownership, self._source, self.stream, self._publisher)
-        await self._publisher.follow_config()
-        if old is not self.stream:
+        if old is not self.streams:
             await _wipe(context, old)
+        await self._outlet.follow_config()
 
     async def _restart(self, config: DaemonConfig) -> None:
         """Checkpoint, and go on from that as a new process would. A failure changes nothing."""
-        context, source = self._context, self._source
-        await self._checkpointer.checkpoint()
+        context, spell = self._context, self._spell
+        await self._commit()
         if failure := self._checkpointer.failure:
             raise PanstreamError(failure)
-        extents = await source.extents()
-        stream = (await context.worker.run(resume, config, context.store)).stream
+        extents = await self._source.extents()
         try:
-            reconcile(config, stream, extents, {}, now_ms())
-            reader = Reader(config, source, stream, context.worker, extents, finalize=False)
+            restored = await context.worker.run(
+                spell.scale.restore, strictly(config), spell.stores, {}, extents
+            )
+        except OSError as error:
+            raise PanstreamError(f"cannot read the checkpoint: {error}") from None
+        streams = Streams(restored.streams)
+        try:
+            self._take_up(config, streams, extents)
         except BaseException:
-            await _wipe(context, stream)
+            await _wipe(context, streams)
             raise
-        self.stream, self._reader = stream, reader
-        self._checkpointer = Checkpointer(context, source, stream, reader, self._publisher)
 
     async def _release(self) -> None:
-        stream, worker = self.stream, self._context.worker
-        if not (stream.due or self._all_read) or not await self._source.is_complete():
+        streams, outlet = self.streams, self._outlet
+        if not (streams.due or self._all_read):
             return
-        while stream.due and not self._publisher.full:
-            self._publisher.submit(await worker.run(stream.release_due))
-            await self._reader.advance(self._status.tally)
+        # A window must not close without a partition that was added. The next spell has it.
+        self._outgrown = await self._source.count_partitions() != self._spell.counts
+        if self._outgrown:
+            return
+        while streams.due:
+            await outlet.measure(streams)
+            await self._reader.advance(self._tally)
+            if outlet.full or self._checkpointer.due:
+                return
         if self._all_read:
-            self._publisher.submit(await worker.run(stream.finalize, now_ms()))
+            await outlet.measure(streams, now_ms())
             self._finalized_at = time.monotonic()
 
     @property

@@ -3,42 +3,58 @@
 import logging
 from collections.abc import Mapping
 
+from panstream.clock import now_ms
 from panstream.config.model import DaemonConfig
-from panstream.daemon.kafka.source import Extent
+from panstream.daemon.kafka.source import Committed, Extent
 from panstream.errors import PanstreamError
-from panstream.windows.engine import Gap
+from panstream.state.recovery import MakeEngine, Recovered, recover
+from panstream.state.store import Store
+from panstream.windows.engine import Engine, Gap
 from panstream.windows.stream import Partition, Progress, Stream
 
 log = logging.getLogger(__name__)
 
 
+def recover_shard(
+    config: DaemonConfig,
+    store: Store,
+    committed: Mapping[Partition, Committed],
+    make_engine: MakeEngine = Engine,
+) -> Recovered:
+    metadata = [entry.metadata for entry in committed.values()]
+    recovered = recover(config, store, metadata, now_ms(), make_engine=make_engine)
+    if recovered.loss:
+        log.warning("%s; starting fresh, and flagging its windows data_loss", recovered.loss)
+    return recovered
+
+
 def reconcile(
     config: DaemonConfig,
-    stream: Stream,
+    recovered: Recovered,
+    committed: Mapping[Partition, Committed],
     extents: Mapping[Partition, Extent],
-    resume_at: Mapping[Partition, int],
-    now_ms: int,
 ) -> None:
     """Give every partition a valid offset, and flag the windows that miss records by it.
 
-    `resume_at` holds offsets to use where the checkpoint has none.
+    The group's offsets are used only where the checkpoint was lost.
     """
+    stream = recovered.stream
     from_latest = not stream.progress and config.kafka.start_from == "latest"
     for partition, extent in extents.items():
         if partition not in stream.progress:
             progress = Progress(partition, extent.first)
             stream.progress[partition] = progress
-            if partition in resume_at:
-                progress.offset = resume_at[partition]
+            if recovered.loss and partition in committed:
+                progress.offset = committed[partition].offset
             elif from_latest:
                 progress.offset = extent.end
-                stream.engine.note_gap(Gap("partial", now_ms))
+                stream.engine.note_gap(Gap("partial", now_ms()))
             elif extent.first:
                 progress.gap_flag = "partial"
 
         progress = stream.progress[partition]
         if progress.offset > extent.end:
-            restart_replaced(config, progress, extent)
+            restart_replaced(config, stream, partition, extent)
         elif progress.offset < extent.first:
             log.warning(
                 "%s: offsets %d to %d were deleted before they were read; "
@@ -49,7 +65,10 @@ def reconcile(
     stream.read(extents)
 
 
-def restart_replaced(config: DaemonConfig, progress: Progress, extent: Extent) -> None:
+def restart_replaced(
+    config: DaemonConfig, stream: Stream, partition: Partition, extent: Extent
+) -> None:
+    progress = stream.progress[partition]
     problem = (
         f"{progress.partition} is no longer the log that was read up to offset {progress.offset}: "
         "the topic was recreated or truncated"
@@ -60,4 +79,5 @@ def restart_replaced(config: DaemonConfig, progress: Progress, extent: Extent) -
             "the open windows will be flagged data_loss"
         )
     log.warning("%s; reading it from its start", problem)
+    stream.engine.expect_repeats()
     progress.offset, progress.gap_flag, progress.landmark = extent.first, "data_loss", None

@@ -7,20 +7,14 @@ from collections.abc import Sequence
 from panstream.clock import DAWN_MS
 from panstream.daemon.kafka.connection import KafkaUnavailableError
 from panstream.daemon.kafka.source import Source
-from panstream.daemon.publish.publisher import Publisher
 from panstream.daemon.status import Ownership
 from panstream.windows.stream import Stream
 
 _ENDS_SECONDS = 5
 
 
-def report(ownership: Ownership, source: Source, stream: Stream, publisher: Publisher) -> None:
-    """The stream must stand still."""
-    report_reading(ownership, source, [stream])
-    ownership.unsent, ownership.backlog = publisher.unsent, publisher.backlog
-
-
-def report_reading(ownership: Ownership, source: Source, streams: Sequence[Stream]) -> None:
+def report(ownership: Ownership, source: Source, streams: Sequence[Stream]) -> None:
+    """The streams must stand still."""
     watermark_ms = min(stream.watermark_ms for stream in streams)
     ownership.watermark_ms = None if watermark_ms == DAWN_MS else watermark_ms
     offsets = {part: item.offset for stream in streams for part, item in stream.progress.items()}

@@ -11,13 +11,14 @@ from panstream.daemon.kafka.connection import KafkaUnavailableError
 from panstream.daemon.kafka.record_batches import Records
 from panstream.daemon.kafka.source import Extent, Source
 from panstream.daemon.positions import restart_replaced
-from panstream.daemon.stack import wipe_stack
 from panstream.daemon.worker import Worker
 from panstream.input.columns import BatchBuilder
 from panstream.input.decoder import Decoder, Lookup
 from panstream.input.registry.client import RegistryUnavailableError
+from panstream.state.hygiene import wipe_stack
 from panstream.windows.batch import Tally
-from panstream.windows.stream import Chunk, Partition, Stream
+from panstream.windows.stream import Chunk, Partition
+from panstream.windows.streams import Streams
 
 # Junk can name a new schema in every record. Looking them all up must not hold up checkpoints.
 _LOOKUP_SECONDS = 1.0
@@ -30,7 +31,7 @@ class Reader:
         self,
         config: DaemonConfig,
         source: Source,
-        stream: Stream,
+        streams: Streams,
         worker: Worker,
         extents: Mapping[Partition, Extent],
         *,
@@ -38,17 +39,17 @@ class Reader:
     ) -> None:
         self._config = config
         self._source = source
-        self._stream = stream
+        self._streams = streams
         self._worker = worker
         self._extents = extents
         self._ends = {part: extent.end for part, extent in extents.items()} if finalize else {}
-        self._decoder = Decoder(BatchBuilder(config.events, stream.engine.needs))
+        self._decoder = Decoder(BatchBuilder(config.events, streams.needs))
         if registry := self._decoder.registry:
             # Going on would report ready, only to stop again at the same record.
             with _retried_like_kafka():
                 registry.require_recovery()
         for partition, extent in extents.items():
-            progress = stream.progress[partition]
+            progress = streams.progress[partition]
             # Starting at the landmark shows whether this is still the same log.
             if progress.landmark and progress.landmark[0] >= extent.first:
                 source.seek(partition, progress.landmark[0])
@@ -61,29 +62,30 @@ class Reader:
         return {
             partition
             for partition, end in self._ends.items()
-            if min(self._stream.progress[partition].offset, positions[partition]) >= end
+            if min(self._streams.progress[partition].offset, positions[partition]) >= end
         }
 
     async def read(self, tally: Tally) -> None:
         """Fetch once, and count what can be counted before the next release."""
-        source, stream = self._source, self._stream
-        fetched = await source.fetch(paused=stream.held | self.finished)
+        source, streams = self._source, self._streams
+        fetched = await source.fetch(paused=streams.held | self.finished)
         fresh = {partition: self._unread(partition, rows) for partition, rows in fetched.items()}
         waiting = await self._look_up_schemas(fresh) if self._decoder.registry else set()
         fresh = {partition: rows for partition, rows in fresh.items() if rows}
         await self._worker.run(self._offer, fresh)
-        for partition in source.partitions - stream.held:
+        for partition in source.partitions - streams.held:
             # Transaction markers and aborted records move the position without giving a record.
-            progress = stream.progress[partition]
+            progress = streams.progress[partition]
             progress.offset = max(progress.offset, self._next_offset(partition))
         await self.advance(tally)
-        active = stream.take_active() | stream.held | waiting
+        active = streams.take_active() | streams.held | waiting
         for partition, quiet_through_ms in source.idle(active):
-            stream.follow_clock(partition, quiet_through_ms)
+            streams.of[partition].follow_clock(partition, quiet_through_ms)
 
     async def advance(self, tally: Tally) -> None:
-        self._stream.finish(self.finished, now_ms())
-        await self._worker.run(self._stream.advance, self._source.behind(), tally)
+        for partition in self.finished:
+            self._streams.of[partition].finish([partition], now_ms())
+        await self._worker.run(self._streams.advance, self._source.behind(), tally)
 
     async def stand_still(self) -> None:
         """Stay in the group without reading."""
@@ -91,19 +93,21 @@ class Reader:
 
     def drop_held(self) -> None:
         """Before each checkpoint, on the thread that fetches."""
+        self._source.drop_prefetched()
         wipe_stack()
-        for partition in self._stream.drop_held():
-            self._source.seek(partition, self._stream.progress[partition].offset)
+        for partition in self._streams.drop_held():
+            self._source.seek(partition, self._streams.progress[partition].offset)
 
     def _next_offset(self, partition: Partition) -> int:
         position = self._source.positions[partition]
         return min(position, self._ends.get(partition, position))
 
     def _unread(self, partition: Partition, rows: Records) -> Records:
-        progress = self._stream.progress[partition]
+        progress = self._streams.progress[partition]
         landmark = progress.landmark
         if landmark and rows.offsets[0] == landmark[0] and rows.times_ms[0] != landmark[1]:
-            restart_replaced(self._config, progress, self._extents[partition])
+            stream = self._streams.of[partition]
+            restart_replaced(self._config, stream, partition, self._extents[partition])
             self._source.seek(partition, progress.offset)
             return rows[:0]
         return rows.between(progress.offset, self._next_offset(partition))
@@ -134,7 +138,7 @@ class Reader:
             batch, origins = self._decoder.decode(rows.values, rows.keys, rows.times_ms)
             offsets, times_ms = rows.offsets.take(origins), rows.times_ms.take(origins)
             chunk = Chunk(batch, offsets, times_ms, self._next_offset(partition))
-            self._stream.offer(partition, chunk, now_ms())
+            self._streams.of[partition].offer(partition, chunk, now_ms())
 
 
 @contextlib.contextmanager

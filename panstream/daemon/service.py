@@ -16,8 +16,7 @@ from panstream.daemon.publish.history import History
 from panstream.daemon.publish.sinks import sink_name
 from panstream.daemon.reloading.config_file import ConfigFile
 from panstream.daemon.reloading.reloader import Reloader
-from panstream.daemon.shards.member import ShardMember
-from panstream.daemon.status import Status
+from panstream.daemon.status import Sharded, Status
 from panstream.daemon.web.access import Access
 from panstream.daemon.web.server import serving
 from panstream.daemon.worker import Worker
@@ -35,11 +34,12 @@ _SWITCH_SECONDS = 0.001
 async def serve(
     file: ConfigFile, config: DaemonConfig, access: Access, *, finalize: bool, as_json: bool
 ) -> None:
-    status, worker, store = Status(), Worker("sketches"), open_store(config)
+    status = Status(sharded=Sharded() if config.kafka.sharded else None)
+    worker, store = Worker("sketches"), open_store(config)
     status.name_sinks(map(sink_name, config.sinks))
     history = History(store.folder)
     context = Context(config, access, finalize, as_json, store, history, status, worker)
-    member = ShardMember(context) if config.kafka.sharded else Member(context)
+    member = Member(context)
     reloader = Reloader(context, file)
     loop = asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -50,8 +50,8 @@ class Sharded:
 
 @dataclass
 class Status:
-    # Why the daemon is not ready, or None when it is.
-    problem: str | None = "starting"
+    # Why the daemon is not ready, by role: it reads, and in sharded mode it may also merge.
+    problems: dict[str, str | None] = field(default_factory=lambda: {"reader": "starting"})
     tally: Tally = field(default_factory=Tally)
     checkpoint_failures: int = 0
     trim_failures: int = 0
@@ -68,12 +68,18 @@ class Status:
         """Set in the one process that hands releases to the sinks."""
         return self.sharded.merger if self.sharded else self.ownership
 
-    def set_problem(self, problem: str) -> None:
+    @property
+    def problem(self) -> str | None:
+        """None when the daemon is ready."""
+        return next(filter(None, self.problems.values()), None)
+
+    def set_problem(self, problem: str | None, role: str = "reader") -> None:
         """Logs it, but not on every retry."""
-        if problem != self.problem or time.monotonic() - self._warned_at > _REPEAT_SECONDS:
+        stale = time.monotonic() - self._warned_at > _REPEAT_SECONDS
+        if problem and (problem != self.problems.get(role) or stale):
             log.warning("%s; retrying", problem)
             self._warned_at = time.monotonic()
-        self.problem = problem
+        self.problems = self.problems | {role: problem}
 
     def name_sinks(self, names: Iterable[str]) -> None:
         self.sink_failures = Counter({name: self.sink_failures[name] for name in names})

@@ -76,6 +76,18 @@ def _may_lock_everything() -> bool:
     return bool(int(status["CapEff"], 16) >> _CAP_IPC_LOCK & 1)
 
 
+class _Zeros(ctypes.Structure):
+    _fields_ = (("zeros", ctypes.c_char * (64 << 10)),)
+
+
+def wipe_stack() -> None:
+    """Overwrites the calling thread's stack below this frame, by passing zeros on it.
+
+    Decompressing zstd leaves the last 8 KiB of records there.
+    """
+    ctypes.CDLL(None).getpid(_Zeros())
+
+
 def scrub() -> None:
     """Free what only cycles hold, and overwrite numpy's cache of small temporary arrays."""
     gc.collect()

@@ -67,6 +67,12 @@ def recover(
     return Recovered(stream, Outbox(), loss)
 
 
+def strictly(config: DaemonConfig) -> DaemonConfig:
+    """For going on from disk alone: starting fresh would take the ledger's copy in Kafka."""
+    state = config.state.model_copy(update={"on_missing": "fail"})
+    return config.model_copy(update={"state": state})
+
+
 def _staleness(store: Store, state: Snapshot | None, receipts: Sequence[Receipt]) -> str | None:
     for receipt in receipts:
         if state is None:
@@ -104,6 +110,7 @@ def _resume(
         config.queries, manifest.ledger, windows, manifest.gaps, entropy, manifest.sizes
     )
     engine.announcements = manifest.announcements
+    engine.latest_ms, engine.repeats_through_ms = manifest.latest_ms, manifest.repeats_through_ms
     for name, query in engine.queries.items():
         if name not in manifest.queries or manifest.queries[name] not in (None, query.fixed_span):
             # Outside its open windows, this query has let records pass that it now wants.

@@ -60,6 +60,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     announcements: frozenset[str]
     sizes: dict[str, Sizes]
     plans: PlansMark | None = None
+    latest_ms: int | None = None
+    repeats_through_ms: int = DAWN_MS
 
     @property
     def read_through_ms(self) -> int:
@@ -101,6 +103,8 @@ def capture(
         announcements=engine.announcements,
         sizes=engine.sizes,
         plans=plans,
+        latest_ms=engine.latest_ms,
+        repeats_through_ms=engine.repeats_through_ms,
     )
     return Snapshot(manifest, [window.arrays for window in engine.windows])
 

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from panstream.clock import DAWN_MS, NEVER_MS
+from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS, now_ms
 from panstream.config.query import QueryConfig
 from panstream.config.sketches import MOST_OPEN_BYTES, MOST_OPEN_WINDOWS
 from panstream.config.values import Span
@@ -21,7 +21,7 @@ from panstream.errors import PanstreamError
 from panstream.planning.planner import make_plan
 from panstream.windows.batch import Batch, Needs, Reason, Times
 from panstream.windows.calendar import rolling_end_ms, span_from, stretch_from, window_end_ms
-from panstream.windows.counting import window_class
+from panstream.windows.counting import CountingWindow, window_class
 from panstream.windows.sizing import Sizes, expected_users, resized
 from panstream.windows.window import OpenWindow
 
@@ -55,6 +55,10 @@ class Engine:
         self.sizes = {name: item for name, item in (sizes or {}).items() if name in self.queries}
         # The pending announcements of intrusions that the cells already allow for.
         self.announcements: frozenset[str] = frozenset()
+        # The latest time of any event read, or None where the checkpoint did not say.
+        self.latest_ms: int | None = DAWN_MS
+        # Events up to this time may have been read before, from a log that was since replaced.
+        self.repeats_through_ms = DAWN_MS
         self._entropy = entropy
         self._open: dict[str, list[OpenWindow]] = {name: [] for name in self.queries}
         self._open_bytes = 0
@@ -86,6 +90,8 @@ class Engine:
             return False
         times = batch.times_ms.take(rows)
         earliest_ms, latest_ms = int(times.min()), int(times.max())
+        if self.latest_ms is not None:
+            self.latest_ms = max(self.latest_ms, latest_ms)
         in_order = in_time = False
         for name in self._open:
             runs: Iterable[tuple[OpenWindow | None, NDArray[np.intp]]]
@@ -102,11 +108,25 @@ class Engine:
             for window, members in runs:
                 if window is None:
                     batch.reasons[members] = Reason.LATE
+                    continue
+                in_time = True
+                if isinstance(window, CountingWindow) and earliest_ms <= self.repeats_through_ms:
+                    window.add(batch, members[batch.times_ms[members] > self.repeats_through_ms])
                 else:
                     window.add(batch, members)
-                    in_time = True
         awaited = (query.fixed_span for query in self.queries.values())
         return in_time or any(span and earliest_ms < span.start_ms for span in awaited)
+
+    def expect_repeats(self) -> None:
+        """A counter's noise allows for each event once, so it gives up those it may have had."""
+        # No event is accepted from more than an hour ahead.
+        self.repeats_through_ms = (
+            now_ms() + UNIT_MS["h"] if self.latest_ms is None else self.latest_ms
+        )
+        counting = {item.plan.query for item in self.windows if isinstance(item, CountingWindow)}
+        counting |= {name for name, query in self.queries.items() if query.counts_events}
+        for name in sorted(counting):
+            self.note_gap(Gap("data_loss", self.repeats_through_ms + 1, name))
 
     def note_gap(self, gap: Gap) -> None:
         """Also forgets the gaps that this one contains."""

@@ -153,6 +153,10 @@ class Stream:
         self.finish(self.progress, now_ms)
         return list(self.engine.close_all(now_ms))
 
+    def release(self, finalized_ms: int | None = None) -> list[Measurement]:
+        """What is due, or with a time, every window that has begun by then."""
+        return self.release_due() if finalized_ms is None else self.finalize(finalized_ms)
+
     def wipe(self) -> None:
         self.drop_held()
         self.engine.wipe()

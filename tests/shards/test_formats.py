@@ -45,7 +45,7 @@ def test_a_version_1_deployment_goes_on_where_it_stopped(cluster):
     assert make_release(first).incidence[0].value == pytest.approx(100, abs=15)
 
     worker = cluster.worker([QUERY | {"epsilon": 1}])
-    assert [len(shard.unsent) for shard in worker.shards.values()] == [1, 1]
+    assert [len(outbox.unsent) for outbox in worker.outboxes.values()] == [1, 1]
     worker.send(range(100), MARCH + DAY + 14 * HOUR).finalize()
 
     noon, final = cluster.merge()
@@ -60,7 +60,7 @@ def test_a_version_1_plan_is_joined_by_a_shard_that_lost_its_state(cluster):
 
     worker = cluster.worker([QUERY], state={"on_missing": "start_fresh"})
 
-    kept, joined = (shard.stream.engine.windows for shard in worker.shards.values())
+    kept, joined = (stream.engine.windows for stream in worker.shards.values())
     assert [(item.plan, item.sequence) for item in joined] == [(kept[0].plan, 1)]
 
 

@@ -23,17 +23,18 @@ STEPS = [
 
 
 def plant(step):
+    from panstream.daemon.kafka import source
     from panstream.daemon.publish import publisher, sinks
-    from panstream.daemon.shards import checkpointer, courier, source
+    from panstream.daemon.shards import reporter
     from panstream.state import merger_state, plan_book, store
 
-    shards, merger = (checkpointer.ShardCheckpointer, "submit"), (publisher.Publisher, "submit")
+    shards, merger = (reporter.Reporter, "measure"), (publisher.Publisher, "submit")
     # What arms the trap, where it lies, and how many calls it lets through.
     trigger, (owner, name), spared = {
         STEPS[0]: (shards, (store.Store, "commit"), 1),
-        STEPS[1]: (shards, (source.ShardSource, "commit_receipts"), 0),
-        STEPS[2]: (shards, (courier.Courier, "_send"), 1),
-        STEPS[3]: (shards, (checkpointer.ShardCheckpointer, "_send_standings"), 0),
+        STEPS[1]: (shards, (source.Source, "commit"), 0),
+        STEPS[2]: (shards, (reporter, "call"), 1),
+        STEPS[3]: (shards, (reporter.reports, "standings"), 0),
         STEPS[4]: (merger, (merger_state, "save"), 0),
         STEPS[5]: (merger, (plan_book.PlanBook, "retire"), 0),
         STEPS[6]: (merger, (sinks, "print_line"), 0),
@@ -52,7 +53,7 @@ def plant(step):
             real(*arguments, **options)
         return os.kill(os.getpid(), signal.SIGKILL)
 
-    courier._AT_ONCE = 1
+    reporter._AT_ONCE = 1
     setattr(*trigger, arm)
     setattr(owner, name, fatal)
 

@@ -17,10 +17,11 @@ from panstream.state.plan_recovery import open_plans
 from panstream.state.shard_folders import ShardFolders
 from panstream.state.snapshot import Outbox, Unsent, capture
 from panstream.windows.batch import Tally
+from panstream.windows.shards import reports
 from panstream.windows.shards.gathering import Gathering
 from panstream.windows.shards.messages import from_record, to_line, to_record
-from panstream.windows.shards.streams import Streams
 from panstream.windows.stream import Chunk, Partition
+from panstream.windows.streams import Streams
 from tests.support.core import DAY, MARCH
 from tests.support.daemon import write_config
 from tests.support.system import wait_for
@@ -137,11 +138,12 @@ class Worker:
         for store in stores.values():
             store.prepare()
         extents = {Partition("events", shard): Extent(0, 10**9) for shard in shards}
-        self.shards = restore(
+        self.stores = stores
+        self.shards, self.outboxes = restore(
             self.config, self.book, cluster.partitions, stores, cluster.committed, extents
         )
-        self.streams = Streams({number: shard.stream for number, shard in self.shards.items()})
-        self._builder = BatchBuilder(self.config.events, self.streams.engine.needs)
+        self.streams = Streams(self.shards)
+        self._builder = BatchBuilder(self.config.events, self.streams.needs)
 
     def send(self, users, time_ms, to=None, **fields):
         """To each user's partition, if this worker has it; or else all to the partition `to`."""
@@ -154,27 +156,27 @@ class Worker:
 
     def pass_time(self, time_ms, shards=None):
         for shard in self.shards if shards is None else shards:
-            self.streams.follow_clock(Partition("events", shard), time_ms)
-        self.parts += self.streams.parts_due()
+            self.shards[shard].follow_clock(Partition("events", shard), time_ms)
+        self.parts += reports.parts(self.shards)
         return self
 
     def report(self, finalized_ms=None, lose=lambda part: False):
         mark = self.book.mark(self.config.queries)
-        for number, shard in self.shards.items():
+        for number, stream in self.shards.items():
             unsent = [Unsent(to_line(part)) for part in self.parts if part.shard == number]
             outbox = Outbox(unsent=tuple(unsent))
-            state = capture(shard.stream, self.config.events.id_rules, outbox, mark)
-            metadata = shard.store.commit(state).to_metadata(shard.stream.engine.queries)
+            state = capture(stream, self.config.events.id_rules, outbox, mark)
+            metadata = self.stores[number].commit(state).to_metadata(stream.engine.queries)
             partition = Partition("events", number)
             offset = self.streams.progress[partition].offset
             self.cluster.committed[partition] = Committed(offset, metadata)
         parts, self.parts = [part for part in self.parts if not lose(part)], []
-        for message in [*parts, *self.streams.standings(finalized_ms)]:
+        for message in [*parts, *reports.standings(self.shards, finalized_ms)]:
             self.cluster.topic.append((to_record(to_line(message), mark.id), mark.id))
         return self
 
     def finalize(self, now_ms=NOW):
-        self.parts += self.streams.final_parts(now_ms)
+        self.parts += reports.parts(self.shards, now_ms)
         return self.report(now_ms)
 
     def _offer(self, partition, users, time_ms, fields):
@@ -182,7 +184,9 @@ class Worker:
         offsets = self.streams.progress[partition].offset + np.arange(len(users))
         columns = {"user": users} | {name: [value] * len(users) for name, value in fields.items()}
         batch = self._builder.build(columns, np.zeros(len(users), np.uint8), times)
-        self.streams.offer(partition, Chunk(batch, offsets, times, int(offsets[-1]) + 1), NOW)
+        self.streams.of[partition].offer(
+            partition, Chunk(batch, offsets, times, int(offsets[-1]) + 1), NOW
+        )
         while self.streams.held or self.streams.due:
             self.streams.advance((), self.tally)
-            self.parts += self.streams.parts_due()
+            self.parts += reports.parts(self.shards)

@@ -10,11 +10,13 @@ from panstream.config.query import QueryConfig
 from panstream.core import counters
 from panstream.core import sums as mechanism
 from panstream.core.epsilon import NANOS
+from panstream.daemon.kafka.source import Extent
+from panstream.daemon.positions import restart_replaced
 from panstream.estimate.record import make_release
 from panstream.windows.batch import Reason
 from panstream.windows.engine import Engine
 from tests.support.core import DAY, HOUR, MARCH, batch, seeded
-from tests.support.saved import Life
+from tests.support.saved import PARTITION, Life
 
 HOURLY = {"name": "q", "unit": "event", "window": "1d", "publish_every": "1h", "epsilon": 100}
 MINUTE = 60_000
@@ -200,3 +202,19 @@ def test_counting_every_record_is_warned_of():
 def test_what_cannot_apply_is_refused(edit, reason):
     with pytest.raises(ValidationError, match=reason):
         QueryConfig.model_validate(HOURLY | edit)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_no_event_counts_twice_when_its_log_comes_back_shorter(tmp_path, rates, restarts):
+    life = Life(tmp_path, [HOURLY], on_missing="start_fresh")
+    life.feed([1, 2, 3], MARCH + np.array([0, 1, 2]))
+    restart_replaced(life.config, life.stream, PARTITION, Extent(0, 2))
+    if restarts:
+        life.commit()
+        life = Life(tmp_path, [HOURLY])
+
+    life.feed([1, 2, 4], MARCH + np.array([0, 1, 3]))
+    first, *_ = life.finalize()
+
+    assert counts([first]) == [(4, 4)]
+    assert "data_loss" in first.flags

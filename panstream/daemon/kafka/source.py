@@ -53,11 +53,29 @@ async def poll(consumer: AIOKafkaConsumer) -> dict[TopicPartition, Records]:
     return await call("fetch records", briefly())
 
 
+async def count_partitions(consumer: AIOKafkaConsumer, kafka: KafkaConfig) -> dict[str, int]:
+    """Of each topic, by fresh metadata. The consumer subscribes to them, or was assigned them."""
+    await call("refresh metadata", internals.refresh_metadata(consumer))
+    return {topic: len(consumer.partitions_for_topic(topic) or ()) for topic in kafka.topics}
+
+
 class Source:
-    def __init__(self, consumer: AIOKafkaConsumer, kafka: KafkaConfig) -> None:
+    """The consumer starts paused. Any of its assignment that is not in `partitions` stays so."""
+
+    def __init__(
+        self,
+        consumer: AIOKafkaConsumer,
+        kafka: KafkaConfig,
+        partitions: Collection[Partition] | None = None,
+    ) -> None:
+        consumer.pause(*consumer.assignment())
         self._consumer = consumer
         self.kafka = kafka
-        self._handles = {Partition(*handle): handle for handle in consumer.assignment()}
+        self._handles = {
+            Partition(*handle): handle
+            for handle in consumer.assignment()
+            if partitions is None or Partition(*handle) in partitions
+        }
         self._contacts = {partition: _Contact(now_ms()) for partition in self._handles}
         self._paused = set(self._handles)
         self._ends: dict[Partition, int] = {}
@@ -83,25 +101,24 @@ class Source:
         return {Partition(*handle): Extent(firsts[handle], ends[handle]) for handle in handles}
 
     async def committed(self) -> dict[Partition, Committed]:
-        request = internals.committed_with_metadata(self._consumer)
+        request = internals.committed_with_metadata(self._consumer, self._handles.values())
         entries = await call("read the group's offsets", request)
         return {Partition(*handle): Committed(*entry) for handle, entry in entries.items()}
 
-    async def commit(self, offsets: Mapping[Partition, int], metadata: str) -> None:
+    async def commit(
+        self, offsets: Mapping[Partition, int], receipts: Mapping[Partition, str]
+    ) -> None:
         entries = {
-            handle: (offsets[partition], "" if partition.partition else metadata)
+            handle: (offsets[partition], receipts.get(partition, ""))
             for partition, handle in self._handles.items()
         }
         await call("commit offsets", self._consumer.commit(entries), _COMMIT_SECONDS)
 
-    async def is_complete(self) -> bool:
-        """Whether the topics still have just these partitions, by fresh metadata."""
-        await call("refresh metadata", internals.refresh_metadata(self._consumer))
-        return self.partitions == {
-            Partition(topic, number)
-            for topic in self.kafka.topics
-            for number in self._consumer.partitions_for_topic(topic) or ()
-        }
+    async def count_partitions(self) -> dict[str, int]:
+        return await count_partitions(self._consumer, self.kafka)
+
+    def drop_prefetched(self) -> None:
+        internals.drop_prefetched(self._consumer)
 
     def seek(self, partition: Partition, offset: int) -> None:
         self._consumer.seek(self._handles[partition], offset)

@@ -2,18 +2,19 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 
 from aiokafka import TopicPartition
 
 from panstream.daemon.context import Context
 from panstream.daemon.kafka.connection import KafkaUnavailableError, connected, make_lone_consumer
 from panstream.daemon.kafka.source import Source
-from panstream.daemon.shards.courier import PARTITION
+from panstream.daemon.shards.assigning import assign_paused
 from panstream.daemon.shards.merging import Merging
-from panstream.daemon.shards.source import assign_paused
+from panstream.daemon.shards.reporter import PARTITION
 from panstream.errors import PanstreamError
 from panstream.state import disk
 from panstream.state.lock import Lock
@@ -29,12 +30,10 @@ _FINAL_DELIVERY_SECONDS = 30
 class Merger:
     """The role does not move with the group's rebalances, only when its holder lets go."""
 
-    def __init__(
-        self, context: Context, book: PlanBook, note_problem: Callable[[str | None], None]
-    ) -> None:
+    def __init__(self, context: Context, book: PlanBook) -> None:
         self._context = context
         self._book = book
-        self._note_problem = note_problem
+        self._note_problem = functools.partial(context.status.set_problem, role="merger")
         self._folder = ShardFolders(context.config.state).merger
         self._task: asyncio.Task[None] | None = None
         self._merging: Merging | None = None
@@ -47,6 +46,7 @@ class Merger:
         finally:
             self._task.cancel()
             await asyncio.gather(self._task, return_exceptions=True)
+            self._note_problem(None)
 
     @property
     def failed(self) -> bool:

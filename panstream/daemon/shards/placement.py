@@ -7,8 +7,8 @@ import numpy as np
 from aiokafka import AIOKafkaConsumer
 
 from panstream.config.model import DaemonConfig
+from panstream.daemon.kafka.source import Source
 from panstream.daemon.reader import Reader
-from panstream.daemon.shards.source import ShardSource
 from panstream.daemon.worker import Worker
 from panstream.errors import PanstreamError
 from panstream.state import hygiene
@@ -16,6 +16,7 @@ from panstream.windows.batch import Needs, Partitioner, Tally
 from panstream.windows.engine import Engine
 from panstream.windows.shards.partitions import partitions_of
 from panstream.windows.stream import Chunk, Partition, Progress, Stream
+from panstream.windows.streams import Streams
 
 REMEDY = "use `scale: single`, or re-key the topic by user id"
 
@@ -87,7 +88,7 @@ async def _sample(
     worker: Worker,
     partitioner: Partitioner,
 ) -> Placement:
-    source = ShardSource(consumer, config.kafka, range(shards))
+    source = Source(consumer, config.kafka)
     extents = await source.extents()
     busy = sorted({part.partition for part, extent in extents.items() if extent.first < extent.end})
     progress = [
@@ -95,7 +96,7 @@ async def _sample(
         for part, (first, end) in extents.items()
     ]
     sample = _Sample(_Hashing(config, partitioner), progress, shards)
-    reader = Reader(config, source, sample, worker, extents, finalize=True)
+    reader = Reader(config, source, Streams({0: sample}), worker, extents, finalize=True)
     deadline = time.monotonic() + _MOST_SECONDS
     try:
         while reader.finished != source.partitions and time.monotonic() < deadline:

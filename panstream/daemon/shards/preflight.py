@@ -21,8 +21,8 @@ from panstream.daemon.kafka.connection import (
     require_topics,
 )
 from panstream.daemon.kafka.patches import internals
+from panstream.daemon.shards.assigning import assign_all
 from panstream.daemon.shards.placement import require_placement
-from panstream.daemon.shards.source import assign_all
 from panstream.daemon.worker import Worker
 from panstream.errors import PanstreamError
 from panstream.state.plan_book import PlanBook

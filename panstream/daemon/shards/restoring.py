@@ -1,32 +1,21 @@
 """Brings a worker's shards back from their checkpoints."""
 
 import functools
-import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
 
-from panstream.clock import DAWN_MS, now_ms
+from panstream.clock import DAWN_MS
 from panstream.config.model import DaemonConfig
 from panstream.daemon.kafka.source import Committed, Extent
-from panstream.daemon.positions import reconcile
+from panstream.daemon.positions import reconcile, recover_shard
+from panstream.daemon.scale import Restored
 from panstream.errors import PanstreamError
 from panstream.state.plan_book import Index, PlanBook
-from panstream.state.recovery import recover
+from panstream.state.snapshot import Outbox
 from panstream.state.store import Store
 from panstream.windows.engine import Engine, Gap
 from panstream.windows.shards.engine import Crew, ShardEngine
 from panstream.windows.shards.plans import Entry, Page, calendar_of
 from panstream.windows.stream import Partition, Stream
-
-log = logging.getLogger(__name__)
-
-
-@dataclass
-class Shard:
-    store: Store
-    stream: Stream
-    # Parts that the broker may not have yet, as the very text that every retry sends.
-    unsent: list[str]
 
 
 def restore(
@@ -36,21 +25,18 @@ def restore(
     stores: Mapping[int, Store],
     committed: Mapping[Partition, Committed],
     extents: Mapping[Partition, Extent],
-) -> dict[int, Shard]:
+) -> Restored:
     """The caller holds the stores' locks. There are `count` shards in all."""
     crew = Crew(book, count, config.kafka.partitioner, config.events.id_rules)
-    shards: dict[int, Shard] = {}
+    streams: dict[int, Stream] = {}
+    outboxes: dict[int, Outbox] = {}
     try:
         for number, store in stores.items():
             own = {part: entry for part, entry in committed.items() if part.partition == number}
-            metadata = [entry.metadata for entry in own.values()]
             make_engine = functools.partial(ShardEngine, crew, number)
-            stream, outbox, loss, mark = recover(
-                config, store, metadata, now_ms(), make_engine=make_engine
-            )
-            shards[number] = Shard(store, stream, [item.line for item in outbox.unsent])
-            if loss:
-                log.warning("%s; starting fresh, and flagging its windows data_loss", loss)
+            recovered = recover_shard(config, store, own, make_engine)
+            stream, outboxes[number], _, mark = recovered
+            streams[number] = stream
             index = book.index()
             _require_planned(stream.engine, index, store)
             if index.replaces and (mark is None or mark.id != index.id):
@@ -60,21 +46,20 @@ def restore(
                 _note_edits(stream, mark.calendars)
             reconcile(
                 config if number < index.first_shards else _from_earliest(config),
-                stream,
+                recovered,
+                own,
                 {part: extent for part, extent in extents.items() if part.partition == number},
-                {part: entry.offset for part, entry in own.items()} if loss else {},
-                now_ms(),
             )
         entries = [entry for page in book.index().pages.values() for entry in page.entries]
         crew.fields = frozenset().union(
-            *(shard.stream.engine.needs.fields for shard in shards.values()),
+            *(stream.engine.needs.fields for stream in streams.values()),
             *(entry.paths for entry in entries),
         )
     except BaseException:
-        for shard in shards.values():
-            shard.stream.wipe()
+        for stream in streams.values():
+            stream.wipe()
         raise
-    return shards
+    return Restored(streams, outboxes)
 
 
 def _require_planned(engine: Engine, index: Index, store: Store) -> None:

@@ -3,14 +3,15 @@
 import asyncio
 import functools
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextvars import ContextVar
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka import client as client_module
 from aiokafka.consumer import fetcher
-from aiokafka.errors import CorruptRecordException, KafkaConnectionError
+from aiokafka.errors import CorruptRecordException, KafkaConnectionError, UnknownError, for_code
+from aiokafka.protocol.commit import OffsetFetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.record import default_records, memory_records
 from aiokafka.record.util import decode_varint
@@ -63,10 +64,34 @@ async def refresh_metadata(consumer: AIOKafkaConsumer) -> None:
         raise KafkaConnectionError("no broker answered")
 
 
-async def committed_with_metadata(consumer: AIOKafkaConsumer) -> dict[Any, Any]:
-    partitions = list(consumer.assignment())
-    committed = await consumer._coordinator.fetch_committed_offsets(partitions)
-    return {partition: entry for partition, entry in committed.items() if entry.offset >= 0}
+async def committed_with_metadata(
+    consumer: AIOKafkaConsumer, handles: Collection[TopicPartition]
+) -> dict[TopicPartition, tuple[int, str | None]]:
+    """aiokafka's own request takes an error about the whole group for "no offsets".
+
+    A stale state folder would then pass for current, so every partition must be answered.
+    """
+    coordinator = consumer._coordinator
+    await coordinator.ensure_coordinator_known()
+    topics = {handle.topic for handle in handles}
+    asked = [(topic, [h.partition for h in handles if h.topic == topic]) for topic in topics]
+    response = await coordinator._send_req(OffsetFetchRequest(coordinator.group_id, asked))
+    answers = {TopicPartition(t, row[0]): row[1:] for t, rows in response.topics for row in rows}
+    for code in [getattr(response, "error_code", 0), *(row[-1] for row in answers.values())]:
+        if code:
+            raise for_code(code)()
+    if answers.keys() != set(handles):
+        raise UnknownError
+    return {handle: (row[0], row[-2]) for handle, row in answers.items() if row[0] >= 0}
+
+
+def drop_prefetched(consumer: AIOKafkaConsumer) -> None:
+    """aiokafka keeps raw records for partitions that are paused, or that it has lost."""
+    if fetching := consumer._fetcher:
+        wanted = consumer.assignment() - consumer.paused()
+        for handle in fetching._records.keys() - wanted:
+            del fetching._records[handle]
+        fetching._notify(fetching._wait_consume_future)
 
 
 async def abandon(client: AIOKafkaConsumer | AIOKafkaProducer) -> None:

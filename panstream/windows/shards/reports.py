@@ -1,0 +1,96 @@
+"""What shards tell the merger: their parts of each release, and how far they have come."""
+
+import itertools
+from collections.abc import Mapping
+
+from panstream.clock import DAWN_MS, NEVER_MS
+from panstream.windows.engine import Engine
+from panstream.windows.shards.messages import Part, Slots, Standing
+from panstream.windows.shards.plans import calendars_of
+from panstream.windows.stream import Stream, next_deadline_ms
+
+
+def parts(shards: Mapping[int, Stream], finalized_ms: int | None = None) -> list[Part]:
+    """Measures what is due, or with a time, every window that has begun by then."""
+    return [
+        part
+        for shard, stream in shards.items()
+        if stream.due or finalized_ms is not None
+        for part in _parts(shard, stream, finalized_ms)
+    ]
+
+
+def standings(shards: Mapping[int, Stream], finalized_ms: int | None = None) -> list[Standing]:
+    return [_standing(*item, finalized_ms) for item in shards.items()]
+
+
+def news_at_ms(shards: Mapping[int, Stream]) -> dict[int, int]:
+    """For each shard, the watermark at which a release may next be waiting for word from it."""
+    return {shard: _news_at_ms(stream) for shard, stream in shards.items()}
+
+
+def _parts(shard: int, stream: Stream, finalized_ms: int | None) -> list[Part]:
+    engine = stream.engine
+    passed = {(item.plan.query, item.plan.start_ms): item.sequence for item in engine.windows}
+    measured, closed_ms, parts = _measured(engine), _closed_through_ms(engine), []
+    for (window, slot), items in itertools.groupby(
+        stream.release(finalized_ms),
+        lambda item: ((item.plan.query, item.plan.start_ms), item.sequence),
+    ):
+        parts += [
+            Part(
+                shard=shard,
+                first_slot=passed[window] + 1,
+                measured_slot=measured.get(window, 0),
+                closed_through_ms=closed_ms.get(window[0], DAWN_MS),
+                measurement=item,
+            )
+            for item in items
+        ]
+        passed[window] = measured[window] = slot
+        if (last := parts[-1].measurement).final:
+            closed_ms[last.plan.query] = last.plan.next_ms
+    return parts
+
+
+def _standing(shard: int, stream: Stream, finalized_ms: int | None) -> Standing:
+    engine = stream.engine
+    measured = _measured(engine)
+    return Standing(
+        shard=shard,
+        watermark_ms=stream.watermark_ms,
+        finalized_ms=finalized_ms,
+        calendars=calendars_of(engine.queries.values()),
+        closed_through_ms=_closed_through_ms(engine),
+        windows=tuple(
+            Slots(
+                query=name,
+                start_ms=window.plan.start_ms,
+                passed=window.sequence,
+                measured=measured.get((name, window.plan.start_ms), 0),
+            )
+            for name, windows in itertools.groupby(engine.windows, lambda item: item.plan.query)
+            for place, window in enumerate(windows)
+            if not place or window.plan.budget.interims
+        ),
+        gaps=tuple(engine.gaps),
+    )
+
+
+def _measured(engine: Engine) -> dict[tuple[str, int], int]:
+    return {
+        (name, account.start_ms): account.sequence
+        for name, history in engine.ledger.queries.items()
+        for account in history.accounts
+    }
+
+
+def _closed_through_ms(engine: Engine) -> dict[str, int]:
+    return {name: history.released_through_ms for name, history in engine.ledger.queries.items()}
+
+
+def _news_at_ms(stream: Stream) -> int:
+    if stream.watermark_ms == DAWN_MS:
+        return DAWN_MS + 1
+    deadlines = [next_deadline_ms(q, stream.watermark_ms) for q in stream.engine.queries.values()]
+    return min(deadlines, default=NEVER_MS)

@@ -1,0 +1,40 @@
+"""Shows the streams of a worker's shards to the reader as one."""
+
+from collections.abc import Collection, Mapping
+
+from panstream.windows.batch import Needs, Tally
+from panstream.windows.stream import Partition, Stream
+
+
+class Streams:
+    def __init__(self, shards: Mapping[int, Stream]) -> None:
+        self.shards = shards
+        self.of = {part: stream for stream in shards.values() for part in stream.progress}
+        self.progress = {part: stream.progress[part] for part, stream in self.of.items()}
+
+    @property
+    def needs(self) -> Needs:
+        """The shards of one worker agree on them."""
+        return next(iter(self.shards.values())).engine.needs
+
+    @property
+    def held(self) -> set[Partition]:
+        return set().union(*(stream.held for stream in self.shards.values()))
+
+    @property
+    def due(self) -> bool:
+        return any(stream.due for stream in self.shards.values())
+
+    def advance(self, behind: Collection[Partition], tally: Tally) -> None:
+        for stream in self.shards.values():
+            stream.advance(behind, tally)
+
+    def take_active(self) -> set[Partition]:
+        return set().union(*(stream.take_active() for stream in self.shards.values()))
+
+    def drop_held(self) -> set[Partition]:
+        return set().union(*(stream.drop_held() for stream in self.shards.values()))
+
+    def wipe(self) -> None:
+        for stream in self.shards.values():
+            stream.wipe()
