@@ -1,0 +1,98 @@
+"""Three days of traffic, of which an earlier release read the first one and a half."""
+
+import json
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+
+from confluent_kafka import Consumer, Producer, TopicPartition
+
+from tests.support.daemon import Daemon
+from tests.support.system import ROOT
+from tests.support.topics import Topic
+
+FIXTURES = ROOT / "tests/fixtures"
+RECORDINGS = sorted(FIXTURES.glob("release-*"))
+MODES = ("single", "sharded")
+PARTITIONS = 2
+
+
+def _events(day, hour, users):
+    time = datetime(2025, 3, day, hour, tzinfo=UTC).strftime("%FT%TZ")
+    return [
+        {"user": user, "time": time, "country": "DE" if user % 3 else "FR", "hour": hour}
+        for user in users
+    ]
+
+
+UNTIL_INTRUSION = [*_events(1, 3, range(200)), *_events(1, 15, range(150, 260))]
+UNTIL_SINK_FAILS = _events(2, 3, range(100, 350))
+UNTIL_STOP = _events(2, 14, range(250, 400))
+BEFORE = UNTIL_INTRUSION + UNTIL_SINK_FAILS + UNTIL_STOP
+# Most users of the open day come again, and would count twice if their cells had moved.
+AFTER = [
+    *_events(2, 14, range(380, 420)),
+    *_events(2, 20, range(140, 450)),
+    *_events(3, 5, range(200, 500)),
+]
+
+
+def group_id(recording, mode):
+    """Also the name of the topic of events."""
+    return f"{recording.name}-{mode}"
+
+
+def send(topic, events):
+    """Keyed by user and dated by the event, so that the log comes out the same each time."""
+    producer = Producer(topic.settings | {"partitioner": "murmur2", "enable.idempotence": True})
+    for event in events:
+        value, key = json.dumps(event).encode(), str(event["user"]).encode()
+        time_ms = int(datetime.fromisoformat(event["time"]).timestamp() * 1000)
+        producer.produce(topic.name, value, key, timestamp=time_ms)
+    assert producer.flush(60) == 0
+
+
+def consumer_of(topic):
+    return closing(Consumer(topic.settings | {"group.id": topic.name}))
+
+
+def restore_kafka(broker, recording, mode):
+    """Makes the topics and the group's commits what they were when the earlier release stopped."""
+    topic = Topic(broker, PARTITIONS, group_id(recording, mode))
+    send(topic, BEFORE)
+    commits = json.loads((recording / mode / "commits.json").read_text())
+    assert [item["offset"] for item in commits] == [topic.offsets(n)[1] for n in range(PARTITIONS)]
+    with consumer_of(topic) as consumer:
+        offsets = [TopicPartition(topic.name, **item) for item in commits]
+        consumer.commit(offsets=offsets, asynchronous=False)
+    if mode == "sharded":
+        messages = (recording / mode / "shard-topic.jsonl").read_bytes().splitlines()
+        Topic(broker, 1, f"{topic.name}.shards").produce(messages)
+    return topic
+
+
+@contextmanager
+def running(folder, *arguments):
+    daemon = Daemon(folder / "config.yaml", "daemon", *arguments)
+    try:
+        yield daemon
+    finally:
+        daemon.kill()
+
+
+def finalize(folder):
+    with running(folder, "--finalize") as daemon:
+        assert daemon.exit_status() == 0, daemon.log
+        return daemon.releases
+
+
+def headings(releases):
+    """What each release is about, its cost and its flags: the parts that are free of noise."""
+    names = ["query", "group", "window", "as_of", "sequence", "final"]
+    return sorted(
+        json.dumps(
+            {name: item[name] for name in names}
+            | {"flags": sorted({*item["flags"]} & {"partial", "data_loss", "rerandomised"})}
+            | {name: item["privacy"][name] for name in ("epsilon", "intrusions")}
+        )
+        for item in releases
+    )
