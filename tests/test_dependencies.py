@@ -11,10 +11,17 @@ from tests.support.system import ROOT
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXTRAS = PROJECT["optional-dependencies"]
 OURS = {"panstream", "tests", "benchmarks"}
+# `compression` came with Python 3.14.
+STANDARD = sys.stdlib_module_names | {"compression"}
 # Where a module's name does not lead to the one distribution that we ask for.
-DISTRIBUTIONS = {"google": "protobuf", "pydantic_core": "pydantic", "quixstreams": "quixstreams"}
+DISTRIBUTIONS = {
+    "backports": "backports.zstd",
+    "google": "protobuf",
+    "pydantic_core": "pydantic",
+    "quixstreams": "quixstreams",
+}
 # pyproject.toml says which library loads each of these.
-LOADED_BY_LIBRARIES = {"cramjam", "tzdata"}
+LOADED_BY_LIBRARIES = {"tzdata"}
 TOOLS = {"mypy", "ruff", "pytest-asyncio", "pytest-xdist"}
 STUBS = {"scipy-stubs", "types-protobuf", "types-pyyaml"}
 
@@ -32,7 +39,7 @@ def imported(*folders):
                 modules |= {alias.name for alias in node.names}
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 modules.add(node.module)
-    packages = {module.partition(".")[0] for module in modules} - sys.stdlib_module_names - OURS
+    packages = {module.partition(".")[0] for module in modules} - STANDARD - OURS
     installed = packages_distributions()
     return names(DISTRIBUTIONS.get(name) or installed.get(name, [name])[0] for name in packages)
 

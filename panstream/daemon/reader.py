@@ -68,7 +68,8 @@ class Reader:
     async def read(self, tally: Tally) -> None:
         """Fetch once, and count what can be counted before the next release."""
         source, streams = self._source, self._streams
-        fetched = await source.fetch(paused=streams.held | self.finished)
+        paused = streams.held | self.finished
+        fetched = await source.fetch(paused, self._config.events.max_record_bytes)
         fresh = {partition: self._unread(partition, rows) for partition, rows in fetched.items()}
         waiting = await self._look_up_schemas(fresh) if self._decoder.registry else set()
         fresh = {partition: rows for partition, rows in fresh.items() if rows}

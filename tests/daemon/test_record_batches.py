@@ -2,22 +2,25 @@
 
 import asyncio
 import struct
+import tracemalloc
 from random import Random
 
+import cramjam
 import pytest
 from aiokafka.errors import CorruptRecordException
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.legacy_records import LegacyRecordBatchBuilder
 from aiokafka.record.util import calc_crc32c
 
-from panstream.daemon.kafka.patches import internals
 from panstream.daemon.kafka.patches.receiving import FrameReader
+from panstream.daemon.kafka.pieces import PIECE_BYTES, pieces
 from panstream.input.native import compiled
 from tests.support.core import MARCH
 from tests.support.kernels import both_ways, require_kernels
 
 APPEND_TIME, CONTROL = 0x08, 0x20
-READ_COMMITTED = 1
+MOST_RECORD_BYTES = 1 << 20
+CODECS = {"gzip": 1, "snappy": 2, "lz4": 3, "zstd": 4}
 
 
 def sealed(data):
@@ -40,11 +43,17 @@ def marker(offset, producer, *, commit):
 
 
 def fetch(data, offset=0, aborted=()):
-    buffer = internals._Buffer(data)
-    fetched = internals._PartitionRecords(
-        "t", buffer, aborted, offset, None, None, True, READ_COMMITTED
-    )
-    return [tuple(row) for rows in fetched for row in rows], fetched.next_fetch_offset
+    found = list(pieces(data, offset, aborted, MOST_RECORD_BYTES))
+    return [tuple(row) for piece in found for row in piece.records], found[-1].next_offset
+
+
+def with_body(data, body, codec=0, count=None):
+    changed = bytearray(data[:61] + body)
+    changed[8:12] = (len(changed) - 12).to_bytes(4)
+    changed[22] |= codec
+    if count is not None:
+        changed[57:61] = count.to_bytes(4)
+    return sealed(changed)
 
 
 def agreed(*arguments):
@@ -84,6 +93,22 @@ def test_aborted_records_and_markers_move_the_position_and_give_nothing():
     assert agreed(data[0], 0, [(7, 0)]) == ([], 2)
 
 
+def test_batches_and_markers_that_compaction_emptied_are_passed_over():
+    def emptied(data):
+        return with_body(data, b"", count=0)
+
+    data = [
+        *(emptied(batch(0, [b"gone"] * 2, producer=7)), emptied(marker(2, 7, commit=True))),
+        *(batch(3, [b"kept"]), batch(4, [b"aborted"], producer=8), marker(5, 8, commit=False)),
+        emptied(marker(6, 9, commit=False)),
+    ]
+
+    rows, position = agreed(b"".join(data), 0, [(8, 4)])
+
+    assert ([row[3] for row in rows], position) == ([b"kept"], 7)
+    assert agreed(data[1], 2) == ([], 3)
+
+
 def test_a_header_key_that_is_not_utf_8_is_passed_over():
     data = batch(0, [b"a", b"b"], headers=[("odd!", b"x"), ("null", None)])
 
@@ -96,15 +121,15 @@ def test_the_format_from_before_kafka_0_11_is_read_too():
     builder = LegacyRecordBatchBuilder(1, 0, 1 << 20)
     builder.append(0, MARCH, None, b"old")
 
-    rows, _ = agreed(bytes(builder.build()))
+    rows, position = agreed(bytes(builder.build()) + batch(1, [b"left for the next fetch"]))
 
-    assert [row[3] for row in rows] == [b"old"]
+    assert ([row[3] for row in rows], position) == ([b"old"], 1)
 
 
 def outcome(data):
     try:
         return fetch(data)
-    except (CorruptRecordException, IndexError, ValueError, OverflowError):
+    except CorruptRecordException:
         return "refused"
 
 
@@ -126,28 +151,80 @@ def test_the_crc_of_every_length():
 def test_damage_under_a_valid_crc_is_refused_or_read_as_the_plain_path_reads_it():
     require_kernels()
     random, read = Random(0), 0
-    # Not each record's byte of attributes, which aiokafka takes for a varint.
-    places = sorted(set(range(57, 110)) - {62, 79, 92})
+    places = range(57, 110)
     for _ in range(3000):
         data = bytearray(batch(0, [b"value", None, b"x" * 200], headers=[("h", b"v")]))
         data[random.choice(places)] = random.choice([0, 1, 2, 0x7F, 0x80, 0xFF])
-        fast = outcome(sealed(data))
+        fast, plain = both_ways(lambda data=data: outcome(sealed(data)))
         if fast != "refused":
-            plain = both_ways(lambda data=data: outcome(sealed(data)))[1]
-            # A broker refuses offsets out of order, and only the plain path drops such records.
-            assert fast == plain or [row[0] for row in plain[0]] != [0, 1, 2]
-            read += fast == plain
+            assert fast == plain
+            read += 1
 
     assert 500 < read < 2500
 
 
-def test_what_would_unpack_to_too_much_is_left_for_the_next_fetch():
-    require_kernels()
+def test_many_batches_are_unpacked_a_few_at_a_time():
     data = b"".join(batch(offset, [bytes(3 << 20)], 4) for offset in range(5))
 
-    rows, position = fetch(data)
+    found = [piece.records.offsets.tolist() for piece in pieces(data, 0, (), 1 << 30)]
 
-    assert ([row[0] for row in rows], position) == ([0, 1], 2)
+    assert found == [[0, 1], [2, 3], [4]]
+
+
+@pytest.mark.parametrize("codec", CODECS)
+@pytest.mark.parametrize("sizes", [[900_000] * 70, [10, 60_000_000, 10]], ids=["many", "one"])
+def test_a_batch_that_unpacks_to_much_is_read_in_little_memory(codec, sizes):
+    data = batch(0, [b"before"]) + batch(1, map(bytes, sizes), CODECS[codec])
+    data += batch(1 + len(sizes), [b"after"], CODECS[codec])
+    found = []
+
+    tracemalloc.start()
+    try:
+        for piece in pieces(data, 0, (), MOST_RECORD_BYTES):
+            found += [(row.offset, len(row.value)) for row in piece.records]
+            assert found[-1][0] + 1 == piece.next_offset
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+    assert found == list(enumerate([6, *(min(size, PIECE_BYTES) for size in sizes), 5]))
+    assert peak < 24 << 20
+
+
+def test_a_large_batch_can_be_taken_up_at_any_record():
+    values = [bytes([number]) * 900_000 for number in range(12)]
+    data = batch(5, values, 4)
+
+    for skipped in (0, 1, 7, 11, 12):
+        rows, position = agreed(data, 5 + skipped)
+
+        assert ([row[3] for row in rows], position) == (values[skipped:], 17)
+
+
+def test_huge_headers_do_not_cost_a_record_its_value():
+    data = batch(0, [b"a", b"b"], 4, headers=[("padding", bytes(3 * PIECE_BYTES))])
+
+    assert [row[2:] for row in agreed(data)[0]] == [(b"k", b"a"), (b"k", b"b")]
+
+
+def test_snappy_without_frames_and_several_frames_of_the_others():
+    data = batch(0, [b"a" * 5000, b"b"])
+    halves = data[61:100], data[100:]
+    bodies = {2: bytes(cramjam.snappy.compress_raw(data[61:]))} | {
+        CODECS[name]: b"".join(getattr(cramjam, name).compress(half) for half in halves)
+        for name in ("gzip", "lz4", "zstd")
+    }
+
+    for codec, body in bodies.items():
+        assert fetch(with_body(data, body, codec)) == fetch(data)
+
+
+@pytest.mark.parametrize("codec", CODECS)
+def test_damaged_compression_is_refused(codec):
+    data = batch(0, [Random(0).randbytes(100) * 50], CODECS[codec])
+
+    for body in (data[61:-9], b"\xff\xff\xff\xff\x0f" + data[66:], b""):
+        assert outcome(with_body(data, body)) == "refused"
 
 
 @pytest.mark.parametrize("last_size", [4, 100_000, 1 << 30])

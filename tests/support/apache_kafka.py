@@ -44,6 +44,7 @@ share.coordinator.state.topic.min.isr=1
 group.initial.rebalance.delay.ms=0
 group.min.session.timeout.ms=1000
 log.retention.ms=-1
+log.cleaner.backoff.ms=500
 log.cleaner.dedupe.buffer.size=4194304
 metadata.max.idle.interval.ms=0
 background.threads=2

@@ -1,13 +1,17 @@
 """A topic on a test broker, written with confluent-kafka: another client than the daemon's."""
 
+import asyncio
 import json
 import uuid
 from contextlib import closing
 
+from aiokafka.client import AIOKafkaClient
+from aiokafka.protocol.fetch import FetchRequest
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
 from panstream.cli.demo.broker import EmbeddedBroker
+from panstream.daemon.kafka.record_batches import raw_batches
 from tests.support.system import wait_for
 
 
@@ -68,6 +72,20 @@ class Topic:
         """The log's first offset and its end."""
         with closing(Consumer(self.settings | {"group.id": "unused"})) as consumer:
             return consumer.get_watermark_offsets(TopicPartition(self.name, partition), 30)
+
+    def batches(self):
+        """The first batches of partition 0, as the broker stores them."""
+
+        async def fetch():
+            client = AIOKafkaClient(bootstrap_servers=self.address)
+            await client.bootstrap()
+            try:
+                request = FetchRequest(0, 0, 1 << 20, 0, [(self.name, [(0, 0, 1 << 20)])])
+                return await client.send(client.get_random_node(), request)
+            finally:
+                await client.close()
+
+        return raw_batches(asyncio.run(fetch()).topics[0][1][0][-1])
 
     def reset_group(self, group, offset):
         with closing(Consumer(self.settings | {"group.id": group})) as consumer:

@@ -1,15 +1,17 @@
 """Kafka's record batches, split by the kernel into columns, with no object for a record."""
 
+import io
+import itertools
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
-from aiokafka import codec
-from aiokafka.errors import CorruptRecordException, UnsupportedCodecError
+from aiokafka.errors import CorruptRecordException
 from aiokafka.record.util import calc_crc32c
 
+from panstream.daemon.kafka import unpacking
 from panstream.input.native import compiled
 from panstream.input.native.spans import SPAN, Spans
 from panstream.windows.batch import Times
@@ -19,12 +21,9 @@ HEADER = struct.Struct(">qi4xbIhiqqq6xi")
 _LENGTH_END, _CRC_END = 12, 21
 _CODEC, _LOG_APPEND_TIME, _TRANSACTIONAL, _CONTROL = 0x07, 0x08, 0x10, 0x20
 _LEAST_RECORD_BYTES = 6
-_DECOMPRESSORS: dict[int, Callable[[memoryview], Any]] = {
-    1: codec.gzip_decode,
-    2: codec.snappy_decode,
-    3: codec.lz4_decode,
-    4: codec.zstd_decode,
-}
+_SKIP_BYTES = 1 << 20
+# In a marker's key, after its version.
+_ABORT = bytes(2)
 
 
 class Record(NamedTuple):
@@ -68,72 +67,111 @@ class Records:
 
 
 class RawBatch:
-    """What aiokafka asks of a batch. Iterating gives nothing, but unpacks it and marks it."""
-
     __slots__ = (
-        *("_attributes", "_count", "_crc", "_data", "_time_ms", "base_offset", "end"),
-        *("is_control_batch", "is_transactional", "magic", "next_offset", "producer_id"),
-        *("start", "unpacked", "wanted"),
+        *("_attributes", "_crc", "_data", "_time_ms", "base_offset", "count", "end"),
+        *("is_control", "is_transactional", "magic", "next_offset", "producer_id"),
+        *("start", "unpacked"),
     )
 
     def __init__(self, data: memoryview, start: int) -> None:
         header = HEADER.unpack_from(data, start)
         self.base_offset, size, self.magic, self._crc, attributes, last_delta = header[:6]
-        first_ms, latest_ms, self.producer_id, self._count = header[6:]
+        first_ms, latest_ms, self.producer_id, self.count = header[6:]
         self._data, self._attributes = data, attributes
         self._time_ms = latest_ms if attributes & _LOG_APPEND_TIME else first_ms
         self.start, self.end = start, start + _LENGTH_END + size
         self.next_offset = self.base_offset + last_delta + 1
         self.is_transactional = attributes & _TRANSACTIONAL
-        self.is_control_batch = attributes & _CONTROL
-        self.wanted = False
-        self.unpacked: memoryview | None = None
+        self.is_control = attributes & _CONTROL
+        self.unpacked: bytes | None = None
 
-    def validate_crc(self) -> bool:
+    def check_crc(self) -> None:
         checked = self._data[self.start + _CRC_END : self.end]
-        crc = compiled.kernel.crc32c(checked)
-        return bool(self._crc == (calc_crc32c(checked) if crc is None else crc))
+        crc = compiled.kernel.crc32c(checked) if compiled.AVAILABLE else None
+        if self._crc != (calc_crc32c(checked) if crc is None else crc):
+            raise CorruptRecordException("a batch fails its checksum")
 
-    def __iter__(self) -> Iterator[Record]:
-        self.wanted = True
-        if number := self._attributes & _CODEC:
-            if number not in _DECOMPRESSORS:
-                raise UnsupportedCodecError(f"no compression has the number {number}")
-            self.unpacked = memoryview(_DECOMPRESSORS[number](self.body))
-        return iter(())
+    def is_abort_marker(self) -> bool:
+        key = next(self.records(io.BytesIO(self.take_body()), self.end)).key
+        return key is not None and key[2:4] == _ABORT
 
-    @property
-    def body(self) -> memoryview:
-        if self.unpacked is None:
+    def unpack(self, most_bytes: int) -> Iterator[bytes] | None:
+        """Sets `unpacked`. If that would be too large, it returns the body in steps instead."""
+        if not (codec := self._attributes & _CODEC):
+            return None
+        steps, taken, size = unpacking.steps(codec, self.take_body()), [], 0
+        for step in steps:
+            taken.append(step)
+            size += len(step)
+            if size > most_bytes:
+                return itertools.chain(taken, steps)
+        self.unpacked = b"".join(taken)
+        return None
+
+    def take_body(self) -> memoryview:
+        """The batch lets go of what it has unpacked."""
+        unpacked, self.unpacked = self.unpacked, None
+        if unpacked is None:
             return self._data[self.start + HEADER.size : self.end]
-        return self.unpacked
+        return memoryview(unpacked)
 
     def entry(self, start: int, end: int) -> tuple[int, ...]:
         """For the kernel, given where the records lie."""
-        if not 0 <= self._count * _LEAST_RECORD_BYTES <= end - start:
+        if not 0 <= self.count * _LEAST_RECORD_BYTES <= end - start:
             raise CorruptRecordException("a batch cannot hold its number of records")
         has_own_times = not self._attributes & _LOG_APPEND_TIME
-        return start, end, self._count, self.base_offset, self._time_ms, has_own_times
+        return start, end, self.count, self.base_offset, self._time_ms, has_own_times
+
+    def records(self, body: IO[bytes], most_bytes: int) -> Iterator[Record]:
+        """Without the kernel. Headers are passed over, so an odd one cannot stop a partition.
+
+        Of a record over `most_bytes`, that many are read. Unless they hold its key and value, they
+        stand in for its value.
+        """
+        has_own_times = not self._attributes & _LOG_APPEND_TIME
+        for _ in range(self.count):
+            size = _varint(body)
+            head = _exactly(body, min(size, most_bytes))
+            for place in range(len(head), size, _SKIP_BYTES):
+                _exactly(body, min(size - place, _SKIP_BYTES))
+            fields = io.BytesIO(head)
+            fields.seek(1)  # past the attributes
+            time_delta, offset_delta = _varint(fields), _varint(fields)
+            try:
+                key, value = _sized(fields), _sized(fields)
+            except CorruptRecordException:
+                if size <= most_bytes:
+                    raise
+                key, value = None, head
+            time_ms = self._time_ms + has_own_times * time_delta
+            yield Record(self.base_offset + offset_delta, time_ms, key, value)
+        if body.read(1):
+            raise CorruptRecordException("a batch holds more than its records")
 
 
-def raw_batches(data: bytes) -> list[RawBatch] | None:
-    """The whole ones. None if any is in the format from before Kafka 0.11, or is too short."""
+def raw_batches(data: bytes) -> list[RawBatch]:
+    """The whole ones, up to the first that is in the format from before Kafka 0.11."""
     view, batches, start = memoryview(data), [], 0
     while len(data) - start >= HEADER.size:
         batch = RawBatch(view, start)
-        if batch.magic != 2 or batch.end < start + HEADER.size:
-            return None
-        if batch.end > len(data):
+        if batch.magic != 2 or not start + HEADER.size <= batch.end <= len(data):
             break
         batches.append(batch)
         start = batch.end
-    return batches or None
+    return batches
 
 
 def split(data: bytes, batches: Sequence[RawBatch]) -> Records:
+    """The batches lie in `data`, unless they have been unpacked."""
+    if not (compiled.AVAILABLE and batches):
+        found: list[Record] = []
+        for batch in batches:
+            body = batch.take_body()
+            found += batch.records(io.BytesIO(body), len(body))
+        return Records.of(found)
     if any(batch.unpacked is not None for batch in batches):
-        bodies = [batch.body for batch in batches]
-        data, ends = b"".join(bodies), np.cumsum([body.nbytes for body in bodies]).tolist()
+        bodies = [batch.take_body() for batch in batches]
+        data, ends = b"".join(bodies), list(itertools.accumulate(map(len, bodies)))
         entries = list(map(RawBatch.entry, batches, [0, *ends], ends))
     else:
         entries = [batch.entry(batch.start + HEADER.size, batch.end) for batch in batches]
@@ -144,3 +182,24 @@ def split(data: bytes, batches: Sequence[RawBatch]) -> Records:
     if not compiled.kernel.split_records(data, table, offsets, times_ms, keys, values):
         raise CorruptRecordException("a record does not fit in its batch")
     return Records(offsets, times_ms, Spans(data, keys), Spans(data, values))
+
+
+def _varint(file: IO[bytes]) -> int:
+    bits = shift = 0
+    while shift < 64 and (byte := file.read(1)):
+        bits |= (byte[0] & 0x7F) << shift
+        if byte[0] < 0x80:
+            return bits >> 1 ^ -(bits & 1)
+        shift += 7
+    raise CorruptRecordException("a record does not fit in its batch")
+
+
+def _sized(file: IO[bytes]) -> bytes | None:
+    size = _varint(file)
+    return None if size < 0 else _exactly(file, size)
+
+
+def _exactly(file: IO[bytes], size: int) -> bytes:
+    if not 0 <= size < 1 << 31 or len(data := file.read(size)) < size:
+        raise CorruptRecordException("a record does not fit in its batch")
+    return data

@@ -10,7 +10,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from panstream.clock import now_ms
 from panstream.config.kafka import KafkaConfig
 from panstream.daemon.kafka.connection import KafkaUnavailableError, call
-from panstream.daemon.kafka.patches import internals
+from panstream.daemon.kafka.patches import fetching, internals
 from panstream.daemon.kafka.record_batches import Records
 from panstream.windows.stream import Partition
 
@@ -18,6 +18,8 @@ POLL_MS = 100
 # Fetches answer several times a second. A partition without an answer for this long is stalled.
 _STALL_MS = 3000
 _COMMIT_SECONDS = 5.0
+# For records that are not events, such as the shards' sums.
+_MOST_RECORD_BYTES = 64 << 20
 
 
 class Extent(NamedTuple):
@@ -38,14 +40,15 @@ class _Contact:
     quiet_since_ms: int | None = None
 
 
-async def poll(consumer: AIOKafkaConsumer) -> dict[TopicPartition, Records]:
+async def poll(
+    consumer: AIOKafkaConsumer, most_record_bytes: int = _MOST_RECORD_BYTES
+) -> dict[TopicPartition, Records]:
     """Returns soon even during a rebalance, when `getmany` would wait for the next assignment."""
 
     async def briefly() -> dict[TopicPartition, Records]:
         try:
             async with asyncio.timeout(3 * POLL_MS / 1000):
-                fetched = await consumer.getmany(timeout_ms=POLL_MS)
-                return {handle: records for handle, (records,) in fetched.items()}
+                return await fetching.take(consumer, POLL_MS, most_record_bytes)
         except TimeoutError:
             return {}
 
@@ -119,16 +122,18 @@ class Source:
 
     def drop_prefetched(self) -> None:
         internals.drop_prefetched(self._consumer)
+        fetching.drop_begun(self._consumer)
 
     def seek(self, partition: Partition, offset: int) -> None:
         self._consumer.seek(self._handles[partition], offset)
         self.positions[partition] = offset
 
-    async def fetch(self, paused: Collection[Partition]) -> dict[Partition, Records]:
+    async def fetch(
+        self, paused: Collection[Partition], most_record_bytes: int = _MOST_RECORD_BYTES
+    ) -> dict[Partition, Records]:
         self._pause_only(set(paused))
-        fetched = {
-            Partition(*handle): rows for handle, rows in (await poll(self._consumer)).items()
-        }
+        polled = await poll(self._consumer, most_record_bytes)
+        fetched = {Partition(*handle): rows for handle, rows in polled.items()}
         for partition in self.partitions - self._paused:
             handle = self._handles[partition]
             self.positions[partition] = await self._consumer.position(handle)
