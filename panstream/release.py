@@ -30,6 +30,45 @@ class CroppedMean(Estimate, frozen=True):
     crop: int
 
 
+class Quantile(Estimate, frozen=True):
+    q: float
+
+
+class Difference(Estimate, frozen=True):
+    """An estimate that can be negative."""
+
+
+class Change(_Record, frozen=True, kw_only=True):
+    """This figure less another, and that as a share of the other, which must then be above 0."""
+
+    difference: Difference
+    relative: Difference | None = None
+
+
+class Growth(_Record, frozen=True, kw_only=True):
+    """Against the window before. `retention` is the share of that window's users who came back."""
+
+    gained: Estimate
+    retained: Estimate
+    lost: Estimate
+    retention: Estimate
+
+
+class Amount(_Record, frozen=True, kw_only=True):
+    """Of each user's total in the window, which counts up to `cap`."""
+
+    cap: float
+    total: Estimate | None = None
+    mean: Estimate | None = None
+    quantiles: list[Quantile] | None = None
+    at_cap: Estimate | None = None
+
+
+class Conversion(_Record, frozen=True, kw_only=True):
+    from_first: Estimate
+    from_previous: Estimate
+
+
 class Mass(_Record, frozen=True, kw_only=True):
     k: int
     p: float
@@ -95,6 +134,9 @@ class Privacy(_Record, frozen=True, kw_only=True):
     # One of UNITS. With "user_in_group" each group costs a user `epsilon` anew. With "event",
     # `epsilon` protects one event, not a user.
     unit: str = "user"
+    # Set where the query draws on the budget. All figures are then the whole budget's.
+    delta: float | None = None
+    period: str | None = None
 
 
 class Release(_Record, frozen=True, kw_only=True):
@@ -117,6 +159,17 @@ class Release(_Record, frozen=True, kw_only=True):
     pbd: Pbd | None = None
     fractions: Statistics | None = None
     events: Events | None = None
+    amount: Amount | None = None
+    growth: Growth | None = None
+    # Of a cohort, against its size at age 0.
+    retention: Estimate | None = None
+    conversion: Conversion | None = None
+    versus_baseline: Change | None = None
+    # Of distinct users, against the window before.
+    change: Change | None = None
+    ratio: Estimate | None = None
+    # The share of users that it was measured on, where the query draws on the budget.
+    sample: float | None = None
     privacy: Privacy
     flags: list[str]
 

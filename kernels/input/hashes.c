@@ -22,21 +22,44 @@ static inline uint64_t load(Place at, int size) {
     return word;
 }
 
+/* Turns the ASCII capitals among eight bytes into small letters. */
+static inline uint64_t lowered(uint64_t word) {
+    const uint64_t ones = 0x0101010101010101, low_bits = word & 0x7F * ones;
+    uint64_t capitals = (low_bits + (0x80 - 'A') * ones) & ~(low_bits + (0x7F - 'Z') * ones) & ~word;
+    return word | (capitals & 0x80 * ones) >> 2;
+}
+
 /* The first half of Austin Appleby's MurmurHash3 x64 128, with seed 0. */
-static inline uint64_t murmur3(Place at, int size) {
+static inline uint64_t murmur3_of(Place at, int size, bool in_lower_case) {
+#define WORD(at, size) (in_lower_case ? lowered(load(at, size)) : load(at, size))
     const uint64_t first = 0x87C37B91114253D5, second = 0x4CF5AD432745937F;
     uint64_t low = 0, high = 0;
     int left = size;
     for (; left >= 16; left -= 16, at += 16) {
-        low = (turned(low ^ turned(load(at, 8) * first, 31) * second, 27) + high) * 5 + 0x52DCE729;
-        high ^= turned(load(at + 8, 8) * second, 33) * first;
+        low = (turned(low ^ turned(WORD(at, 8) * first, 31) * second, 27) + high) * 5 + 0x52DCE729;
+        high ^= turned(WORD(at + 8, 8) * second, 33) * first;
         high = (turned(high, 31) + low) * 5 + 0x38495AB5;
     }
-    if (left > 8) high ^= turned(load(at + 8, left - 8) * second, 33) * first;
-    low ^= turned(load(at, left) * first, 31) * second;
+    if (left > 8) high ^= turned(WORD(at + 8, left - 8) * second, 33) * first;
+    low ^= turned(WORD(at, left) * first, 31) * second;
     low ^= size, high ^= size;
     low += high;
     return mix(low) + mix(high + low);
+#undef WORD
+}
+
+static inline uint64_t murmur3(Place at, int size) { return murmur3_of(at, size, false); }
+
+static inline bool is_wrapping(uint8_t byte) {
+    return byte == ' ' || (byte >= '\t' && byte <= '\r') || byte == '"' || byte == '\'';
+}
+
+/* `coarse_form` in panstream/core/placement.py is the definition. */
+static inline uint64_t coarse_murmur3(Place at, int size) {
+    while (size && is_wrapping(*at)) at++, size--;
+    while (size && is_wrapping(at[size - 1])) size--;
+    if (size >= 2 && at[size - 2] == '.' && at[size - 1] == '0') size -= 2;
+    return murmur3_of(at, size, true);
 }
 
 static inline uint32_t murmur2(Place at, int size) {
@@ -95,6 +118,7 @@ typedef void Mapper(Place data, const Span *spans, Py_ssize_t count, void *resul
             ((Result *)results)[row] = function(data + spans[row].start, spans[row].size); \
     }
 MAPPER(murmur3, uint64_t)
+MAPPER(coarse_murmur3, uint64_t)
 MAPPER(dense_number, uint64_t)
 MAPPER(murmur2, uint32_t)
 MAPPER(crc32, uint32_t)
@@ -109,6 +133,7 @@ static PyObject *map(Mapper *mapper, Py_ssize_t width, PyObject *arguments) {
 }
 
 PyObject *hash_ids(PyObject *module, PyObject *arguments) { return map(map_murmur3, 8, arguments); }
+PyObject *hash_coarse_ids(PyObject *module, PyObject *arguments) { return map(map_coarse_murmur3, 8, arguments); }
 PyObject *dense_numbers(PyObject *module, PyObject *arguments) { return map(map_dense_number, 8, arguments); }
 PyObject *murmur2_keys(PyObject *module, PyObject *arguments) { return map(map_murmur2, 4, arguments); }
 PyObject *crc32_keys(PyObject *module, PyObject *arguments) { return map(map_crc32, 4, arguments); }

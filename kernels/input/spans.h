@@ -34,6 +34,7 @@ PyObject *split_records(PyObject *, PyObject *);
 PyObject *scan_json(PyObject *, PyObject *);
 PyObject *scan_csv(PyObject *, PyObject *);
 PyObject *hash_ids(PyObject *, PyObject *);
+PyObject *hash_coarse_ids(PyObject *, PyObject *);
 PyObject *murmur2_keys(PyObject *, PyObject *);
 PyObject *crc32_keys(PyObject *, PyObject *);
 PyObject *fnv1a_keys(PyObject *, PyObject *);

@@ -22,6 +22,11 @@ def hash_ids(ids: Iterable[bytes]) -> Words:
     return np.frombuffer(digests, "<u8")[::2].astype(np.uint64)
 
 
+def coarse_form(id_: bytes) -> bytes:
+    """What places an id on the budget's circle. All spellings of one id must agree on it."""
+    return id_.strip(b" \t\n\v\f\r\"'").removesuffix(b".0").lower()
+
+
 def dense_numbers(ids: Iterable[bytes]) -> Words:
     """Only a number's shortest spelling counts, because "007" and "7" are different users."""
     return np.array(

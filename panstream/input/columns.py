@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from panstream.config.events import EventsConfig
 from panstream.config.values import KEY
-from panstream.input.ids import IdChooser, id_numbers
+from panstream.input.ids import IdChooser, coarse_hashes, id_numbers
+from panstream.input.native.spans import pick
 from panstream.input.partitioners import key_hashes
 from panstream.input.texts import field_texts
 from panstream.input.times import BAD_TIME, TimeReader, in_range
@@ -23,9 +24,11 @@ class BatchBuilder:
         self.events = events
         self.needs = needs
         self.paths = {*events.user, *needs.fields, *([events.time] if events.time else [])}
+        self.paths |= {field.path for field in needs.times}
         self.key_paths = {path for path in self.paths if path.partition(".")[0] == KEY}
         self._ids = IdChooser(events.placeholder_ids)
         self._times = TimeReader(events)
+        self._other_times = {field: _readers(events, field.zone) for field in needs.times}
 
     def build(
         self,
@@ -50,4 +53,26 @@ class BatchBuilder:
             id_numbers(ids) if self.needs.dense_numbers else None,
             {path: field_texts(columns[path]) for path in self.needs.fields},
             key_hashes(self.needs.partitioner, ids) if self.needs.partitioner else None,
+            coarse_hashes(ids) if self.needs.coarse_hashes else None,
+            {
+                field: _first_read(readers, columns[field.path])
+                for field, readers in self._other_times.items()
+            },
         )
+
+
+def _readers(events: EventsConfig, zone: str) -> list[TimeReader]:
+    """Another time in an event may be written like the event's own, or in any usual way."""
+    local = events.model_copy(update={"timezone": zone})
+    if "timezone" in events.model_fields_set:
+        local = events
+    usual = TimeReader(local.model_copy(update={"time_format": None}))
+    return [TimeReader(local), usual] if "%" in (events.time_format or "") else [usual]
+
+
+def _first_read(readers: Sequence[TimeReader], values: Sequence[Any]) -> Times:
+    times_ms = readers[0].read(values)
+    for reader in readers[1:]:
+        rows = np.flatnonzero(times_ms == BAD_TIME)
+        times_ms[rows] = reader.read(pick(values, rows))
+    return times_ms

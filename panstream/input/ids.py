@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from panstream.core.placement import Words, dense_numbers, hash_ids
+from panstream.core.placement import Words, coarse_form, dense_numbers, hash_ids
 from panstream.input.native import compiled
 from panstream.input.native.spans import JSON, Spans, pick
 
@@ -42,6 +42,12 @@ def id_numbers(ids: Sequence[bytes]) -> Words:
     if isinstance(ids, Spans):
         return ids.mapped(compiled.kernel.dense_numbers, np.uint64)
     return dense_numbers(ids)
+
+
+def coarse_hashes(ids: Sequence[bytes]) -> Words:
+    if isinstance(ids, Spans):
+        return ids.mapped(compiled.kernel.hash_coarse_ids, np.uint64)
+    return hash_ids(map(coarse_form, ids))
 
 
 def _hashes(ids: Sequence[bytes]) -> Words:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +36,13 @@ class Reason(IntEnum):
         return self.name.lower()
 
 
+class TimeField(NamedTuple):
+    """A field that is read as a time, and the zone of its values that state none."""
+
+    path: str
+    zone: str
+
+
 @dataclass(frozen=True)
 class Needs:
     """What the queries want decoded, besides a hash of the user and the time."""
@@ -43,6 +50,8 @@ class Needs:
     fields: frozenset[str] = frozenset()
     dense_numbers: bool = False
     partitioner: Partitioner | None = None
+    coarse_hashes: bool = False
+    times: frozenset[TimeField] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -83,13 +92,16 @@ class Batch:
     fields: dict[str, Texts] = field(default_factory=dict)
     # What `Needs.partitioner` makes of each id. It means nothing in a rejected row.
     key_hashes: KeyHashes | None = None
+    # The hash of each id's coarse form, which gives its point on the budget's circle.
+    coarse_hashes: Words | None = None
+    # Negative where a row has no readable time in that field.
+    times: dict[TimeField, Times] = field(default_factory=dict)
 
     @classmethod
     def merged(cls, batches: Sequence["Batch"], order: NDArray[np.intp]) -> "Batch":
         """Their rows laid end to end, and then taken in this order. It wipes the batches."""
 
-        def joined(name: str) -> Any:
-            parts = [getattr(batch, name) for batch in batches]
+        def joined(parts: list[Any]) -> Any:
             if parts[0] is None:
                 return None
             rows = np.concatenate(parts)
@@ -101,10 +113,10 @@ class Batch:
             path: Texts.joined([batch.fields[path] for batch in batches])[order]
             for path in batches[0].fields
         }
-        reasons, times_ms, hashes, numbers = map(
-            joined, ["reasons", "times_ms", "hashes", "numbers"]
-        )
-        merged = cls(reasons, times_ms, hashes, numbers, fields, joined("key_hashes"))
+        times = {key: joined([batch.times[key] for batch in batches]) for key in batches[0].times}
+        names = ["reasons", "times_ms", "hashes", "numbers", "key_hashes", "coarse_hashes"]
+        columns = {name: joined([getattr(batch, name) for batch in batches]) for name in names}
+        merged = cls(**columns, fields=fields, times=times)
         for batch in batches:
             batch.wipe()
         return merged
@@ -120,11 +132,14 @@ class Batch:
             None if self.numbers is None else self.numbers[rows],
             {path: column[rows] for path, column in self.fields.items()},
             None if self.key_hashes is None else self.key_hashes[rows],
+            None if self.coarse_hashes is None else self.coarse_hashes[rows],
+            {key: column[rows] for key, column in self.times.items()},
         )
 
     def wipe(self) -> None:
         """The texts of a field are shared among slices, and go with the last of them."""
-        for users in (self.hashes, self.numbers, self.key_hashes):
+        about_users = (self.hashes, self.numbers, self.key_hashes, self.coarse_hashes)
+        for users in (*about_users, *self.times.values()):
             if users is not None:
                 users.fill(0)
         for column in self.fields.values():
