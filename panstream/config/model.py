@@ -16,7 +16,8 @@ from panstream.config.events import EventsConfig
 from panstream.config.http import HttpConfig
 from panstream.config.kafka import KafkaConfig
 from panstream.config.query import QueryConfig
-from panstream.config.section import KeyedError, LocalPath, PositiveDuration, Section, Topic
+from panstream.config.section import KeyedError, LocalPath, PositiveDuration, Section
+from panstream.config.sinks import KafkaSinkConfig, SinkConfig, StdoutSinkConfig
 from panstream.config.sketches import MOST_OPEN_BYTES, MOST_OPEN_WINDOWS
 
 # The ledger is also kept in Kafka's offset metadata, which holds 4 KiB.
@@ -33,25 +34,6 @@ class StateConfig(Section):
     key_dir: LocalPath | None = None
     checkpoint_every_ms: PositiveDuration = Field(30_000, alias="checkpoint_every")
     on_missing: Literal["fail", "start_fresh"] = "fail"
-
-
-class StdoutSinkConfig(Section):
-    type: Literal["stdout"]
-
-
-class FileSinkConfig(Section):
-    type: Literal["file"]
-    path: LocalPath
-
-
-class KafkaSinkConfig(Section):
-    type: Literal["kafka"]
-    topic: Topic
-
-
-SinkConfig = Annotated[
-    StdoutSinkConfig | FileSinkConfig | KafkaSinkConfig, Field(discriminator="type")
-]
 
 
 class Config(Section):

@@ -2,7 +2,8 @@
 
 from collections.abc import AsyncIterator
 
-from panstream.config.model import DaemonConfig, KafkaSinkConfig
+from panstream.config.model import DaemonConfig
+from panstream.config.sinks import KafkaSinkConfig
 from panstream.daemon.kafka.connection import (
     KafkaUnavailableError,
     call,

@@ -10,7 +10,7 @@ import msgspec
 from aiokafka import AIOKafkaProducer
 
 from panstream.config.kafka import KafkaConfig
-from panstream.config.model import FileSinkConfig, KafkaSinkConfig, SinkConfig
+from panstream.config.sinks import FileSinkConfig, KafkaSinkConfig, SinkConfig
 from panstream.daemon.kafka.connection import call, connected, make_producer
 from panstream.report.terminal import print_line
 from panstream.state import disk
