@@ -4,10 +4,11 @@ The names in `__all__` are the whole Python API. Every submodule is private.
 """
 
 import importlib
-from typing import TYPE_CHECKING
 
 from panstream.errors import ConfigError, PanstreamError
 
+# Importing `typing` would lengthen the moment after launch in which SIGHUP kills the daemon.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from panstream.api import Query
     from panstream.release import Release

@@ -1,13 +1,13 @@
 """Where the process begins."""
 
-import signal
+import _signal  # type: ignore[import-not-found]  # `signal` would first import `enum`
 import sys
 
 
 def main() -> None:
     """Holds a daemon's SIGHUP before the slow imports, during which it would be fatal."""
     if sys.argv[1:2] == ["run"]:
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+        _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGHUP])
 
     from panstream.cli import main as commands
 

@@ -3,16 +3,20 @@
 import json
 import logging
 import re
+import sys
 from collections.abc import Callable
+from concurrent import futures
 
 from panstream.clock import to_datetime
+from panstream.daemon.worker import Printer, write_unbuffered
 
 # What a call may pass in `extra`.
 _FIELDS = ("trigger", "change", "query", "sink")
+_MOST_WAITING_LINES, _FLUSH_SECONDS = 10_000, 2
 
 
 def start_logging(level: str, log_format: str) -> None:
-    handler = logging.StreamHandler()
+    handler = _Handler()
     handler.setFormatter(Formatter(json.dumps if log_format == "json" else logfmt))
     logging.basicConfig(level=max(logging.getLevelName(level), logging.INFO), handlers=[handler])
     logging.captureWarnings(True)
@@ -21,6 +25,23 @@ def start_logging(level: str, log_format: str) -> None:
     logging.getLogger("aiokafka").setLevel(logging.INFO if level == "DEBUG" else logging.CRITICAL)
     # aiohttp quotes a malformed request, token and all.
     logging.getLogger("aiohttp").setLevel(logging.CRITICAL)
+
+
+class _Handler(logging.Handler):
+    """Drops lines rather than wait for a reader that has stalled."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._printer = Printer()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if self._printer.backlog < _MOST_WAITING_LINES:
+            line = self.format(record) + "\n"
+            self._printer.submit(lambda: write_unbuffered(sys.stderr.fileno(), line))
+
+    def flush(self) -> None:
+        """`logging` calls this at exit."""
+        futures.wait([self._printer.submit(lambda: None)], _FLUSH_SECONDS)
 
 
 class Formatter(logging.Formatter):

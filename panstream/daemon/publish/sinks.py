@@ -2,17 +2,22 @@
 
 import asyncio
 import contextlib
+import functools
 import os
+import sys
 from pathlib import Path
 from typing import Protocol
 
 import msgspec
 from aiokafka import AIOKafkaProducer
+from rich.console import Console
 
 from panstream.config.kafka import KafkaConfig
 from panstream.config.sinks import FileSinkConfig, KafkaSinkConfig, SinkConfig
 from panstream.daemon.kafka.connection import call, connected, make_producer
-from panstream.report.terminal import print_line
+from panstream.daemon.worker import Printer, write_unbuffered
+from panstream.release import Release
+from panstream.report.terminal import render, wants_table
 from panstream.state import disk
 
 
@@ -37,12 +42,27 @@ def make_sink(sink: SinkConfig, kafka: KafkaConfig, *, as_json: bool) -> Sink:
     return StdoutSink(as_json=as_json)
 
 
+def print_line(line: str, *, as_json: bool) -> None:
+    """A table on a terminal, and the JSON line itself elsewhere."""
+    text = line + "\n"
+    if wants_table(as_json=as_json):
+        with (console := Console()).capture() as table:
+            console.print(render(Release.from_json(line)))
+        text = table.get()
+    write_unbuffered(sys.stdout.fileno(), text)
+
+
+# One for the process, so that a line that is stuck is never mixed with the next.
+_stdout_printer = functools.cache(Printer)
+
+
 class StdoutSink:
     def __init__(self, *, as_json: bool) -> None:
         self._as_json = as_json
 
     async def send(self, line: str) -> None:
-        await asyncio.to_thread(print_line, line, as_json=self._as_json)
+        job = functools.partial(print_line, line, as_json=self._as_json)
+        await asyncio.wrap_future(_stdout_printer().submit(job))
 
     async def close(self) -> None:
         """Standard output is not ours to close."""

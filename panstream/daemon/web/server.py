@@ -5,13 +5,14 @@ import logging
 import os
 import ssl
 from collections.abc import AsyncIterator
+from typing import cast
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from panstream.config.values import Address
 from panstream.daemon.context import Context
 from panstream.daemon.reloading.reloader import Reloader
+from panstream.daemon.web.listener import Listener
 from panstream.daemon.web.routes import PROBES, Routes, admitted
 from panstream.daemon.worker import Worker
 from panstream.errors import PanstreamError
@@ -24,26 +25,28 @@ _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 @contextlib.asynccontextmanager
 async def serving(context: Context, reloader: Reloader) -> AsyncIterator[None]:
     listen, tls, worker = context.config.http.listen, _following_reloads(context), Worker("pages")
-    app = _make_app(context, Routes(context, reloader, worker))
+    runner: web.AppRunner
+    listener = Listener(lambda: cast(web.Server, runner.server)(), tls)
+    app = _make_app(context, Routes(context, reloader, worker), listener)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
-    try:
+    async with contextlib.AsyncExitStack() as stack:
+        stack.callback(worker.close)
+        stack.push_async_callback(runner.cleanup)
         try:
-            await web.TCPSite(runner, listen.host or None, listen.port, ssl_context=tls).start()
+            address = await stack.enter_async_context(listener.listening(listen))
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             raise PanstreamError(f"cannot listen on {listen} (http.listen): {cause}") from None
-        url = f"{'https' if tls else 'http'}://{Address(*runner.addresses[0][:2])}"
+        url = f"{'https' if tls else 'http'}://{address}"
         log.info("serving %s/metrics and a status page at %s/", url, url)
         yield
-    finally:
-        await runner.cleanup()
-        worker.close()
 
 
-def _make_app(context: Context, routes: Routes) -> web.Application:
+def _make_app(context: Context, routes: Routes, listener: Listener) -> web.Application:
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        listener.note_request(request.transport)
         if request.path not in PROBES and not admitted(context, request):
             challenge = {"WWW-Authenticate": 'Bearer realm="panstream"'}
             return web.Response(status=401, text="A bearer token is needed.\n", headers=challenge)
