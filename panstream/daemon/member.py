@@ -20,11 +20,13 @@ from panstream.daemon.kafka.connection import (
 from panstream.daemon.kafka.patches import internals
 from panstream.daemon.kafka.source import Source, count_partitions, poll
 from panstream.daemon.owner import Spell, own
+from panstream.daemon.preflight import takeover_problem
 from panstream.daemon.scale import Scale
 from panstream.daemon.shards.scale import Shards
 from panstream.daemon.single import Single
 from panstream.errors import PanstreamError
 from panstream.state import hygiene
+from panstream.state.fence import FencedError
 from panstream.state.store import Store
 from panstream.windows.shards.engine import UndecodedFieldsError
 from panstream.windows.stream import Partition
@@ -63,6 +65,8 @@ class Member:
         self._task: asyncio.Task[bool] | None = None
         self._consumer: AIOKafkaConsumer | None = None
         self._tried_locks_at = -math.inf
+        # Whether a standby has lately compared its state folder with the group's.
+        self._vetted = False
 
     def stop(self) -> None:
         """An owner checkpoints first. Anything else is dropped where it stands."""
@@ -91,7 +95,7 @@ class Member:
             try:
                 async with kind.open(context) as scale:
                     return await self._take_part(scale) and await scale.drain(self._stopping)
-            except KafkaUnavailableError as error:
+            except (KafkaUnavailableError, FencedError) as error:
                 delay = min(2 * delay, _LONGEST_RETRY_SECONDS) if context.status.problem else 0
                 delay = max(delay, _FIRST_RETRY_SECONDS)
                 context.status.set_problem(str(error))
@@ -122,31 +126,37 @@ class Member:
         self._consumer = make_consumer(kafka, scale.assignor)
         async with connected(self._consumer, kafka) as consumer:
             await require_topics(consumer, kafka)
-            assignment, checked_at = Assignment(consumer), loop.time()
+            assignment, checked_at, self._vetted = Assignment(consumer), loop.time(), False
             consumer.subscribe(list(kafka.topics), listener=assignment)
             while not self._stopping.is_set():
                 scale.raise_failure()
                 await poll(consumer)
                 if loop.time() - checked_at > _CHECK_SECONDS:
                     await require_topics(consumer, kafka)
-                    checked_at = loop.time()
+                    checked_at, self._vetted = loop.time(), False
                 if not assignment.current:
+                    self._vetted = False
                     continue
                 if not consumer.assignment():
-                    self._stand_by(scale)
+                    await self._stand_by(scale, consumer)
                     continue
                 async with assignment.in_use:
                     if await self._own(scale, consumer, assignment):
                         return True
         return False
 
-    def _stand_by(self, scale: Scale) -> None:
-        status = self._context.status
+    async def _stand_by(self, scale: Scale, consumer: AIOKafkaConsumer) -> None:
+        """Ready only if it could take over."""
+        config, status = self._context.config, self._context.status
         if self._context.finalize:
             raise PanstreamError(scale.not_alone)
-        if status.problems["reader"]:
+        if self._vetted:
+            return
+        problem = await takeover_problem(config, scale.store(0), consumer)
+        if status.problems["reader"] and not problem:
             log.info("standing by: %s", scale.idle_reason)
-        status.set_problem(None)
+        status.set_problem(problem)
+        self._vetted = True
 
     async def _own(self, scale: Scale, consumer: AIOKafkaConsumer, assignment: Assignment) -> bool:
         """A shard whose lock a frozen worker still holds keeps no other shard waiting."""

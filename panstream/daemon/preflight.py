@@ -1,6 +1,9 @@
 """Tries the things that a config points at."""
 
+import asyncio
 from collections.abc import AsyncIterator
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from panstream.config.model import DaemonConfig
 from panstream.config.sinks import KafkaSinkConfig
@@ -11,10 +14,13 @@ from panstream.daemon.kafka.connection import (
     make_consumer,
     require_topics,
 )
+from panstream.daemon.kafka.patches import internals
 from panstream.daemon.kafka.retention import exposure
 from panstream.daemon.shards.preflight import shard_findings
 from panstream.daemon.web.access import Access
 from panstream.errors import PanstreamError
+from panstream.state.receipt import from_metadata
+from panstream.state.sealing import DamagedError
 from panstream.state.shard_folders import ShardFolders
 from panstream.state.store import Store
 
@@ -35,6 +41,34 @@ def open_store(config: DaemonConfig) -> Store:
             "ended, change it with a new state.dir and kafka.group_id, and `start_from: latest`"
         )
     return store
+
+
+async def takeover_problem(
+    config: DaemonConfig, store: Store, consumer: AIOKafkaConsumer
+) -> str | None:
+    """Why a standby could not go on from this folder, if it could not.
+
+    An owner's receipt reaches the disk before Kafka, and here they are read the other way round.
+    """
+    if config.state.on_missing == "start_fresh":
+        return None
+    firsts = [TopicPartition(topic, 0) for topic in config.kafka.topics]
+    request = internals.committed_with_metadata(consumer, firsts)
+    committed = await call("read the group's offsets", request)
+    try:
+        ours = await asyncio.to_thread(store.load_receipt)
+        has_key = await asyncio.to_thread(store.key_path.exists)
+    except (DamagedError, OSError) as error:
+        return f"cannot take over: {error}"
+    for theirs in filter(None, (from_metadata(metadata) for _, metadata in committed.values())):
+        if not ours or ours.store_id != theirs.store_id or ours.generation < theirs.generation:
+            return (
+                f"cannot take over: {store.folder} is not the state folder that this consumer "
+                "group uses, and every member must have the same one (state.dir)"
+            )
+        if not has_key:
+            return f"cannot take over: the key {store.key_path} is missing (state.key_dir)"
+    return None
 
 
 async def findings(config: DaemonConfig) -> AsyncIterator[str]:

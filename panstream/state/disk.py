@@ -27,14 +27,6 @@ def write_all(file: FileIO, data: bytes | bytearray) -> None:
         rest = rest[file.write(rest) :]
 
 
-def replace(path: Path, data: bytes | bytearray) -> None:
-    draft = path.with_name(path.name + ".new")
-    with durable(draft, truncate=True) as file:
-        write_all(file, data)
-    draft.replace(path)
-    sync(path.parent)
-
-
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from panstream.state import disk
+from panstream.state.fence import Fence
 from panstream.state.sealing import DamagedError, require_version
 from panstream.state.snapshot import Outbox
 from panstream.windows.shards.gathering import Marks
@@ -38,5 +38,5 @@ def load(folder: Path) -> MergerState:
         raise DamagedError(f"the merger's state {path} is damaged") from None
 
 
-def save(folder: Path, state: MergerState) -> None:
-    disk.replace(folder / _NAME, msgspec.json.encode(state))
+def save(folder: Path, fence: Fence, state: MergerState) -> None:
+    fence.replace(folder / _NAME, msgspec.json.encode(state))

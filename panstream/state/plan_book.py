@@ -6,6 +6,7 @@ The index is replaced whole, under a lock, so the first plan written for a stret
 import bisect
 import contextlib
 import os
+import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -16,7 +17,7 @@ from msgspec.structs import replace
 from panstream.config.query import QueryConfig
 from panstream.core.plan import Plan
 from panstream.errors import PanstreamError
-from panstream.state import disk
+from panstream.state.fence import Fence, FencedError
 from panstream.state.lock import Lock
 from panstream.state.sealing import DamagedError, require_version
 from panstream.state.snapshot import PlansMark
@@ -59,6 +60,8 @@ class PlanBook:
         self._path = folder / "index.json"
         self._seen: Index | None = None
         self._last_read: dict[int, Plan] = {}
+        # The fence is that of the thread whose turn it is.
+        self._turn, self._fence = threading.Lock(), Fence(folder)
 
     def load(self) -> Index | None:
         try:
@@ -128,7 +131,7 @@ class PlanBook:
             page = index.pages.get(plan.query, Page())
             if not page.has_room(entry):
                 return
-            disk.replace(self._plan_path(entry), msgspec.json.encode(_Filed(VERSION, plan)))
+            self._fence.replace(self._plan_path(entry), msgspec.json.encode(_Filed(VERSION, plan)))
             entries = list(page.entries)
             bisect.insort(entries, entry, key=lambda item: item.start_ms)
             page = replace(page, entries=tuple(entries))
@@ -152,24 +155,25 @@ class PlanBook:
             self._save(replace(index, pages=pages))
             kept = {self._plan_path(item) for page in pages.values() for item in page.entries}
             for path in set(self.folder.glob("plan.*")) - kept:
-                path.unlink()
+                self._fence.remove(path)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         lock, deadline = Lock(self.folder), time.monotonic() + _PATIENCE_SECONDS
-        with self._unavailable_on_error():
+        with self._turn, self._unavailable_on_error():
             while not lock.try_acquire():
                 if time.monotonic() > deadline:
                     raise PlansUnavailableError(f"another process holds {self.folder}")
                 time.sleep(0.005)
             try:
+                self._fence = lock.fence
                 yield
             finally:
                 lock.release()
 
     def _save(self, index: Index) -> None:
         index = replace(index, generation=index.generation + 1)
-        disk.replace(self._path, msgspec.json.encode(index))
+        self._fence.replace(self._path, msgspec.json.encode(index))
         self._seen = index
 
     def _plan_path(self, entry: Entry) -> Path:
@@ -179,5 +183,7 @@ class PlanBook:
     def _unavailable_on_error(self) -> Iterator[None]:
         try:
             yield
+        except FencedError as error:
+            raise PlansUnavailableError(str(error)) from None
         except OSError as error:
             raise PlansUnavailableError(f"cannot use {self.folder}: {error.strerror}") from None

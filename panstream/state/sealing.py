@@ -1,5 +1,7 @@
 """The bytes of the key file and of a sealed checkpoint. docs/state.md gives both layouts."""
 
+import contextlib
+import errno
 import os
 import struct
 import zlib
@@ -15,6 +17,7 @@ from numpy.typing import NDArray
 
 from panstream.errors import PanstreamError
 from panstream.state import disk
+from panstream.state.fence import Fence
 
 VERSION = 1
 
@@ -60,7 +63,7 @@ class Key:
         finally:
             sector[:] = bytes(_SECTOR_BYTES)
 
-    def write(self, path: Path) -> None:
+    def write(self, path: Path, fence: Fence) -> None:
         """One sector, written over the old key: the disk takes all of it or none."""
         sector = bytearray(_SECTOR_BYTES)
         try:
@@ -69,9 +72,12 @@ class Key:
             sector[-4:] = _checksum(sector)
             if path.exists():
                 with disk.durable(path, truncate=False) as file:
+                    # A successor moves the key, so a file that was open by now is no longer its.
+                    fence.check()
                     disk.write_all(file, sector)
+                fence.check()
             else:
-                disk.replace(path, sector)
+                fence.replace(path, sector)
         finally:
             sector[:] = bytes(_SECTOR_BYTES)
 
@@ -85,6 +91,24 @@ class Key:
         self.secret[:] = bytes(_SECRET_BYTES)
 
 
+def move_key(path: Path, fence: Fence) -> None:
+    """Into a new file of the same name, out of reach of a process that has the old one open."""
+    sector = bytearray(_SECTOR_BYTES)
+    try:
+        with contextlib.suppress(FileNotFoundError), path.open("r+b", buffering=0) as old:
+            old.readinto(sector)
+            fence.replace(path, sector)
+            try:
+                old.seek(0)
+                disk.write_all(old, bytes(_SECTOR_BYTES))
+                os.fsync(old.fileno())
+            except OSError as error:
+                if error.errno != errno.ESTALE:  # a server may drop a file that has no name
+                    raise
+    finally:
+        sector[:] = bytes(_SECTOR_BYTES)
+
+
 def require_version(version: int, source: object, newest: int = VERSION) -> None:
     if version > newest:
         raise PanstreamError(
@@ -93,12 +117,12 @@ def require_version(version: int, source: object, newest: int = VERSION) -> None
         )
 
 
-def seal(path: Path, key: Key, parts: Iterable[Bytes]) -> None:
+def seal(path: Path, fence: Fence, key: Key, parts: Iterable[Bytes]) -> None:
     """AES-256-GCM straight from the live arrays: no plain copy is ever made."""
     header = key.header(_CHECKPOINT_MAGIC)
     encryptor = Cipher(algorithms.AES(key.secret), modes.GCM(_NONCE)).encryptor()
     encryptor.authenticate_additional_data(header)
-    with disk.durable(path, truncate=True) as file:
+    with fence.replacing(path) as file:
         disk.write_all(file, header)
         for part in parts:
             for offset in range(0, part.size, _STEP_BYTES):

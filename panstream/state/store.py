@@ -7,6 +7,7 @@ import msgspec
 
 from panstream.config.model import StateConfig
 from panstream.state import disk, receipt, sealing, snapshot
+from panstream.state.fence import Fence
 from panstream.state.lock import Lock
 from panstream.state.receipt import Receipt
 from panstream.state.sealing import DamagedError, Key
@@ -24,6 +25,8 @@ class Store:
         self.store_id = os.urandom(_ID_BYTES)
         self.generation = 0
         self._lock = Lock(config.dir)
+        self._fence = self._lock.fence
+        self._key_fence = Fence(self.key_path.parent)
 
     def prepare(self) -> None:
         """Make the folders, and raise OSError unless files can be written there."""
@@ -35,9 +38,21 @@ class Store:
 
     def try_lock(self) -> bool:
         """Held from restore to wipe."""
-        return self._lock.try_acquire()
+        if not self._lock.try_acquire():
+            return False
+        try:
+            if self.key_path.parent.samefile(self.folder):
+                self._key_fence = self._fence
+            else:
+                self._key_fence.enter()
+            sealing.move_key(self.key_path, self._key_fence)
+        except BaseException:
+            self.unlock()
+            raise
+        return True
 
     def unlock(self) -> None:
+        self._key_fence.leave()
         self._lock.release()
 
     def load(self) -> Snapshot | None:
@@ -73,17 +88,20 @@ class Store:
             raise DamagedError(f"the ledger {self.ledger_path} is damaged") from None
 
     def commit(self, state: Snapshot) -> Receipt:
-        """Writing the key is the commit: it opens the new checkpoint and orphans the old one."""
+        """Writing the key is the commit: it opens the new checkpoint and orphans the old one.
+
+        Raises `FencedError` once another process has taken the folder over.
+        """
         self._settle_key()
         with Key.fresh(self.store_id, self.generation + 1) as key:
-            sealing.seal(self._slot(key.generation), key, state.parts())
-            key.write(self.key_path)
+            sealing.seal(self._slot(key.generation), self._fence, key, state.parts())
+            key.write(self.key_path, self._key_fence)
         self.generation = key.generation
-        self._slot(self.generation - 1).unlink(missing_ok=True)
+        self._fence.remove(self._slot(self.generation - 1))
         trace = receipt.receipt_for(state.manifest, self.store_id, self.generation)
-        disk.replace(self.ledger_path, trace.to_json())
+        self._fence.replace(self.ledger_path, trace.to_json())
         for name in state.manifest.announcements:
-            (self.folder / name).unlink(missing_ok=True)
+            self._fence.remove(self.folder / name)
         return trace
 
     def _settle_key(self) -> None:
@@ -96,7 +114,7 @@ class Store:
         except DamagedError:
             # So that a crash before the first commit does not look like a lost key.
             with Key.fresh(self.store_id, 0) as key:
-                key.write(self.key_path)
+                key.write(self.key_path, self._key_fence)
 
     def _slot(self, generation: int) -> Path:
         return self.folder / f"checkpoint.{generation % 2}"

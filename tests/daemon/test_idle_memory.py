@@ -94,7 +94,7 @@ def test_an_owner_that_has_paused(reading, tmp_path, planted):
 
 def test_a_worker_that_was_displaced(apache, tmp_path, start):
     topic = Topic(apache, 1)
-    produce_by_user(topic, BACKLOG)
+    produce_by_user(topic, BACKLOG, batch_bytes=10_000)
     config = sharded_config(tmp_path, topic, [QUERY], **SETTINGS)
     client = SETTINGS["kafka"]["client"]
     workers = [start(config, command=slow())]

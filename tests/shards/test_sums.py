@@ -10,6 +10,7 @@ from panstream.estimate.record import make_release
 from panstream.planning.forecast import forecast
 from panstream.planning.planner import make_plan
 from panstream.state import merger_state
+from panstream.state.fence import Fence
 from panstream.state.snapshot import Outbox
 from panstream.windows.shards.sums import merge
 from panstream.windows.window import OpenWindow
@@ -96,7 +97,7 @@ def test_the_planner_gives_releases_more_of_the_budget_among_many_shards():
 def test_a_merged_measurement_can_be_saved_though_its_slots_pass_64_bits(tmp_path):
     (merged,) = merged_runs(config_of(), 40, 1)
 
-    merger_state.save(tmp_path, merger_state.MergerState(outbox=Outbox((merged,))))
+    merger_state.save(tmp_path, Fence(tmp_path), merger_state.MergerState(outbox=Outbox((merged,))))
 
     assert merged.plan.layout.slots > 2**64
     assert merger_state.load(tmp_path).outbox.measurements == (merged,)

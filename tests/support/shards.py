@@ -61,9 +61,9 @@ def home(user, shards):
     return (murmur2(str(user).encode()) & 0x7FFFFFFF) % shards
 
 
-def produce_by_user(topic, events, partitioner="murmur2"):
+def produce_by_user(topic, events, partitioner="murmur2", batch_bytes=10**6):
     settings = {"partitioner": partitioner, "enable.idempotence": True, "linger.ms": 10}
-    producer = Producer(topic.settings | settings)
+    producer = Producer(topic.settings | settings | {"batch.size": batch_bytes})
     for event in events:
         producer.produce(topic.name, json.dumps(event).encode(), str(event["user"]).encode())
     assert producer.flush(60) == 0

@@ -17,6 +17,7 @@ from panstream.daemon.shards.merging import Merging
 from panstream.daemon.shards.reporter import PARTITION
 from panstream.errors import PanstreamError
 from panstream.state import disk
+from panstream.state.fence import Fence, FencedError
 from panstream.state.lock import Lock
 from panstream.state.plan_book import PlanBook, PlansUnavailableError
 from panstream.state.shard_folders import ShardFolders
@@ -83,9 +84,9 @@ class Merger:
             try:
                 disk.make_private_folder(self._folder)
                 if lock.try_acquire():
-                    await self._merge()
+                    await self._merge(lock.fence)
                 self._note_problem(None)
-            except (KafkaUnavailableError, PlansUnavailableError) as error:
+            except (KafkaUnavailableError, PlansUnavailableError, FencedError) as error:
                 self._note_problem(f"cannot merge: {error}")
             except OSError as error:
                 self._context.status.checkpoint_failures += 1
@@ -95,9 +96,11 @@ class Merger:
                 lock.release()
             await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _merge(self) -> None:
+    async def _merge(self, fence: Fence) -> None:
         context, kafka = self._context, self._context.config.kafka
         async with connected(make_lone_consumer(kafka), kafka) as consumer:
             assign_paused(consumer, [TopicPartition(kafka.reports_topic, PARTITION)])
-            self._merging = Merging(context, self._book, self._folder, Source(consumer, kafka))
+            self._merging = Merging(
+                context, self._book, self._folder, fence, Source(consumer, kafka)
+            )
             await self._merging.run(on_progress=lambda: self._note_problem(None))

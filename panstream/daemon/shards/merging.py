@@ -16,6 +16,7 @@ from panstream.daemon.shards.inbox import Inbox
 from panstream.daemon.status import Ownership
 from panstream.daemon.worker import Worker
 from panstream.state import merger_state
+from panstream.state.fence import Fence, FencedError
 from panstream.state.merger_state import MergerState
 from panstream.state.plan_book import PlanBook
 from panstream.state.sealing import DamagedError
@@ -29,12 +30,14 @@ _PAUSE_SECONDS = 0.2
 
 
 class Merging:
-    """The caller holds the lock of `folder`."""
+    """The caller holds the lock of `folder`, whose fence this is."""
 
-    def __init__(self, context: Context, book: PlanBook, folder: Path, source: Source) -> None:
+    def __init__(
+        self, context: Context, book: PlanBook, folder: Path, fence: Fence, source: Source
+    ) -> None:
         self._context = context
         self._book = book
-        self._folder = folder
+        self._folder, self._fence = folder, fence
         self._topic = context.config.kafka.reports_topic
         saved, index = _load(folder), book.index()
         # The plans know which windows were released even if the merger's own state is gone.
@@ -73,8 +76,9 @@ class Merging:
             finally:
                 sharded.merger, sharded.silence_seconds = None, {}
                 self._worker.close()
-                with contextlib.suppress(OSError):  # it only spares the sinks some repeats
-                    merger_state.save(self._folder, self._state())
+                # It only spares the sinks some repeats.
+                with contextlib.suppress(OSError, FencedError):
+                    merger_state.save(self._folder, self._fence, self._state())
 
     async def _step(self) -> None:
         publisher = self._publisher
@@ -125,7 +129,7 @@ class Merging:
     async def _save(self) -> None:
         """The merger's state, then the plans' copy of how far it has come, and then the sinks."""
         state = self._state()
-        await self._worker.run(merger_state.save, self._folder, state)
+        await self._worker.run(merger_state.save, self._folder, self._fence, state)
         through_ms = {name: marks.through_ms for name, marks in state.marks.items()}
         if through_ms != self._retired_ms:
             await self._worker.run(self._book.retire, through_ms, self._sizes)
