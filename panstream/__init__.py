@@ -12,6 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from panstream.api import Query
     from panstream.release import Release
+    from panstream.report.source import read_releases
     from panstream.tools.anonymity.measures import anonymity
     from panstream.tools.anonymity.mondrian import generalise
     from panstream.tools.pbd.active_users import learn_active_users
@@ -37,6 +38,7 @@ __all__ = [
     "learn_pbd",
     "learn_rule",
     "pbd_pmf",
+    "read_releases",
     "rows_needed",
     "smooth",
 ]
@@ -54,6 +56,7 @@ _HOMES = {
     "learn_pbd": "panstream.tools.pbd.learner",
     "learn_rule": "panstream.tools.queries.rules",
     "pbd_pmf": "panstream.tools.pbd.coins",
+    "read_releases": "panstream.report.source",
     "rows_needed": "panstream.tools.queries.table",
     "smooth": "panstream.tools.smoothing.sampler",
 }

@@ -24,6 +24,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 SLOW_FIXTURES = {"broker", "own_kafka", "secure", "start", "browser", "helm", "promtool"}
+SLOW_FIXTURES |= {"postgres"}
 _KEEPER = pytest.StashKey[KafkaKeeper]()
 _KEEPER_PATH = pytest.StashKey[str]()
 _NO_APACHE = pytest.StashKey[str]()
@@ -111,6 +112,14 @@ def browser():
 
     with chromium() as browser:
         yield browser
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    from tests.support.postgres import Postgres
+
+    with Postgres() as server:
+        yield server
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ DISTRIBUTIONS = {
     "quixstreams": "quixstreams",
 }
 # pyproject.toml says which library loads each of these.
-LOADED_BY_LIBRARIES = {"tzdata"}
+LOADED_BY_LIBRARIES = {"psycopg", "tzdata"}
 TOOLS = {"mypy", "ruff", "pytest-asyncio", "pytest-xdist"}
 STUBS = {"scipy-stubs", "types-protobuf", "types-pyyaml"}
 

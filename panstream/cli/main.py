@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from panstream.cli.output import arguments as output
 from panstream.cli.tools import arguments as tools
 from panstream.cli.tools.arguments import AsJson
 from panstream.errors import ConfigError, PanstreamError
@@ -19,6 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.add_typer(output.app)
 app.add_typer(tools.app)
 
 
@@ -143,19 +145,6 @@ def plan(
     from panstream.cli.plan import print_plans
 
     print_plans(config, as_json=as_json, shards=shards)
-
-
-@app.command()
-def report(
-    releases: Annotated[
-        str, typer.Argument(metavar="RELEASES", help="A JSON Lines file of releases; - is stdin.")
-    ],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The HTML file to write.")],
-) -> None:
-    """Draw a file of releases as one self-contained page."""
-    from panstream.cli.report import write_report
-
-    write_report(releases, output)
 
 
 @app.command()

@@ -1,10 +1,20 @@
 """The `sinks` section."""
 
-from typing import Annotated, Literal
+import importlib.util
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, SecretStr, ValidationInfo, field_validator
 
 from panstream.config.section import LocalPath, Section, Topic
+
+if TYPE_CHECKING:
+    from sqlalchemy import URL
+
+_POSTGRESQL = "postgresql+psycopg"
+_DRIVERS = {"sqlite": "sqlite", "postgres": _POSTGRESQL, "postgresql": _POSTGRESQL}
+_URL_FORMS = "postgresql://USER:PASSWORD@HOST:PORT/DATABASE or sqlite:///FILE"
 
 
 class StdoutSinkConfig(Section):
@@ -21,6 +31,65 @@ class KafkaSinkConfig(Section):
     topic: Topic
 
 
+class SqlSinkConfig(Section):
+    """No message here quotes the URL, which may hold a password."""
+
+    type: Literal["sql"]
+    url: SecretStr
+    table: str = "panstream_releases"
+
+    @field_validator("url")
+    @classmethod
+    def _usable(cls, value: SecretStr, info: ValidationInfo) -> SecretStr:
+        url = _parsed(value)
+        if url.drivername != "sqlite":
+            if "@" in f"{url.host}{url.database}":
+                raise ValueError("write an @ in the password as %40")
+            if not importlib.util.find_spec("psycopg"):
+                raise ValueError(
+                    "PostgreSQL needs the `postgres` extra: in a clone, pip install '.[postgres]'"
+                )
+            return value
+        if url.host or url.query or url.database in (None, "", ":memory:"):
+            raise ValueError("name a file, as in sqlite:///numbers.db or sqlite:////var/numbers.db")
+        folder: Path = (info.context or {}).get("folder", Path())
+        path = (folder / Path(url.database or "").expanduser()).absolute()
+        return SecretStr(url.set(database=str(path)).render_as_string())
+
+    @field_validator("table")
+    @classmethod
+    def _plain_name(cls, value: str) -> str:
+        if not re.fullmatch(r"(\w{1,63}\.)?\w{1,55}", value, re.ASCII):
+            raise ValueError(
+                f"{value!r} is not NAME or SCHEMA.NAME, in up to 55 letters, digits and underscores"
+            )
+        return value
+
+    @property
+    def connection_url(self) -> "URL":
+        return _parsed(self.url)
+
+    @property
+    def place(self) -> str:
+        """The database, without the credentials and the options, which may hold more of them."""
+        url = self.connection_url
+        if url.drivername == "sqlite":
+            return str(url.database)
+        port = f":{url.port}" if url.port else ""
+        return f"postgresql://{url.host or ''}{port}/{url.database or ''}"
+
+
+def _parsed(text: SecretStr) -> "URL":
+    """SQLAlchemy is slow to import, and most configs have no use for it."""
+    from sqlalchemy import exc, make_url
+
+    try:
+        url = make_url(text.get_secret_value())
+        return url.set(drivername=_DRIVERS[url.get_backend_name()])
+    except (exc.ArgumentError, KeyError, ValueError):
+        raise ValueError(f"expected {_URL_FORMS}") from None
+
+
 SinkConfig = Annotated[
-    StdoutSinkConfig | FileSinkConfig | KafkaSinkConfig, Field(discriminator="type")
+    StdoutSinkConfig | FileSinkConfig | KafkaSinkConfig | SqlSinkConfig, Field(discriminator="type")
 ]

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from panstream.config.model import DaemonConfig
-from panstream.config.sinks import KafkaSinkConfig
+from panstream.config.sinks import KafkaSinkConfig, SqlSinkConfig
 from panstream.daemon.kafka.connection import (
     KafkaUnavailableError,
     call,
@@ -16,6 +16,7 @@ from panstream.daemon.kafka.connection import (
 )
 from panstream.daemon.kafka.patches import internals
 from panstream.daemon.kafka.retention import exposure
+from panstream.daemon.publish.sinks import sink_name
 from panstream.daemon.shards.preflight import shard_findings
 from panstream.daemon.web.access import Access
 from panstream.errors import PanstreamError
@@ -95,3 +96,15 @@ async def findings(config: DaemonConfig) -> AsyncIterator[str]:
     for sink in config.sinks:
         if isinstance(sink, KafkaSinkConfig) and sink.topic not in existing:
             yield f"sink topic {sink.topic} does not exist yet; the broker must create it on use"
+        if isinstance(sink, SqlSinkConfig):
+            yield await asyncio.to_thread(_table_finding, sink)
+
+
+def _table_finding(sink: SqlSinkConfig) -> str:
+    from panstream.report.rows.sql import DatabaseError, RowTable
+
+    try:
+        exists = RowTable(sink).check()
+    except DatabaseError as error:
+        raise PanstreamError(f"sink {sink_name(sink)}: {error}") from None
+    return f"sink {sink_name(sink)} {'is readable' if exists else 'will be created on first use'}"

@@ -49,6 +49,14 @@ class Sharded:
 
 
 @dataclass
+class Sending:
+    """A release that a sink has been handed and has not yet taken."""
+
+    since: float = field(default_factory=time.time)
+    error: str | None = None
+
+
+@dataclass
 class Status:
     # Why the daemon is not ready, by role: it reads, and in sharded mode it may also merge.
     problems: dict[str, str | None] = field(default_factory=lambda: {"reader": "starting"})
@@ -57,6 +65,7 @@ class Status:
     trim_failures: int = 0
     # Has an entry for each configured sink.
     sink_failures: Counter[str] = field(default_factory=Counter)
+    sending: dict[str, Sending] = field(default_factory=dict)
     reload_succeeded: bool = True
     loaded_at: float = field(default_factory=time.time)
     ownership: Ownership | None = None

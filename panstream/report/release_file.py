@@ -12,7 +12,7 @@ import msgspec
 
 from panstream.clock import to_datetime
 from panstream.errors import PanstreamError
-from panstream.release import SCHEMA, Events, Release
+from panstream.release import SCHEMA, Difference, Events, Release
 from panstream.report.history import instant_ms, span_of
 
 _MOST_K: float = 100_000
@@ -27,7 +27,7 @@ class ReleaseFile(NamedTuple):
     cut_lines: list[int]
 
 
-def read_releases(data: bytes, name: str) -> ReleaseFile:
+def parse_releases(data: bytes, name: str) -> ReleaseFile:
     result = ReleaseFile([], [])
     try:
         for number, line in enumerate(_lines(data), 1):
@@ -132,12 +132,14 @@ def _check_numbers(record: msgspec.Struct, path: str) -> None:
     for key in record.__struct_fields__:
         value = getattr(record, key)
         if isinstance(value, int | float):
+            least: float
             if key == "k":
                 least, most = (0 if "pmf" in path else 1), _MOST_K
             elif key == "noisy_count":
                 least, most = -_MOST_COUNT, _MOST_COUNT
             else:
-                least, most = 0, (math.inf if key == "high" and value == math.inf else _MOST_NUMBER)
+                least = -_MOST_NUMBER if isinstance(record, Difference) else 0
+                most = math.inf if key == "high" and value == math.inf else _MOST_NUMBER
             if not least <= value <= most:
                 raise ValueError(f"{path}{key} is not between {least} and {most:g}")
         elif isinstance(value, msgspec.Struct):

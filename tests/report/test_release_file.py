@@ -4,7 +4,7 @@ import json
 import pytest
 
 from panstream.errors import PanstreamError
-from panstream.report.release_file import read_releases
+from panstream.report.release_file import parse_releases
 from tests.report.samples import by_count, estimate, release, saturated, words_of
 from tests.support.daemon import panstream
 
@@ -33,14 +33,14 @@ def changed(**fields):
     ],
 )
 def test_the_ways_that_a_file_is_saved(data):
-    assert read_releases(data, "f") == (RELEASES, [])
+    assert parse_releases(data, "f") == (RELEASES, [])
 
 
 def test_a_line_cut_at_any_byte_is_left_out_and_the_rest_is_kept():
     for whole in (line.encode() for line in LINES):
         for cut in (whole[:length] for length in range(1, len(whole))):
-            assert read_releases(TEXT.encode() + cut, "f") == (RELEASES, [4])
-            assert read_releases(cut + b"\n" + TEXT.encode(), "f") == (RELEASES, [1])
+            assert parse_releases(TEXT.encode() + cut, "f") == (RELEASES, [4])
+            assert parse_releases(cut + b"\n" + TEXT.encode(), "f") == (RELEASES, [1])
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_a_line_cut_at_any_byte_is_left_out_and_the_rest_is_kept():
 def test_a_bad_line_is_named_but_not_quoted(line, message):
     text = f"{TEXT}\n{changed(**line) if isinstance(line, dict) else line}\n"
     with pytest.raises(PanstreamError, match=r"^f: line 5: ") as caught:
-        read_releases(text.encode(errors="surrogateescape"), "f")
+        parse_releases(text.encode(errors="surrogateescape"), "f")
 
     assert message in str(caught.value)
     assert "secret" not in str(caught.value)
@@ -79,7 +79,7 @@ def test_a_bad_line_is_named_but_not_quoted(line, message):
 
 def test_damaged_gzip():
     with pytest.raises(PanstreamError, match="f: the gzip data is cut off"):
-        read_releases(gzip.compress(TEXT.encode())[:-20], "f")
+        parse_releases(gzip.compress(TEXT.encode())[:-20], "f")
 
 
 def test_the_command_warns_of_a_cut_line(tmp_path):
@@ -91,21 +91,13 @@ def test_the_command_warns_of_a_cut_line(tmp_path):
     assert "Drawn from 2 releases" in words_of((tmp_path / "out.html").read_text("utf-8"))
 
 
-def test_the_command_in_a_pipe_with_no_releases():
-    result = panstream("report", "-", "-o", "-", input="")
-
-    assert (result.returncode, result.stderr) == (
-        0,
-        "warning: standard input: there are no releases\n",
-    )
-    assert "No releases" in words_of(result.stdout)
-
-
 @pytest.mark.parametrize(
     ("source", "output", "status", "message"),
     [
         ("good", "./good", 2, "--output: good is the file of releases itself"),
         ("out.html", "good", 1, "out.html: line 1: not one whole JSON object"),
+        ("-", "out.html", 1, "standard input: there are no releases, so nothing was written"),
+        ("good", "out.csv", 2, "--output: this writes HTML, so out.csv should end in .html; `pan"),
         ("absent", "out.html", 1, "absent: No such file"),
         ("good", "absent/out.html", 1, "absent/out.html: No such file"),
     ],
@@ -114,7 +106,7 @@ def test_a_failure_destroys_nothing(tmp_path, source, output, status, message):
     files = {"good": TEXT, "out.html": "<p>the last report"}
     for name, text in files.items():
         (tmp_path / name).write_text(text, "utf-8")
-    result = panstream("report", source, "-o", output, cwd=tmp_path)
+    result = panstream("report", source, "-o", output, cwd=tmp_path, input="")
 
     assert result.returncode == status
     assert result.stderr.startswith(f"error: {message}")

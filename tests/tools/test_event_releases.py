@@ -4,7 +4,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from panstream.errors import PanstreamError
-from panstream.report.release_file import read_releases
+from panstream.report.release_file import parse_releases
 from panstream.report.release_schema import release_schema
 from tests.tools.event_releases import event_release
 
@@ -18,7 +18,7 @@ def changed(**events):
 
 
 def test_a_negative_noisy_count_reads_back_and_validates():
-    assert read_releases(RELEASE.to_json().encode(), "file").releases == [RELEASE]
+    assert parse_releases(RELEASE.to_json().encode(), "file").releases == [RELEASE]
     VALIDATOR.validate(changed())
     assert not VALIDATOR.is_valid(changed(noise_rates=[0]))
     assert not VALIDATOR.is_valid(changed(noisy_count=1.5))
@@ -35,4 +35,4 @@ def test_a_negative_noisy_count_reads_back_and_validates():
 )
 def test_bad_events_are_named(change, message):
     with pytest.raises(PanstreamError, match=f"line 1: .*{message}"):
-        read_releases(json.dumps(changed(**change)).encode(), "file")
+        parse_releases(json.dumps(changed(**change)).encode(), "file")

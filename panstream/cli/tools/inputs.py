@@ -9,7 +9,7 @@ import msgspec
 from panstream.config.query import WEAK_EPSILON
 from panstream.errors import ConfigError
 from panstream.release import Release
-from panstream.report.release_file import read_releases
+from panstream.report.release_file import parse_releases
 from panstream.tools.tables.reading import File
 
 
@@ -20,7 +20,7 @@ def load(name: str) -> File:
 
 
 def releases_in(file: File) -> list[Release]:
-    found = read_releases(file.data, file.name)
+    found = parse_releases(file.data, file.name)
     for number in found.cut_lines:
         say(f"warning: {file.name}: line {number} is cut short, and is left out")
     return found.releases

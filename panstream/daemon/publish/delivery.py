@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from panstream.daemon.kafka.connection import KafkaUnavailableError
 from panstream.daemon.publish.sinks import Sink
-from panstream.daemon.status import Status
+from panstream.daemon.status import Sending, Status
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ class Delivery:
 
     def __init__(self, name: str, sink: Sink, status: Status) -> None:
         self._name = name
-        self._sink = sink
+        self.sink = sink
         self._status = status
         self._waiting: deque[Letter] = deque()
         self._arrived = asyncio.Event()
@@ -43,23 +43,29 @@ class Delivery:
     async def close(self) -> None:
         self.task.cancel()
         await asyncio.gather(self.task, return_exceptions=True)
-        await self._sink.close()
+        await self.sink.close()
 
     async def _run(self) -> None:
         while True:
             await self._arrived.wait()
             while self._waiting:
-                await self._insist(self._waiting[0].line)
+                sending = self._status.sending[self._name] = Sending()
+                try:
+                    await self._insist(self._waiting[0].line, sending)
+                finally:
+                    self._status.sending.pop(self._name, None)
                 self._waiting.popleft().delivered_to.add(self._name)
             self._arrived.clear()
 
-    async def _insist(self, line: str) -> None:
-        name, sink, retry_seconds = self._name, self._sink, 1
+    async def _insist(self, line: str, sending: Sending) -> None:
+        name, retry_seconds = self._name, 1
         while True:
+            sink = self.sink
             try:
                 return await sink.send(line)
             except (OSError, KafkaUnavailableError) as error:
                 self._status.sink_failures[name] += 1
+                sending.error = str(error)
                 log.warning(
                     "sink %s: %s; retrying in %d s",
                     *(name, error, retry_seconds),

@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Iterable, Sequence
 
+from panstream.config.sinks import SinkConfig
 from panstream.core.plan import Measurement
 from panstream.daemon.context import Context
 from panstream.daemon.publish.delivery import Delivery, Letter
@@ -37,6 +38,7 @@ class Publisher:
         self._uncleared_since = time.monotonic()
         self._cleared: deque[Letter] = deque()
         self._deliveries: dict[str, Delivery] = {}
+        self._sinks: dict[str, SinkConfig] = {}
         self._estimator: asyncio.Task[None] | None = None
 
     def submit(self, measurements: Iterable[Measurement]) -> None:
@@ -112,6 +114,11 @@ class Publisher:
         self._forget_delivered()
         context = self._context
         sinks = {sink_name(sink): sink for sink in context.config.sinks}
+        for name in self._deliveries.keys() & sinks.keys():
+            if sinks[name] != self._sinks[name]:  # as with a new password
+                sink = make_sink(sinks[name], context.config.kafka, as_json=context.as_json)
+                self._deliveries[name].sink = sink
+        self._sinks = sinks
         for name in sinks.keys() - self._deliveries.keys():
             sink = make_sink(sinks[name], context.config.kafka, as_json=context.as_json)
             self._deliveries[name] = Delivery(name, sink, context.status)

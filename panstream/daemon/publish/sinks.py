@@ -13,7 +13,7 @@ from aiokafka import AIOKafkaProducer
 from rich.console import Console
 
 from panstream.config.kafka import KafkaConfig
-from panstream.config.sinks import FileSinkConfig, KafkaSinkConfig, SinkConfig
+from panstream.config.sinks import FileSinkConfig, KafkaSinkConfig, SinkConfig, SqlSinkConfig
 from panstream.daemon.kafka.connection import call, connected, make_producer
 from panstream.daemon.worker import Printer, write_unbuffered
 from panstream.release import Release
@@ -31,6 +31,8 @@ def sink_name(sink: SinkConfig) -> str:
     """Identifies the sink in checkpoints, logs and metrics."""
     if isinstance(sink, FileSinkConfig):
         return f"file {sink.path.absolute()}"
+    if isinstance(sink, SqlSinkConfig):
+        return f"table {sink.table} in {sink.place}"
     return f"topic {sink.topic}" if isinstance(sink, KafkaSinkConfig) else "stdout"
 
 
@@ -39,6 +41,10 @@ def make_sink(sink: SinkConfig, kafka: KafkaConfig, *, as_json: bool) -> Sink:
         return FileSink(sink.path)
     if isinstance(sink, KafkaSinkConfig):
         return KafkaSink(kafka, sink.topic)
+    if isinstance(sink, SqlSinkConfig):
+        from panstream.daemon.publish.sql_sink import SqlSink
+
+        return SqlSink(sink)
     return StdoutSink(as_json=as_json)
 
 

@@ -90,8 +90,10 @@ def _queries(
 
 
 def _sinks(old: DaemonConfig, new: DaemonConfig) -> Iterator[Change]:
-    before, after = (set(map(sink_name, config.sinks)) for config in (old, new))
-    for name in sorted(after - before):
+    before, after = ({sink_name(sink): sink for sink in config.sinks} for config in (old, new))
+    for name in sorted(name for name in after if before.get(name, after[name]) != after[name]):
+        yield Change("sinks", f"sink {name} changed, and takes effect with its next try")
+    for name in sorted(after.keys() - before.keys()):
         yield Change("sinks", f"sink {name} was added, and gets every release not yet sent")
-    for name in sorted(before - after):
+    for name in sorted(before.keys() - after.keys()):
         yield Change("sinks", f"sink {name} was removed, and gets nothing more")

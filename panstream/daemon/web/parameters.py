@@ -1,4 +1,4 @@
-"""The query string of `/api/v1/releases` and of the status page."""
+"""The query string of `/api/v1/releases`, of its CSV and of the page of numbers."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -14,13 +14,16 @@ _GROUP = "group."
 _NAMES = ("query", "total", "final", "since", "until", "cursor", "limit")
 _USUAL_LIMIT, _MOST_LIMIT = 100, 1000
 _MOST_PARAMETERS = 100
+NO_LIMIT = 1 << 62
 
 
 class ParameterError(Exception):
     """The text is for whoever sent the request."""
 
 
-def parse(parameters: Iterable[tuple[str, str]]) -> tuple[Selection, int]:
+def parse(
+    parameters: Iterable[tuple[str, str]], usual_limit: int = _USUAL_LIMIT
+) -> tuple[Selection, int]:
     """The selection, and how many releases of it to give."""
     given: dict[str, str] = {}
     for name, text in parameters:
@@ -49,7 +52,7 @@ def parse(parameters: Iterable[tuple[str, str]]) -> tuple[Selection, int]:
         until_ms=take("until", _instant_ms, time),
         before=take("cursor", _whole, "the `next` of an earlier answer"),
     )
-    return selection, take("limit", _limit, f"a number from 1 to {_MOST_LIMIT}") or _USUAL_LIMIT
+    return selection, take("limit", _limit, f"a number from 1 to {_MOST_LIMIT}") or usual_limit
 
 
 def _truth(text: str) -> bool:

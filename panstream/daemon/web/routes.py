@@ -1,6 +1,8 @@
 """The HTTP endpoints."""
 
+import functools
 import json
+from collections.abc import AsyncIterator, Sequence
 
 from aiohttp import web
 
@@ -8,14 +10,17 @@ from panstream.daemon.context import Context
 from panstream.daemon.reloading.reloader import Reloader
 from panstream.daemon.web import overview, parameters
 from panstream.daemon.web.metrics import Metrics
-from panstream.daemon.web.parameters import ParameterError
+from panstream.daemon.web.parameters import NO_LIMIT, ParameterError
 from panstream.daemon.worker import Worker
 from panstream.errors import PanstreamError
+from panstream.release import Release
 from panstream.report.page import CONTENT_SECURITY_POLICY
+from panstream.report.rows.row import as_csv, rows_of
 
 # These need no token, since a kubelet has none to send.
 PROBES = ("/-/healthy", "/-/ready")
 _MOST_ANSWER_BYTES = 4 << 20
+_RELEASES_PER_CHUNK = 200
 
 
 def admitted(context: Context, request: web.Request) -> bool:
@@ -35,6 +40,7 @@ class Routes:
         return [
             web.get("/", self._page),
             web.get("/api/v1/releases", self._releases),
+            web.get("/api/v1/releases.csv", self._rows),
             web.get("/metrics", self._scrape),
             web.get("/-/healthy", self._healthy),
             web.get("/-/ready", self._ready),
@@ -71,6 +77,26 @@ class Routes:
             return web.json_response({"error": str(error)}, status=503)
         cursor = json.dumps(None if rest is None else str(rest))
         return web.json_response(text=f'{{"releases":[{",".join(lines)}],"next":{cursor}}}')
+
+    async def _rows(self, request: web.Request) -> web.Response:
+        try:
+            selection, limit = parameters.parse(request.query.items(), NO_LIMIT)
+            select = self._context.history.select
+            lines, _ = await self._worker.run(select, selection, limit, NO_LIMIT)
+        except ParameterError as error:
+            return web.Response(status=400, text=f"{error}\n")
+        except PanstreamError as error:
+            return web.Response(status=503, text=f"{error}\n")
+        headers = {"Content-Disposition": 'attachment; filename="panstream.csv"'}
+        body = self._csv(lines[::-1])
+        return web.Response(body=body, content_type="text/csv", charset="utf-8", headers=headers)
+
+    async def _csv(self, lines: Sequence[str]) -> AsyncIterator[bytes]:
+        """Rows take many times the room of their releases, so they are made as they are sent."""
+        yield as_csv([])
+        for first in range(0, len(lines), _RELEASES_PER_CHUNK):
+            rows = rows_of(map(Release.from_json, lines[first : first + _RELEASES_PER_CHUNK]))
+            yield await self._worker.run(functools.partial(as_csv, rows, header=False))
 
     async def _page(self, request: web.Request) -> web.Response:
         context = self._context

@@ -1,0 +1,1 @@
+"""The commands that turn releases, or a config, into something to hand on."""

@@ -1,0 +1,98 @@
+"""What a row is. Every way out of panstream takes its rows from here."""
+
+import csv
+import io
+import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from panstream.clock import to_text
+from panstream.release import CountEstimate, Estimate, Quantile, Release
+from panstream.report.history import instant_ms
+
+TIMES = ("window_start", "window_end", "as_of")
+# A spreadsheet runs a cell of a CSV file that starts with one of these.
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+class Row(NamedTuple):
+    """Times are ISO 8601, in UTC. `high` is None when nothing bounds it."""
+
+    release_id: str
+    query: str
+    group: str
+    window_start: str | None
+    window_end: str | None
+    as_of: str | None
+    final: bool
+    statistic: str
+    # What tells the estimates of one statistic apart: a number of events, or a quantile's q.
+    k: float | None
+    value: float
+    low: float
+    high: float | None
+    flags: str
+
+
+def rows_of(releases: Iterable[Release]) -> Iterator[Row]:
+    for release in releases:
+        group = msgspec.json.encode(release.group, order="sorted").decode()
+        start, end, as_of = (
+            None if text is None else to_text(instant_ms(text))
+            for text in (release.window.start, release.window.end, release.as_of)
+        )
+        for statistic, estimate in _estimates(release, ""):
+            yield Row(
+                release_id=release.id,
+                query=release.query,
+                group=group,
+                window_start=start,
+                window_end=end,
+                as_of=as_of,
+                final=release.final,
+                statistic=statistic,
+                k=_k(estimate),
+                value=estimate.value,
+                low=estimate.low,
+                high=estimate.high if math.isfinite(estimate.high) else None,
+                flags=",".join(release.flags),
+            )
+
+
+def as_csv(rows: Iterable[Row], *, header: bool = True) -> bytes:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    if header:
+        writer.writerow(Row._fields)
+    writer.writerows(map(_csv_cell, row) for row in rows)
+    return text.getvalue().encode()
+
+
+def _estimates(node: object, path: str) -> Iterator[tuple[str, Estimate]]:
+    if isinstance(node, Estimate):
+        yield path, node
+    elif isinstance(node, list):
+        for item in node:
+            yield from _estimates(item, path)
+    elif isinstance(node, msgspec.Struct):
+        for name in node.__struct_fields__:
+            if (child := getattr(node, name)) is not None:
+                yield from _estimates(child, f"{path}.{name}" if path else name)
+
+
+def _k(estimate: Estimate) -> float | None:
+    if isinstance(estimate, CountEstimate):
+        return estimate.k
+    return estimate.q if isinstance(estimate, Quantile) else None
+
+
+def _csv_cell(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS):
+        return f"'{value}"
+    return value
