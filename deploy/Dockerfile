@@ -2,7 +2,7 @@
 # Debian, not Alpine: wiping freed memory takes glibc.
 # The full image has the compiler for the kernels.
 FROM python:3.11 AS build
-# Such as avro,protobuf.
+# Such as avro,protobuf,postgres.
 ARG EXTRAS=""
 WORKDIR /src
 COPY README.md pyproject.toml ./

@@ -36,8 +36,9 @@ services:
   panstream:
     image: panstream:0.1.0
     pull_policy: build
-    build: {context: .., dockerfile: deploy/Dockerfile}
+    build: {context: .., dockerfile: deploy/Dockerfile, args: {EXTRAS: postgres}}
     depends_on:
+      postgres: {condition: service_started}
       topic: {condition: service_completed_successfully}
     restart: unless-stopped
     stop_grace_period: 1m
@@ -59,6 +60,18 @@ services:
         - -c
         - import urllib.request as r; r.build_opener(r.ProxyHandler({})).open("http://127.0.0.1:9464/-/ready")
 
+  # It trusts any client, so it has no port: docker compose exec postgres psql -U panstream
+  postgres:
+    image: postgres:17
+    restart: unless-stopped
+    volumes:
+      - ./compose/postgres.sql:/docker-entrypoint-initdb.d/roles.sql:ro
+      - postgres:/var/lib/postgresql/data
+    environment:
+      POSTGRES_USER: panstream
+      POSTGRES_DB: panstream
+      POSTGRES_HOST_AUTH_METHOD: trust
+
   prometheus:
     image: prom/prometheus:v3.5.0
     restart: unless-stopped
@@ -76,6 +89,7 @@ services:
       - ./compose/grafana/datasources:/etc/grafana/provisioning/datasources:ro
       - ./compose/grafana/dashboards:/etc/grafana/provisioning/dashboards:ro
       - ./dashboard.json:/etc/grafana/dashboards/panstream.json:ro
+      - ./history.json:/etc/grafana/dashboards/history.json:ro
     environment:
       GF_AUTH_ANONYMOUS_ENABLED: "true"
       GF_AUTH_DISABLE_LOGIN_FORM: "true"
@@ -87,4 +101,5 @@ volumes:
   kafka:
   state:
   keys:
+  postgres:
   prometheus:

@@ -102,5 +102,8 @@ def test_the_compose_file_is_valid_and_its_parts_agree():
     (server,), (topic,) = config.kafka.bootstrap_servers, config.kafka.topics
     assert f"://{server}" in services["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"]
     assert {server, topic} <= set(services["topic"]["command"])
+    url, database = config.sinks[-1].connection_url, services["postgres"]["environment"]
+    assert (url.username, url.database) == (database["POSTGRES_USER"], database["POSTGRES_DB"])
+    assert url.host == "postgres" == ours["build"]["args"]["EXTRAS"]
     (job,) = yaml.safe_load((DEPLOY / "compose/prometheus.yml").read_text())["scrape_configs"]
     assert job["static_configs"] == [{"targets": [f"panstream:{config.http.listen.port}"]}]

@@ -21,6 +21,10 @@ queries:
     epsilon: 1.0
     expected_users: 20000
 
+sinks:
+  - {type: stdout}
+  - {type: sql, url: "postgresql://panstream@postgres/panstream"}
+
 state:
   dir: /var/lib/panstream/state
   key_dir: /var/lib/panstream/keys

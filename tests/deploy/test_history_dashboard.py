@@ -1,0 +1,78 @@
+"""The queries of deploy/history.json, on a real PostgreSQL and as Compose's Grafana role."""
+
+import json
+import re
+from datetime import UTC, datetime
+
+import psycopg
+import pytest
+
+from panstream.config.sinks import SqlSinkConfig
+from panstream.report.rows.sql import RowTable
+from tests.report.samples import by_count, release, saturated
+from tests.support.deploy import DEPLOY
+from tests.support.postgres import PASSWORD, execute
+
+DASHBOARD = json.loads((DEPLOY / "history.json").read_text())
+NAME = "it's daily"
+
+
+@pytest.fixture(scope="module")
+def url(postgres):
+    url = postgres.new_database()
+    execute(url, (DEPLOY / "compose/postgres.sql").read_text())
+    execute(url, f"ALTER ROLE grafana PASSWORD '{PASSWORD}'")
+    table = RowTable(SqlSinkConfig(type="sql", url=url))
+    for day in (-400, 0, 1):
+        for users, group in [(300, {}), (100, {"c": "DE"}), (200, {"c": "FR"})]:
+            counts = by_count(70, 30)
+            table.add(release(day, users + day % 2, query=NAME, group=group, incidence=counts))
+    for other in (saturated(-1, query=NAME), release(2, hour=1, query=NAME), release(query="z")):
+        table.add(other)
+    return url.replace("//test:", "//grafana:")
+
+
+def panels(url, **chosen):
+    """A variable that is not chosen takes its first value, as in Grafana."""
+
+    def variable(match):
+        text = chosen[match[1]]
+        return text if match[2] == "raw" else "'" + text.replace("'", "''") + "'"
+
+    def ask(statement):
+        statement = re.sub(r"\$__timeFilter\((\w+)\)", r"\1 > '2026-01-01T00:00:00Z'", statement)
+        return execute(url, re.sub(r"\$\{(\w+):(raw|sqlstring)\}", variable, statement))
+
+    for item in DASHBOARD["templating"]["list"]:
+        first = ask(item["query"])[0][0] if item["type"] == "query" else item["query"]
+        chosen.setdefault(item["name"], first)
+    return {panel["title"]: ask(panel["targets"][0]["rawSql"]) for panel in DASHBOARD["panels"]}
+
+
+def test_it_opens_on_the_total_of_final_releases(url):
+    days = [datetime(2026, *day, tzinfo=UTC) for day in [(2, 28), (3, 1), (3, 2)]]
+    shown = panels(url)
+
+    assert shown.pop("Over time") == [
+        (days[0], None, 700, None),
+        (days[1], 300, 290, 310),
+        (days[2], 301, 291, 311),
+    ]
+    assert len(shown.pop("Every group")) == 7
+    assert [row[:2] for row in shown.pop("Groups in the last window")] == [
+        ("{}", 301),
+        ('{"c":"FR"}', 201),
+        ('{"c":"DE"}', 101),
+    ]
+    assert shown == {"Flagged windows": [(days[0], days[1], "{}", "saturated")]}
+
+
+def test_a_statistic_a_count_and_a_group_can_be_chosen(url):
+    shown = panels(url, statistic="incidence", k="2", group='{"c":"DE"}')
+
+    assert [row[1] for row in shown["Over time"]] == [30, 30]
+
+
+def test_grafana_cannot_write(url):
+    with pytest.raises(psycopg.errors.InsufficientPrivilege):
+        execute(url, "DELETE FROM panstream_releases")
