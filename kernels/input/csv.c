@@ -1,9 +1,10 @@
 /* Finds the wanted cells in whole lines of delimited text, which is valid UTF-8.
  *
- * A row that may need a decision is marked for Python. Quotation marks out of order make the ends
- * of rows doubtful, so then the whole block is declined.
+ * It looks at each line alone, and leaves to Python any that may need a decision.
  */
 #include "spans.h"
+
+enum { LEFT, TAKEN, NO_ROW };
 
 typedef struct {
     Place data, end, header_cell;
@@ -11,6 +12,7 @@ typedef struct {
     /* For each cell of a row, the column that it fills, or -1. */
     const int32_t *columns;
     uint8_t separator;
+    int quoting;
 } Table;
 
 /* Whether Python's `strip` may remove the character that starts here. */
@@ -40,21 +42,28 @@ static inline Place cell_end(const Table *table, Place at) {
     return at;
 }
 
-/* Gives the start of the next row, or NULL. */
-static inline Place scan_row(const Table *table, Place at, Span *cells, uint8_t *taken) {
+static inline Place line_end(const Table *table, Place at) {
+    return memchr(at, '\n', table->end - at);
+}
+
+/* Gives the start of the next line. */
+static inline Place scan_line(const Table *table, Place at, Span *cells, uint8_t *state) {
     bool simple = true, filled = false;
     Py_ssize_t count = 0;
+    Place start = at, feed = NULL;
+    *state = LEFT;
     do {
         while (*at == ' ') at++;
         Place first = at, end;
         bool doubled = false;
-        if (*at == '"') {
+        if (*at == '"' && table->quoting) {
+            if (!feed) feed = line_end(table, at);
             for (first = ++at;; at = end + 2, doubled = true) {
-                if (!(end = memchr(at, '"', table->end - at))) return NULL;
+                if (!(end = memchr(at, '"', feed - at))) return feed + 1;
                 if (end[1] != '"') break;
             }
             at = end + 1;
-            if (*at != table->separator && *at != '\n') return NULL;
+            if (*at != table->separator && *at != '\n') return feed + 1;
         } else {
             end = at = cell_end(table, at);
         }
@@ -68,38 +77,37 @@ static inline Place scan_row(const Table *table, Place at, Span *cells, uint8_t 
         if (!column && end - first == table->header_cell_size)
             simple &= memcmp(first, table->header_cell, end - first) != 0;
     } while (*at++ != '\n');
-    *taken = simple && filled && count >= table->width;
+    if (simple && filled && count >= table->width && at - start <= table->most_bytes) *state = TAKEN;
     return at;
 }
 
-WORKER Py_ssize_t scan_all(const Table *table, Span *rows, Span *cells, uint8_t *taken) {
-    Py_ssize_t count = 0;
-    for (Place at = table->data, next; at < table->end; at = next) {
-        next = at + 1;
-        if (*at == '\n') continue;
-        if (count == table->room) return -1;
-        next = scan_row(table, at, cells + count, taken + count);
-        if (!next || next - at > table->most_bytes) return -1;
-        rows[count++] = span_of(table->data, at, next, TEXT);
+WORKER bool scan_all(const Table *table, Span *cells, uint8_t *states) {
+    Place at = table->data;
+    for (Py_ssize_t line = 0; line < table->room; line++) {
+        if (at == table->end) return false;
+        if (*at == '\n')
+            states[line] = NO_ROW, at++;
+        else
+            at = scan_line(table, at, cells + line, states + line);
     }
-    return count;
+    return at == table->end;
 }
 
 PyObject *scan_csv(PyObject *module, PyObject *arguments) {
-    BUFFER(data); BUFFER(columns); BUFFER(header_cell); BUFFER(rows); BUFFER(cells); BUFFER(taken);
+    BUFFER(data); BUFFER(columns); BUFFER(header_cell); BUFFER(cells); BUFFER(states);
     Table table;
-    if (!PyArg_ParseTuple(arguments, "y*by*y*nw*w*w*", &data, &table.separator, &columns,
-                          &header_cell, &table.most_bytes, &rows, &cells, &taken))
+    if (!PyArg_ParseTuple(arguments, "y*bpny*y*w*w*", &data, &table.separator, &table.quoting,
+                          &table.most_bytes, &columns, &header_cell, &cells, &states))
         return NULL;
     table.data = data.buf, table.end = table.data + data.len;
     table.columns = columns.buf, table.width = COUNT(columns, int32_t);
     table.header_cell = header_cell.buf, table.header_cell_size = header_cell.len;
-    table.room = COUNT(rows, Span);
-    if (!data.len || table.end[-1] != '\n' || !table.room || taken.len != table.room)
-        return misfit();
+    table.room = states.len;
+    if (!data.len || table.end[-1] != '\n' || !table.room) return misfit();
     for (Py_ssize_t cell = 0; cell < table.width; cell++)
         if (table.columns[cell] >= COUNT(cells, Span) / table.room) return misfit();
-    Py_ssize_t count;
-    RUN(count = scan_all(&table, rows.buf, cells.buf, taken.buf));
-    return PyLong_FromSsize_t(count);
+    bool fit;
+    RUN(fit = scan_all(&table, cells.buf, states.buf));
+    if (!fit) return misfit();
+    Py_RETURN_NONE;
 }

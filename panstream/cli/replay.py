@@ -4,7 +4,6 @@ import contextlib
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import BinaryIO
 
 from panstream.config.loading.loader import load_config
 from panstream.config.model import Config
@@ -12,6 +11,7 @@ from panstream.errors import ConfigError, PanstreamError
 from panstream.estimate.record import make_release
 from panstream.input import advice
 from panstream.input.columns import BatchBuilder
+from panstream.input.files.parts import Input, size_bytes
 from panstream.input.files.reading import read_batches
 from panstream.input.numbers import ranged_paths
 from panstream.report.terminal import print_line, progress_bar
@@ -33,7 +33,9 @@ def replay_files(path: Path, names: Sequence[str], *, as_json: bool) -> None:
                     tally.count(batch)
                     batch.wipe()
 
-    warning = advice.warning(tally)
+    warning = advice.warning(tally, advice.FILE_ADVICE)
+    for text in builder.warnings.values():
+        _say(f"warning: {text}")
     if tally.records == tally.rejected.total():
         _say(advice.summary(tally))
         raise PanstreamError(warning or "there are no records in the input")
@@ -66,7 +68,7 @@ def _engine(config: Config, path: Path) -> Engine:
 
 def _total_bytes(names: Sequence[str]) -> int | None:
     """Also finds a missing file before the others are read."""
-    sizes = [0 if name == "-" else Path(name).stat().st_size for name in names]
+    sizes = [0 if name == "-" else size_bytes(Path(name)) for name in names]
     return sum(sizes) if all(sizes) else None
 
 
@@ -74,8 +76,8 @@ def label(name: str) -> str:
     return "standard input" if name == "-" else name
 
 
-def open_input(name: str) -> contextlib.AbstractContextManager[BinaryIO]:
-    return contextlib.nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb")
+def open_input(name: str) -> contextlib.AbstractContextManager[Input]:
+    return contextlib.nullcontext(sys.stdin.buffer if name == "-" else Path(name))
 
 
 def _say(text: str) -> None:

@@ -1,8 +1,10 @@
 """`panstream check --sample`: how a file's records are read.
 
-It shows the traffic's shape and the types of fields. It shows no value, and applies no filter.
+It shows the traffic's shape and the types of fields. It shows no value, and counts no match.
 """
 
+import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -14,26 +16,33 @@ from numpy.typing import NDArray
 from panstream.cli.replay import label, open_input
 from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS, now_ms, to_text
 from panstream.config.model import Config
+from panstream.config.values import NESTED, is_nothing
 from panstream.errors import PanstreamError
 from panstream.input import advice
 from panstream.input.columns import BatchBuilder
 from panstream.input.decoder import Decoder
 from panstream.input.files.reading import read_batches
-from panstream.input.numbers import ranged_paths
+from panstream.input.numbers import filters_of, ranged_paths
+from panstream.input.scalars import Float32, without_union
 from panstream.windows.batch import Batch, Reason, Tally, Times
 from panstream.windows.engine import Engine
+from panstream.windows.filters import number_of
 
 _ENOUGH_RECORDS = 100_000
 _SHOWN_PLACES = 3
-_TYPES = {str: "text", int: "numbers", float: "numbers", bool: "booleans"}
+_ONE_RECORD = "one Kafka record"
+_TYPES = {str: "text", int: "numbers", float: "numbers", Float32: "numbers", bool: "booleans"}
+_BASE64 = re.compile(r"(?:[\w+/]{4})*(?:[\w+/]{4}|[\w+/]{3}=|[\w+/]{2}==)", re.ASCII)
 
 
 class _Survey(BatchBuilder):
     def __init__(self, config: Config) -> None:
         super().__init__(config.events, Engine(config.queries).needs, ranged_paths(config.queries))
-        self.kind = "one Kafka record"
+        self.kind = _ONE_RECORD
         self.tally = Tally()
         self.types: dict[str, set[type]] = defaultdict(set)
+        self.texts: dict[str, set[str]] = defaultdict(set)
+        self.compared = _compared_paths(config)
         self.places: dict[Reason, list[int]] = defaultdict(list)
         self.earliest_ms, self.latest_ms = NEVER_MS, DAWN_MS
 
@@ -44,7 +53,7 @@ class _Survey(BatchBuilder):
         record_times_ms: Times | None = None,
     ) -> Batch:
         for path in self.paths:
-            self.types[path] |= set(map(type, columns[path])) - {type(None)}
+            self.types[path] |= set(map(type, map(without_union, columns[path]))) - {type(None)}
         return super().build(columns, reasons, record_times_ms)
 
     def note_kind(self, kind: str) -> None:
@@ -58,6 +67,8 @@ class _Survey(BatchBuilder):
             times_ms = batch.times_ms[batch.reasons == 0]
             self.earliest_ms = int(times_ms.min(initial=self.earliest_ms))
             self.latest_ms = int(times_ms.max(initial=self.latest_ms))
+            for path, cells in batch.fields.items():
+                self.texts[path] |= {str(text) for text in cells.distinct if not is_nothing(text)}
             self.tally.count(batch)
             batch.wipe()
             if self.tally.records >= _ENOUGH_RECORDS:
@@ -80,7 +91,7 @@ def show_sample(config: Config, name: str) -> None:
 
 def _as_one_record(name: str, survey: _Survey) -> Batch | None:
     """Avro and Protobuf have no lines, so a sample of them is the value of a single record."""
-    if survey.events.format == "json" or name == "-":
+    if survey.events.format == "json" or name == "-" or Path(name).is_dir():
         return None
     with Path(name).open("rb") as file:
         values = [file.read(survey.events.max_record_bytes + 1)]
@@ -93,11 +104,12 @@ def _as_one_record(name: str, survey: _Survey) -> Batch | None:
 
 def _findings(survey: _Survey) -> Iterator[str]:
     events, tally = survey.events, survey.tally
+    hints = advice.ADVICE if survey.kind == _ONE_RECORD else advice.FILE_ADVICE
     stopped = ", and stopped there" if tally.records >= _ENOUGH_RECORDS else ""
     yield advice.summary(tally) + stopped
     for reason, _ in tally.rejected.most_common():
         places = ", ".join(map(str, survey.places[reason][:_SHOWN_PLACES]))
-        yield f"  {reason.label}, first at record {places}: {advice.ADVICE[reason]}"
+        yield f"  {reason.label}, first at record {places}: {hints[reason]}"
     for index, path in enumerate(events.user):
         yield f"{'fall-back' if index else 'user'} {_field(survey, path)}"
     if not events.time:
@@ -110,6 +122,45 @@ def _findings(survey: _Survey) -> Iterator[str]:
             yield f"  run would reject the latest as future: {advice.ADVICE[Reason.FUTURE]}"
     for path in sorted(survey.needs.fields):
         yield f"field {_field(survey, path)}"
+        yield from (f"  {text}" for text in _mismatches(survey, path))
+    yield from (f"warning: {text}" for text in survey.warnings.values())
+
+
+def _compared_paths(config: Config) -> dict[str, set[str]]:
+    """For each field, the values that a filter or a group asks it to equal or not to equal."""
+    compared: dict[str, set[str]] = defaultdict(set)
+    for where in filters_of(config.queries):
+        for path, condition in where.items():
+            compared[path] |= {*(condition.one_of or ()), *(condition.none_of or ())}
+    return compared
+
+
+def _mismatches(survey: _Survey, path: str) -> Iterator[str]:
+    """Where the type of a field's values keeps them from ever meeting its conditions."""
+    texts, wanted = survey.texts[path], survey.compared[path]
+    ranged = path in survey.ranged
+    others = {text for text in texts - {NESTED} if math.isnan(number_of(text))}
+    if NESTED in texts and (wanted or ranged):
+        yield (
+            "an object or a list can never match a value, a group or a range; "
+            f"name what is inside, as in {path}.NAME or {path}.0"
+        )
+    if ranged and others:
+        yield "text that is not a number can never match a range"
+        if all(map(_BASE64.fullmatch, others)):
+            yield (
+                "if it is a decimal in base64, as Debezium writes one, "
+                "set the connector's decimal.handling.mode to string or double"
+            )
+    kinds = {_kind(text) for text in texts - {NESTED}}
+    if wanted and kinds and "text" not in kinds and kinds.isdisjoint(map(_kind, wanted)):
+        yield f"{' and '.join(sorted(kinds))} can never match the values that the config lists"
+
+
+def _kind(text: str) -> str:
+    if text.lower() in ("true", "false"):
+        return "booleans"
+    return "text" if math.isnan(number_of(text)) else "numbers"
 
 
 def _field(survey: _Survey, path: str) -> str:

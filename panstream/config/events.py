@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from panstream.config.registry import RegistryConfig
 from panstream.config.section import FieldPath, KeyedError, LocalPath, OneOrMore, Section, Zone
+from panstream.config.values import DecimalMark, Dialect
 
 # Open windows depend on this default, so it can never change.
 PLACEHOLDER_IDS = (
@@ -57,6 +58,8 @@ class EventsConfig(Section):
     schema_file: LocalPath | None = None
     message: str | None = None
     framed: bool = False
+    dialect: Dialect | None = None
+    decimal_mark: DecimalMark | None = None
 
     @field_validator("time_format")
     @classmethod

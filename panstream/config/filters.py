@@ -1,12 +1,26 @@
 """A `where`: conditions on fields, all of which must hold."""
 
+from collections.abc import Collection
 from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from panstream.config.section import FieldPath, OneOrMore, Section
+from panstream.config.values import field_text
 
 Values = Annotated[tuple[str, ...], Field(min_length=1), OneOrMore]
+
+# How databases and spreadsheets write a boolean. A plan lists them, and so keeps its meaning.
+_SPELLINGS = {
+    "true": ("t", "T", "1", "y", "Y", "yes", "Yes", "YES"),
+    "false": ("f", "F", "0", "n", "N", "no", "No", "NO"),
+}
+
+
+def with_spellings(values: Collection[str], taken: Collection[str | None] = ()) -> tuple[str, ...]:
+    """These values, and the other spellings of any boolean among them that are not `taken`."""
+    others = [text for value in values for text in _SPELLINGS.get(field_text(value) or "", ())]
+    return tuple(dict.fromkeys([*values, *(text for text in others if text not in taken)]))
 
 
 class ConditionConfig(Section):
@@ -17,6 +31,11 @@ class ConditionConfig(Section):
     gte: float | None = None
     lt: float | None = None
     lte: float | None = None
+
+    @field_validator("one_of", "none_of")
+    @classmethod
+    def _spelled_out(cls, values: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        return values and with_spellings(values)
 
     @model_validator(mode="after")
     def _can_hold(self) -> Self:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from panstream.config.filters import ConditionConfig, Values, Where
+from panstream.config.filters import ConditionConfig, Values, Where, with_spellings
 from panstream.config.section import FieldPath, Section
 from panstream.config.values import field_text
 
@@ -59,7 +59,7 @@ class GroupByConfig(Section):
 
     def declared(self) -> list[Declared]:
         dimensions = [
-            self._dimension(path, {value: {path: _equals([value])} for value in values})
+            self._dimension(path, {value: {path: _equals([value], values)} for value in values})
             for path, values in self.fields.items()
         ]
         if self.named:
@@ -82,5 +82,7 @@ class GroupByConfig(Section):
         return [*groups, Declared({label: OTHER}, unless=tuple(listed))]
 
 
-def _equals(values: list[str]) -> ConditionConfig:
-    return ConditionConfig.model_validate({"in": values})
+def _equals(values: list[str], listed: tuple[str, ...] = ()) -> ConditionConfig:
+    """A spelling that has a group of its own, as 1 may beside true, is in that group alone."""
+    taken = set(map(field_text, listed)) if {"true", "false"} & set(map(field_text, values)) else ()
+    return ConditionConfig.model_construct(one_of=with_spellings(values, taken))

@@ -10,9 +10,17 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from panstream.clock import UNIT_MS, to_ms
 
+Dialect = Literal["standard", "backslash", "unquoted"]
+DecimalMark = Literal[".", ","]
+
 KEY = "$key"
 # An object or a list exists, but equals nothing: a spelling never begins with a space.
-_NESTED = " nested"
+NESTED = " nested"
+# How databases, R, pandas, JavaScript and other languages write that there is no value.
+NULL_MARKERS = frozenset(
+    {"", "null", "(null)", "<null>", "[null]", "\\n", "\\\\n", "na", "<na>", "n/a", "#n/a"}
+    | {"nan", "nat", "none", "nil", "<nil>", "undefined"}
+)
 LONGEST_MS = 100 * 366 * UNIT_MS["d"]
 _DURATION_PART = r"(\d{1,12}) ?(ms|s|m|h|d|w)"
 
@@ -167,4 +175,9 @@ def field_text(value: object) -> str | None:
         return str(int(value))
     if isinstance(value, int | float | Decimal):
         return str(value).lower()
-    return None if value is None else _NESTED
+    return None if value is None else NESTED
+
+
+def is_nothing(text: str | None) -> bool:
+    """Whether it is absent, or a null marker in any letter case and any quotation marks."""
+    return text is None or text.strip(" \"'").lower() in NULL_MARKERS

@@ -1,5 +1,7 @@
 """What to tell the user about rejected records, without showing one."""
 
+from collections.abc import Mapping
+
 from panstream.windows.batch import Reason, Tally
 
 ADVICE = {
@@ -10,13 +12,21 @@ ADVICE = {
     "check events.format, and with Avro from a schema file, events.framed",
     Reason.NO_USER: "check events.user, and events.batch if a record wraps several events",
     Reason.BAD_TIME: "check events.time, and give events.time_format (such as '%d/%m/%Y') "
-    "for anything but ISO 8601 and epoch times",
+    "for anything but ISO 8601 and epoch times. A unit there that puts them in 1970 is too small, "
+    "as ms is for seconds: leave it out",
     Reason.FUTURE: "check the producers' clocks, events.timezone and events.time_format",
     Reason.LATE: "their window had closed; check grace and kafka.idle_after, "
     "or use replay for history",
     Reason.UNKNOWN_SCHEMA: "the registry has no schema of their id; check events.registry.url",
     Reason.MISPLACED: "they are not in the partition of their user id; use `scale: single`, "
     "or re-key the topic by user id",
+}
+FILE_ADVICE = ADVICE | {
+    Reason.EMPTY: "their list of events is empty; check events.batch",
+    Reason.TOO_LARGE: f"{ADVICE[Reason.TOO_LARGE]}; if one object holds all the events, list them "
+    "with `jq -c '.FIELD[]'`",
+    Reason.MALFORMED: "they are not JSON objects, or not rows of the header; check events.dialect, "
+    "and that the file is not in an unknown compression",
 }
 _WORRYING_SHARE = 0.5
 
@@ -27,11 +37,27 @@ def summary(tally: Tally) -> str:
     return f"{text} ({reasons})" if reasons else text
 
 
-def warning(tally: Tally) -> str | None:
+def warning(tally: Tally, advice: Mapping[Reason, str] = ADVICE) -> str | None:
     """Set when so much is rejected that a setting is probably wrong."""
     if tally.rejected.total() <= _WORRYING_SHARE * tally.records:
         return None
     reason, count = tally.rejected.most_common(1)[0]
     return (
-        f"{count:,} of {tally.records:,} records were rejected as {reason.label}: {ADVICE[reason]}"
+        f"{count:,} of {tally.records:,} records were rejected as {reason.label}: {advice[reason]}"
+    )
+
+
+def quoting(name: str, line: int, setting: str) -> str:
+    return (
+        f"{name}: line {line:,}: a quotation mark is out of place, or encloses what look like "
+        f'other rows. Set {setting} to backslash if the file has \\" as Spark writes it, to '
+        "unquoted if it quotes nothing, or to standard if its cells do have several lines"
+    )
+
+
+def numbers(mark: str, setting: str) -> str:
+    thousands = "1.250" if mark == "," else "1,250"
+    return (
+        f"the decimal mark is taken to be {mark!r}, so a number such as {thousands} is read as "
+        f"1250; set {setting} to '.' or ',' to say which it is"
     )

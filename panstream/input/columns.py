@@ -23,6 +23,8 @@ class BatchBuilder:
         self.ranged = ranged
         self.events = events
         self.needs = needs
+        # By the setting that each is about. They are for whoever reads a file, never for a log.
+        self.warnings: dict[str, str] = {}
         self.paths = {*events.user, *needs.fields, *([events.time] if events.time else [])}
         self.paths |= {field.path for field in needs.times}
         self.key_paths = {path for path in self.paths if path.partition(".")[0] == KEY}

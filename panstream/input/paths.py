@@ -1,5 +1,6 @@
 """Follows dotted paths into decoded records."""
 
+import contextlib
 import json
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -36,12 +37,16 @@ def column(values: Sequence[Any], parts: Parts) -> Sequence[Any]:
     ]
 
 
+def embedded(value: Any) -> Any:
+    """The object or the list that a text holds as JSON. Any other value stays as it is."""
+    if type(value) is str and value.lstrip().startswith(("{", "[")):
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.loads(value, strict=False)
+    return value
+
+
 def _step(value: Any, name: str) -> Any:
-    if type(value) is str and value.startswith(("{", "[")):
-        try:
-            value = json.loads(value, strict=False)
-        except (ValueError, RecursionError):
-            return None
+    value = embedded(value)
     if type(value) is dict:
         return value.get(name)
     if type(value) is not list:

@@ -1,13 +1,13 @@
 """Turns decoded records into a batch, with a row for each event that they hold."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from panstream.input.columns import BatchBuilder
-from panstream.input.paths import EACH, Parts, column
+from panstream.input.paths import EACH, Parts, column, embedded
 from panstream.input.scalars import plain_values
 from panstream.windows.batch import Batch, Reason, Times
 
@@ -34,12 +34,13 @@ def build_rows(
     record_times_ms: Times | None = None,
     *,
     typed: bool = False,
+    defaults: Mapping[str, Any] | None = None,
 ) -> Rows:
     """A record is an object, a list of them, or the `Reason` why it could not be decoded.
 
-    `typed` records may hold values that JSON has no type for.
+    `typed` records may hold values that JSON has no type for. `defaults` are by path.
     """
-    events, origins = _unwrap(records, builder.events.batch)
+    events, origins = unwrap(records, builder.events.batch)
     reasons = np.zeros(len(events), np.uint8)
     for row in [row for row, event in enumerate(events) if type(event) is not dict]:
         reasons[row] = events[row] if isinstance(events[row], Reason) else Reason.MALFORMED
@@ -57,15 +58,19 @@ def build_rows(
                     inherited if own is None else own
                     for own, inherited in zip(values, shared, strict=True)
                 ]
+        if defaults and path in defaults:
+            values = [defaults[path] if own is None else own for own in values]
         columns[path] = plain_values(values) if typed else values
     times_ms = None if record_times_ms is None else record_times_ms[origins]
     return Rows(builder.build(columns, reasons, times_ms), origins)
 
 
-def _unwrap(records: list[Any], path: str | None) -> tuple[list[Any], NDArray[np.intp]]:
+def unwrap(records: list[Any], path: str | None) -> tuple[list[Any], NDArray[np.intp]]:
+    """The events, and the record of each. Either may be JSON text that holds the real thing."""
+    records = [embedded(record) if type(record) is str else record for record in records]
     lists = {place: record for place, record in enumerate(records) if type(record) is list}
     if path:
-        wrapped = enumerate(column(records, path.split(".")))
+        wrapped = enumerate(map(embedded, column(records, path.split("."))))
         lists = {place: items for place, items in wrapped if type(items) is list} | lists
     events: list[Any] = []
     counts, done = np.ones(len(records), np.intp), 0
@@ -73,7 +78,7 @@ def _unwrap(records: list[Any], path: str | None) -> tuple[list[Any], NDArray[np
         if not 0 < len(items) <= MOST_EVENTS_PER_RECORD:
             items = [Reason.TOO_LARGE if items else Reason.EMPTY]
         events += records[done:place]
-        events += items
+        events += map(embedded, items)
         counts[place], done = len(items), place + 1
     events += records[done:]
     return events, np.repeat(np.arange(len(records)), counts)

@@ -6,8 +6,27 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
+import numpy as np
+
+# In Avro's JSON encoding, a field that may be null holds its value under the name of its type.
+UNION_BRANCHES = ("string", "int", "long", "float", "double", "boolean", "bytes")
+
 _PLAIN = {str, int, float, bool, type(None)}
 _MOST_DIGITS = 100
+
+
+class Float32(float):
+    """The shortest decimal that these 32 bits stand for: 19.99, not 19.989999771118164."""
+
+    def __new__(cls, value: float) -> "Float32":
+        return super().__new__(cls, str(np.float32(value)))
+
+
+def without_union(value: Any) -> Any:
+    if type(value) is not dict:
+        return value
+    branches = [value[name] for name in UNION_BRANCHES if name in value]
+    return branches[0] if len(branches) == 1 else value
 
 
 def plain_values(values: Sequence[Any]) -> list[Any]:

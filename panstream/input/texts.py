@@ -7,6 +7,7 @@ import numpy as np
 
 from panstream.input.native import compiled
 from panstream.input.native.spans import Spans
+from panstream.input.scalars import without_union
 from panstream.windows.batch import Texts, field_text
 
 # With more distinct values than this table can hold, some are spelled more than once.
@@ -15,7 +16,7 @@ _TABLE_SIZE = 1 << 15
 
 def field_texts(values: Sequence[Any]) -> Texts:
     if not isinstance(values, Spans):
-        return Texts.of(map(field_text, values))
+        return Texts.of(map(field_text, map(without_union, values)))
     table = np.empty(min(_TABLE_SIZE, 2 << len(values).bit_length()), np.int32)
     codes, distinct = np.empty(len(values), np.int32), np.empty_like(values.spans)
     count = compiled.kernel.code_values(values.data, values.spans, table, codes, distinct)

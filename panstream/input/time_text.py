@@ -1,8 +1,9 @@
 """Spellings of a time that have one meaning but are not ISO 8601."""
 
+import functools
 import re
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo, available_timezones
 
 _LONGEST = 100
 _MONTH_NAMES = (
@@ -45,7 +46,7 @@ def moment_of(text: str) -> datetime | None:
     match = next(filter(None, (spelling.fullmatch(text) for spelling in _SPELLINGS)), None)
     try:
         return _moment(match) if match else datetime.fromisoformat(text.upper())
-    except (ValueError, OverflowError, KeyError, ZoneInfoNotFoundError, OSError):
+    except (ValueError, OverflowError, KeyError):
         return None
 
 
@@ -74,4 +75,10 @@ def _zone(match: re.Match[str]) -> tzinfo | None:
         return timezone(-offset if match["sign"] == "-" else offset)
     if match["utc"]:
         return UTC
-    return ZoneInfo(match["place"]) if match["place"] else None
+    return _every_zone()[match["place"]] if match["place"] else None
+
+
+@functools.cache
+def _every_zone() -> dict[str, ZoneInfo]:
+    """All at once, since a cache of those that records have named would outlive a checkpoint."""
+    return {name: ZoneInfo.no_cache(name) for name in available_timezones()}

@@ -1,9 +1,10 @@
 """Reads event times. A time that is unreadable or ambiguous comes out as `BAD_TIME`."""
 
 import bisect
+import functools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -15,12 +16,16 @@ from panstream.clock import to_ms
 from panstream.config.events import EventsConfig
 from panstream.input.native import compiled
 from panstream.input.native.spans import Spans
+from panstream.input.paths import embedded
+from panstream.input.scalars import without_union
 from panstream.input.time_text import moment_of
 from panstream.windows.batch import Times
 
 BAD_TIME = -1
 
 _LATEST_MS = to_ms(datetime(2200, 1, 1, tzinfo=UTC))
+_YEAR_1971_MS = to_ms(datetime(1971, 1, 1, tzinfo=UTC))
+_YEAR_2001_MS = to_ms(datetime(2001, 1, 1, tzinfo=UTC))
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 # A number's unit, by the size that it is below. The first are spreadsheet days, 20260301 or an
 # unset zero, and the third would take 202603010930 for a moment in 1976.
@@ -31,6 +36,20 @@ _UNREAD, _NUMBER, _MOMENT = range(3)
 _GROUPED = re.compile(r"\d{1,3}(?:[,.' _\xa0\u202f]\d{3}){3,}")
 
 
+class Moments(Sequence[Any]):
+    """A column of times that are typed as such. To all but `TimeReader` they are ISO 8601 texts."""
+
+    def __init__(self, times_ms: Times, in_utc: bool, spell: Callable[[], list[Any]]) -> None:
+        self.times_ms, self.in_utc = times_ms, in_utc
+        self._texts = functools.cache(spell)
+
+    def __len__(self) -> int:
+        return len(self.times_ms)
+
+    def __getitem__(self, rows: Any) -> Any:
+        return self._texts()[rows]
+
+
 class TimeReader:
     def __init__(self, events: EventsConfig) -> None:
         self._per_second = _PER_SECOND.get(events.time_format or "")
@@ -38,6 +57,9 @@ class TimeReader:
         self._zone = UTC if events.timezone == "UTC" else ZoneInfo(events.timezone)
 
     def read(self, values: Sequence[Any]) -> Times:
+        if isinstance(values, Moments):
+            stated = values.in_utc or self._zone is UTC
+            return in_range(values.times_ms) if stated else self._read_any(values)
         if self._pattern:
             return in_range(np.array(list(map(self._patterned_ms, values)), float))
         return self._read_spans(values) if isinstance(values, Spans) else self._read_any(values)
@@ -68,13 +90,16 @@ class TimeReader:
         return in_range(times_ms)
 
     def _numbers_ms(self, numbers: NDArray[np.float64]) -> NDArray[np.float64]:
-        per_second = self._per_second or _guess(numbers)
-        with np.errstate(over="ignore"):
-            if isinstance(per_second, float):
-                return numbers * 1e3 if per_second == 1 else numbers / (per_second / 1e3)
-            return np.where(per_second == 1, numbers * 1e3, numbers / (per_second / 1e3))
+        times_ms = _scaled(numbers, self._per_second or _guess(numbers))
+        if self._per_second and (early := times_ms < _YEAR_1971_MS).any():
+            # Where the number's own size gives a date of this century, the unit is a mistake.
+            times_ms[early & (_scaled(numbers, _guess(numbers)) >= _YEAR_2001_MS)] = BAD_TIME
+        return times_ms
 
-    def _text_ms(self, text: object) -> int:
+    def _text_ms(self, value: object) -> int:
+        text = embedded(without_union(value))
+        if type(text) is list:
+            return self._listed_ms(text)
         if not isinstance(text, str):
             return BAD_TIME
         try:
@@ -85,7 +110,19 @@ class TimeReader:
             return BAD_TIME
         return to_ms(moment if moment.tzinfo else moment.replace(tzinfo=self._zone))
 
+    def _listed_ms(self, parts: list[Any]) -> int:
+        """From the year down to the nanoseconds, as Jackson writes Java's local times."""
+        if not 3 <= len(parts) <= 7 or set(map(type, parts)) != {int}:
+            return BAD_TIME
+        year, month, day, hour, minute, second, nanos = [*parts, 0, 0, 0, 0][:7]
+        try:
+            moment = datetime(year, month, day, hour, minute, second, nanos // 1000, self._zone)
+        except (ValueError, OverflowError):
+            return BAD_TIME
+        return to_ms(moment)
+
     def _patterned_ms(self, value: object) -> int:
+        value = without_union(value)
         if not self._pattern or type(value) not in (str, int):
             return BAD_TIME
         try:
@@ -105,6 +142,15 @@ def in_range(times_ms: NDArray[np.float64] | Times) -> Times:
     return np.where((times_ms >= 0) & (times_ms < _LATEST_MS), times_ms, BAD_TIME).astype(np.int64)
 
 
+def _scaled(
+    numbers: NDArray[np.float64], per_second: float | NDArray[np.float64]
+) -> NDArray[np.float64]:
+    with np.errstate(over="ignore"):
+        if isinstance(per_second, float):
+            return numbers * 1e3 if per_second == 1 else numbers / (per_second / 1e3)
+        return np.where(per_second == 1, numbers * 1e3, numbers / (per_second / 1e3))
+
+
 def _guess(numbers: NDArray[np.float64]) -> float | NDArray[np.float64]:
     """Units per second: one value if the least and the largest agree, or else one for each."""
     sizes, units = list(_GUESSES), [*_GUESSES.values(), math.nan]
@@ -116,8 +162,11 @@ def _guess(numbers: NDArray[np.float64]) -> float | NDArray[np.float64]:
 
 def _number(value: Any) -> float:
     """NaN where a value is neither a number nor a quoted one."""
+    value = without_union(value)
+    if type(value) is int and 0 <= value < _LARGEST_NUMBER:
+        return value
     if type(value) is not str:
-        return value if type(value) is float else math.nan
+        return value if isinstance(value, float) else math.nan
     if "-" in value:
         return math.nan
     try:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from panstream.config.values import field_text
+from panstream.config.values import field_text, is_nothing
 from panstream.core.plan import Condition, Filter
 from panstream.windows.batch import Batch, Texts
 
@@ -57,18 +57,21 @@ def _holds(condition: Condition, codes: dict[str | None, int]) -> Mask:
     if condition.none_of is not None:
         holds &= ~among(map(field_text, condition.none_of))
     if condition.exists is not None:
-        holds &= among([None, ""]) != condition.exists
+        # A value that the condition itself lists, such as the country NA, is no null marker.
+        listed = among(filter(None, map(field_text, condition.one_of or ())))
+        absent = np.fromiter(map(is_nothing, codes), bool, len(codes)) & ~listed
+        holds &= absent != condition.exists
     tests = (np.greater, np.greater_equal, np.less, np.less_equal)
     bounds = (condition.gt, condition.gte, condition.lt, condition.lte)
     if any(bound is not None for bound in bounds):
-        numbers = np.fromiter(map(_number, codes), float, len(codes))
+        numbers = np.fromiter(map(number_of, codes), float, len(codes))
         for test, bound in zip(tests, bounds, strict=True):
             if bound is not None:
                 holds &= test(numbers, bound)
     return holds
 
 
-def _number(text: str | None) -> float:
+def number_of(text: str | None) -> float:
     """NaN, which is in no range, for anything else. Spreadsheets write 1,250.5 and 12,5."""
     if text and "," in text:
         text = text.replace(",", "" if _THOUSANDS.fullmatch(text) else ".")

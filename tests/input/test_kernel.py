@@ -13,11 +13,11 @@ from panstream.errors import PanstreamError
 from panstream.input.columns import BatchBuilder
 from panstream.input.decoder import Decoder
 from panstream.input.files import unpacking
+from panstream.input.files.delimited import DelimitedReader
 from panstream.input.files.reading import read_batches
 from panstream.input.formats.parsing import Parser
 from panstream.input.ids import id_numbers
 from panstream.input.native import compiled
-from panstream.input.native.csv_scanner import CsvScanner
 from panstream.input.native.spans import SPAN, TEXT, Spans
 from panstream.input.partitioners import key_hashes
 from panstream.input.texts import field_texts
@@ -115,15 +115,23 @@ def read_file(data, events, needs):
 @pytest.mark.parametrize("chunk_characters", [150, 1 << 20])
 def test_csv_files(monkeypatch, chunk_characters):
     monkeypatch.setattr(unpacking, "_CHUNK_CHARACTERS", chunk_characters)
-    scanned, scan = [], CsvScanner.scan
-    monkeypatch.setattr(CsvScanner, "scan", lambda *a: scanned.append(scan(*a)) or scanned[-1])
+    states, scan = [], DelimitedReader._scan
+
+    def scanning(*arguments):
+        cells, found = scan(*arguments)
+        states.extend(found if cells else [])
+        return cells, found
+
+    monkeypatch.setattr(DelimitedReader, "_scan", scanning)
     for seed in range(300 * ROUNDS):
-        data, setting = odd_events.csv_file(Random(seed)), SETTINGS[seed % 6]
+        data, (events, needs) = odd_events.csv_file(Random(seed)), SETTINGS[seed % 6]
+        dialect = [None, None, "standard", "backslash", "unquoted"][seed % 5]
+        setting = events | {"dialect": dialect}, needs
 
         fast, plain = both_ways(lambda data=data, setting=setting: read_file(data, *setting))
 
         assert fast == plain, data
-    assert 0.5 * len(scanned) < sum(map(bool, scanned)) < len(scanned)
+    assert 0.1 * len(states) < states.count(1) < 0.9 * len(states)
 
 
 @pytest.mark.parametrize(("events", "needs"), SETTINGS[:3])

@@ -1,6 +1,7 @@
 """Past a limit the refusal is quick, and below it memory does not grow with the file."""
 
 import bz2
+import csv
 import gzip
 import io
 import itertools
@@ -67,21 +68,37 @@ def test_an_endless_line_is_one_rejection_in_bounded_memory(start):
 
 
 @pytest.mark.parametrize(
-    ("content", "message"),
+    ("value", "reason"),
     [
-        (b"user,x\n" + b'"\n",' * MIB, "line 2: a quotation mark is never closed, or not within"),
-        (b'[{"user": 1}, {"x": "' + b"x" * 8 * MIB + b'"}]', "record 2 of this JSON document"),
-        (b'[{"user": 1}, ' + b'{"x":' * MIB, "record 2 of this JSON document"),
+        (b'"' + b'x\\"]' * 10 + b"x" * 16 * MIB + b'"', Reason.TOO_LARGE),
+        (b"[" * 5000 + b"]" * 5000, Reason.MALFORMED),
     ],
-    ids=["endless row", "large object", "deep object"],
+    ids=["large", "deep"],
 )
-def test_a_record_whose_end_cannot_be_found_stops_the_reading(content, message):
-    file = io.BytesIO(content)
+def test_a_record_of_a_document_that_is_past_a_limit_costs_only_itself(value, reason):
+    file = io.BytesIO(b'[{"user": 1}, {"x": %s}, {"user": 2}]' % value)
 
-    with pytest.raises(PanstreamError, match=message):
-        tally_of(file)
+    tally, peak = peak_bytes(lambda: tally_of(file))
 
-    assert file.tell() < 2 * MIB
+    assert (tally.records, tally.rejected) == (3, {reason: 1})
+    assert peak < 12 * MIB
+
+
+def test_a_record_of_a_document_that_never_ends_is_an_error():
+    with pytest.raises(PanstreamError, match="record 2 of this JSON document"):
+        tally_of(io.BytesIO(b'[{"user": 1}, ' + b'{"x":' * 5000))
+
+
+def test_quotation_marks_that_open_on_every_line_take_linear_time(monkeypatch):
+    lines, fed, reader = 3000, [], csv.reader
+    monkeypatch.setattr(
+        csv, "reader", lambda feed, **rules: reader((fed.append(1) or x for x in feed), **rules)
+    )
+
+    tally = tally_of(io.BytesIO(b"user,x\n" + b'a",b,"c\n' * lines))
+
+    assert tally.rejected == {Reason.MALFORMED: lines}
+    assert len(fed) < 6 * lines
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,9 @@ def test_a_single_column_needs_no_header(top):
     ],
 )
 def test_numbers_as_people_write_them(text, numbers):
-    scale = read_table(File("file", text.encode()), ["a"])["a"].scale()
+    file = File("file", text.encode(), decimal_mark="," if ";" in text else None)
+
+    scale = read_table(file, ["a"])["a"].scale()
 
     np.testing.assert_equal(scale, numbers)
 
@@ -75,8 +77,8 @@ def test_numbers_as_people_write_them(text, numbers):
     [
         (b"", "the file is empty"),
         (b"a,b\n", "the table has no rows"),
-        (b"b,c\nsecret,2\n", "there is no column 'a'"),
-        (b"a,b\n1,2\n\nsecret\n", "line 4: the row has 1 cells, and the header has 2"),
+        (b"b,c\nsecret,2\n", "CSV with a column 'a'"),
+        (b"a,b\n1,2\n\nsecret\n", "line 4: the row's cells do not match the header's"),
         (b'a,b\n1,"secret\n2,3\n', "line 2: a quotation mark"),
         (b'{"a": 1}\n{"a": "secret\n', "record 2 is not a JSON object"),
         (b"a,a\n1,2\n", "the header names 'a' twice"),

@@ -10,6 +10,7 @@ from rich.table import Table as Rows
 from rich.text import Text
 
 from panstream.cli.tools.inputs import load, names_in, print_json, refuse_overwriting, say
+from panstream.config.values import DecimalMark, Dialect
 from panstream.errors import ConfigError
 from panstream.report.terminal import printable, wants_table
 from panstream.tools.anonymity.measures import Anonymity, checked_names, measure, read_columns
@@ -33,6 +34,8 @@ def check_anonymity(
     link: str | None,
     k: int | None,
     output: Path | None,
+    dialect: Dialect | None,
+    mark: DecimalMark | None,
     as_json: bool,
 ) -> None:
     if (k is None) != (output is None):
@@ -42,12 +45,12 @@ def check_anonymity(
     if output:
         refuse_overwriting("--output", output, [name])
     quasi = checked_names(names_in(quasi), sensitive)
-    table = read_columns(load(name), quasi, sensitive)
+    table = read_columns(load(name, dialect, mark), quasi, sensitive)
     if k is not None and output:
         table = blur(table, quasi, k)
         _write(table, output)
         say(f"wrote {output}, with the named columns only; the measures are of that table")
-    other = load(link) if link else None
+    other = load(link, dialect, mark) if link else None
     result = measure(table, quasi, sensitive, link=other, categorical=categorical)
     if wants_table(as_json=as_json):
         Console().print(_rows(result))
@@ -67,7 +70,7 @@ def _write(table: Table, path: Path) -> None:
         {name: replace(item, texts=list(map(_inert, item.texts))) for name, item in table.items()}
     )
     # The decimal commas of a file with semicolons would be misread among commas.
-    semicolons = any(item.separator == ";" for item in table.values())
+    semicolons = any(item.decimal_mark == "," for item in table.values())
     with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         writer = csv.writer(file, delimiter=";" if semicolons else ",")
         writer.writerow(map(_inert, cells))

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from panstream.config.values import DecimalMark, Dialect
 from panstream.errors import ConfigError
 
 app = typer.Typer()
@@ -15,6 +16,11 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON Lines even on a
 Query = Annotated[
     str | None, typer.Option(metavar="NAME", help="Which query, if the releases have several.")
 ]
+Quoting = Annotated[
+    Dialect | None,
+    typer.Option(help="How a CSV or TSV file quotes its cells."),
+]
+Mark = Annotated[DecimalMark | None, typer.Option(help="It settles numbers such as 1,250.")]
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -29,12 +35,14 @@ def learn_pbd(
     column: Annotated[
         str | None, typer.Option(metavar="NAME", help="Which column, if there are several.")
     ] = None,
+    dialect: Quoting = None,
     as_json: AsJson = False,
 ) -> None:
     """Learn a Poisson binomial distribution privately, or find unusual windows in releases."""
+    from panstream.cli.tools.inputs import load
     from panstream.cli.tools.learn_pbd import learn
 
-    learn(file, column, trials, epsilon, as_json=as_json)
+    learn(load(file, dialect), column, trials, epsilon, as_json=as_json)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -56,6 +64,8 @@ def smooth(
         int | None, typer.Option(help="Of each chain. By default 300 to 1,500, by size.")
     ] = None,
     plot: Annotated[Path | None, typer.Option(help="An HTML file to draw the result in.")] = None,
+    dialect: Quoting = None,
+    decimal_mark: Mark = None,
     as_json: AsJson = False,
 ) -> None:
     """Infer the true counts behind noisy ones, with credible intervals."""
@@ -69,6 +79,8 @@ def smooth(
         confidence=confidence,
         iterations=iterations,
         plot=plot,
+        dialect=dialect,
+        mark=decimal_mark,
         as_json=as_json,
     )
 
@@ -92,10 +104,12 @@ def learn_rule(
         bool,
         typer.Option("--print-groups", help="Print the group_by that publishes what it needs."),
     ] = False,
+    dialect: Quoting = None,
     as_json: AsJson = False,
 ) -> None:
     """Learn a conjunction from statistical queries alone."""
     from panstream.cli.tools import learn_rule
+    from panstream.cli.tools.inputs import load
 
     if print_groups == (file is not None):
         raise ConfigError("give either FILE or --print-groups")
@@ -103,7 +117,7 @@ def learn_rule(
         learn_rule.print_groups(label, features or [])
         return
     learn_rule.learn(
-        file,
+        load(file, dialect),
         label,
         features or [],
         epsilon=epsilon,
@@ -137,6 +151,8 @@ def anonymity(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="The CSV file to write.")
     ] = None,
+    dialect: Quoting = None,
+    decimal_mark: Mark = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure what a de-identified table gives away. This is not differential privacy."""
@@ -150,5 +166,7 @@ def anonymity(
         link=link,
         k=generalise,
         output=output,
+        dialect=dialect,
+        mark=decimal_mark,
         as_json=as_json,
     )

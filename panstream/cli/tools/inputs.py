@@ -1,5 +1,6 @@
 """The files that the offline tools take, and how their results are printed."""
 
+import functools
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -7,19 +8,23 @@ from pathlib import Path
 import msgspec
 
 from panstream.config.query import WEAK_EPSILON
+from panstream.config.values import DecimalMark, Dialect
 from panstream.errors import ConfigError
 from panstream.release import Release
 from panstream.report.release_file import parse_releases
 from panstream.tools.tables.reading import File
 
 
-def load(name: str) -> File:
+def load(name: str, dialect: Dialect | None = None, mark: DecimalMark | None = None) -> File:
+    warn = functools.cache(lambda text: say(f"warning: {text}"))
     if name == "-":
-        return File("standard input", sys.stdin.buffer.read())
-    return File(name, Path(name).read_bytes())
+        return File("standard input", sys.stdin.buffer.read(), dialect, mark, warn)
+    path = Path(name)
+    return File(name, path if path.is_dir() else path.read_bytes(), dialect, mark, warn)
 
 
 def releases_in(file: File) -> list[Release]:
+    assert isinstance(file.data, bytes)
     found = parse_releases(file.data, file.name)
     for number in found.cut_lines:
         say(f"warning: {file.name}: line {number} is cut short, and is left out")

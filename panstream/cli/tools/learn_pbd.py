@@ -8,7 +8,7 @@ import numpy as np
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
-from panstream.cli.tools.inputs import load, note_spending, print_json, releases_in, say
+from panstream.cli.tools.inputs import note_spending, print_json, releases_in, say
 from panstream.errors import ConfigError, PanstreamError
 from panstream.release import Pbd
 from panstream.report.terminal import bar, number, printable, table, verdict, wants_table
@@ -23,9 +23,8 @@ _SHOWN = 0.0005
 
 
 def learn(
-    name: str, column: str | None, trials: int | None, epsilon: float | None, *, as_json: bool
+    file: File, column: str | None, trials: int | None, epsilon: float | None, *, as_json: bool
 ) -> None:
-    file = load(name)
     if holds_releases(file):
         if epsilon is not None:
             say("note: releases are private already, so --epsilon is not spent")

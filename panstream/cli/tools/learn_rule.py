@@ -6,7 +6,7 @@ import yaml
 from rich.console import Console
 from rich.text import Text
 
-from panstream.cli.tools.inputs import load, names_in, note_spending, print_json, releases_in, say
+from panstream.cli.tools.inputs import names_in, note_spending, print_json, releases_in, say
 from panstream.errors import ConfigError, PanstreamError
 from panstream.report.terminal import printable, wants_table
 from panstream.tools.queries.oracle import written
@@ -22,7 +22,7 @@ def print_groups(label: str, features: list[str]) -> None:
 
 
 def learn(
-    name: str,
+    file: File,
     label: str,
     features: list[str],
     *,
@@ -32,7 +32,7 @@ def learn(
     confidence: float,
     as_json: bool,
 ) -> None:
-    file, features = load(name), names_in(features)
+    features = names_in(features)
     if holds_releases(file):
         if epsilon is not None:
             say("note: releases are private already, so --epsilon is not spent")

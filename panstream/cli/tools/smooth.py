@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from panstream.cli.tools.inputs import load, print_json, refuse_overwriting, releases_in, say
+from panstream.config.values import DecimalMark, Dialect
 from panstream.errors import ConfigError
 from panstream.report import words
 from panstream.report.smoothed import convergence, render_smoothed
@@ -29,13 +30,15 @@ def smooth_file(
     confidence: float,
     iterations: int | None,
     plot: Path | None,
+    dialect: Dialect | None,
+    mark: DecimalMark | None,
     as_json: bool,
 ) -> None:
     if plot:
         refuse_overwriting("--plot", plot, [name])
         if not plot.parent.is_dir():
             raise ConfigError(f"--plot: there is no folder {plot.parent}")
-    matrix = _matrix(load(name), noise_rates, query)
+    matrix = _matrix(load(name, dialect, mark), noise_rates, query)
     iterations = iterations_for(matrix, iterations)
     with progress_bar("sampling", iterations) as on_iterations:
         result = posterior(matrix, rank, confidence, iterations, on_iterations)

@@ -1,1 +1,1 @@
-"""Reads files of events and tables, for `replay` and the offline tools."""
+"""The one reader of files, for `replay` and the offline tools. `tables.py` is the way in."""

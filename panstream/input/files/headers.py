@@ -1,11 +1,15 @@
-"""Matches the paths in a config to the columns of a table."""
+"""Finds the header of a table, and matches paths to its columns."""
 
+import contextlib
+import csv
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from statistics import median_high, median_low
 from typing import NamedTuple
 
 from panstream.errors import PanstreamError
-from panstream.input.columns import BatchBuilder
+
+SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 
 
 class Place(NamedTuple):
@@ -14,22 +18,26 @@ class Place(NamedTuple):
     inside: list[str]
 
 
+# Given a table's columns, it says where each path is, or raises if one that it needs is missing.
+Chooser = Callable[[Sequence[str]], dict[str, Place]]
+
+
+class Header(NamedTuple):
+    # From 1, or the line above the first row where a single column has no name.
+    line: int
+    separator: str
+    cells: list[str]
+
+
 def plain_name(name: str) -> str:
     return re.sub(r"[\s_\ufeff\u200b-]", "", name).casefold()
 
 
-def beginnings(path: str) -> list[str]:
-    """The names that a column holding this path can have, from the longest."""
-    parts = path.split(".")
-    return [".".join(parts[:size]) for size in range(len(parts), 0, -1)]
-
-
 def find_places(names: Sequence[str], paths: Iterable[str]) -> dict[str, Place]:
     plain, places = list(map(plain_name, names)), {}
-    for path in sorted(paths):
-        for start in beginnings(path):
-            wanted = plain_name(start)
-            alike = [column for column, name in enumerate(plain) if name == wanted]
+    for path in paths:
+        for start in _beginnings(path):
+            alike = [column for column, name in enumerate(plain) if name == plain_name(start)]
             matches = [column for column in alike if names[column] == start] or alike
             if len(matches) > 1:
                 raise PanstreamError(f"the header names {start!r} twice")
@@ -39,13 +47,53 @@ def find_places(names: Sequence[str], paths: Iterable[str]) -> dict[str, Place]:
     return places
 
 
-def require_columns(places: dict[str, Place], builder: BatchBuilder) -> None:
-    """Only a fall-back id may be missing."""
-    events = builder.events
-    if places.keys().isdisjoint(events.user):
-        names = " or ".join(map(repr, events.user))
-        raise PanstreamError(f"the header has no column {names}, which events.user names")
-    for path in sorted(builder.paths - builder.key_paths - places.keys()):
-        if path == events.time or path in builder.needs.fields:
-            setting = "events.time" if path == events.time else "a query's `where` or `group_by`"
-            raise PanstreamError(f"the header has no column {path!r}, which {setting} names")
+def named_header(top: Sequence[str], names: Sequence[str], choose: Chooser) -> Header | None:
+    """The first line that has one of these columns. No line below it has a say."""
+    wanted = {plain_name(start) for name in names for start in _beginnings(name)}
+    title = None
+    for number, line in enumerate(top, 1):
+        readings = [Header(number, mark, next(_rows([line], mark), [])) for mark in SEPARATORS]
+        if naming := [item for item in readings if wanted & set(map(plain_name, item.cells))]:
+            header = max(naming, key=lambda item: len(item.cells))
+            if sum(map(bool, header.cells)) > 1:
+                return header
+            # One name alone is a title, unless that column is all that is needed.
+            title = title or header
+            with contextlib.suppress(PanstreamError):
+                choose(header.cells)
+                return header
+    return title
+
+
+def widest_header(top: Sequence[str]) -> Header | None:
+    """The first line that spans the table, or else the one above a single column of numbers."""
+    above = None
+    for number, line in enumerate(top, 1):
+        if re.fullmatch(r'[\s"]*[-+]?[\d.]+[\s"]*', line):
+            return above or Header(number - 1, ",", [""])
+        readings = [Header(number, mark, next(_rows([line], mark), [])) for mark in SEPARATORS]
+        for header in sorted(readings, key=lambda item: -len(item.cells)):
+            rows = list(filter(any, _rows(top[number:], header.separator))) or [header.cells]
+            least, most = median_low(map(extent, rows)), median_high(map(len, rows))
+            if max(least, 2) <= extent(header.cells) <= most:
+                return header
+        if line.strip():
+            above = readings[0]
+    return None
+
+
+def extent(cells: Sequence[str]) -> int:
+    """How many cells there are, without the empty ones at the end."""
+    return max((at for at, cell in enumerate(cells, 1) if cell.strip()), default=0)
+
+
+def _beginnings(path: str) -> list[str]:
+    """The names that a column holding this path can have, from the longest."""
+    parts = path.split(".")
+    return [".".join(parts[:size]) for size in range(len(parts), 0, -1)]
+
+
+def _rows(lines: Sequence[str], separator: str) -> Iterator[list[str]]:
+    with contextlib.suppress(csv.Error):
+        for row in csv.reader(lines, delimiter=separator, skipinitialspace=True):
+            yield [cell.strip() for cell in row]

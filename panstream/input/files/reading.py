@@ -1,107 +1,103 @@
-"""Tells a file's format from its content, and reads it in batches."""
+"""Reads the events of a file, a folder or an archive in batches."""
 
 import functools
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import BinaryIO
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from panstream.config.values import field_text
 from panstream.errors import PanstreamError
+from panstream.input import advice
 from panstream.input.columns import BatchBuilder
-from panstream.input.files import json_documents
-from panstream.input.files.csv_rows import SEPARATORS, csv_batches, find_header
-from panstream.input.files.unpacking import PARQUET_MAGIC, Text, line_blocks, line_groups
+from panstream.input.files.headers import Place, find_places
+from panstream.input.files.parts import Input
+from panstream.input.files.pieces import Columns, Request, ignore
+from panstream.input.files.tables import read_pieces
 from panstream.input.formats.json_records import json_parser
-from panstream.input.formats.parsing import needing_extra
 from panstream.input.native.json_scanner import JsonScanner
 from panstream.input.native.spans import Spans, pick
+from panstream.input.numbers import plain_number, usual_mark
 from panstream.input.records import Rows, build_rows, value_paths
-from panstream.windows.batch import Batch
-
-_HEADER_LINES = 50
-
-
-def _ignore(_: object) -> None:
-    pass
+from panstream.input.scalars import plain_values
+from panstream.windows.batch import Batch, Reason, Texts
 
 
 def read_batches(
-    file: BinaryIO,
+    source: Input,
     name: str,
     builder: BatchBuilder,
-    on_read: Callable[[int], None] = _ignore,
-    on_kind: Callable[[str], None] = _ignore,
+    on_read: Callable[[int], None] = ignore,
+    on_kind: Callable[[str], None] = ignore,
 ) -> Iterator[Batch]:
-    """`on_read` is told of the bytes taken from `file`, and `on_kind` what it was taken for."""
-    try:
-        kind, batches = _parquet(file, builder, on_read) or _text(Text(file, on_read), builder)
-        on_kind(kind)
-        yield from batches
-    except PanstreamError as error:
-        raise PanstreamError(f"{name}: {error}") from None
-    except OSError as error:
-        raise PanstreamError(f"{name}: {error.strerror}") from None
+    """`on_read` is told of the bytes taken, and `on_kind` what each file was taken for.
 
+    What the user should hear of afterwards is left in `builder.warnings`.
+    """
+    events, choose = builder.events, functools.partial(_places, builder)
+    names = [*events.user, *filter(None, [events.batch])]
+    request = Request(choose, names, events.max_record_bytes, events.dialect)
+    request = request._replace(setting="events.user", on_read=on_read, on_kind=on_kind)
+    parser, scanner = json_parser(value_paths(builder)), JsonScanner(builder)
 
-def _parquet(
-    file: BinaryIO, builder: BatchBuilder, on_read: Callable[[int], None]
-) -> tuple[str, Iterator[Batch]] | None:
-    if not file.seekable():
-        return None
-    start, magic = file.tell(), file.read(len(PARQUET_MAGIC))
-    file.seek(start)
-    if magic != PARQUET_MAGIC:
-        return None
-    with needing_extra("parquet"):
-        from panstream.input.files.parquet import parquet_batches
-    return "Parquet", parquet_batches(file, builder, on_read)
+    def parsed(texts: Sequence[str]) -> list[Any]:
+        return parser.parse_all(texts, events.max_record_bytes)
 
+    def declined(texts: Sequence[str], places: NDArray[np.intp]) -> Rows:
+        return build_rows(builder, parsed(pick(texts, places)))
 
-def _text(text: Text, builder: BatchBuilder) -> tuple[str, Iterator[Batch]]:
-    saved = ", ".join(filter(None, [text.encoding.upper().removesuffix("-SIG"), text.compression]))
-    most, chunks = builder.events.max_record_bytes, text.chunks()
-    head = next(chunks, "")
-    chunks = itertools.chain([head], chunks)
-    if json_documents.is_document(head):
-        groups = json_documents.record_groups(chunks, most)
-        return f"a JSON document ({saved})", _json_batches(groups, builder)
-
-    top = head.split("\n", _HEADER_LINES)[:_HEADER_LINES]
-    objects = [line.lstrip("\x1e \t").startswith(("{", "[{")) for line in top if line.strip()]
-    header = None if objects and objects[0] else find_header(top, builder)
-    if header:
-        kind = f"CSV with {SEPARATORS[header.separator]}, its header on line {header.line + 1}"
-        return f"{kind} ({saved})", csv_batches(line_blocks(chunks, most), header, builder)
-    if any(objects) or not objects:
-        groups = line_groups(chunks, most)
-        filled = ([line for line in lines if line.strip() or len(line) > most] for lines in groups)
-        return f"JSON Lines ({saved})", _json_batches(filled, builder)
-    names = " or ".join(map(repr, builder.events.user))
-    raise PanstreamError(
-        f"neither JSON Lines nor CSV with a column {names} (events.user) "
-        f"in its first {_HEADER_LINES} lines"
-    )
-
-
-def _json_batches(groups: Iterable[list[str]], builder: BatchBuilder) -> Iterator[Batch]:
-    parser, most = json_parser(value_paths(builder)), builder.events.max_record_bytes
-    scanner = JsonScanner(builder)
-
-    def plainly(texts: Sequence[str], places: NDArray[np.intp] | None = None) -> Rows:
-        chosen = texts if places is None else pick(texts, places)
-        return build_rows(builder, parser.parse_all(chosen, most))
-
-    for group in filter(None, groups):
-        if scanner.usable and (records := _encoded(group)):
-            yield scanner.rows(records, functools.partial(plainly, group), framed=False).batch
+    for part, piece in read_pieces(source, name, request):
+        shared = {path: part.partition[path] for path in builder.paths & part.partition.keys()}
+        if isinstance(piece, Columns):
+            if piece.doubtful_line:
+                doubt = advice.quoting(part.name, piece.doubtful_line, "events.dialect")
+                builder.warnings.setdefault("dialect", doubt)
+            yield _from_columns(builder, piece)
+        elif not piece.values:
+            continue
+        elif piece.typed or shared or not scanner.usable:
+            records = piece.values if piece.typed else parsed(piece.values)
+            yield build_rows(builder, records, typed=piece.typed, defaults=shared).batch
         else:
-            yield plainly(group).batch
+            spans = Spans.of(list(map(str.encode, piece.values)))
+            yield scanner.rows(spans, functools.partial(declined, piece.values), framed=False).batch
 
 
-def _encoded(texts: Iterable[str]) -> Spans | None:
-    try:
-        return Spans.of(list(map(str.encode, texts)))
-    except UnicodeEncodeError:
-        return None
+def _places(builder: BatchBuilder, names: Sequence[str]) -> dict[str, Place]:
+    """Only a fall-back id may be missing, unless a column holds lists of events."""
+    events, paths = builder.events, sorted(builder.paths - builder.key_paths)
+    places = find_places(names, paths)
+    if events.batch and (wrapper := find_places(names, [events.batch])):
+        return places | wrapper
+    if places.keys().isdisjoint(events.user):
+        names = " or ".join(map(repr, events.user))
+        raise PanstreamError(f"the header has no column {names}, which events.user names")
+    for path in paths:
+        if path not in places and (path not in events.user or path in builder.needs.fields):
+            setting = "events.time" if path == events.time else "a query's `where` or `group_by`"
+            raise PanstreamError(f"the header has no column {path!r}, which {setting} names")
+    return places
+
+
+def _from_columns(builder: BatchBuilder, piece: Columns) -> Batch:
+    events, values = builder.events, piece.values
+    if events.batch in values:
+        rows = zip(piece.reasons.tolist(), *values.values(), strict=True)
+        records = [
+            Reason(why) if why else dict(zip(values, row, strict=True)) for why, *row in rows
+        ]
+        batch = build_rows(builder, records, typed=True).batch
+    else:
+        columns = dict.fromkeys(builder.paths - values.keys(), [None] * piece.reasons.size)
+        typed = {path: plain_values(cells) for path, cells in values.items() if type(cells) is list}
+        batch = builder.build({**columns, **values, **typed}, piece.reasons)
+    if piece.separator:
+        mark = events.decimal_mark or usual_mark(piece.separator)
+        for path in batch.fields.keys() & builder.ranged:
+            if piece.separator != "," and not events.decimal_mark:
+                builder.warnings["decimal_mark"] = advice.numbers(mark, "events.decimal_mark")
+            cells = batch.fields[path]
+            plain = (text and field_text(plain_number(text, mark)) for text in cells.distinct)
+            batch.fields[path] = Texts.of(plain)[cells.codes]
+    return batch

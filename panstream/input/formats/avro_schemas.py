@@ -17,6 +17,7 @@ import fastavro
 from fastavro.read import LOGICAL_READERS
 
 from panstream.input.formats.parsing import SchemaError
+from panstream.input.scalars import Float32
 
 # The one field of the record that every schema is wrapped in: fastavro keeps only records parsed.
 ROOT = "root"
@@ -35,6 +36,7 @@ def _decimal(data: bytes, schema: dict[str, Any]) -> Decimal | None:
 
 # Other timestamps stay numbers, whose size tells their unit.
 _CONVERSIONS: dict[str, Callable[[Any, dict[str, Any]], object]] = {
+    "float-None": lambda number, _: Float32(number),
     "bytes-decimal": _decimal,
     "fixed-decimal": _decimal,
     "fixed-uuid": lambda data, _: UUID(bytes=data),

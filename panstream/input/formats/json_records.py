@@ -1,49 +1,71 @@
 """Parses JSON records, reading only the fields in use."""
 
+import contextlib
 import functools
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, TypedDict
 
 import msgspec
 
 from panstream.input.formats.parsing import FRAME_BYTES, Parser
 from panstream.input.paths import EACH, Parts, branches, is_index
+from panstream.input.scalars import UNION_BRANCHES
 from panstream.windows.batch import Reason
 
 _FAILURES = (msgspec.DecodeError, ValueError, RecursionError)
 
-
-def json_parser(paths: Iterable[Parts]) -> Parser:
-    decode = msgspec.json.Decoder(_shape(paths)).decode
-    return Parser(decode, functools.partial(_second_try, decode))
+_Paths = frozenset[tuple[str, ...]]
 
 
-def _shape(paths: Iterable[Parts]) -> Any:
+class _Skipped(TypedDict):
+    pass
+
+
+_FLAT = _Skipped | list[msgspec.Raw] | str | int | float | bool | None
+
+
+def json_parser(paths: Iterable[Parts] | None) -> Parser:
+    """With no paths it reads every field, and leaves their names in msgspec's cache."""
+    shape = Any if paths is None else _shape(frozenset(map(tuple, paths)))
+    decoder = msgspec.json.Decoder(shape)
+    return Parser(decoder.decode, functools.partial(_second_try, decoder))
+
+
+@functools.cache
+def _shape(paths: _Paths, *, is_item: bool = False) -> Any:
     """A type that takes any JSON, and makes msgspec skip every other field, unparsed.
 
-    Skipping also keeps the names of those fields, which may be ids, out of msgspec's cache.
+    No part of it may be `Any`: msgspec would cache the names that it met there, which can be ids.
     """
-    below = branches(paths)
-    items = below.pop(EACH, None)
-    item = Any if items is None or any(map(is_index, below)) else _shape(items)
-    fields = {name: _shape(rests) for name, rests in below.items()}
+    below = {name: frozenset(map(tuple, rests)) for name, rests in branches(paths).items()}
+    # A path goes into a list by each item, by an index, or by the key of an entry.
+    inside = below.pop(EACH, frozenset())
+    for name, rests in below.items():
+        if is_index(name):
+            inside |= rests
+        elif not (is_item and name in ("key", "value")):
+            inside |= {("key",), *(("value", *rest) for rest in rests or [()])}
+    item = _shape(inside, is_item=True) if inside or not is_item else msgspec.Raw
+    fields = dict.fromkeys(UNION_BRANCHES, _FLAT) | {
+        name: _shape(rests) for name, rests in below.items()
+    }
     # msgspec takes a name beyond ASCII for the empty one, unless it has encoded that very string.
     msgspec.json.encode(list(fields))
     record = TypedDict("Record", fields, total=False)  # type: ignore[misc]
     return record | list[item] | str | int | float | bool | None  # type: ignore[valid-type]
 
 
-def _second_try(decode: Callable[[bytes], Any], value: bytes | str) -> Any:
-    """The lenient way: framing, a byte-order mark, NaN, lone surrogates, a trailing comma."""
+def _second_try(decoder: msgspec.json.Decoder[Any], value: bytes | str) -> Any:
+    """The lenient way: framing, objects back to back, a byte-order mark, NaN, a trailing comma."""
     if not value.strip():
         return Reason.EMPTY
     if isinstance(value, bytes) and value[0] == 0:
         value = value[FRAME_BYTES:]
-        try:
-            return decode(value)
-        except _FAILURES:
-            pass
+    with contextlib.suppress(*_FAILURES):
+        records = decoder.decode_lines(value)
+        if records and all(type(record) is dict for record in records):
+            return records if len(records) > 1 else records[0]
     try:
         text = value if isinstance(value, str) else _text(value)
         return json.loads(text.strip().strip("\ufeff\x1e,"), strict=False)

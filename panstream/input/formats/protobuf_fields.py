@@ -9,6 +9,7 @@ from google.protobuf.descriptor import Descriptor, FieldDescriptor
 
 from panstream.clock import EPOCH
 from panstream.input.paths import EACH, Parts, branches, is_index
+from panstream.input.scalars import Float32
 
 Reader = Callable[[Any], Any]
 
@@ -18,7 +19,7 @@ _STRUCTS = "google/protobuf/struct.proto"
 
 def message_reader(kind: Descriptor, paths: Sequence[Parts]) -> Reader:
     if kind.file.name == _WRAPPERS:
-        return attrgetter("value")
+        return _field_reader(kind.fields_by_name["value"], ())
     if kind.file.name == _STRUCTS:
         return _json
     if kind.full_name == "google.protobuf.Timestamp" and not any(paths):
@@ -77,7 +78,7 @@ def _value_reader(field: FieldDescriptor, paths: Sequence[Parts]) -> Reader:
     if field.enum_type:
         names = {value.number: value.name for value in reversed(field.enum_type.values)}
         return lambda number: names.get(number, number)
-    return lambda value: value
+    return Float32 if field.type == field.TYPE_FLOAT else lambda value: value
 
 
 def _moment(timestamp: Any) -> str | None:

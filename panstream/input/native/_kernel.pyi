@@ -29,15 +29,15 @@ def scan_json(
 def scan_csv(
     data: _Data,
     separator: int,
+    quoting: bool,
+    most_bytes: int,
     columns: _Array,
     header_cell: bytes,
-    most_bytes: int,
-    rows: _Array,
     cells: _Array,
-    taken: _Array,
+    states: _Array,
     /,
-) -> int:
-    """Like `scan_json`, and finds the rows too. Returns their number, or -1 to decline them all."""
+) -> None:
+    """Fills cells[column, line] where a line's state is 1. It is 2 if empty, and otherwise 0."""
 
 def hash_ids(data: _Data, spans: _Array, hashes: _Array, /) -> None: ...
 def hash_coarse_ids(data: _Data, spans: _Array, hashes: _Array, /) -> None: ...

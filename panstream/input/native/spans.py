@@ -7,6 +7,7 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from panstream.input.native import compiled
 from panstream.input.scalars import as_text
 
 SPAN = np.dtype([("start", "i8"), ("size", "i4"), ("kind", "i4")])
@@ -82,3 +83,9 @@ class Spans(Sequence[Any]):
 
 def pick(values: Sequence[Any], rows: NDArray[np.intp]) -> Sequence[Any]:
     return values[rows] if isinstance(values, Spans) else [values[row] for row in rows.tolist()]
+
+
+def repeated(text: str | None, count: int) -> Sequence[str | None]:
+    if not compiled.AVAILABLE or text is None:
+        return [text] * count
+    return Spans.of([text.encode(errors="backslashreplace")], TEXT)[np.zeros(count, np.intp)]

@@ -50,7 +50,7 @@ def blur(table: Table, quasi: Sequence[str], k: int) -> Table:
             texts, codes = coded(_labels(axes[name], parts))
             blurred[name] = Column(name, texts, codes[parts[order]])
         else:
-            blurred[name] = Column(name, column.texts, column.codes[order], column.separator)
+            blurred[name] = Column(name, column.texts, column.codes[order], column.decimal_mark)
     return blurred
 
 

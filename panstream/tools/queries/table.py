@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaincinv
 
-from panstream.config.values import field_text
+from panstream.config.values import field_text, is_nothing
 from panstream.core.epsilon import NANOS
 from panstream.core.samplers import SYSTEM_ENTROPY
 from panstream.core.sums import add_noise
@@ -25,7 +25,7 @@ from panstream.tools.tables.column import Column
 from panstream.tools.tables.reading import Source, read_table
 
 _MOST_QUERIES = 10**6
-_TRUE, _FALSE = ["true", "t", "yes", "y", "1"], ["false", "f", "no", "n", "0", ""]
+_TRUE, _FALSE = ["true", "t", "yes", "y", "1"], ["false", "f", "no", "n", "0"]
 
 
 class TableOracle:
@@ -79,10 +79,14 @@ def require_truth_values(table: Source, attributes: Iterable[str]) -> None:
     for column, value in (_find(columns, attribute) for attribute in attributes):
         if value is None:
             column.refuse(
-                np.array([text.lower() not in _TRUE + _FALSE for text in column.texts]),
+                np.array([not _is_truth_value(text) for text in column.texts]),
                 "this is not true, false, yes, no, 1 or 0; "
                 f"ask for one value with {column.name}=VALUE",
             )
+
+
+def _is_truth_value(text: str) -> bool:
+    return text.lower() in _TRUE + _FALSE or is_nothing(text)
 
 
 def _find(columns: dict[str, Column], attribute: str) -> tuple[Column, str | None]:

@@ -11,15 +11,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from panstream.config.values import field_text
+from panstream.config.values import DecimalMark, field_text, is_nothing
 from panstream.errors import PanstreamError
-from panstream.input.numbers import NumberColumn
-from panstream.input.scalars import plain_values
+from panstream.input.native.spans import Spans
+from panstream.input.numbers import plain_number
+from panstream.input.scalars import Float32, plain_values, without_union
+from panstream.input.texts import field_texts
 
 Codes = NDArray[np.int64]
 
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "\\n"}
-_GROUPED = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 # Three zeros after a mark may be thousands.
 _WHOLE = re.compile(r"([+-]?[0-9]{1,18})(?:[.,](?:0{0,2}|0{4,}))?")
 _UNIT = re.compile(r"(?<=\d) ?([^\W\d]+|%)$")
@@ -31,36 +31,26 @@ class Column:
     # An absent value is "".
     texts: list[str]
     codes: Codes
-    # That of the file, which hints at its decimal mark.
-    separator: str = ","
+    # It settles numbers such as 1,250.
+    decimal_mark: DecimalMark = "."
 
     def __len__(self) -> int:
         return self.codes.size
 
     def numbers(self) -> NDArray[np.float64]:
         """One for each of `texts`: NaN where it is missing, and infinite where it is no number."""
-        texts = ["nan" if text.lower() in _MISSING else text for text in self.texts]
-        if self.separator != ";" or not any(map(_GROUPED.fullmatch, texts)):
-            try:
-                return np.array(texts, float)
-            except ValueError:
-                pass
-        try:
-            plain = NumberColumn(self.name, self.separator).read(_without_unit(texts))
-        except PanstreamError as error:
-            raise PanstreamError(str(error).replace(", which a range compares,", "")) from None
-        return np.array(list(map(_number, plain)))
+        if len(set(map(_unit, self.texts)) - {None}) > 1:
+            return np.full(len(self.texts), math.inf)
+        return np.array([_number(text, self.decimal_mark) for text in self.texts], float)
 
     def whole_numbers(self) -> NDArray[np.float64]:
-        """Like `numbers`, but no cell decides how another is read, as a private learner needs."""
+        """Like `numbers`, but only plain digits count, so that nothing is guessed."""
         return np.array(list(map(_whole_number, self.texts)), float)
 
     def scale(self) -> NDArray[np.float64] | None:
         """Its `numbers`, unless it holds categories."""
-        filled = (text for text in self.texts if text.lower() not in _MISSING)
+        filled = (text for text in self.texts if not _is_missing(text))
         if not all(any(map(str.isdigit, text)) for text in itertools.islice(filled, 100)):
-            return None
-        if len(set(map(_unit, self.texts[:1000])) - {None}) > 1:
             return None
         numbers = self.numbers()
         return None if np.isinf(numbers).any() or np.isnan(numbers).all() else numbers
@@ -74,27 +64,26 @@ class Column:
 
 
 class ColumnBuilder:
-    def __init__(self, name: str, separator: str = ",") -> None:
-        self._name, self._separator = name, separator
+    def __init__(self, name: str) -> None:
+        self._name = name
         self._known: defaultdict[str, int] = defaultdict(itertools.count().__next__)
-        self._parts: list[Codes] = [np.zeros(0, np.int64)]
+        self._parts: list[Codes] = []
 
-    def add_texts(self, cells: Iterable[str]) -> None:
-        self._parts.append(np.fromiter(map(self._known.__getitem__, cells), np.int64))
-
-    def add_values(self, values: Iterable[object]) -> None:
-        kind = getattr(values, "dtype", None)
-        if isinstance(kind, np.dtype) and kind.kind in "biuf":
-            distinct, codes = np.unique(np.asarray(values), return_inverse=True)
-            known = [self._known[_text(value)] for value in distinct.tolist()]
-            self._parts.append(np.array(known, np.int64)[codes])
-        else:
-            self.add_texts(value if type(value) is str else _text(value) for value in values)
+    def add(self, values: Iterable[object]) -> None:
+        kind, codes = getattr(values, "dtype", None), None
+        if isinstance(values, Spans):
+            texts = field_texts(values)
+            values, codes = texts.distinct, texts.codes
+        elif isinstance(kind, np.dtype) and kind.kind in "biuf":
+            values, codes = np.unique(np.asarray(values), return_inverse=True)
+        cells = (value if type(value) is str else _text(value) for value in values)
+        known = np.fromiter(map(self._known.__getitem__, cells), np.int64)
+        self._parts.append(known if codes is None else known[codes])
 
     def finish(self) -> Column:
         """Spellings of one value, such as 1 and 1.0, become one."""
         texts, merged = coded(field_text(text) or "" for text in self._known)
-        return Column(self._name, texts, merged[np.concatenate(self._parts)], self._separator)
+        return Column(self._name, texts, merged[np.concatenate(self._parts)])
 
 
 def coded(cells: Iterable[str]) -> tuple[list[str], Codes]:
@@ -106,9 +95,11 @@ def coded(cells: Iterable[str]) -> tuple[list[str], Codes]:
 def _text(value: object) -> str:
     if type(value) in (int, bool):
         return str(value)
+    if isinstance(value, np.float32):
+        value = Float32(value.item())
     if isinstance(value, np.generic) and not isinstance(value, np.datetime64):
         value = value.item()
-    (value,) = plain_values([value])
+    (value,) = plain_values([without_union(value)])
     if isinstance(value, dict | list):
         return json.dumps(value, default=str)
     if value is None or type(value).__name__ == "NAType":  # pandas' missing value
@@ -123,22 +114,22 @@ def _unit(text: str) -> str | None:
     return match[1] if match else None
 
 
-def _without_unit(texts: list[str]) -> list[str]:
-    """3M and 11M are 3 and 11, if every number has that unit."""
-    if len({_unit(text) for text in texts if text != "nan"}) == 1:
-        return [_UNIT.sub("", text) for text in texts]
-    return texts
+def _is_missing(text: str) -> bool:
+    return is_nothing(text) or text in ("-", "?")
 
 
 def _whole_number(text: str) -> float:
-    if text.lower() in _MISSING:
+    if _is_missing(text):
         return math.nan
     match = _WHOLE.fullmatch(text)
     return float(match[1]) if match else math.inf
 
 
-def _number(text: str) -> float:
+def _number(text: str, mark: DecimalMark) -> float:
+    """3M is 3. The caller sees to it that all have the same unit."""
+    if _is_missing(text):
+        return math.nan
     try:
-        return float(text)
+        return float(plain_number(_UNIT.sub("", text), mark))
     except ValueError:
         return math.inf

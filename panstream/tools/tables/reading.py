@@ -1,140 +1,156 @@
-"""Tells a table's format from its content, and reads the columns that are wanted."""
+"""Reads the columns that a tool wants, all at once. Any row that cannot be read is an error."""
 
+import functools
 import io
 import itertools
-import json
-import operator
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from panstream.config.values import DecimalMark, Dialect
 from panstream.errors import PanstreamError
-from panstream.input import paths
-from panstream.input.files import json_documents
-from panstream.input.files.headers import Place, find_places
-from panstream.input.files.unpacking import PARQUET_MAGIC, Text, line_groups
-from panstream.input.formats.parsing import needing_extra
-from panstream.tools.tables import delimited
+from panstream.input import advice, paths
+from panstream.input.files.headers import Chooser, Place, find_places
+from panstream.input.files.parts import Input, naming
+from panstream.input.files.pieces import Columns, Request, ignore
+from panstream.input.files.tables import read_pieces
+from panstream.input.files.unpacking import text_of, unpacked
+from panstream.input.formats.json_records import json_parser
+from panstream.input.numbers import EITHER_WAY, usual_mark
+from panstream.input.records import unwrap
 from panstream.tools.tables.column import Column, ColumnBuilder
 
-_HEADER_LINES = 50
-_MOST_LINE_CHARACTERS = 16 << 20
+_MOST_ROW_BYTES = 16 << 20
 
 
 class File(NamedTuple):
     name: str
-    data: bytes
+    # Its content, or the path of a file or a folder.
+    data: bytes | Path
+    dialect: Dialect | None = None
+    decimal_mark: DecimalMark | None = None
+    warn: Callable[[str], None] = warnings.warn
 
 
 # A mapping gives each column's cells, as a pandas DataFrame does.
 Source = str | os.PathLike[str] | Mapping[str, Iterable[Any]] | File
 Table = dict[str, Column]
-_Chooser = Callable[[Sequence[str]], dict[str, Place]]
+_Cells = Mapping[str, Iterable[Any]]
 
 
 def read_table(source: Source, wanted: Sequence[str] = (), *, require: bool = True) -> Table:
     """Every column, if none is named. Unless they are required, some names may be absent."""
 
     def choose(names: Sequence[str]) -> dict[str, Place]:
-        if not wanted:
-            return _every_place(names)
-        places = find_places(names, wanted)
+        places = find_places(names, wanted) if wanted else _every_place(names)
         if (missing := [name for name in wanted if name not in places]) and (require or not places):
             raise PanstreamError(f"there is no column {' or '.join(map(repr, missing))}")
-        return {name: places[name] for name in wanted if name in places}
+        return places
 
     if isinstance(source, str | os.PathLike):
-        source = File(os.fspath(source), Path(source).read_bytes())
+        source = File(os.fspath(source), Path(source))
     if not isinstance(source, File):
-        return _checked(_from_mapping(source, choose))
-    try:
-        if source.data.startswith(PARQUET_MAGIC):
-            with needing_extra("parquet"):
-                from panstream.tools.tables.parquet import ParquetColumns
-            return _checked(_from_mapping(ParquetColumns(source.data), choose))
-        return _checked(_from_text(source.data, wanted, choose))
-    except PanstreamError as error:
-        raise PanstreamError(f"{source.name}: {error}") from None
+        return _checked(_table([_chosen(source, choose)]))
+    if not source.data:
+        raise PanstreamError(f"{source.name}: the file is empty")
+    request = Request(choose, wanted, _MOST_ROW_BYTES, source.dialect, whole_rows=True)
+    separators = {","}
+    table = _table(_read(source, request, separators.add))
+    mark = source.decimal_mark or min(map(usual_mark, separators))
+    table = {name: replace(item, decimal_mark=mark) for name, item in table.items()}
+    texts = (text for item in table.values() for text in item.texts)
+    if len(separators) > 1 and not source.decimal_mark and any(map(EITHER_WAY.search, texts)):
+        source.warn(f"{source.name}: {advice.numbers(mark, '--decimal-mark')}")
+    with naming(source.name):
+        return _checked(table)
 
 
 def holds_releases(file: File) -> bool:
+    if isinstance(file.data, Path):
+        return False
     try:
-        head = next(_chunks(file.data), "").lstrip()
+        head = next(text_of(unpacked(io.BytesIO(file.data), ignore)[0])[0], "").lstrip()
     except PanstreamError:
         return False
-    return head.startswith(("{", "[")) and all(f'"{key}"' in head for key in ("schema", "privacy"))
+    first = head.partition("}")[0]
+    return head.startswith(("{", "[")) and '"schema"' in first and '"privacy"' in head
 
 
-def _chunks(data: bytes) -> Iterator[str]:
-    return Text(io.BytesIO(data), lambda _: None).chunks()
+def _read(file: File, request: Request, on_separator: Callable[[str], None]) -> Iterator[_Cells]:
+    source: Input = file.data if isinstance(file.data, Path) else io.BytesIO(file.data)
+    parser, warn = json_parser(None), functools.cache(file.warn)
+    records: list[dict[str, Any]] = []
+    for part, piece in read_pieces(source, file.name, request):
+        if isinstance(piece, Columns):
+            _refuse_bad_rows(part.name, piece)
+            if piece.doubtful_line:
+                warn(advice.quoting(part.name, piece.doubtful_line, "--dialect"))
+            on_separator(piece.separator or ",")
+            yield piece.values
+            continue
+        values = piece.values if piece.typed else parser.parse_all(piece.values, _MOST_ROW_BYTES)
+        for record in unwrap(values, None)[0]:
+            if type(record) is not dict:
+                number = len(records) + 1
+                raise PanstreamError(f"{part.name}: record {number:,} is not a JSON object")
+            records.append(part.partition | record if part.partition else record)
+    if records:
+        keys = dict.fromkeys(itertools.chain.from_iterable(records))
+        with naming(file.name):
+            cells = {key: map(dict.get, records, itertools.repeat(key)) for key in keys}
+            yield _chosen(cells, request.choose)
+
+
+def _refuse_bad_rows(name: str, piece: Columns) -> None:
+    if not piece.reasons.any():
+        return
+    if piece.lines is None:
+        raise PanstreamError(f"{name}: a row is over 16 MiB, or holds text that is not UTF-8")
+    line = int(piece.lines[np.argmax(piece.reasons != 0)])
+    if piece.doubtful_line == line:
+        raise PanstreamError(advice.quoting(name, line, "--dialect"))
+    raise PanstreamError(f"{name}: line {line:,}: the row's cells do not match the header's")
+
+
+def _chosen(cells: _Cells, choose: Chooser) -> _Cells:
+    keys = list(cells.keys())
+    places = choose(list(map(str, keys)))
+    used = {at: cells[keys[at]] for at, _ in places.values()}
+    used = {at: list(item) if isinstance(item, Iterator) else item for at, item in used.items()}
+    return {
+        name: paths.column(list(used[at]), inside) if inside else used[at]
+        for name, (at, inside) in places.items()
+    }
 
 
 def _every_place(names: Sequence[str]) -> dict[str, Place]:
-    places = {}
+    """Of the columns without a name, only the one that may hold the labels of the rows."""
+    places: dict[str, Place] = {}
     for column, name in enumerate(map(str.strip, names)):
         if name in places and name:
             raise PanstreamError(f"the header names {name!r} twice")
-        if name or not column:
+        if name or not any(places):
             places[name] = Place(column, [])
     return places
 
 
-def _checked(table: Table) -> Table:
-    if len(sizes := set(map(len, table.values()))) > 1:
-        raise PanstreamError("the columns differ in length")
-    if not any(sizes):
-        raise PanstreamError("the table has no rows")
-    return table
-
-
-def _from_mapping(cells: Mapping[str, Iterable[Any]], choose: _Chooser) -> Table:
-    keys, table = list(cells.keys()), {}
-    for name, place in choose(list(map(str, keys))).items():
-        builder = ColumnBuilder(name)
-        values = cells[keys[place.column]]
-        builder.add_values(paths.column(list(values), place.inside) if place.inside else values)
-        table[name] = builder.finish()
-    return table
-
-
-def _from_text(data: bytes, wanted: Sequence[str], choose: _Chooser) -> Table:
-    chunks = _chunks(data)
-    head = next(chunks, "")
-    chunks = itertools.chain([head], chunks)
-    if not head.strip():
-        raise PanstreamError("the file is empty")
-    if json_documents.is_document(head):
-        return _from_json(json_documents.record_groups(chunks, _MOST_LINE_CHARACTERS), choose)
-    groups = line_groups(chunks, _MOST_LINE_CHARACTERS)
-    if head.lstrip().startswith("{"):
-        return _from_json(groups, choose)
-
-    header = delimited.find_header(head.split("\n", _HEADER_LINES)[:_HEADER_LINES], wanted)
-    places = choose(header.cells)
-    builders = {name: ColumnBuilder(name, header.separator) for name in places}
-    for rows in delimited.row_groups(itertools.chain.from_iterable(groups), header):
-        for name, place in places.items():
-            cells = map(operator.itemgetter(place.column), rows)
-            if place.inside:
-                builders[name].add_values(paths.column(list(cells), place.inside))
-            else:
-                builders[name].add_texts(cells)
+def _table(pieces: Iterable[_Cells]) -> Table:
+    builders: dict[str, ColumnBuilder] = {}
+    for cells in pieces:
+        for name, values in cells.items():
+            builders.setdefault(name, ColumnBuilder(name)).add(values)
     return {name: builder.finish() for name, builder in builders.items()}
 
 
-def _from_json(groups: Iterable[list[str]], choose: _Chooser) -> Table:
-    records: list[dict[str, Any]] = []
-    for line in itertools.chain.from_iterable(groups):
-        if line := line.lstrip("\ufeff").strip():
-            try:
-                record = json.loads(line, strict=False)
-            except (ValueError, RecursionError):
-                record = None
-            if not isinstance(record, dict):
-                raise PanstreamError(f"record {len(records) + 1:,} is not a JSON object")
-            records.append(record)
-    keys = dict.fromkeys(itertools.chain.from_iterable(records))
-    return _from_mapping(
-        {key: map(operator.methodcaller("get", key), records) for key in keys}, choose
-    )
+def _checked(table: Table) -> Table:
+    if len(sizes := set(map(len, table.values()))) > 1:
+        raise PanstreamError("the columns differ in length, or the parts differ in their columns")
+    if not any(sizes):
+        raise PanstreamError("the table has no rows")
+    # A spreadsheet's table need not start in its first column.
+    return {name: item for name, item in table.items() if name or item.texts != [""]} or table

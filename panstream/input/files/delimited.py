@@ -1,0 +1,165 @@
+"""Reads the rows of CSV and TSV.
+
+Each line starts a row, unless a quoted cell that is in good order runs on into it. So a stray
+quotation mark costs at most its own row.
+"""
+
+import csv
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from panstream.errors import PanstreamError
+from panstream.input.files.headers import Header, extent
+from panstream.input.files.pieces import Columns, Request
+from panstream.input.native import compiled
+from panstream.input.native.spans import SPAN, TEXT, Spans
+from panstream.input.paths import column
+from panstream.windows.batch import Reason
+
+# What the kernel makes of a line.
+_LEFT, _TAKEN, _NO_ROW = range(3)
+_ESCAPED = re.compile(r'\\(["\\])')
+
+
+class _UnfinishedError(Exception):
+    """A quoted cell runs past the lines at hand."""
+
+
+class DelimitedReader:
+    def __init__(self, header: Header, request: Request) -> None:
+        csv.field_size_limit(max(csv.field_size_limit(), request.most_bytes))
+        try:
+            self._places = request.choose(header.cells)
+        except PanstreamError as error:
+            raise PanstreamError(f"line {header.line}: {error}") from None
+        self._header, self._separator, self._request = header, header.separator, request
+        self._used = sorted({place.column for place in self._places.values()})
+        self._width = max(extent(header.cells), 1)
+        self._least = self._width if request.whole_rows else self._used[-1] + 1
+        # Databases write tabs and bars with no quoting, and spreadsheets write them with it.
+        self._either_way = request.dialect is None and header.separator in "\t|"
+        self._doubtful_line: int | None = None
+        self._first_line = 1
+
+    def read(self, blocks: Iterator[str]) -> Iterator[Columns]:
+        """`blocks` of whole lines start at the top of the file."""
+        rest = ""
+        for block in itertools.chain(blocks, [""]):
+            text = block
+            if self._request.dialect == "backslash":
+                text = _ESCAPED.sub(lambda match: match[1].replace('"', '""'), text)
+            unwanted = max(self._header.line + 1 - self._first_line, 0)
+            *above, text = (rest + text).split("\n", unwanted)
+            self._first_line += len(above)
+            if text:
+                columns, rest = self._columns(text, more=bool(block))
+                if columns.reasons.size:
+                    yield columns
+
+    def _columns(self, text: str, *, more: bool) -> tuple[Columns, str]:
+        """The rows of these lines, and the last lines if their row may go on in the next block."""
+        scanned, states = self._scan(text)
+        left = np.flatnonzero(states == _LEFT).tolist()
+        lines = text.split("\n")[:-1] if left else []
+        reasons, rows, end, rest = np.zeros(states.size, np.uint8), {}, 0, ""
+        for at in left:
+            if at < end:
+                continue
+            try:
+                row, end = self._row(lines, at, more)
+            except _UnfinishedError:
+                states, rest = states[:at], "\n".join([*lines[at:], ""])
+                break
+            if end > at + 1:
+                states[at + 1 : end] = _NO_ROW
+            if isinstance(row, Reason):
+                reasons[at], rows[at] = row, [""] * len(self._used)
+            elif row:
+                rows[at] = row
+            else:
+                states[at] = _NO_ROW
+
+        kept, read = np.flatnonzero(states != _NO_ROW), np.fromiter(rows, np.intp)
+        cells: dict[int, Sequence[str | None]] = {}
+        for index, place in enumerate(self._used):
+            cells[place] = texts = [row[index] or None for row in rows.values()]
+            if scanned:
+                spans = Spans.of([text.encode() if text else None for text in texts], TEXT)
+                spans = scanned[index].replacing(read, spans)
+                cells[place] = spans if kept.size == len(spans) else spans[kept]
+        values = {path: column(cells[at], inside) for path, (at, inside) in self._places.items()}
+        numbers = kept + self._first_line
+        self._first_line += states.size
+        return Columns(values, reasons[kept], self._separator, numbers, self._doubtful_line), rest
+
+    def _scan(self, text: str) -> tuple[list[Spans], np.ndarray]:
+        """The kernel finds the cells in use of each line that is plainly one row."""
+        if not compiled.AVAILABLE:
+            return [], np.array([_LEFT if line else _NO_ROW for line in text.split("\n")[:-1]])
+        data, header, count = text.encode(), self._header.cells, text.count("\n")
+        cells, states = np.empty((len(self._used), count), SPAN), np.empty(count, np.uint8)
+        columns = np.full(len(header), -1, np.int32)
+        columns[self._used] = range(len(self._used))
+        rules = ord(self._separator), self._request.dialect != "unquoted", self._request.most_bytes
+        layout = columns, header[self._used[0]].encode()
+        compiled.kernel.scan_csv(data, *rules, *layout, cells, states)
+        return [Spans(data, spans) for spans in cells], states
+
+    def _row(self, lines: list[str], at: int, more: bool) -> tuple[list[str] | Reason | None, int]:
+        """The cells in use of the row that starts at this line, and the line after that row."""
+        line, end = lines[at], at + 1
+        if len(line) > self._request.most_bytes:
+            return Reason.TOO_LARGE, end
+        cells = line.split(self._separator)
+        if '"' in line and self._request.dialect != "unquoted":
+            quoted, end = self._quoted(lines, at, more)
+            as_written = self._either_way and len(quoted) < self._width <= len(cells)
+            if not as_written or any(cell[:1] == '"' and '\\"' in cell for cell in cells):
+                cells = quoted
+            if not cells:
+                self._doubt(at)
+                return Reason.MALFORMED, end
+        cells = list(map(str.strip, cells))
+        if not any(cells) or cells == self._header.cells:
+            return None, end
+        if len(cells) < self._least or any(cells[len(self._header.cells) :]):
+            return Reason.MALFORMED, end
+        return [cells[place] for place in self._used], end
+
+    def _quoted(self, lines: list[str], at: int, more: bool) -> tuple[list[str], int]:
+        """No cells, unless the quotation marks are in order."""
+        separator, width = self._separator, self._width
+
+        def fed() -> Iterator[str]:
+            size = closings = 0
+            for number in range(at, len(lines)):
+                size += len(line := lines[number]) + 1
+                if size > self._request.most_bytes + 1 or closings > len(self._header.cells):
+                    return
+                yield line + "\n"
+                closings += f'"{separator}' in line.replace('""', "")
+            if more:
+                raise _UnfinishedError
+
+        reader = csv.reader(fed(), delimiter=separator, skipinitialspace=True, strict=True)
+        try:
+            cells = next(reader)
+        except csv.Error:
+            return [], at + 1
+        end = at + reader.line_num
+        if end > at + 1 and self._request.dialect is None:
+            fits = extent(cells) <= width <= len(cells)
+            like_rows = all(line.count(separator) >= width - 1 for line in lines[at:end] if line)
+            if self._either_way:
+                fits = fits and not any(separator in cell for cell in cells if "\n" in cell)
+            if not fits and (like_rows or self._either_way):
+                return [], at + 1
+            if like_rows:
+                self._doubt(at)
+        return cells, end
+
+    def _doubt(self, at: int) -> None:
+        self._doubtful_line = self._doubtful_line or self._first_line + at

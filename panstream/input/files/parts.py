@@ -1,0 +1,99 @@
+"""The files of a whole export: a folder as Spark and Hive write it, or a zip archive."""
+
+import contextlib
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePath
+from typing import IO, NamedTuple
+from urllib.parse import unquote
+
+from panstream.errors import PanstreamError
+from panstream.input.files.unpacking import refuse_bombs, starts_with
+
+Input = IO[bytes] | Path
+
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+_NOT_EXPORTS = {
+    "[Content_Types].xml": "an Excel workbook; save it as CSV",
+    "mimetype": "an OpenDocument file; save it as CSV",
+    "_delta_log": "a Delta table, whose files also hold rows that were replaced; export it first",
+    ".hoodie": "a Hudi table, whose files also hold rows that were replaced; export it first",
+}
+
+
+class Part(NamedTuple):
+    file: IO[bytes]
+    name: str
+    # The columns that the folders above it stand for, such as country=NO.
+    partition: dict[str, str | None]
+
+
+def parts_of(source: Input, name: str) -> Iterator[Part]:
+    if not isinstance(source, Path):
+        yield from _unzipped(Part(source, name, {}))
+        return
+    with naming(name):
+        members = _members(source)
+    for member in members:
+        with (source / member).open("rb") as file:
+            label = str(name / member) if member.parts else name
+            yield from _unzipped(Part(file, label, _partition(member)))
+
+
+def size_bytes(source: Path) -> int:
+    with naming(str(source)):
+        return sum((source / member).stat().st_size for member in _members(source))
+
+
+@contextlib.contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Puts the file's name before an error. A library's own text could quote the file."""
+    try:
+        yield
+    except PanstreamError as error:
+        raise PanstreamError(f"{name}: {error}") from None
+    except (zipfile.BadZipFile, zlib.error, EOFError):
+        raise PanstreamError(f"{name}: the zip archive is cut off or damaged") from None
+    except OSError as error:
+        raise PanstreamError(f"{name}: {error.strerror or 'the data is damaged'}") from None
+
+
+def _members(source: Path) -> list[PurePath]:
+    if not source.is_dir():
+        return [PurePath()]
+    return _data_files(path.relative_to(source) for path in source.rglob("*") if not path.is_dir())
+
+
+def _unzipped(part: Part) -> Iterator[Part]:
+    if not starts_with(part.file, b"PK\x03\x04"):
+        yield part
+        return
+    with naming(part.name):
+        try:
+            archive = zipfile.ZipFile(part.file)
+            entries = {PurePath(e.filename): e for e in archive.infolist() if not e.is_dir()}
+            refuse_bombs("zip", sum(e.file_size for e in entries.values()), part.file.seek(0, 2))
+            for member in _data_files(entries):
+                with archive.open(entries[member]) as file:
+                    yield Part(file, f"{part.name}/{member}", part.partition | _partition(member))
+        except (RuntimeError, ValueError):
+            raise PanstreamError("the zip archive is encrypted or unusual; unzip it") from None
+
+
+def _data_files(paths: Iterable[PurePath]) -> list[PurePath]:
+    """Without markers and checksums, such as _SUCCESS and .part-0.crc."""
+    found = []
+    for path in sorted(paths):
+        if path.parts and path.parts[0] in _NOT_EXPORTS:
+            raise PanstreamError(f"this is {_NOT_EXPORTS[path.parts[0]]}")
+        if not any(step[0] == "." or (step[0] == "_" and "=" not in step) for step in path.parts):
+            found.append(path)
+    if not found:
+        raise PanstreamError("there is no file of data in it")
+    return found
+
+
+def _partition(member: PurePath) -> dict[str, str | None]:
+    pairs = [step.split("=", 1) for step in member.parent.parts if "=" in step]
+    return {unquote(key): None if text == _NO_VALUE else unquote(text) for key, text in pairs}
