@@ -11,8 +11,8 @@ from panstream.input.columns import BatchBuilder
 from panstream.input.decoder import Decoder
 from panstream.windows.batch import Needs
 
-# Whether or not it exists, asking for it takes the same permission as reading records does.
-_ANY_SCHEMA = 1
+# Asking for it shows whether the registry answers, and whether junk would stop the reading.
+_UNUSED_SCHEMA = 2**31 - 2
 
 
 def check_config(path: Path, *, connect: bool, sample: str | None) -> None:
@@ -20,7 +20,8 @@ def check_config(path: Path, *, connect: bool, sample: str | None) -> None:
     for warning in config.warnings():
         print(f"warning: {path}: {warning}", file=sys.stderr)
     # This finds a missing extra, and compiles a schema file.
-    decoder = Decoder(BatchBuilder(config.events, Needs()))
+    topics = config.kafka.topics if isinstance(config, DaemonConfig) else ()
+    decoder = Decoder(BatchBuilder(config.events, Needs()), topics)
     if isinstance(config, DaemonConfig):
         print(f"{path} is valid", flush=True)
     else:
@@ -31,7 +32,7 @@ def check_config(path: Path, *, connect: bool, sample: str | None) -> None:
         show_sample(config, sample)
     if connect and isinstance(config, DaemonConfig):
         if decoder.registry and config.events.registry:
-            decoder.registry.look_up(_ANY_SCHEMA)
+            decoder.registry.look_up(_UNUSED_SCHEMA)
             print(f"the schema registry answers at {config.events.registry.url}", flush=True)
         logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
         asyncio.run(_print_findings(config))

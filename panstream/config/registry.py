@@ -3,6 +3,7 @@
 import re
 from typing import Self
 from urllib.parse import urlsplit
+from uuid import UUID
 
 from pydantic import SecretStr, field_validator, model_validator
 
@@ -19,6 +20,8 @@ class RegistryConfig(Section):
     ca_file: LocalPath | None = None
     cert_file: LocalPath | None = None
     key_file: LocalPath | None = None
+    subject: str | None = None
+    reject_ids: tuple[int | UUID, ...] = ()
 
     @field_validator("url")
     @classmethod

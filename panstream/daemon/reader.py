@@ -43,7 +43,7 @@ class Reader:
         self._worker = worker
         self._extents = extents
         self._ends = {part: extent.end for part, extent in extents.items()} if finalize else {}
-        self._decoder = Decoder(BatchBuilder(config.events, streams.needs))
+        self._decoder = Decoder(BatchBuilder(config.events, streams.needs), config.kafka.topics)
         if registry := self._decoder.registry:
             # Going on would report ready, only to stop again at the same record.
             with _retried_like_kafka():

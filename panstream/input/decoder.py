@@ -11,7 +11,7 @@ from panstream.config.events import EventsConfig
 from panstream.errors import ConfigError
 from panstream.input.columns import BatchBuilder
 from panstream.input.formats.json_records import json_parser
-from panstream.input.formats.parsing import Parser, SchemaError
+from panstream.input.formats.parsing import Parser, SchemaError, needing_extra
 from panstream.input.native.json_scanner import JsonScanner
 from panstream.input.native.spans import Spans, pick
 from panstream.input.paths import Parts
@@ -34,12 +34,12 @@ class Lookup(NamedTuple):
 class Decoder:
     """`decode` never waits: the caller first runs the `lookups` for the same records."""
 
-    def __init__(self, builder: BatchBuilder) -> None:
+    def __init__(self, builder: BatchBuilder, topics: tuple[str, ...] = ()) -> None:
         events, paths = builder.events, value_paths(builder)
         key_paths = [path.split(".")[1:] for path in builder.key_paths]
         self._builder = builder
-        self._registered_values = _registered(events, events.format, paths)
-        self._registered_keys = _registered(events, events.key_format, key_paths)
+        self._registered_values = _registered(events, topics, events.format, paths)
+        self._registered_keys = _registered(events, topics, events.key_format, key_paths)
         values, keys = self._registered_values, self._registered_keys
         self._values = Parser(values.parse) if values else _value_parser(events, paths)
         self._keys = Parser(keys.parse) if keys else _key_parser(events.key_format, key_paths)
@@ -85,9 +85,12 @@ class Decoder:
         return plainly(values, parsed_keys, record_times_ms)
 
 
-def _registered(events: EventsConfig, name: str, paths: Sequence[Parts]) -> Registered | None:
+def _registered(
+    events: EventsConfig, topics: tuple[str, ...], name: str, paths: Sequence[Parts]
+) -> Registered | None:
     if paths and events.registry and name in _WITH_SCHEMAS:
-        return Registered(shared_registry(events.registry), name, paths)
+        with needing_extra(name):
+            return Registered(shared_registry(events.registry, topics), name, paths)
     return None
 
 

@@ -135,7 +135,6 @@ def test_a_key_that_is_a_bare_string_beside_a_json_value(registry):
 def test_bad_records_cost_only_themselves(registry, registered, caplog):
     good = avro_writer(registry, EVENT)({"user": "a", "time": MARCH})
     registry.register("other", "{}", schemaType="JSON")
-    registry.register("broken", '{"type": "record"')
     verdicts = {
         None: Reason.TOMBSTONE,
         b"": Reason.EMPTY,
@@ -144,7 +143,6 @@ def test_bad_records_cost_only_themselves(registry, registered, caplog):
         good[5:]: Reason.MALFORMED,
         b'{"user": "a"}': Reason.MALFORMED,
         b"\0\0\0\0\2{}": Reason.MALFORMED,
-        b"\0\0\0\0\3" + good[5:]: Reason.MALFORMED,
         b"\0\0\0\0\x09" + good[5:]: Reason.UNKNOWN_SCHEMA,
         b"\0\xff\0\0\0" + good[5:]: Reason.UNKNOWN_SCHEMA,
         good: row("a"),
@@ -152,7 +150,6 @@ def test_bad_records_cost_only_themselves(registry, registered, caplog):
 
     assert read(list(verdicts), **registered) == list(verdicts.values())
     assert "schema 2 are rejected as malformed: it is 'json', not avro" in caplog.text
-    assert "schema 3 are rejected as malformed: not an Avro schema" in caplog.text
 
 
 def test_a_schema_file_reads_bare_or_framed_records_as_it_is_told(registry, from_file):

@@ -1,6 +1,7 @@
 import pytest
 
 from panstream.errors import ConfigError
+from panstream.input.registry.client import RegistryUnavailableError
 from panstream.windows.batch import Reason
 from tests.support.core import MARCH
 from tests.support.serializers import (
@@ -96,14 +97,14 @@ def test_a_registry_that_returns_text(registry, registered, event):
 
 
 def test_a_reference_cannot_name_a_file_outside_the_compilers_folder(
-    registry, registered, tmp_path, caplog
+    registry, registered, tmp_path
 ):
     registry.register("other", 'syntax = "proto3";', schemaType="PROTOBUF")
     references = [{"name": str(tmp_path / "x.proto"), "subject": "other", "version": 1}]
     registry.register("e", "message E {}", schemaType="PROTOBUF", references=references)
 
-    assert read([b"\0\0\0\0\2\0"], **registered) == [Reason.MALFORMED]
-    assert "not a relative path" in caplog.text
+    with pytest.raises(RegistryUnavailableError, match="not a relative path"):
+        read([b"\0\0\0\0\2\0"], **registered)
     assert list(tmp_path.iterdir()) == []
 
 

@@ -5,7 +5,8 @@ import re
 import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
+from uuid import UUID
 
 from confluent_kafka.schema_registry import SchemaRegistryClient
 
@@ -42,20 +43,31 @@ class MockRegistry:
         id_, versions = self.schemas.index(entry) + 1, self.subjects.setdefault(subject, [])
         if id_ not in versions:
             versions.append(id_)
-        return entry | {"id": id_, "subject": subject, "version": versions.index(id_) + 1}
+        return (
+            entry
+            | {"id": id_, "subject": subject, "version": versions.index(id_) + 1}
+            | {"guid": str(UUID(int=id_))}
+        )
 
-    def get(self, path, authorization):
+    def get(self, path, query, authorization):
         self.asked.append(path)
         if path in self.failures:
             return self.failures[path]
         if self.authorization and authorization != self.authorization:
             return 401, {"error_code": 401, "message": f"{authorization} is not allowed"}
-        if match := re.fullmatch(r"/schemas/ids/(\d+)", path):
-            if 0 < int(match[1]) <= len(self.schemas):
-                return 200, self.schemas[int(match[1]) - 1]
+        if "format" in query:  # as Confluent 7 answers for Avro
+            return 500, {"error_code": 500, "message": "Unsupported format"}
+        if path == "/subjects":
+            return 200, list(self.subjects)
+        if match := re.fullmatch(r"/schemas/(ids|guids)/([\w-]+)", path):
+            id_ = int(match[2]) if match[1] == "ids" else UUID(match[2]).int
+            context = query.get("subject", [""])[0]
+            for subject, ids in self.subjects.items():
+                if id_ in ids and (subject.startswith(context) if context else subject[0] != ":"):
+                    return 200, self.schemas[id_ - 1]
             return 404, {"error_code": 40403, "message": "Schema not found"}
-        if match := re.fullmatch(r"/subjects/([^/]+)/versions/(\d+)", path):
-            subject, version = unquote(match[1]), int(match[2])
+        if match := re.fullmatch(r"/subjects/([^/]+)/versions/(\d+|latest)", path):
+            subject, version = unquote(match[1]), int(match[2].replace("latest", "0"))
             if subject not in self.subjects:
                 return 404, {"error_code": 40401, "message": "Subject not found"}
             id_ = self.subjects[subject][version - 1]
@@ -69,7 +81,9 @@ def _handler(registry):
             path = urlsplit(self.path).path
             if path.startswith("/associations"):  # a serializer's question, not panstream's
                 return self._send(200, [])
-            answer = registry.get(path, self.headers["Authorization"])
+            answer = registry.get(
+                path, parse_qs(urlsplit(self.path).query), self.headers["Authorization"]
+            )
             return None if answer == "hang up" else self._send(*answer)
 
         def do_POST(self):

@@ -48,46 +48,65 @@ def file_schemas(path: Path) -> list[FileDescriptor]:
 
 
 def registry_schema(schema: Schema) -> FileDescriptor:
-    """Confluent's registry returns descriptors in base64 when asked to. Others return text."""
-    sources = schema.references | {_MAIN: schema.text}
-    try:
-        files = [_decoded(name, text) for name, text in sources.items()]
-    except DecodeError:
-        raise SchemaError("not a Protobuf descriptor") from None
-    except ValueError:
-        files = _compiled_texts(sources)
+    """A registry returns each file as text, or in base64 if it was registered as a descriptor."""
+    texts, files = {}, []
+    for name, source in (schema.references | {_MAIN: schema.text}).items():
+        try:
+            files.append(FileDescriptorProto.FromString(base64.b64decode(source, validate=True)))
+            files[-1].name = name
+        except DecodeError:
+            raise SchemaError("not a Protobuf descriptor") from None
+        except ValueError:
+            texts[name] = source
+    imported = {name for file in files for name in file.dependency}
+    if texts or imported - {file.name for file in [*files, *_WELL_KNOWN]}:
+        files = _compiled_sources(texts, files)
     return _linked(files)[-1]
 
 
-def _decoded(name: str, text: str) -> FileDescriptorProto:
-    file = FileDescriptorProto.FromString(base64.b64decode(text, validate=True))
-    file.name = name
-    return file
+def _compiled_sources(
+    texts: Mapping[str, str], files: list[FileDescriptorProto]
+) -> list[FileDescriptorProto]:
+    """With the imports that registries have built in, and so never list among the references."""
+    from confluent_kafka.schema_registry.confluent import meta_pb2
+    from confluent_kafka.schema_registry.confluent.types import decimal_pb2
 
-
-def _compiled_texts(sources: Mapping[str, str]) -> list[FileDescriptorProto]:
-    with tempfile.TemporaryDirectory() as folder:
-        for name, text in sources.items():
+    built_in = {
+        file.name: FileDescriptorProto.FromString(file.serialized_pb)
+        for module in (meta_pb2, decimal_pb2)
+        for file in [module.DESCRIPTOR, *module.DESCRIPTOR.dependencies]
+    }
+    given = FileDescriptorSet(file=(built_in | {file.name: file for file in files}).values())
+    google = Path(importlib.import_module("google.type.money_pb2").__file__ or "").parents[1]
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "sources")
+        folder.mkdir()
+        for name, text in texts.items():
             relative = PurePosixPath(name)
             if relative.is_absolute() or ".." in relative.parts or not name.isprintable():
                 raise SchemaError(f"it imports {name[:200]!r}, which is not a relative path")
-            path = Path(folder, relative)
+            path = folder / relative
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(text.encode(errors="replace"))
             except (FileExistsError, IsADirectoryError, NotADirectoryError):
                 raise SchemaError(f"it imports {name[:200]!r}, which is also a folder") from None
-        return _compiled(Path(folder, _MAIN), [Path(folder)])
+        Path(scratch, "given").write_bytes(given.SerializeToString())
+        return _compiled(
+            _MAIN, [folder, f"google={google}"], f"--descriptor_set_in={scratch}/given"
+        )
 
 
-def _compiled(path: Path, roots: Iterable[Path]) -> list[FileDescriptorProto]:
+def _compiled(
+    main: Path | str, roots: Iterable[Path | str], *options: str
+) -> list[FileDescriptorProto]:
     """In a process of its own, because protoc prints its errors rather than raising them."""
     included = importlib.resources.files(grpc_tools) / "_proto"
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "descriptors")
-        command = [sys.executable, "-P", "-m", "grpc_tools.protoc", "--include_imports"]
+        command = [sys.executable, "-P", "-m", "grpc_tools.protoc", "--include_imports", *options]
         command += [f"--proto_path={root}" for root in [*roots, included]]
-        command += [f"--descriptor_set_out={output}", str(path)]
+        command += [f"--descriptor_set_out={output}", str(main)]
         try:
             run = subprocess.run(command, capture_output=True, timeout=_COMPILE_SECONDS)
         except subprocess.TimeoutExpired:
@@ -100,7 +119,7 @@ def _compiled(path: Path, roots: Iterable[Path]) -> list[FileDescriptorProto]:
 
 
 def _linked(files: list[FileDescriptorProto]) -> list[FileDescriptor]:
-    """A registry leaves out the imports that it has built in. Their types are read as opaque."""
+    """Types from an import that a descriptor set leaves out are read as opaque."""
     given = {file.name for file in files}
     files = [*(file for file in _WELL_KNOWN if file.name not in given), *files]
     names = {file.name for file in files}

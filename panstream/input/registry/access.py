@@ -11,7 +11,7 @@ from panstream.config.registry import RegistryConfig
 
 
 class AccessError(Exception):
-    """The text names the key, and never what it holds."""
+    """Why no schema could be had. The text may name a key, and never what it holds."""
 
 
 def authorization(config: RegistryConfig) -> str | None:

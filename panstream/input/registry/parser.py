@@ -4,9 +4,9 @@ import importlib
 import logging
 from collections.abc import Sequence
 from typing import Any, Protocol
+from uuid import UUID
 
 from panstream.config.events import EventsConfig
-from panstream.errors import PanstreamError
 from panstream.input.formats.parsing import (
     FRAME_BYTES,
     Parse,
@@ -15,10 +15,14 @@ from panstream.input.formats.parsing import (
     schema_id,
 )
 from panstream.input.paths import Parts
-from panstream.input.registry.client import Registry, Schema
+from panstream.input.registry.access import AccessError
+from panstream.input.registry.client import Registry, Schema, SchemaId
 from panstream.windows.batch import Reason
 
 log = logging.getLogger(__name__)
+
+# A byte of 1 and a GUID. It is also what a serializer puts in a header, in place of a frame.
+_GUID_FRAME_BYTES = 17
 
 Values = Sequence[bytes | None]
 
@@ -42,38 +46,63 @@ class Registered:
         self._paths = paths
         self._by_frame: dict[bytes, Parse] = {}
 
-    def unknown(self, values: Values) -> list[tuple[int, int]]:
+    def unknown(self, values: Values) -> list[tuple[int, SchemaId]]:
         """The ids yet to be learnt, each after the place of the first value that has it."""
-        frames = [value[:FRAME_BYTES] if value else b"" for value in values]
+        frames = list(map(_frame, values))
         firsts = dict(zip(reversed(frames), reversed(range(len(frames))), strict=True))
-        ids = [(firsts[frame], schema_id(frame)) for frame in firsts.keys() - self._by_frame]
+        ids = [(firsts[frame], _id_in(frame)) for frame in firsts.keys() - self._by_frame]
         return [
             (place, id_)
             for place, id_ in ids
             if id_ is not None and not self.registry.is_absent(id_)
         ]
 
-    def learn(self, id_: int) -> None:
-        registry, frame = self.registry, id_.to_bytes(FRAME_BYTES)
-        if id_ not in registry.schemas and not registry.is_absent(id_):
-            registry.look_up(id_)
-        if id_ in registry.schemas and frame not in self._by_frame:
-            self._by_frame[frame] = self._parser(id_, registry.schemas[id_])
+    def learn(self, id_: SchemaId) -> None:
+        frame = id_.to_bytes(FRAME_BYTES) if isinstance(id_, int) else b"\1" + id_.bytes
+
+        def take(schema: Schema) -> None:
+            self._by_frame[frame] = self._parser(id_, schema)
+
+        if id_ in self.registry.config.reject_ids:
+            self._by_frame[frame] = _reject
+        elif frame not in self._by_frame and not self.registry.is_absent(id_):
+            self.registry.look_up(id_, take)
 
     def parse(self, value: bytes) -> Any:
         if parse := self._by_frame.get(value[:FRAME_BYTES]):
             return parse(value[FRAME_BYTES:])
-        return Reason.MALFORMED if schema_id(value) is None else Reason.UNKNOWN_SCHEMA
+        frame = _frame(value)
+        if parse := self._by_frame.get(frame):
+            return parse(value[len(frame) :])
+        return Reason.MALFORMED if _id_in(frame) is None else Reason.UNKNOWN_SCHEMA
 
-    def _parser(self, id_: int, schema: Schema) -> Parse:
+    def _parser(self, id_: SchemaId, schema: Schema) -> Parse:
+        if schema.format != self._name:
+            cause = f"it is {schema.format[:20]!r}, not {self._name}"
+            log.warning("records of schema %s are rejected as malformed: %s", id_, cause)
+            return _reject
         try:
-            if schema.format != self._name:
-                raise SchemaError(f"it is {schema.format[:20]!r}, not {self._name}")
             return self._format.from_registry(self._paths, schema)
         except OSError as error:
-            raise PanstreamError(
+            raise AccessError(
                 f"cannot compile schema {id_} in the temporary folder: {error.strerror}"
             ) from None
         except SchemaError as error:
-            log.warning("records of schema %d are rejected as malformed: %s", id_, error)
-            return lambda _: Reason.MALFORMED
+            raise AccessError(
+                f"schema {id_} cannot be used: {error}. To go on without its records, "
+                "list it in events.registry.reject_ids"
+            ) from None
+
+
+def _frame(value: bytes | None) -> bytes:
+    if not value:
+        return b""
+    return value[: _GUID_FRAME_BYTES if value[0] == 1 else FRAME_BYTES]
+
+
+def _id_in(frame: bytes) -> SchemaId | None:
+    return UUID(bytes=frame[1:]) if len(frame) == _GUID_FRAME_BYTES else schema_id(frame)
+
+
+def _reject(_value: bytes) -> Reason:
+    return Reason.MALFORMED
