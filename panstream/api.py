@@ -17,8 +17,10 @@ from panstream.config.values import Span
 from panstream.core.plan import Measurement
 from panstream.errors import ConfigError, PanstreamError
 from panstream.estimate.record import make_release
+from panstream.input.advice import ADVICE
 from panstream.input.columns import BatchBuilder
 from panstream.release import Release
+from panstream.windows.batch import Reason
 from panstream.windows.engine import Engine
 
 _IDS_PER_BATCH = 100_000
@@ -73,6 +75,8 @@ class Query:
         remaining = iter(ids)
         while group := list(itertools.islice(remaining, _IDS_PER_BATCH)):
             batch = self._builder.build({"id": _plain(group)}, np.zeros(len(group), np.uint8))
+            if Reason.ROUNDED_ID in batch.reasons:
+                warnings.warn(f"some events are skipped: {ADVICE[Reason.ROUNDED_ID]}", stacklevel=2)
             self._engine.add(batch)
             batch.wipe()
 

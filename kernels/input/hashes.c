@@ -110,6 +110,35 @@ static inline uint64_t dense_number(Place at, int size) {
     return number;
 }
 
+static inline bool is_uuid_with_capitals(Place at, int size) {
+    if (size != 32 && size != 36) return false;
+    uint64_t changes = 0;
+    for (int place = 0; place < size; place += 8) {
+        uint64_t word = load(at + place, size - place);
+        changes |= word ^ lowered(word);
+    }
+    if (!changes) return false;
+    const uint64_t dashes = size == 36 ? 1 << 8 | 1 << 13 | 1 << 18 | 1 << 23 : 0;
+    bool fit = true;
+    for (int place = 0; place < size; place++) {
+        bool hex = is_digit(at[place]) | ((uint8_t)((at[place] | 0x20) - 'a') < 6);
+        fit &= dashes >> place & 1 ? at[place] == '-' : hex;
+    }
+    return fit;
+}
+
+/* `forms_of` in panstream/input/id_spellings.py is the definition. */
+static inline uint8_t id_form(Place at, int size) {
+    enum { USUAL, UUID, QUOTED, FLOAT };
+    if (is_uuid_with_capitals(at, size)) return UUID;
+    if (size >= 2 && *at == '"' && at[size - 1] == '"') return QUOTED;
+    if (size && *at == '-') at++, size--;
+    if (size < 3 || !is_digit(*at)) return USUAL;
+    bool whole = at[size - 2] == '.' && at[size - 1] == '0';
+    bool scaled = size > 3 && (at[1] | 0x20) == 'e' && at[2] == '+';
+    return whole || scaled || at[1] == '.' || at[1] == ',' ? FLOAT : USUAL;
+}
+
 typedef void Mapper(Place data, const Span *spans, Py_ssize_t count, void *results);
 
 #define MAPPER(function, Result) \
@@ -120,6 +149,7 @@ typedef void Mapper(Place data, const Span *spans, Py_ssize_t count, void *resul
 MAPPER(murmur3, uint64_t)
 MAPPER(coarse_murmur3, uint64_t)
 MAPPER(dense_number, uint64_t)
+MAPPER(id_form, uint8_t)
 MAPPER(murmur2, uint32_t)
 MAPPER(crc32, uint32_t)
 MAPPER(fnv1a, uint32_t)
@@ -135,6 +165,7 @@ static PyObject *map(Mapper *mapper, Py_ssize_t width, PyObject *arguments) {
 PyObject *hash_ids(PyObject *module, PyObject *arguments) { return map(map_murmur3, 8, arguments); }
 PyObject *hash_coarse_ids(PyObject *module, PyObject *arguments) { return map(map_coarse_murmur3, 8, arguments); }
 PyObject *dense_numbers(PyObject *module, PyObject *arguments) { return map(map_dense_number, 8, arguments); }
+PyObject *id_forms(PyObject *module, PyObject *arguments) { return map(map_id_form, 1, arguments); }
 PyObject *murmur2_keys(PyObject *module, PyObject *arguments) { return map(map_murmur2, 4, arguments); }
 PyObject *crc32_keys(PyObject *module, PyObject *arguments) { return map(map_crc32, 4, arguments); }
 PyObject *fnv1a_keys(PyObject *module, PyObject *arguments) { return map(map_fnv1a, 4, arguments); }

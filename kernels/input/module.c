@@ -8,6 +8,7 @@ static PyMethodDef functions[] = {
     {"scan_csv", scan_csv, METH_VARARGS, NULL},
     {"hash_ids", hash_ids, METH_VARARGS, NULL},
     {"hash_coarse_ids", hash_coarse_ids, METH_VARARGS, NULL},
+    {"id_forms", id_forms, METH_VARARGS, NULL},
     {"murmur2_keys", murmur2_keys, METH_VARARGS, NULL},
     {"crc32_keys", crc32_keys, METH_VARARGS, NULL},
     {"fnv1a_keys", fnv1a_keys, METH_VARARGS, NULL},

@@ -35,6 +35,7 @@ PyObject *scan_json(PyObject *, PyObject *);
 PyObject *scan_csv(PyObject *, PyObject *);
 PyObject *hash_ids(PyObject *, PyObject *);
 PyObject *hash_coarse_ids(PyObject *, PyObject *);
+PyObject *id_forms(PyObject *, PyObject *);
 PyObject *murmur2_keys(PyObject *, PyObject *);
 PyObject *crc32_keys(PyObject *, PyObject *);
 PyObject *fnv1a_keys(PyObject *, PyObject *);

@@ -10,6 +10,8 @@ from panstream.config.registry import RegistryConfig
 from panstream.config.section import FieldPath, KeyedError, LocalPath, OneOrMore, Section, Zone
 from panstream.config.values import DecimalMark, Dialect
 
+# Of the rules that turn a value into an id. A window keeps the edition that it began under.
+ID_EDITION = 2
 # Open windows depend on this default, so it can never change.
 PLACEHOLDER_IDS = (
     "null",
@@ -48,6 +50,7 @@ class EventsConfig(Section):
     placeholder_ids: Annotated[tuple[str, ...], OneOrMore, BeforeValidator(_texts)] = (
         PLACEHOLDER_IDS
     )
+    id_spelling: Literal["exact", "loose"] = "exact"
     time: FieldPath | None = None
     time_format: str | None = None
     timezone: Zone = "UTC"
@@ -92,6 +95,8 @@ class EventsConfig(Section):
             rules.append(f"placeholder_ids: {sorted(placeholders)}")
         if self.key_format != "text":
             rules.append(f"key_format: {self.key_format}")
+        if self.id_spelling != "exact":
+            rules.append(f"id_spelling: {self.id_spelling}")
         return tuple(rules)
 
 

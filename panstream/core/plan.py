@@ -98,6 +98,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     sizing_key: str = ""
     # Set when the layouts are those of one shard among several.
     sharding: Sharding | None = None
+    # Of the rules that turn a record's value into an id. Other rules could give a second cell.
+    id_edition: int = 1
 
     def narrowed(self, group: Group) -> "Plan":
         return replace(self, groups=(group,))

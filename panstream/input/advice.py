@@ -20,6 +20,8 @@ ADVICE = {
     Reason.UNKNOWN_SCHEMA: "the registry has no schema of their id; check events.registry.url",
     Reason.MISPLACED: "they are not in the partition of their user id; use `scale: single`, "
     "or re-key the topic by user id",
+    Reason.ROUNDED_ID: "their id is like 1.23457E+16: a spreadsheet or a float has rounded it, so "
+    "that many users share it; export the ids again as text",
 }
 FILE_ADVICE = ADVICE | {
     Reason.EMPTY: "their list of events is empty; check events.batch",
@@ -28,6 +30,11 @@ FILE_ADVICE = ADVICE | {
     Reason.MALFORMED: "they are not JSON objects, or not rows of the header; check events.dialect, "
     "and that the file is not in an unknown compression",
 }
+WHOLE_FLOATS = (
+    "some ids are like 101.0, as pandas writes whole numbers in a column with a gap, and that is "
+    "not the user 101; set events.id_spelling: loose to make them one"
+)
+IN_1970 = "some times fall in 1970; check that events.time_format has the right unit"
 _WORRYING_SHARE = 0.5
 
 

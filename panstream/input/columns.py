@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 
 from panstream.config.events import EventsConfig
 from panstream.config.values import KEY
-from panstream.input.ids import IdChooser, coarse_hashes, id_numbers
+from panstream.input import advice
+from panstream.input.ids import IdChooser, Ids, id_numbers
 from panstream.input.native.spans import pick
 from panstream.input.partitioners import key_hashes
 from panstream.input.texts import field_texts
-from panstream.input.times import BAD_TIME, TimeReader, in_range
+from panstream.input.times import BAD_TIME, YEAR_1971_MS, TimeReader, in_range
 from panstream.windows.batch import Batch, Needs, Reason, Times
 
 
@@ -28,7 +29,7 @@ class BatchBuilder:
         self.paths = {*events.user, *needs.fields, *([events.time] if events.time else [])}
         self.paths |= {field.path for field in needs.times}
         self.key_paths = {path for path in self.paths if path.partition(".")[0] == KEY}
-        self._ids = IdChooser(events.placeholder_ids)
+        self._ids = IdChooser(events, sharded=needs.partitioner is not None)
         self._times = TimeReader(events)
         self._other_times = {field: _readers(events, field.zone) for field in needs.times}
 
@@ -39,8 +40,15 @@ class BatchBuilder:
         record_times_ms: Times | None = None,
     ) -> Batch:
         """`columns` has a value or None for each row of each path. No filter is applied here."""
-        ids, hashes, missing = self._ids.choose([columns[path] for path in self.events.user])
-        reasons[missing[reasons[missing] == 0]] = Reason.NO_USER
+        candidates = [columns[path] for path in self.events.user]
+        ids, former_ids = self._ids.choose(candidates), {}
+        lacking = ids.reasons
+        if self.needs.former_ids:
+            former = self._ids.choose(candidates, former=True)
+            lacking, former_ids = lacking * (former.reasons != 0), self._id_columns(former)
+        np.copyto(reasons, lacking, where=reasons == 0)
+        if self._ids.met_whole_floats:
+            self.warnings["id_spelling"] = advice.WHOLE_FLOATS
         if self.events.time:
             times_ms = self._times.read(columns[self.events.time])
         elif record_times_ms is not None:
@@ -48,19 +56,33 @@ class BatchBuilder:
         else:
             times_ms = np.zeros(reasons.size, np.int64)
         reasons[(reasons == 0) & (times_ms == BAD_TIME)] = Reason.BAD_TIME
+        if self.events.time_format and ((reasons == 0) & (times_ms < YEAR_1971_MS)).any():
+            self.warnings["time_format"] = advice.IN_1970
         return Batch(
             reasons,
             times_ms,
-            hashes,
-            id_numbers(ids) if self.needs.dense_numbers else None,
-            {path: field_texts(columns[path]) for path in self.needs.fields},
-            key_hashes(self.needs.partitioner, ids) if self.needs.partitioner else None,
-            coarse_hashes(ids) if self.needs.coarse_hashes else None,
-            {
+            fields={path: field_texts(columns[path]) for path in self.needs.fields},
+            times={
                 field: _first_read(readers, columns[field.path])
                 for field, readers in self._other_times.items()
             },
+            former_ids=former_ids,
+            **self._id_columns(ids),
         )
+
+    def _id_columns(self, ids: Ids) -> dict[str, NDArray[Any]]:
+        """Those of a batch that are needed, by their names."""
+        needs = self.needs
+        columns: dict[str, NDArray[Any]] = {"hashes": ids.hashes}
+        if needs.dense_numbers:
+            columns["numbers"] = id_numbers(ids.spelled)
+        if needs.partitioner:
+            columns["key_hashes"] = key_hashes(needs.partitioner, ids.spelled)
+        if needs.coarse_hashes:
+            columns["coarse_hashes"] = ids.coarse_hashes
+        else:
+            ids.coarse_hashes.fill(0)
+        return columns
 
 
 def _readers(events: EventsConfig, zone: str) -> list[TimeReader]:

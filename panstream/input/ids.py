@@ -1,41 +1,86 @@
-"""What counts as a user id. Open windows depend on these rules, so they can never change."""
+"""Chooses each event's id among the fields that may hold one, and hashes it."""
 
-import math
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from panstream.config.events import PLACEHOLDER_IDS, EventsConfig
+from panstream.config.values import NULL_MARKERS
 from panstream.core.placement import Words, coarse_form, dense_numbers, hash_ids
+from panstream.input import id_spellings as spellings
+from panstream.input.id_spellings import FLOAT, QUOTED, UUID, forms_of, replaced, spelled
 from panstream.input.native import compiled
-from panstream.input.native.spans import JSON, Spans, pick
+from panstream.input.native.spans import Spans, pick
+from panstream.windows.batch import NO_ID, Reason
+
+
+class Ids(NamedTuple):
+    spelled: Sequence[bytes]
+    # `NO_ID` where there is a reason.
+    hashes: Words
+    coarse_hashes: Words
+    reasons: NDArray[np.uint8]
 
 
 class IdChooser:
-    def __init__(self, placeholders: Iterable[str]) -> None:
-        self._placeholders = hash_ids(_spellings(["", *placeholders]))
+    def __init__(self, events: EventsConfig, *, sharded: bool) -> None:
+        texts = {"", *events.placeholder_ids}
+        self._as_written = hash_ids(spelled(list(texts), spellings.spelling))
+        texts |= NULL_MARKERS if texts.issuperset(PLACEHOLDER_IDS) else set()
+        self._in_any_form = coarse_hashes(spelled(list(texts), spellings.spelling))
+        self._loose = events.id_spelling == "loose"
+        # Producers send two spellings to two partitions, so to shards they have to be two ids.
+        self._merging = not sharded
+        # Whether any id so far was like 101.0, which is not the user 101.
+        self.met_whole_floats = False
 
-    def choose(
-        self, columns: Sequence[Sequence[Any]]
-    ) -> tuple[Sequence[bytes], Words, NDArray[np.intp]]:
-        """Each row's first real id among the columns, its hash, and the rows that have none."""
-        ids = _ids(columns[0])
-        hashes = _hashes(ids)
-        missing = np.flatnonzero(self._are_placeholders(hashes))
+    def choose(self, columns: Sequence[Sequence[Any]], *, former: bool = False) -> Ids:
+        """Each row's first real id. The `former` rules are those of the first edition."""
+        read = self._former if former else self._current
+        ids = read(columns[0])
         for column in columns[1:]:
-            fall_backs = _ids(pick(column, missing))
-            ids = _replaced(ids, missing, fall_backs)
-            hashes[missing] = _hashes(fall_backs)
-            missing = missing[self._are_placeholders(hashes[missing])]
-        return ids, hashes, missing
+            missing = np.flatnonzero(ids.reasons == Reason.NO_USER)
+            others = read(pick(column, missing))
+            ids.reasons[missing] = others.reasons
+            for own, other in (
+                (ids.hashes, others.hashes),
+                (ids.coarse_hashes, others.coarse_hashes),
+            ):
+                own[missing] = other
+                other.fill(0)
+            ids = ids._replace(spelled=replaced(ids.spelled, missing, others.spelled))
+        if ids.reasons.any():
+            ids.hashes[ids.reasons != 0] = NO_ID
+        return ids
 
-    def _are_placeholders(self, hashes: Words) -> NDArray[np.bool_]:
-        if not compiled.AVAILABLE:
-            return np.isin(hashes, self._placeholders)
-        found = np.empty(hashes.size, bool)
-        compiled.kernel.among(hashes, self._placeholders, found)
-        return found
+    def _former(self, values: Sequence[Any]) -> Ids:
+        ids = spelled(values, spellings.first_spelling)
+        hashes = _hashes(ids)
+        return Ids(ids, hashes, coarse_hashes(ids), _absent(hashes, self._as_written))
+
+    def _current(self, values: Sequence[Any]) -> Ids:
+        """The coarse hash is of the id as it came, so no rule here can move it on the circle."""
+        ids = spelled(values, spellings.spelling)
+        coarse, forms = coarse_hashes(ids), forms_of(ids)
+        reasons, odd = _absent(coarse, self._in_any_form), bool(forms.any())
+        if odd:
+            rows = np.flatnonzero(forms == QUOTED)
+            if self._merging and rows.size:
+                ids = replaced(ids, rows, [id_[1:-1] for id_ in _bytes(ids, rows)])
+                forms = forms_of(ids)
+            rows = np.flatnonzero((forms == FLOAT) & (reasons == 0))
+            floats = _bytes(ids, rows)
+            reasons[rows[list(map(spellings.is_rounded, floats))]] = Reason.ROUNDED_ID
+            self.met_whole_floats |= not self._loose and any(map(spellings.is_whole_float, floats))
+        if self._loose:
+            loose = list(map(coarse_form, _bytes(ids, np.arange(len(ids)))))
+            return Ids(loose, coarse.copy(), coarse, reasons)
+        hashes = _hashes(ids)
+        if odd and self._merging:
+            np.copyto(hashes, coarse, where=forms == UUID)
+        return Ids(ids, hashes, coarse, reasons)
 
 
 def id_numbers(ids: Sequence[bytes]) -> Words:
@@ -56,40 +101,14 @@ def _hashes(ids: Sequence[bytes]) -> Words:
     return hash_ids(ids)
 
 
-def _ids(values: Sequence[Any]) -> Sequence[bytes]:
-    """Spans keep their kinds, so only the kernel reads them as ids."""
-    if not isinstance(values, Spans):
-        return _spellings(values)
-    rows = np.flatnonzero(values.spans["kind"] == JSON)
-    return _replaced(values, rows, _spellings(values[rows])) if rows.size else values
+def _absent(hashes: Words, placeholders: Words) -> NDArray[np.uint8]:
+    if compiled.AVAILABLE:
+        found = np.empty(hashes.size, bool)
+        compiled.kernel.among(hashes, placeholders, found)
+    else:
+        found = np.isin(hashes, placeholders)
+    return found * np.uint8(Reason.NO_USER)
 
 
-def _replaced(
-    ids: Sequence[bytes], rows: NDArray[np.intp], others: Sequence[bytes]
-) -> Sequence[bytes]:
-    if isinstance(ids, Spans) or isinstance(others, Spans):
-        return Spans.of(ids).replacing(rows, Spans.of(others))
-    replaced = list(ids)
-    for row, id_ in zip(rows.tolist(), others, strict=True):
-        replaced[row] = id_
-    return replaced
-
-
-def _spellings(values: Sequence[Any]) -> list[bytes]:
-    return [
-        value.encode("utf-8", "surrogatepass") if type(value) is str else _spelling(value)
-        for value in values
-    ]
-
-
-def _spelling(value: object) -> bytes:
-    """7, 7.0 and "7" are one user. Booleans, lists, objects and nulls are none."""
-    if isinstance(value, int) and not isinstance(value, bool):
-        return b"%d" % value
-    if isinstance(value, str):
-        return value.encode(errors="surrogatepass")
-    if isinstance(value, bytes):
-        return value
-    if isinstance(value, float) and math.isfinite(value):
-        return b"%d" % value if value.is_integer() else repr(float(value)).encode()
-    return b""
+def _bytes(ids: Sequence[bytes], rows: NDArray[np.intp]) -> list[bytes]:
+    return ids[rows].pieces() if isinstance(ids, Spans) else list(pick(ids, rows))

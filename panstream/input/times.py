@@ -24,7 +24,7 @@ from panstream.windows.batch import Times
 BAD_TIME = -1
 
 _LATEST_MS = to_ms(datetime(2200, 1, 1, tzinfo=UTC))
-_YEAR_1971_MS = to_ms(datetime(1971, 1, 1, tzinfo=UTC))
+YEAR_1971_MS = to_ms(datetime(1971, 1, 1, tzinfo=UTC))
 _YEAR_2001_MS = to_ms(datetime(2001, 1, 1, tzinfo=UTC))
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 # A number's unit, by the size that it is below. The first are spreadsheet days, 20260301 or an
@@ -91,7 +91,7 @@ class TimeReader:
 
     def _numbers_ms(self, numbers: NDArray[np.float64]) -> NDArray[np.float64]:
         times_ms = _scaled(numbers, self._per_second or _guess(numbers))
-        if self._per_second and (early := times_ms < _YEAR_1971_MS).any():
+        if self._per_second and (early := times_ms < YEAR_1971_MS).any():
             # Where the number's own size gives a date of this century, the unit is a mistake.
             times_ms[early & (_scaled(numbers, _guess(numbers)) >= _YEAR_2001_MS)] = BAD_TIME
         return times_ms

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from panstream.config.events import ID_EDITION
 from panstream.config.filters import Where
 from panstream.config.groups import Declared
 from panstream.config.query import QueryConfig
@@ -44,6 +45,7 @@ def make_plan(
         rooms = _rooms(query, users_by_group or query.users_by_group, shards)
         budget, layouts = _choose(query, rooms, interims, budget, uniform_below(2**64, entropy))
     return Plan(
+        id_edition=ID_EDITION,
         query=query.name,
         start_ms=span.start_ms,
         end_ms=span.end_ms,

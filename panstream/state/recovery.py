@@ -98,8 +98,8 @@ def _resume(
         state.wipe()
         raise PanstreamError(
             f"the open windows began with ids from {list(manifest.user_paths)}; a change to "
-            "events.user, key_format or placeholder_ids would put users in a second cell. "
-            "Put it back and close them with "
+            "events.user, key_format, placeholder_ids or id_spelling would put users in a second "
+            "cell. Put it back and close them with "
             "`run --finalize` first"
         )
     windows = [

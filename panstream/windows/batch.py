@@ -2,19 +2,23 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from panstream.config.events import ID_EDITION
 from panstream.config.values import field_text as field_text
 from panstream.core.placement import Words
 
 Times = NDArray[np.int64]
 KeyHashes = NDArray[np.uint32]
 Partitioner = Literal["murmur2", "crc32", "fnv1a"]
+
+# The hash of the empty text, which is never an id.
+NO_ID = 0
 
 
 class Reason(IntEnum):
@@ -30,6 +34,7 @@ class Reason(IntEnum):
     LATE = 8
     UNKNOWN_SCHEMA = 9
     MISPLACED = 10
+    ROUNDED_ID = 11
 
     @property
     def label(self) -> str:
@@ -52,6 +57,8 @@ class Needs:
     partitioner: Partitioner | None = None
     coarse_hashes: bool = False
     times: frozenset[TimeField] = frozenset()
+    # Set while a window of an earlier `ID_EDITION` is open.
+    former_ids: bool = False
 
 
 @dataclass(frozen=True)
@@ -96,6 +103,8 @@ class Batch:
     coarse_hashes: Words | None = None
     # Negative where a row has no readable time in that field.
     times: dict[TimeField, Times] = field(default_factory=dict)
+    # The columns about ids once more, by their names, as the earlier `ID_EDITION` has them.
+    former_ids: dict[str, NDArray[Any]] = field(default_factory=dict)
 
     @classmethod
     def merged(cls, batches: Sequence["Batch"], order: NDArray[np.intp]) -> "Batch":
@@ -116,7 +125,11 @@ class Batch:
         times = {key: joined([batch.times[key] for batch in batches]) for key in batches[0].times}
         names = ["reasons", "times_ms", "hashes", "numbers", "key_hashes", "coarse_hashes"]
         columns = {name: joined([getattr(batch, name) for batch in batches]) for name in names}
-        merged = cls(**columns, fields=fields, times=times)
+        former_ids = {
+            name: joined([batch.former_ids[name] for batch in batches])
+            for name in batches[0].former_ids
+        }
+        merged = cls(**columns, fields=fields, times=times, former_ids=former_ids)
         for batch in batches:
             batch.wipe()
         return merged
@@ -134,12 +147,20 @@ class Batch:
             None if self.key_hashes is None else self.key_hashes[rows],
             None if self.coarse_hashes is None else self.coarse_hashes[rows],
             {key: column[rows] for key, column in self.times.items()},
+            {name: column[rows] for name, column in self.former_ids.items()},
         )
+
+    def under(self, edition: int, rows: NDArray[np.intp]) -> tuple["Batch", NDArray[np.intp]]:
+        """The batch as a window of this edition reads it, and those rows that have an id there."""
+        if edition == ID_EDITION and not self.former_ids:
+            return self, rows
+        batch = self if edition == ID_EDITION else replace(self, **self.former_ids)  # type: ignore[arg-type]
+        return batch, rows.compress((batch.hashes != NO_ID).take(rows))
 
     def wipe(self) -> None:
         """The texts of a field are shared among slices, and go with the last of them."""
         about_users = (self.hashes, self.numbers, self.key_hashes, self.coarse_hashes)
-        for users in (*about_users, *self.times.values()):
+        for users in (*about_users, *self.times.values(), *self.former_ids.values()):
             if users is not None:
                 users.fill(0)
         for column in self.fields.values():

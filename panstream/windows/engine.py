@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS, now_ms
+from panstream.config.events import ID_EDITION
 from panstream.config.query import QueryConfig
 from panstream.config.sketches import MOST_OPEN_BYTES, MOST_OPEN_WINDOWS
 from panstream.config.values import Span
@@ -78,6 +79,7 @@ class Engine:
             fields=frozenset().union(*(q.paths for q in queries), *(plan.paths for plan in plans)),
             dense_numbers=any(query.dense_size for query in queries)
             or any(plan.groups[0].layout.dense for plan in plans),
+            former_ids=any(plan.id_edition != ID_EDITION for plan in plans),
         )
 
     def add(self, batch: Batch, watermark_ms: int = DAWN_MS) -> bool:
@@ -111,9 +113,8 @@ class Engine:
                     continue
                 in_time = True
                 if isinstance(window, CountingWindow) and earliest_ms <= self.repeats_through_ms:
-                    window.add(batch, members[batch.times_ms[members] > self.repeats_through_ms])
-                else:
-                    window.add(batch, members)
+                    members = members[batch.times_ms[members] > self.repeats_through_ms]
+                window.add(*batch.under(window.plan.id_edition, members))
         awaited = (query.fixed_span for query in self.queries.values())
         return in_time or any(span and earliest_ms < span.start_ms for span in awaited)
 

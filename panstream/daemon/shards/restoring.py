@@ -4,6 +4,7 @@ import functools
 from collections.abc import Mapping
 
 from panstream.clock import DAWN_MS
+from panstream.config.events import ID_EDITION
 from panstream.config.model import DaemonConfig
 from panstream.daemon.kafka.source import Committed, Extent
 from panstream.daemon.positions import reconcile, recover_shard
@@ -54,6 +55,9 @@ def restore(
         crew.fields = frozenset().union(
             *(stream.engine.needs.fields for stream in streams.values()),
             *(entry.paths for entry in entries),
+        )
+        crew.former_ids = any(stream.engine.needs.former_ids for stream in streams.values()) or any(
+            plan.id_edition != ID_EDITION for plan in map(book.read, entries) if plan
         )
     except BaseException:
         for stream in streams.values():

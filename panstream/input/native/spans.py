@@ -56,10 +56,14 @@ class Spans(Sequence[Any]):
         start, size, kind = self.spans[rows].item()
         return _READERS[kind](self.data[start : start + size])
 
-    def __iter__(self) -> Iterator[Any]:
-        data, starts, kinds = self.data, self.spans["start"], self.spans["kind"]
+    def pieces(self) -> list[bytes]:
+        """Each value's bytes, whatever its kind."""
+        data, starts = self.data, self.spans["start"]
         ends = starts + self.spans["size"]
-        pieces = [data[at:end] for at, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+        return [data[at:end] for at, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+
+    def __iter__(self) -> Iterator[Any]:
+        pieces, kinds = self.pieces(), self.spans["kind"]
         if (kinds == BYTES).all():
             return iter(pieces)
         return (_READERS[kind](piece) for kind, piece in zip(kinds.tolist(), pieces, strict=True))

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from panstream.clock import DAWN_MS, NEVER_MS
+from panstream.config.events import ID_EDITION
 from panstream.config.query import QueryConfig
 from panstream.config.sketches import MOST_OPEN_BYTES, MOST_OPEN_WINDOWS
 from panstream.config.values import Span
@@ -45,6 +46,8 @@ class Crew:
     id_rules: tuple[str, ...]
     # The fields that batches have.
     fields: frozenset[str] = frozenset()
+    # Whether they also have the ids of an earlier edition.
+    former_ids: bool = False
 
 
 class ShardEngine(Engine):
@@ -57,7 +60,10 @@ class ShardEngine(Engine):
     def needs(self) -> Needs:
         own, crew = super().needs, self._crew
         fields = own.fields | crew.fields
-        return dataclasses.replace(own, fields=fields, partitioner=crew.partitioner)
+        former_ids = own.former_ids or crew.former_ids
+        return dataclasses.replace(
+            own, fields=fields, partitioner=crew.partitioner, former_ids=former_ids
+        )
 
     def release_due(self, watermark_ms: int) -> list[Measurement]:
         """A shard that leaps past a window's end still owes the others its interim sums."""
@@ -137,7 +143,8 @@ class ShardEngine(Engine):
             window = OpenWindow(plan, self._entropy)
             window.own_rows = self._own_rows
             return window
-        if not plan.paths <= self._crew.fields:
+        has_ids = plan.id_edition == ID_EDITION or self._crew.former_ids
+        if not (has_ids and plan.paths <= self._crew.fields):
             raise UndecodedFieldsError
         query, window = self.queries.get(plan.query), self._start(plan)
         window.skip_to(window.interim_at(watermark_ms))
