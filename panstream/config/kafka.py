@@ -1,14 +1,17 @@
 """The `kafka` section."""
 
+import re
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     PlainValidator,
     SecretStr,
     TypeAdapter,
     ValidationError,
+    field_validator,
     model_validator,
 )
 
@@ -51,6 +54,14 @@ def _switch(value: object) -> object:
         raise ValueError("expected true, false, or keys such as ca_file") from None
 
 
+def _extensions(pairs: dict[str, str]) -> dict[str, str]:
+    for name, text in pairs.items():
+        if name == "auth" or not re.fullmatch(r"[A-Za-z]+=[ -~]+", f"{name}={text}"):
+            raise ValueError("a name is letters alone and not `auth`, and a value is ASCII text")
+    return pairs
+
+
+_Text = Annotated[str, Field(min_length=1)]
 _Secret = Annotated[SecretStr | None, BeforeValidator(_secret)]
 
 
@@ -72,15 +83,48 @@ class KafkaTlsConfig(Section):
 
 
 class KafkaSaslConfig(Section):
-    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
-    username: Annotated[str, Field(min_length=1)]
+    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]
+    username: _Text | None = None
     password: _Secret = None
     password_file: LocalPath | None = None
 
+    token_url: str | None = None
+    client_id: _Text | None = None
+    client_secret: _Secret = None
+    client_secret_file: LocalPath | None = None
+    scope: _Text | None = None
+    token_file: LocalPath | None = None
+    aws_region: _Text | None = None
+    extensions: Annotated[dict[str, str], AfterValidator(_extensions)] = {}  # noqa: RUF012
+
+    @field_validator("token_url")
+    @classmethod
+    def _safe_to_log(cls, value: str | None) -> str | None:
+        if value is not None and not re.fullmatch(r"https?://(?!.*[@#])[!-~]+", value):
+            raise ValueError(
+                "expected a URL without credentials, such as https://example.com/token"
+            )
+        return value
+
     @model_validator(mode="after")
-    def _one_password(self) -> Self:
-        if (self.password is None) == (self.password_file is None):
-            raise ValueError("give one of password and password_file")
+    def _one_way_in(self) -> Self:
+        given = {name for name, value in self if value} - {"mechanism"}
+        if self.mechanism != "OAUTHBEARER":
+            allowed, way = {"username", "password", "password_file"}, str(self.mechanism)
+            required = [["username"], ["password", "password_file"]]
+        elif len(sources := given & {"token_url", "token_file", "aws_region"}) != 1:
+            raise ValueError("give one of token_url, token_file and aws_region")
+        else:
+            (way,) = sources
+            allowed, required = {way, "extensions"}, []
+            if self.token_url:
+                required = [["client_id"], ["client_secret", "client_secret_file"]]
+                allowed |= {"client_id", "client_secret", "client_secret_file", "scope"}
+        if stray := given - allowed:
+            raise KeyedError(("kafka", "sasl", min(stray)), f"this does not go with {way}")
+        for names in required:
+            if len(given.intersection(names)) != 1:
+                raise ValueError(f"give {'one of ' * (len(names) > 1)}{' and '.join(names)}")
         return self
 
 

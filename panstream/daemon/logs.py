@@ -23,6 +23,8 @@ def start_logging(level: str, log_format: str) -> None:
     logging.getLogger("panstream").setLevel(level)
     # aiokafka prints records at DEBUG, and at ERROR floods the log with what the daemon reports.
     logging.getLogger("aiokafka").setLevel(logging.INFO if level == "DEBUG" else logging.CRITICAL)
+    # At DEBUG it would print AWS credentials.
+    logging.getLogger("botocore").setLevel(logging.WARNING)
     # aiohttp quotes a malformed request, token and all.
     logging.getLogger("aiohttp").setLevel(logging.CRITICAL)
 

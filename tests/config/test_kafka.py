@@ -19,6 +19,7 @@ kafka:
   group_id: panstream
   {line}
 """
+OAUTH = "mechanism: OAUTHBEARER"
 SASL = "mechanism: PLAIN, username: reader"
 
 
@@ -45,6 +46,13 @@ def load(tmp_path):
         (f"sasl: {{{SASL}, password: ''}}", "kafka.sasl.password: the text is empty"),
         (f"sasl: {{{SASL}, pasword: s3cret}}", "did you mean password?"),
         ("sasl: {mechanism: GSSAPI, username: a, password: s3cret}", "'GSSAPI' is not 'PLAIN'"),
+        ("sasl: {mechanism: PLAIN, password: s3cret}", "kafka.sasl: give username"),
+        (f"sasl: {{{SASL}, password: s3cret, scope: a}}", "scope: this does not go with PLAIN"),
+        (f"sasl: {{{OAUTH}}}", "give one of token_url, token_file and aws_region"),
+        (f"sasl: {{{OAUTH}, token_file: a, password: s3cret}}", "does not go with token_file"),
+        (f"sasl: {{{OAUTH}, token_url: 'http://a', client_id: b}}", "give one of client_secret"),
+        (f"sasl: {{{OAUTH}, token_url: 'http://a:s3cret@b'}}", "a URL without credentials"),
+        (f"sasl: {{{OAUTH}, token_file: a, extensions: {{auth: b}}}}", "not `auth`"),
         ("sasl: reader:s3cret", "kafka.sasl: expected keys and values"),
         ("client: {sasl.jaas.config: s3cret}", "use kafka.tls and kafka.sasl"),
         ("client: {security_protocol: PLAINTEXT}", "use kafka.tls and kafka.sasl"),

@@ -26,7 +26,8 @@ TRUSTING = {"ca_file": "ca.crt"}
 UNWIPED = [
     sys.executable,
     "-c",
-    "from panstream.daemon import dialer; from panstream.cli.main import main;"
+    "from panstream.daemon.kafka.patches import dialer;"
+    "from panstream.cli.main import main;"
     "dialer.wipe_after_reading = lambda transport: True; main()",
 ]
 

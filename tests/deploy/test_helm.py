@@ -197,3 +197,14 @@ def test_the_image_tags_are_the_projects_version():
 
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version
     assert compose["services"]["panstream"]["image"] == f"panstream:{version}"
+
+
+def test_a_change_of_replicas_changes_only_the_strategys_values(render):
+    """A field that one rendering leaves to the API server's default would outlive the change."""
+    lone, several = (
+        render(VARIANTS[name])["Deployment"]["spec"]["strategy"] for name in ("example", "standby")
+    )
+
+    assert lone["type"] == several["type"]
+    assert lone["rollingUpdate"].keys() == several["rollingUpdate"].keys()
+    assert lone["rollingUpdate"]["maxSurge"] == 0

@@ -16,7 +16,7 @@ class CredentialsError(Exception):
 
 
 def sasl_password(sasl: KafkaSaslConfig) -> str | None:
-    return _secret(sasl.password, sasl.password_file, "kafka.sasl.password_file")
+    return secret(sasl.password, sasl.password_file, "kafka.sasl.password_file")
 
 
 def tls_context(tls: KafkaTlsConfig) -> ssl.SSLContext:
@@ -41,7 +41,7 @@ def _load_identity(context: ssl.SSLContext, certificate: Path, tls: KafkaTlsConf
     _require_certificate(certificate, "kafka.tls.cert_file")
     key = tls.key_file or certificate
     content = _read(key, "kafka.tls.key_file")
-    password = _secret(tls.key_password, tls.key_password_file, "kafka.tls.key_password_file")
+    password = secret(tls.key_password, tls.key_password_file, "kafka.tls.key_password_file")
     try:
         # Given no password at all, OpenSSL would ask the terminal for one.
         context.load_cert_chain(certificate, key, password or "")
@@ -63,7 +63,7 @@ def _require_certificate(path: Path, key: str) -> None:
         raise CredentialsError(f"{path} holds no certificate in PEM ({key})") from None
 
 
-def _secret(value: SecretStr | None, path: Path | None, key: str) -> str | None:
+def secret(value: SecretStr | None, path: Path | None, key: str) -> str | None:
     if path is None:
         return value.get_secret_value() if value else None
     try:

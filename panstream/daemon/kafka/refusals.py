@@ -76,11 +76,13 @@ def _failed_login(error: BaseException, kafka: KafkaConfig) -> str | None:
         return None
     mechanism = kafka.sasl.mechanism
     if isinstance(error, errors.SaslAuthenticationFailed):
+        if mechanism == "OAUTHBEARER":
+            return "the broker refuses the token: expired, or not meant for it (kafka.sasl)"
         return f"SASL {mechanism} authentication failed: wrong username or password (kafka.sasl)"
     if isinstance(error, errors.UnsupportedSaslMechanismError):
         return f"the broker does not offer {mechanism} on this port (kafka.sasl.mechanism)"
     if isinstance(error, errors.IllegalSaslStateError):
         return "the port does not use SASL, and kafka.sasl is set"
-    if isinstance(error, ValueError) and mechanism != "PLAIN":
+    if isinstance(error, ValueError) and mechanism.startswith("SCRAM"):
         return f"the broker's {mechanism} answer does not prove that it knows the password"
     return None

@@ -10,7 +10,7 @@
   {{- fail "the chart sets config.state.dir, config.state.key_dir and config.http.listen" -}}
 {{- end -}}
 
-{{- range list "kafka.sasl.password" "kafka.tls.key_password" "http.bearer_token" "events.registry.password" "events.registry.token" -}}
+{{- range list "kafka.sasl.password" "kafka.sasl.client_secret" "kafka.tls.key_password" "http.bearer_token" "events.registry.password" "events.registry.token" -}}
   {{- $value := $config -}}
   {{- range splitList "." . -}}
     {{- if kindIs "map" $value }}{{ $value = get $value . }}{{ else }}{{ $value = "" }}{{ end -}}

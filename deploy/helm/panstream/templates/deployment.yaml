@@ -14,8 +14,14 @@ metadata:
 spec:
   replicas: {{ .Values.replicas }}
   strategy:
+    # Never Recreate: the API server refuses a change to it while `rollingUpdate` remains.
+    type: RollingUpdate
+    {{- if gt (int .Values.replicas) 1 }}
+    rollingUpdate: {maxSurge: 25%, maxUnavailable: 25%}
+    {{- else }}
     # A lone pod must let go of its volumes first.
-    type: {{ ternary "RollingUpdate" "Recreate" (gt (int .Values.replicas) 1) }}
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+    {{- end }}
   selector:
     matchLabels:
       {{- include "panstream.selector" . | nindent 6 }}

@@ -10,11 +10,12 @@ import logging
 from typing import Any
 
 from aiokafka import client, conn
-from aiokafka.errors import KafkaConnectionError, KafkaError
+from aiokafka.errors import KafkaConnectionError, KafkaError, SaslAuthenticationFailed
 
 from panstream.config.kafka import KafkaConfig
 from panstream.config.values import Address
-from panstream.daemon.kafka import credentials, refusals
+from panstream.daemon.kafka import credentials, refusals, tokens
+from panstream.daemon.kafka.patches.sessions import Connection, Token
 from panstream.daemon.kafka.patches.tls_buffers import wipe_after_reading
 
 log = logging.getLogger(__name__)
@@ -51,8 +52,11 @@ class Dialer:
     async def dial(self, address: Address, settings: dict[str, Any]) -> Any:
         try:
             security = await asyncio.to_thread(self._security)
-            connection = await conn.create_conn(*address, **settings | security)
+            connection = Connection(*address, **settings | security)
+            await connection.connect()
         except (credentials.CredentialsError, OSError, KafkaError, ValueError) as error:
+            if isinstance(error, SaslAuthenticationFailed):
+                tokens.forget_token(self._kafka)
             cause = refusals.explain(error, self._kafka)
             # Other brokers may keep the client going, and then nothing else would tell of this.
             if cause and address in self._reached and cause != self._failures.get(address):
@@ -70,14 +74,18 @@ class Dialer:
     def _security(self) -> dict[str, Any]:
         tls, sasl = self._kafka.tls, self._kafka.sasl
         protocol = "SSL" if tls else "PLAINTEXT"
-        settings = {"ssl_context": credentials.tls_context(tls) if tls else None}
+        settings: dict[str, Any] = {"ssl_context": credentials.tls_context(tls) if tls else None}
         if sasl is None:
             return settings | {"security_protocol": protocol}
         if sasl.mechanism == "PLAIN" and not tls:
             _warn_once("SASL PLAIN without kafka.tls sends the password in the clear")
+        settings |= {"security_protocol": f"SASL_{protocol}", "sasl_mechanism": sasl.mechanism}
+        if sasl.mechanism == "OAUTHBEARER":
+            if not tls:
+                _warn_once("SASL OAUTHBEARER without kafka.tls sends the token in the clear")
+            token = Token(tokens.bearer_token(self._kafka), sasl.extensions)
+            return settings | {"sasl_oauth_token_provider": token}
         return settings | {
-            "security_protocol": f"SASL_{protocol}",
-            "sasl_mechanism": sasl.mechanism,
             "sasl_plain_username": sasl.username,
             "sasl_plain_password": credentials.sasl_password(sasl),
         }
