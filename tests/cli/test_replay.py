@@ -81,6 +81,8 @@ def test_parquet_tsv_and_a_spreadsheets_numbers_under_one_range(config, tmp_path
     [
         (lines(events([None] * 3)), "3 of 3 records were rejected as no_user: check events.user"),
         ("user,time\nSECRET,03/04/2026\n", "give events.time_format"),
+        ("user,time\n1.23457E+16,2026-03-01\n", "a spreadsheet or a float has rounded it"),
+        ('user,time,x\nSECRET,2026-03-01,"\\"a\\""\n', "Set events.dialect to backslash"),
         ("", "there are no records in the input"),
     ],
 )
@@ -90,6 +92,17 @@ def test_nothing_usable_is_a_failure(config, content, message):
     assert (run.returncode, run.stdout) == (1, "")
     assert message in run.stderr
     assert "SECRET" not in run.stderr
+
+
+def test_a_folder_whose_ids_and_times_are_doubtful_is_read_with_warnings(config, tmp_path):
+    (tmp_path / "export/time=5").mkdir(parents=True)
+    (tmp_path / "export/time=5/part-0.csv").write_text("user\n1\n2.0\n")
+
+    run = panstream("replay", config(exact(), time_format="s"), tmp_path / "export")
+
+    assert users(json_lines(run.stdout)) == [1]
+    assert "set events.id_spelling: loose" in run.stderr
+    assert "some times fall in 1970" in run.stderr
 
 
 def test_one_unreadable_file_gives_no_release(config, tmp_path):

@@ -5,6 +5,8 @@ import sys
 import pytest
 import yaml
 
+from panstream.cli.sample import show_sample
+from panstream.config.model import Config
 from tests.support.core import MARCH, exact
 from tests.support.daemon import panstream
 from tests.support.serializers import avro_record
@@ -64,6 +66,28 @@ def test_a_sample_of_which_nothing_counts_is_a_failure(config, tmp_path):
     assert "is CSV with semicolons, its header on line 2 (UTF-16)" in run.stdout
     assert "give events.time_format" in run.stdout
     assert run.stderr.endswith("a.csv: no record would be counted\n")
+
+
+@pytest.mark.parametrize(
+    ("settings", "value", "message"),
+    [
+        ({"where": {"f": {"gte": 10}}}, "B9A=", "decimal.handling.mode"),
+        ({"where": {"f": {"gte": 10}}}, {"scale": 2}, "an object or a list can never match"),
+        ({"group_by": {"fields": {"f": ["NO"]}}}, {"code": "NO"}, "as in f.NAME"),
+        ({"where": {"f": "pro"}}, 7, "numbers can never match the values that the config lists"),
+        ({"where": {"f": {"gte": 10}}}, "12.5", None),
+        ({"where": {"f": {"exists": True}}}, {"code": "NO"}, None),
+        ({"where": {"f": "true"}}, 0, None),
+    ],
+)
+def test_it_says_when_a_type_can_never_match(tmp_path, capsys, settings, value, message):
+    (tmp_path / "events").write_text(json.dumps({"user": "a", "f": value}))
+    config = Config.model_validate({"events": {"user": "user"}, "queries": [exact(**settings)]})
+
+    show_sample(config, str(tmp_path / "events"))
+
+    shown = capsys.readouterr().out
+    assert message in shown if message else "never" not in shown
 
 
 def test_one_avro_record_is_a_sample(config, tmp_path):

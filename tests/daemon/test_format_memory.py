@@ -24,7 +24,7 @@ def records(registry, name):
     elif name == "protobuf":
         write = protobuf_writer(registry, message_class({"e.proto": PROTO}, "Event"))
     else:
-        write = lambda event: json.dumps([event]).encode()  # noqa: E731
+        write = lambda event: json.dumps([event | {"items": [event]}]).encode()  # noqa: E731
     ids = [f"MARKED-{number}" for number in range(USERS)]
     values = [write({"user": id_, "time": MARCH, "friends": {id_: id_}}) for id_ in ids]
     return [*values, values[-1][:-1]]
@@ -38,7 +38,7 @@ def records(registry, name):
 def test_no_id_is_left_after_a_checkpoint(start, broker, tmp_path, name, command):
     topic, ledger = Topic(broker, partitions=1), tmp_path / "state/ledger.json"
     query = {"name": "q", "window": "1d", "epsilon": 1, "expected_users": USERS}
-    query["where"] = {"friends": {"exists": True}}
+    query["where"] = {"friends": {"exists": True}, "items.0.sku": {"exists": False}}
     with MockRegistry() as registry:
         topic.produce(records(registry, name), {"compression.type": "zstd"})
         sections = {

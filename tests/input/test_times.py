@@ -1,5 +1,6 @@
 from datetime import UTC, datetime, timedelta, timezone
 from email.utils import format_datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 from hypothesis import given
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 
 from panstream.clock import to_ms
 from panstream.config.events import EventsConfig
+from panstream.input.time_text import moment_of
 from panstream.input.times import BAD_TIME, TimeReader
 from tests.support.core import HOUR, MARCH
 
@@ -71,6 +73,32 @@ def test_a_zone_that_a_pattern_reads_outranks_the_setting():
     settings = {"time_format": "%d/%m/%Y %H %Z", "timezone": "Asia/Tokyo"}
 
     assert time_of("01/03/2026 00 UTC", **settings) == MARCH
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ([2026, 3, 1], MARCH - HOUR),
+        ([2026, 3, 1, 1, 2], MARCH + 120_000),
+        ([2026, 3, 1, 1, 0, 4, 500_000_000], MARCH + 4500),
+        ("[2026,3,1,1,0]", MARCH),
+        *((bad, BAD_TIME) for bad in ([2026, 3], [2026, 13, 1], [2026, 3, "1"], [10**30, 1, 1])),
+    ],
+)
+def test_a_time_as_a_list_is_local(value, expected):
+    assert time_of(value, timezone="Europe/Paris") == expected
+
+
+@pytest.mark.parametrize(("unit", "number"), [("ms", MARCH // 1000), ("us", MARCH), ("ns", MARCH)])
+def test_a_unit_that_takes_this_century_for_1970_is_a_mistake(unit, number):
+    assert time_of(number, time_format=unit) == time_of(str(number), time_format=unit) == BAD_TIME
+
+
+def test_a_records_zone_is_not_left_in_the_cache_of_those_in_use():
+    zone = moment_of("2026-03-01 09:00 Pacific/Chatham").tzinfo
+
+    assert zone.key == "Pacific/Chatham"
+    assert zone is not ZoneInfo("Pacific/Chatham")
 
 
 @given(st.integers(250_000_000, 7_000_000_000), st.integers(-12 * 60, 14 * 60))

@@ -49,6 +49,21 @@ def test_a_path_reaches_into_a_record():
     assert cells(b'{"a": {"b": 1}}\n{"a": {"b": true}}', ["a.b"]) == {"a.b": ["1", "true"]}
 
 
+@pytest.mark.parametrize("title", ["", "Export, March\n", "Source:;CRM;\n\n"])
+def test_a_table_may_start_below_a_title_and_in_the_second_column(title):
+    assert cells(f"{title};group;d1\n;a;5\n;b;3\n".encode()) == {
+        "group": ["a", "b"],
+        "d1": ["5", "3"],
+    }
+
+
+def test_a_number_that_can_be_read_either_way_names_the_option():
+    with pytest.warns(UserWarning, match="1.250 is read as 1250; set --decimal-mark"):
+        table = read_table(File("file", b"a;b\n1.250;x\n2.5;x\n"), ["a"])
+
+    assert table["a"].numbers().tolist() == [1250, 2.5]
+
+
 @pytest.mark.parametrize("top", ["", "visits\n", "A title\n\nvisits\n"])
 def test_a_single_column_needs_no_header(top):
     assert list(cells(f"{top}3\n4\n".encode()).values()) == [["3", "4"]]

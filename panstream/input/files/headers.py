@@ -66,8 +66,8 @@ def named_header(top: Sequence[str], names: Sequence[str], choose: Chooser) -> H
 
 
 def widest_header(top: Sequence[str]) -> Header | None:
-    """The first line that spans the table, or else the one above a single column of numbers."""
-    above = None
+    """The first line that spans the table, or the name of a single column, which needs none."""
+    above = first = None
     for number, line in enumerate(top, 1):
         if re.fullmatch(r'[\s"]*[-+]?[\d.]+[\s"]*', line):
             return above or Header(number - 1, ",", [""])
@@ -78,8 +78,8 @@ def widest_header(top: Sequence[str]) -> Header | None:
             if max(least, 2) <= extent(header.cells) <= most:
                 return header
         if line.strip():
-            above = readings[0]
-    return None
+            above, first = readings[0], first or readings[0]
+    return first if first and "".join(first.cells).isprintable() else None
 
 
 def extent(cells: Sequence[str]) -> int:

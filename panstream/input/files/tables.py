@@ -52,7 +52,7 @@ def _partitioned(part: Part, request: Request) -> Iterator[Piece]:
                 places[path] = Place(0, [])
         return places
 
-    names = () if find_places(list(part.partition), request.names) else request.names
+    names = [name for name in request.names if not find_places(list(part.partition), [name])]
     for piece in _pieces(part, request._replace(choose=choose, names=names)):
         if isinstance(piece, Columns):
             same = {path: repeated(text, piece.reasons.size) for path, text in texts.items()}

@@ -94,7 +94,7 @@ class _Rewriter:
             return list(map(self.rewrite, schema, itertools.repeat(depth)))
         if isinstance(schema, str):
             if schema in _PRIMITIVES:
-                return schema
+                return self._scalar({"type": schema})
             schema = self._named[schema]
         kind = schema["type"]
         if kind not in ("record", "error", "array", "map"):

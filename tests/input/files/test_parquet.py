@@ -5,7 +5,6 @@ from decimal import Decimal
 from uuid import UUID
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from panstream.config.events import EventsConfig
@@ -14,15 +13,10 @@ from panstream.input.columns import BatchBuilder
 from panstream.input.files.reading import read_batches
 from panstream.windows.batch import Needs, Reason
 from tests.support.core import HOUR, MARCH
+from tests.support.files import as_parquet
 from tests.support.serializers import row, rows_of
 
 MOMENT = datetime(2026, 3, 1, tzinfo=UTC)
-
-
-def saved(columns, **options):
-    file = io.BytesIO()
-    pq.write_table(pa.table(columns), file, **options)
-    return file.getvalue()
 
 
 def batches(content, fields=(), **events):
@@ -40,7 +34,7 @@ def read(content, fields=(), **events):
 def test_every_codec_over_several_row_groups(codec):
     columns = {"User": list(range(500)), "time": [MARCH] * 500, "unread": [b"\xff"] * 500}
 
-    rows = read(saved(columns, compression=codec, row_group_size=170), time="time")
+    rows = read(as_parquet(columns, compression=codec, row_group_size=170), time="time")
 
     assert rows == [row(str(user)) for user in range(500)]
 
@@ -57,7 +51,7 @@ def test_every_codec_over_several_row_groups(codec):
     ],
 )
 def test_typed_ids(ids, text):
-    assert read(saved({"user": ids})) == [row(text, 0), Reason.NO_USER]
+    assert read(as_parquet({"user": ids})) == [row(text, 0), Reason.NO_USER]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +67,7 @@ def test_typed_ids(ids, text):
 )
 def test_typed_times_at_the_top_or_nested(times, expected):
     nested = pa.StructArray.from_arrays([times], ["t"])
-    content = saved({"user": ["a"], "t": times, "meta": nested})
+    content = as_parquet({"user": ["a"], "t": times, "meta": nested})
 
     for path in "t", "meta.t":
         assert read(content, time=path, timezone="Europe/Paris") == [
@@ -81,10 +75,14 @@ def test_typed_times_at_the_top_or_nested(times, expected):
         ]
 
 
-def test_sparks_int96_times():
-    content = saved({"user": ["a"], "t": [MOMENT]}, use_deprecated_int96_timestamps=True)
+def test_sparks_int96_times_are_utc_and_a_far_year_does_not_wrap_round():
+    times = pa.array([MARCH, MARCH + 2**64 // 10**6], pa.timestamp("ms"))
+    columns = {"user": ["a", "b"], "t": times, "s": pa.StructArray.from_arrays([times], ["t"])}
+    columns["l"] = pa.ListArray.from_arrays([0, 1, 2], times)
+    content = as_parquet(columns, use_deprecated_int96_timestamps=True, store_schema=False)
 
-    assert read(content, time="t") == [row("a")]
+    for path in "t", "s.t", "l.0":
+        assert read(content, time=path, timezone="Asia/Tokyo") == [row("a"), Reason.BAD_TIME]
 
 
 def test_structs_maps_lists_json_and_dotted_names():
@@ -97,14 +95,14 @@ def test_structs_maps_lists_json_and_dotted_names():
     }
     fields = ["context.plan", "params.page.text", "raw.n", "tags.country"]
 
-    assert read(saved(columns), fields, user=["context.user.id", "device.id"]) == [
+    assert read(as_parquet(columns), fields, user=["context.user.id", "device.id"]) == [
         row("a", 0, "pro", "home", "1", "NO"),
         row("d", 0, None, None, None, None),
     ]
 
 
 def test_wrapped_events():
-    content = saved({"user": ["a"], "events": [[{"t": MOMENT}, {"t": None}]]})
+    content = as_parquet({"user": ["a"], "events": [[{"t": MOMENT}, {"t": None}]]})
 
     assert read(content, time="t", batch="events") == [row("a"), Reason.BAD_TIME]
 
@@ -112,13 +110,13 @@ def test_wrapped_events():
 def test_one_large_value_in_every_row_is_read_a_few_rows_at_a_time():
     ids = pa.DictionaryArray.from_arrays([0] * 400, ["x" * 500_000])
 
-    sizes = list(map(len, batches(saved({"user": ids}, store_schema=False))))
+    sizes = list(map(len, batches(as_parquet({"user": ids}, store_schema=False))))
 
     assert (sum(sizes), max(sizes)) == (400, 16)
 
 
 def test_a_row_over_the_limit_costs_one_row():
-    rows = read(saved({"user": ["a", "x" * 2000, "b"]}), max_record_size=1000)
+    rows = read(as_parquet({"user": ["a", "x" * 2000, "b"]}), max_record_size=1000)
 
     assert rows == [row("a", 0), Reason.TOO_LARGE, row("b", 0)]
 
@@ -126,10 +124,10 @@ def test_a_row_over_the_limit_costs_one_row():
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (lambda: saved({"id": ["SECRET"]}), "no column 'user', which events.user names"),
-        (lambda: saved({"user": ["SECRET"]})[:-9], "the Parquet data is cut off"),
-        (lambda: gzip.compress(saved({"user": ["SECRET"]})), "only from an uncompressed file"),
-        (lambda: saved({"user": ["x" * (40 << 20)]}, compression="zstd"), "compression bomb"),
+        (lambda: as_parquet({"id": ["SECRET"]}), "no column 'user', which events.user names"),
+        (lambda: as_parquet({"user": ["SECRET"]})[:-9], "the Parquet data is cut off"),
+        (lambda: gzip.compress(as_parquet({"user": ["SECRET"]})), "only from an uncompressed file"),
+        (lambda: as_parquet({"user": ["x" * (40 << 20)]}, compression="zstd"), "compression bomb"),
     ],
 )
 def test_a_file_that_cannot_be_read_is_refused_by_its_cause(content, message):
