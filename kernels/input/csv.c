@@ -1,6 +1,6 @@
 /* Finds the wanted cells in whole lines of delimited text, which is valid UTF-8.
  *
- * It looks at each line alone, and leaves to Python any that may need a decision.
+ * It leaves to Python any line that may need a decision. `DelimitedReader` has the rules.
  */
 #include "spans.h"
 
@@ -46,24 +46,23 @@ static inline Place line_end(const Table *table, Place at) {
     return memchr(at, '\n', table->end - at);
 }
 
-/* Gives the start of the next line. */
-static inline Place scan_line(const Table *table, Place at, Span *cells, uint8_t *state) {
+/* Gives the start of the next row, or NULL if its quotation marks are not in order by `limit`. */
+static inline Place scan_row(const Table *table, Place at, Place limit, Span *cells, bool *taken) {
     bool simple = true, filled = false;
     Py_ssize_t count = 0;
-    Place start = at, feed = NULL;
-    *state = LEFT;
+    Place start = at;
     do {
         while (*at == ' ') at++;
         Place first = at, end;
         bool doubled = false;
         if (*at == '"' && table->quoting) {
-            if (!feed) feed = line_end(table, at);
+            if (!limit) limit = line_end(table, at);
             for (first = ++at;; at = end + 2, doubled = true) {
-                if (!(end = memchr(at, '"', feed - at))) return feed + 1;
+                if (!(end = memchr(at, '"', limit - at))) return NULL;
                 if (end[1] != '"') break;
             }
             at = end + 1;
-            if (*at != table->separator && *at != '\n') return feed + 1;
+            if (*at != table->separator && *at != '\n') return NULL;
         } else {
             end = at = cell_end(table, at);
         }
@@ -77,18 +76,42 @@ static inline Place scan_line(const Table *table, Place at, Span *cells, uint8_t
         if (!column && end - first == table->header_cell_size)
             simple &= memcmp(first, table->header_cell, end - first) != 0;
     } while (*at++ != '\n');
-    if (simple && filled && count >= table->width && at - start <= table->most_bytes) *state = TAKEN;
+    *taken = simple && filled && count >= table->width && at - start <= table->most_bytes;
     return at;
+}
+
+/* How many lines a row has, or 0 if they could also be rows of their own. */
+static Py_ssize_t lines_of(const Table *table, Place at, Place end) {
+    Py_ssize_t lines = 0, separators = 0, in_line = 0;
+    bool like_rows = true;
+    for (Place start = at; at < end; at++) {
+        in_line += *at == table->separator;
+        if (*at != '\n') continue;
+        like_rows &= at == start || in_line >= table->width - 1;
+        lines++, separators += in_line, in_line = 0, start = at + 1;
+    }
+    bool either_way = table->separator == '\t' || table->separator == '|';
+    return like_rows || (either_way && separators >= table->width) ? 0 : lines;
 }
 
 WORKER bool scan_all(const Table *table, Span *cells, uint8_t *states) {
     Place at = table->data;
-    for (Py_ssize_t line = 0; line < table->room; line++) {
+    /* Once Python has to say where a row ends, the lines below may lie inside it. */
+    bool in_step = true;
+    for (Py_ssize_t line = 0, lines; line < table->room; line += lines) {
         if (at == table->end) return false;
-        if (*at == '\n')
-            states[line] = NO_ROW, at++;
-        else
-            at = scan_line(table, at, cells + line, states + line);
+        bool taken = false;
+        Place next = *at == '\n' ? at + 1 : scan_row(table, at, NULL, cells + line, &taken);
+        lines = 1;
+        if (!next && in_step) {
+            next = scan_row(table, at, table->end, cells + line, &taken);
+            lines = next && taken ? lines_of(table, at, next) : 0;
+            if (!lines) in_step = taken = false, next = NULL, lines = 1;
+            if (lines > table->room - line) return false;
+            memset(states + line, NO_ROW, lines);
+        }
+        states[line] = *at == '\n' ? NO_ROW : taken ? TAKEN : LEFT;
+        at = next ? next : line_end(table, at) + 1;
     }
     return at == table->end;
 }

@@ -16,10 +16,7 @@ _MOST_DIGITS = 100
 
 
 class Float32(float):
-    """The shortest decimal that these 32 bits stand for: 19.99, not 19.989999771118164."""
-
-    def __new__(cls, value: float) -> "Float32":
-        return super().__new__(cls, str(np.float32(value)))
+    """A float that was stored in 32 bits."""
 
 
 def without_union(value: Any) -> Any:
@@ -41,6 +38,9 @@ def as_text(data: bytes) -> str:
 def _plain(value: object) -> object:
     if isinstance(value, bytes):
         return as_text(value)
+    if isinstance(value, Float32):
+        # The shortest decimal that its bits stand for: 19.99, not 19.989999771118164.
+        return Float32(str(np.float32(value)))
     if isinstance(value, Decimal):
         whole = value == value.to_integral_value() and value.adjusted() < _MOST_DIGITS
         return int(value) if whole else float(value)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from panstream.clock import to_ms
 from panstream.config.events import EventsConfig
 from panstream.input.native import compiled
-from panstream.input.native.spans import Spans
+from panstream.input.native.spans import Integers, Spans
 from panstream.input.paths import embedded
 from panstream.input.scalars import without_union
 from panstream.input.time_text import moment_of
@@ -62,6 +62,8 @@ class TimeReader:
             return in_range(values.times_ms) if stated else self._read_any(values)
         if self._pattern:
             return in_range(np.array(list(map(self._patterned_ms, values)), float))
+        if isinstance(values, Integers):
+            return in_range(self._numbers_ms(values.numbers.astype(float)))
         return self._read_spans(values) if isinstance(values, Spans) else self._read_any(values)
 
     def _read_spans(self, values: Spans) -> Times:

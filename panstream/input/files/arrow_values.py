@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from panstream.input.native import compiled
-from panstream.input.native.spans import ABSENT, INTEGER, JSON, SPAN, TEXT, Spans
+from panstream.input.native.spans import ABSENT, INTEGER, JSON, SPAN, TEXT, Integers, Spans
 from panstream.input.scalars import Float32
 from panstream.input.times import Moments
 from panstream.windows.batch import Reason
@@ -25,6 +25,8 @@ def values_of(array: Any, declared: Any, reasons: NDArray[np.uint8]) -> Sequence
     if _is.is_timestamp(kind):
         times_ms = array.view(pa.int64()).fill_null(-1).to_numpy() // _UNITS_PER_MS[kind.unit]
         return Moments(times_ms, bool(kind.tz), lambda: array.cast(pa.string()).to_pylist())
+    if compiled.AVAILABLE and _is.is_integer(kind) and not array.null_count:
+        return Integers(array.to_numpy(), lambda: _as_spans(array, INTEGER))
     if compiled.AVAILABLE and (spans := _spans(array)):
         return spans
     if kind == pa.float32():
@@ -78,6 +80,10 @@ def _spans(array: Any) -> Spans | None:
             return None
     elif not (_is.is_integer(kind) or _is.is_boolean(kind)):
         return None
+    return _as_spans(array, spelling)
+
+
+def _as_spans(array: Any, spelling: int) -> Spans:
     texts = array.cast(pa.string())
     _, offsets, data = texts.buffers()
     edges = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)

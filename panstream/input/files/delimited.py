@@ -96,7 +96,7 @@ class DelimitedReader:
         return Columns(values, reasons[kept], self._separator, numbers, self._doubtful_line), rest
 
     def _scan(self, text: str) -> tuple[list[Spans], np.ndarray]:
-        """The kernel finds the cells in use of each line that is plainly one row."""
+        """The kernel finds the cells in use of each row that is beyond doubt."""
         if not compiled.AVAILABLE:
             return [], np.array([_LEFT if line else _NO_ROW for line in text.split("\n")[:-1]])
         data, header, count = text.encode(), self._header.cells, text.count("\n")

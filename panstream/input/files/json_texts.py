@@ -3,10 +3,13 @@
 import itertools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from panstream.errors import PanstreamError
 from panstream.input.files.unpacking import line_blocks
+from panstream.input.native.spans import lines_of
 
 RECORD_START = re.compile(r'[\x1e\s]*"?(\[\s*"?)?\{')
 
@@ -30,9 +33,13 @@ def is_document(head: str) -> bool:
     return first.startswith("{") and bool(indented) and not _is_whole(first)
 
 
-def line_records(chunks: Iterator[str], most_characters: int) -> Iterator[list[str]]:
+def line_records(chunks: Iterator[str], most_characters: int) -> Iterator[Sequence[str]]:
     for block in line_blocks(chunks, most_characters, lambda text: _SEAM.sub("}\n", text)):
-        yield [line for line in block.split("\n") if line.strip() or len(line) > most_characters]
+        lines = lines_of(block)
+        if (np.frombuffer(lines.data, np.uint8)[lines.spans["start"]] == ord("{")).all():
+            yield lines
+        else:
+            yield [line for line in lines if line.strip() or len(line) > most_characters]
 
 
 def document_records(chunks: Iterator[str], most_characters: int) -> Iterator[list[str]]:

@@ -69,7 +69,7 @@ def _steps(table: Any, selected: Sequence[str]) -> Iterator[tuple[Any, Any]]:
             sizes = sum(map(sizes_of, step.columns), np.zeros(step.num_rows, np.int64))
             total = int(sizes.sum())
             fitting = _STEP_BYTES * step.num_rows // max(total, 1)
-            table.reader.set_batch_size(max(1, min(fitting, 16 * step.num_rows, _MOST_ROWS)))
+            table.reader.set_batch_size(max(1, min(fitting, 64 * step.num_rows, _MOST_ROWS)))
             marks = np.arange(2 * _STEP_BYTES, total, 2 * _STEP_BYTES)
             cuts = np.searchsorted(np.cumsum(sizes), marks).tolist() if marks.size else []
             for start, end in itertools.pairwise(sorted({0, *cuts, step.num_rows})):

@@ -43,5 +43,5 @@ class Columns(NamedTuple):
 class Records(NamedTuple):
     """Records that name their own fields: texts of JSON, or `typed` ones that are decoded."""
 
-    values: list[Any]
+    values: Sequence[Any]
     typed: bool = False

@@ -57,11 +57,12 @@ def read_batches(
         elif not piece.values:
             continue
         elif piece.typed or shared or not scanner.usable:
-            records = piece.values if piece.typed else parsed(piece.values)
+            records = list(piece.values) if piece.typed else parsed(piece.values)
             yield build_rows(builder, records, typed=piece.typed, defaults=shared).batch
         else:
-            spans = Spans.of(list(map(str.encode, piece.values)))
-            yield scanner.rows(spans, functools.partial(declined, piece.values), framed=False).batch
+            texts = piece.values
+            spans = texts if isinstance(texts, Spans) else Spans.of(list(map(str.encode, texts)))
+            yield scanner.rows(spans, functools.partial(declined, texts), framed=False).batch
 
 
 def _places(builder: BatchBuilder, names: Sequence[str]) -> dict[str, Place]:

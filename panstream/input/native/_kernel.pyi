@@ -37,7 +37,7 @@ def scan_csv(
     states: _Array,
     /,
 ) -> None:
-    """Fills cells[column, line] where a line's state is 1. It is 2 if empty, and otherwise 0."""
+    """Fills cells[column, line] where a line's state is 1. It is 2 if no row starts there."""
 
 def hash_ids(data: _Data, spans: _Array, hashes: _Array, /) -> None: ...
 def hash_coarse_ids(data: _Data, spans: _Array, hashes: _Array, /) -> None: ...

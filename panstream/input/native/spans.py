@@ -85,6 +85,20 @@ class Spans(Sequence[Any]):
         return results
 
 
+class Integers(Spans):
+    """They are spelled out only when asked for, which a column of times never is."""
+
+    def __init__(self, numbers: NDArray[np.integer], spell: Callable[[], Spans]) -> None:
+        self.numbers, self._spell = numbers, spell
+
+    def __len__(self) -> int:
+        return self.numbers.size
+
+    def __getattr__(self, name: str) -> Any:
+        vars(self).update(vars(self._spell()))
+        return object.__getattribute__(self, name)
+
+
 def pick(values: Sequence[Any], rows: NDArray[np.intp]) -> Sequence[Any]:
     return values[rows] if isinstance(values, Spans) else [values[row] for row in rows.tolist()]
 
@@ -93,3 +107,13 @@ def repeated(text: str | None, count: int) -> Sequence[str | None]:
     if not compiled.AVAILABLE or text is None:
         return [text] * count
     return Spans.of([text.encode(errors="backslashreplace")], TEXT)[np.zeros(count, np.intp)]
+
+
+def lines_of(text: str) -> Spans:
+    """Those that are not empty. Each line of the text has its end."""
+    data = text.encode()
+    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+    spans = np.empty(ends.size, SPAN)
+    spans["size"] = sizes = np.diff(ends, prepend=-1) - 1
+    spans["start"], spans["kind"] = ends - sizes, TEXT
+    return Spans(data, spans.compress(sizes > 0))

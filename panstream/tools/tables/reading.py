@@ -94,7 +94,7 @@ def _read(file: File, request: Request, on_separator: Callable[[str], None]) -> 
             yield piece.values
             continue
         values = piece.values if piece.typed else parser.parse_all(piece.values, _MOST_ROW_BYTES)
-        for record in unwrap(values, None)[0]:
+        for record in unwrap(list(values), None)[0]:
             if type(record) is not dict:
                 number = len(records) + 1
                 raise PanstreamError(f"{part.name}: record {number:,} is not a JSON object")
