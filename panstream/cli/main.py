@@ -60,6 +60,8 @@ def _options(
 ) -> None:
     # The matrices are small: more threads only spin, and take a core from the consumer.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Arrow's own allocator hands its pages back between the steps of a Parquet file.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
 
 
 @app.command()

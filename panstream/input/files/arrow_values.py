@@ -20,8 +20,8 @@ _UNITS_PER_MS = {"s": 1e-3, "ms": 1, "us": 1e3, "ns": 1e6}
 
 def values_of(array: Any, declared: Any, reasons: NDArray[np.uint8]) -> Sequence[Any]:
     """`declared` is the type with INT96 in nanoseconds. Rows with broken text get a reason."""
-    array = array.cast(_changed(array.type, declared, _in_utc), safe=False)
-    kind = array.type
+    if (kind := _changed(array.type, declared, _in_utc)) != array.type:
+        array = array.cast(kind, safe=False)
     if _is.is_timestamp(kind):
         times_ms = array.view(pa.int64()).fill_null(-1).to_numpy() // _UNITS_PER_MS[kind.unit]
         return Moments(times_ms, bool(kind.tz), lambda: array.cast(pa.string()).to_pylist())
@@ -69,12 +69,14 @@ def _spans(array: Any) -> Spans | None:
     """Text, numbers and booleans, as the kernel reads them."""
     kind, spelling = array.type, INTEGER if _is.is_integer(array.type) else JSON
     if kind in (pa.string(), pa.large_string()):
-        spelling = TEXT
+        spans = _as_spans(array, TEXT)
         try:
-            array.validate(full=True)
+            if not spans.data.isascii():
+                array.validate(full=True)
         except pa.ArrowInvalid:
             return None
-    elif kind in (pa.float32(), pa.float64()):
+        return spans
+    if kind in (pa.float32(), pa.float64()):
         # Past this, a float's digits no longer show that it was one.
         if not (abs(_filled(array, 0)) < (2**24 if kind == pa.float32() else 2**53)).all():
             return None
@@ -84,7 +86,7 @@ def _spans(array: Any) -> Spans | None:
 
 
 def _as_spans(array: Any, spelling: int) -> Spans:
-    texts = array.cast(pa.string())
+    texts = array if array.type == pa.string() else array.cast(pa.string())
     _, offsets, data = texts.buffers()
     edges = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
     spans = np.empty(len(texts), SPAN)

@@ -99,7 +99,8 @@ class DelimitedReader:
         """The kernel finds the cells in use of each row that is beyond doubt."""
         if not compiled.AVAILABLE:
             return [], np.array([_LEFT if line else _NO_ROW for line in text.split("\n")[:-1]])
-        data, header, count = text.encode(), self._header.cells, text.count("\n")
+        data, header = text.encode(), self._header.cells
+        count = np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))
         cells, states = np.empty((len(self._used), count), SPAN), np.empty(count, np.uint8)
         columns = np.full(len(header), -1, np.int32)
         columns[self._used] = range(len(self._used))
