@@ -137,6 +137,7 @@ class Member:
                 if not assignment.current:
                     self._vetted = False
                     continue
+                self._context.status.standing_by = not consumer.assignment()
                 if not consumer.assignment():
                     await self._stand_by(scale, consumer)
                     continue

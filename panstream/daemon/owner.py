@@ -151,6 +151,7 @@ class _Owner:
         self._context.status.set_problem(self._checkpointer.failure or self._spell.problem)
 
     def _report(self) -> None:
+        self._context.status.mark_tally()
         progress.report(self._outlet.ownership, self._source, [*self.streams.shards.values()])
 
     async def _reload(self, config: DaemonConfig) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -13,6 +13,8 @@ from panstream.windows.stream import Partition
 log = logging.getLogger("panstream.daemon")
 
 _REPEAT_SECONDS = 30
+# The latest records are those since the oldest of so many marks, each so far from the last.
+_MARKS, _MARK_SECONDS, _MARK_RECORDS = 4, 15, 25
 
 
 @dataclass
@@ -26,6 +28,8 @@ class Ownership:
     due_ms: dict[str, int | None] = field(default_factory=dict)
     # By query: the end of its last open window.
     open_until_ms: dict[str, int] = field(default_factory=dict)
+    # By query and start: the share of a closed window's records that came too late for it.
+    late: dict[tuple[str, int], float] = field(default_factory=dict)
     checkpointed_at: float | None = None
     unsent: int = 0
     backlog: dict[str, int] = field(default_factory=dict)
@@ -57,6 +61,12 @@ class Sending:
 
 
 @dataclass
+class Refusal:
+    reasons: list[str]
+    at: float = field(default_factory=time.time)
+
+
+@dataclass
 class Status:
     # Why the daemon is not ready, by role: it reads, and in sharded mode it may also merge.
     problems: dict[str, str | None] = field(default_factory=lambda: {"reader": "starting"})
@@ -66,10 +76,15 @@ class Status:
     # Has an entry for each configured sink.
     sink_failures: Counter[str] = field(default_factory=Counter)
     sending: dict[str, Sending] = field(default_factory=dict)
-    reload_succeeded: bool = True
+    # Of the last reload.
+    refusal: Refusal | None = None
     loaded_at: float = field(default_factory=time.time)
     ownership: Ownership | None = None
+    # Kafka has dealt this process no partition. Otherwise one without `ownership` is in trouble.
+    standing_by: bool = False
     sharded: Sharded | None = None
+    _marks: deque[Tally] = field(default_factory=lambda: deque([Tally()], _MARKS))
+    _marked_at: float = field(default_factory=time.monotonic)
     _warned_at: float = 0.0
 
     @property
@@ -81,6 +96,21 @@ class Status:
     def problem(self) -> str | None:
         """None when the daemon is ready."""
         return next(filter(None, self.problems.values()), None)
+
+    @property
+    def reload_succeeded(self) -> bool:
+        return self.refusal is None
+
+    def mark_tally(self) -> None:
+        """Call it often. Marks stand still on a quiet topic, so its last trouble stays in view."""
+        waited = time.monotonic() - self._marked_at >= _MARK_SECONDS
+        if waited and self.tally.records - self._marks[-1].records >= _MARK_RECORDS:
+            self._marks.append(Tally(self.tally.records, self.tally.rejected.copy()))
+            self._marked_at = time.monotonic()
+
+    def recent_tally(self) -> Tally:
+        then, now = self._marks[0], self.tally
+        return Tally(now.records - then.records, now.rejected - then.rejected)
 
     def set_problem(self, problem: str | None, role: str = "reader") -> None:
         """Logs it, but not on every retry."""

@@ -3,15 +3,16 @@
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from panstream.clock import DAWN_MS, NEVER_MS, to_ms
+from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS, to_ms, to_text
 from panstream.config.values import Span
-from panstream.release import Estimate, Release
+from panstream.release import Estimate, Release, Window
+from panstream.report.local_days import midnights, offset_ms
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -107,6 +108,8 @@ class QueryHistory:
     source: str
     total: Series | None
     groups: list[Series]
+    # Its releases' times have been moved to read as the clocks of this zone do.
+    zone: str
 
     @functools.cached_property
     def series(self) -> list[Series]:
@@ -156,18 +159,46 @@ def distinct(releases: Iterable[Release]) -> list[Release]:
     return list({(release.source, release.id): release for release in releases}.values())
 
 
-def arrange(releases: Iterable[Release]) -> list[QueryHistory]:
-    """By name, so that a status page keeps its order from one release to the next."""
-    queries: defaultdict[tuple[str, str], defaultdict[frozenset[tuple[str, str]], list[Release]]]
-    queries = defaultdict(lambda: defaultdict(list))
+def arrange(releases: Iterable[Release], zones: Mapping[str, str]) -> list[QueryHistory]:
+    """In an order that lasts from one release to the next. Groups keep the order they came in."""
+    queries: defaultdict[tuple[str, str], list[Release]] = defaultdict(list)
     for release in map(_as_its_step, releases):
-        queries[release.query, release.source][frozenset(release.group.items())].append(release)
+        queries[release.query, release.source].append(release)
     histories = []
-    for (name, source), groups in sorted(queries.items()):
+    for (name, source), members in queries.items():
+        zone, local = _in_local_days(members, zones.get(name))
+        groups: defaultdict[frozenset[tuple[str, str]], list[Release]] = defaultdict(list)
+        for release in local:
+            groups[frozenset(release.group.items())].append(release)
         total = groups.pop(frozenset(), None)
-        grouped = [_series(members) for members in groups.values()]
-        histories.append(QueryHistory(name, source, _series(total) if total else None, grouped))
-    return histories
+        grouped = list(map(_series, groups.values()))
+        histories.append(
+            QueryHistory(name, source, _series(total) if total else None, grouped, zone)
+        )
+    return sorted(histories, key=_place)
+
+
+def _place(query: QueryHistory) -> tuple[object, ...]:
+    """Users by the length of their window, then amounts, then ratios."""
+    release, span = query.leading, span_of(query.leading)
+    weeks = min(round((span.end_ms - span.start_ms) / UNIT_MS["w"]), 4)
+    return bool(release.ratio), bool(release.amount), weeks, query.name, query.source
+
+
+def _in_local_days(releases: list[Release], given: str | None) -> tuple[str, list[Release]]:
+    if not all(release.window.start for release in releases):
+        return "UTC", releases
+    zone, offsets = midnights(set(map(span_of, releases)), given)
+    if not any(offsets.values()):
+        return zone, releases
+    local = []
+    for release in releases:
+        span, until_ms = span_of(release), as_of_ms(release)
+        start, end = (to_text(instant_ms + offsets[instant_ms]) for instant_ms in span)
+        inside = offset_ms(zone, until_ms) if zone == given else offsets[span.start_ms]
+        as_of = to_text(until_ms + offsets.get(until_ms, inside))
+        local.append(replace(release, window=Window(start=start, end=end), as_of=as_of))
+    return zone, local
 
 
 def _as_its_step(release: Release) -> Release:

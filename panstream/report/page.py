@@ -1,62 +1,118 @@
-"""Releases as one self-contained HTML page: the daemon's status page, and `panstream report`."""
+"""The numbers as one self-contained HTML page: the daemon's first view, and `panstream report`."""
 
 import base64
-import hashlib
-from collections.abc import Mapping, Sequence
-from importlib import resources
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from urllib.parse import urlencode
 
-import jinja2
-from markupsafe import Markup
-
+from panstream.clock import DAWN_MS, to_text
 from panstream.release import Release
-from panstream.report import history, words
-from panstream.report.charts.canvas import SIDE
-from panstream.report.section import make_section
+from panstream.report import history
+from panstream.report.cards import spending
+from panstream.report.cards.amounts import amounts
+from panstream.report.cards.cohorts import cohorts, is_cohorts
+from panstream.report.cards.comparisons import comparison
+from panstream.report.cards.frequency import frequency
+from panstream.report.cards.funnels import funnels, is_funnel
+from panstream.report.cards.groups import Room, rankings
+from panstream.report.cards.growth import growth
+from panstream.report.cards.notices import notices
+from panstream.report.cards.parts import Fold, Part
+from panstream.report.cards.periods import Period, Periods
+from panstream.report.cards.trends import headlines
+from panstream.report.health import Verdict
+from panstream.report.history import QueryHistory
+from panstream.report.html import render
+from panstream.report.rows.row import as_csv, rows_of
 
-_MOST_SECTIONS = 40
+_MOST_DRAWN = 40
 _MOST_LISTED_QUERIES = 1000
-# The queries with groups share these out.
+_MOST_SLICES = 24
+# The queries share these out.
 _MOST_CHARTED_GROUPS = 48
-_MOST_LISTED_GROUPS = 4000
-
-STYLE = (resources.files("panstream.report") / "templates" / "page.css").read_text("utf-8")
-_STYLE_HASH = base64.b64encode(hashlib.sha256(STYLE.encode()).digest()).decode()
-# The page carries this itself, so a saved copy keeps it. Only a header can forbid framing.
-OWN_POLICY = (
-    f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; img-src data:; "
-    "base-uri 'none'; form-action 'none'"
-)
-CONTENT_SECURITY_POLICY = f"{OWN_POLICY}; frame-ancestors 'none'"
-
-TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("panstream.report"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-)
-TEMPLATES.globals.update(words=words, side=SIDE)
-TEMPLATES.filters["along"] = lambda place: f"{100 * place / SIDE:g}%"
+_MOST_LISTED_GROUPS = 3000
+_MOST_TABLE_ROWS = 4000
+_MOST_ROWS_OF_ONE = 400
+_MOST_CSV_BYTES = 3 << 20
+_KINDS = ("growth", "ranking", "cohorts", "funnel", "comparison", "amounts", "frequency")
 
 
-def render_page(releases: Sequence[Release], health: Mapping[str, str] | None = None) -> str:
-    """`health` maps labels to plain text, with the headline under "Status". A report has none."""
+@dataclass(frozen=True)
+class Live:
+    """What a daemon knows beyond its releases."""
+
+    verdict: Verdict
+    # Or why the ledger cannot be read.
+    spending: spending.Spending | str
+    # The time zone of each query and ratio of the config.
+    zones: Mapping[str, str] = field(default_factory=dict)
+    filters: Mapping[str, str] = field(default_factory=dict)
+    # What the reader must know before trusting that the page is whole.
+    warnings: Sequence[str] = ()
+    # A heading and a sentence, for when there is no release.
+    nothing: tuple[str, str] = ("No releases yet", "")
+
+
+def render_page(releases: Sequence[Release], live: Live | None = None) -> str:
     distinct = history.distinct(releases)
-    queries = history.arrange(distinct)
-    drawn = queries[:_MOST_SECTIONS]
+    queries = history.arrange(distinct, live.zones if live else {})
+    drawn = queries[:_MOST_DRAWN]
     grouped = max(sum(bool(query.groups) for query in drawn), 1)
-    return TEMPLATES.get_template("page.html").render(
-        policy=OWN_POLICY,
-        style=Markup(STYLE),
-        health=health,
-        queries=queries[:_MOST_LISTED_QUERIES],
-        query_count=len(queries),
+    room = Room(_MOST_CHARTED_GROUPS // grouped, _MOST_LISTED_GROUPS // grouped)
+    periods = Periods.spanning(drawn, min(_MOST_TABLE_ROWS // (len(drawn) or 1), _MOST_ROWS_OF_ONE))
+    cards = [(query, card) for query in drawn for card in _cards(query, periods, room) if card]
+    return render(
+        "page.html",
+        live=live,
+        periods=periods.choices,
+        downloads=[_route(live, p) for p in periods.choices] if live else _attached(distinct),
+        headlines=[headline for query in drawn for headline in headlines(query, periods)],
+        cards=sorted(cards, key=lambda pair: _KINDS.index(pair[1].kind)),
+        notices=notices(drawn),
+        totals=[] if live else list(spending.by_releases(queries)),
+        caveats=[(query, text) for query in drawn if (text := " ".join(spending.caveats(query)))],
+        queries=queries,
+        undrawn=queries[_MOST_DRAWN:_MOST_LISTED_QUERIES],
         several_sources=len({query.source for query in queries}) > 1,
-        sections=[
-            make_section(query, _MOST_CHARTED_GROUPS // grouped, _MOST_LISTED_GROUPS // grouped)
-            for query in drawn
-        ],
         release_count=len(distinct),
         resent_count=len(releases) - len(distinct),
     )
+
+
+def _cards(query: QueryHistory, periods: Periods, room: Room) -> Iterator[Part | None]:
+    if query.total:
+        yield from (growth(query.total, periods), amounts(query.total), frequency(query.total))
+    if not query.groups:
+        return
+    yield comparison(query)
+    if is_cohorts(query):
+        yield _folded(cohorts(query))
+    elif is_funnel(query):
+        yield _folded(funnels(query, periods, room.charted))
+    else:
+        yield from rankings(query, periods, room)
+
+
+def _folded(slices: list[Part]) -> Part:
+    """The first slice is the card, and the others lie behind it."""
+    first, *rest = slices
+    shown = [replace(part, notes=()) for part in rest[:_MOST_SLICES]]
+    if left_out := len(rest[_MOST_SLICES:]):
+        shown.append(Part(notes=[f"Another {left_out:,} are only in the CSV."]))
+    more = [Fold(f"{len(rest):,} more", shown)] if rest else []
+    return replace(first, folds=[*more, *first.folds])
+
+
+def _route(live: Live, period: Period) -> str:
+    since = {} if period.since_ms == DAWN_MS else {"since": to_text(period.since_ms + 1)}
+    return f"api/v1/releases.csv?{urlencode({**live.filters, **since})}".removesuffix("?")
+
+
+def _attached(releases: Sequence[Release]) -> list[str]:
+    """A report carries all its rows with it, unless they are too many."""
+    data = bytearray(as_csv([]))
+    for release in releases:
+        data += as_csv(rows_of([release]), header=False)
+        if len(data) > _MOST_CSV_BYTES:
+            return []
+    return [f"data:text/csv;base64,{base64.b64encode(data).decode()}"]

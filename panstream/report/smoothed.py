@@ -1,11 +1,10 @@
 """The page that `panstream smooth --plot` writes."""
 
 import numpy as np
-from markupsafe import Markup
 
 from panstream.report import words
 from panstream.report.charts.smoothed import smoothed_chart
-from panstream.report.page import OWN_POLICY, STYLE, TEMPLATES
+from panstream.report.html import render
 from panstream.tools.smoothing.sampler import MOST_RHAT, Smoothed
 
 _MOST_CHARTS = 48
@@ -13,9 +12,8 @@ _MOST_CHARTS = 48
 
 def render_smoothed(result: Smoothed) -> str:
     rows = np.argsort(-result.mean.sum(axis=1), kind="stable")[:_MOST_CHARTS].tolist()
-    return TEMPLATES.get_template("smoothed.html").render(
-        policy=OWN_POLICY,
-        style=Markup(STYLE),
+    return render(
+        "smoothed.html",
         result=result,
         convergence=convergence(result),
         charts=[(words.group(result.groups[row]), smoothed_chart(result, row)) for row in rows],

@@ -15,7 +15,7 @@ from rich.text import Text
 from panstream.release import Estimate, Pbd, Release
 
 FLAGS = {
-    "below_noise": "too few users to tell from none; trust the interval, not the value",
+    "below_noise": "the noise is large beside the count; trust the interval, not the value",
     "saturated": "far more users than expected; trust only the interval of distinct users",
     "solver_failed": "a solver failed, so the values are cruder; the intervals hold",
     "withheld": "the released count is below min_users, so nothing is shown",

@@ -2,14 +2,18 @@
 
 import functools
 import math
+import re
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS, to_datetime
 from panstream.config.values import Span
 from panstream.release import Estimate, Pbd, Release
-from panstream.report.history import as_of_ms, span_of, users_of
-from panstream.report.terminal import FLAGS, interval, number
+from panstream.report.history import as_of_ms, has_value, span_of
+from panstream.report.measures import Measure
+from panstream.report.measures import percent as percent
+from panstream.report.terminal import FLAGS, number
 
 
 class Flag(NamedTuple):
@@ -23,11 +27,13 @@ class Figure(NamedTuple):
 
     text: str
     detail: str
+    # A CSS class.
+    tone: str = ""
 
 
 _TITLES = {
-    "below_noise": "Below noise",
-    "saturated": "Saturated",
+    "below_noise": "Too noisy",
+    "saturated": "Too many users",
     "aliased": "Vague counts",
     "universe_exceeded": "Universe exceeded",
     "partial": "Partial window",
@@ -35,11 +41,18 @@ _TITLES = {
     "data_loss": "Data lost",
     "withheld": "Withheld",
     "solver_failed": "Cruder values",
+    "late": "Late data",
 }
+# The daemon's pages add this one. It is known only after the release was made.
+LATE = "late"
+_MEANINGS = FLAGS | {
+    LATE: "over 1% of the window's records came after it had closed, so its figures are too low"
+}
+_UNITS = {"ms": "millisecond", "s": "second", "m": "minute", "h": "hour", "d": "day", "w": "week"}
 
 
 def flag(name: str) -> Flag:
-    meaning = FLAGS.get(name, "a flag that this version of panstream does not know")
+    meaning = _MEANINGS.get(name, "a flag that this version of panstream does not know")
     return Flag(name, _TITLES.get(name, name), meaning[0].upper() + meaning[1:] + ".")
 
 
@@ -47,61 +60,90 @@ def counted(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
-def percent(share: float) -> str:
-    return f"{100 * share:.3g}%"
-
-
 def epsilon(value: float) -> str:
-    return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
+    """Parts that add up to an epsilon must not round to more than it does."""
+    return f"{value:,.0f}" if value >= 1000 else f"{round(value, 9):.4g}"
 
 
-def count(estimate: Estimate) -> str:
-    return number(estimate.value)
+def duration(length_ms: float) -> str:
+    """Roughly, in one unit."""
+    unit = next((unit for unit in "dhm" if length_ms >= 2 * UNIT_MS[unit]), "s")
+    return counted(round(length_ms / UNIT_MS[unit]), _UNITS[unit])
 
 
-def interval_name(release: Release) -> str:
-    return f"{percent(release.confidence)} interval"
+def period(text: str) -> str:
+    """A length as a config writes it, such as `12mo`."""
+    units = _UNITS | {"mo": "month", "y": "year"}
+    parts = re.findall(r"(\d{1,12}) ?([a-z]+)", text)
+    if not parts or any(unit not in units for _, unit in parts):
+        return text
+    return " ".join(counted(int(amount), units[unit]) for amount, unit in parts)
 
 
-def bounds(estimate: Estimate) -> str:
-    return f"{number(estimate.low)} or more" if math.isinf(estimate.high) else interval(estimate)
+def range_name(release: Release) -> str:
+    return f"{percent(release.confidence)} range"
 
 
-def users(release: Release) -> Figure:
-    """A value that its flags disown gives way to the bound that holds."""
-    estimate = users_of(release)
+def bounds(estimate: Estimate, write: Callable[[float], str] = number) -> str:
+    if math.isinf(estimate.high):
+        return f"{write(estimate.low)} or more"
+    return f"{write(estimate.low)} to {write(estimate.high)}"
+
+
+def plain(estimate: Estimate, write: Callable[[float], str] = number) -> Figure:
+    return Figure(write(estimate.value), bounds(estimate, write))
+
+
+def figure(release: Release, measure: Measure) -> Figure:
+    """A value that its flags disown gives way to the bounds that hold."""
+    estimate, write = measure.of(release), measure.write
     if estimate is None:
         return Figure("withheld" if "withheld" in release.flags else "not counted", "")
     if math.isinf(estimate.high) and estimate.low <= 0:
-        return Figure("unknown", "no bounds")
+        return Figure("unknown", "")
     if math.isinf(estimate.high) or "saturated" in release.flags:
-        return Figure(f"≥ {number(estimate.low)}", bounds(estimate))
+        return Figure(f"≥ {write(estimate.low)}", bounds(estimate, write))
     if "below_noise" in release.flags:
-        return Figure(f"≤ {number(estimate.high)}", bounds(estimate))
-    return Figure(number(estimate.value), bounds(estimate))
+        return Figure(f"≤ {write(estimate.high)}", bounds(estimate, write))
+    return plain(estimate, write)
 
 
-def noun(release: Release, of_users: str = "Users") -> str:
-    return "Events" if release.events else of_users
+def signed(estimate: Estimate, write: Callable[[float], str]) -> Figure:
+    """Its tone is `flat` unless the whole range lies on one side of zero."""
+
+    def with_sign(value: float) -> str:
+        return ("\N{MINUS SIGN}" if value < 0 else "+") + write(abs(value))
+
+    tone = "up" if estimate.low > 0 else "down" if estimate.high < 0 else "flat"
+    return plain(estimate, with_sign)._replace(tone=tone)
 
 
-def users_in_full(release: Release) -> str:
-    figure = users(release)
+def change(release: Release) -> Figure | None:
+    """Against the window before."""
+    if not release.change or not has_value(release):
+        return None
+    if relative := release.change.relative:
+        return signed(relative, lambda share: f"{100 * share:,.1f}%")
+    return signed(release.change.difference, number)
+
+
+def in_full(figure: Figure) -> str:
     return f"{figure.text} ({figure.detail})" if figure.detail else figure.text
 
 
 def fit(pbd: Pbd) -> str:
-    if pbd.fits:
-        text = (
-            f"A Poisson binomial distribution (PBD) with mean {pbd.mean:.2f} and variance "
-            f"{pbd.variance:.2f} fits: noise explains its distance of {pbd.distance:.2f}."
-        )
-        return text + " With so much noise, many shapes would." * pbd.inconclusive
     text = (
-        f"No Poisson binomial distribution (PBD) fits: the best is at distance {pbd.distance:.2f}."
+        "A Poisson binomial distribution (PBD) is the shape to expect if all users are alike, "
+        "each with the same few chances to come. "
     )
+    if pbd.inconclusive:
+        return text + "This release is too noisy to say whether one fits, so none is drawn."
+    if pbd.fits:
+        return text + f"One fits here, with a mean of {pbd.mean:.2f} events."
+    text += f"None fits here: the best misplaces {pbd.distance:.0%} of users."
     if mixture := pbd.mixture:
-        text += f" A mixture of {len(mixture.components)} is at {mixture.distance:.2f}."
+        kinds = counted(len(mixture.components), "kind")
+        text += f" A mixture of {kinds} of user misplaces {mixture.distance:.0%}."
     return text
 
 
@@ -152,8 +194,8 @@ def covered(release: Release) -> str:
     return f"{text}, as of {until}"
 
 
-def summary(release: Release) -> str:
+def summary(release: Release, measure: Measure) -> str:
     """One line, for a tooltip."""
-    parts = [users_in_full(release)]
+    parts = [in_full(figure(release, measure))]
     parts += [flag(name).title for name in release.flags if name != "withheld"]
     return f"{covered(release)}: {'; '.join(parts)}"

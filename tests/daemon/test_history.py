@@ -138,5 +138,20 @@ def test_the_api_and_the_page_outlive_a_restart(apache, tmp_path, start):
     status, html = daemon.get("/")
     assert status == 200
     assert ("772" in html, "&lt;script&gt;alert" in html, name in html) == (True, True, False)
-    assert "&lt;script&gt;alert" not in daemon.get("/?query=none")[1]
+    assert daemon.get("/?query=none")[0] == 404
     daemon.stop()
+
+
+def test_a_page_gets_closed_windows_and_is_told_which_query_did_not_fit(tmp_path):
+    history = History(tmp_path)
+    for day in range(30):
+        add(history, published(id=f"so far {day}", day=day, as_of_ms=MARCH + day * DAY + HOUR))
+        add(history, *(published(day=day, query="wide", group={"g": g}) for g in "abc"))
+    add(history, *(published(id=f"day {day}", day=day) for day in (28, 0)))
+
+    lines, cut = history.windows(Selection(), 10_000)
+
+    releases = [json.loads(line) for line in lines]
+    groups = "".join(item["group"]["g"] for item in releases if item["group"])
+    assert [r["id"] for r in releases if r["query"] == "q"] == ["day 0", "day 28", "so far 29"]
+    assert (cut, groups, releases[-1]["as_of"]) == (["wide"], "abc" * 7, "2026-03-31T00:00:00Z")

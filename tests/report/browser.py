@@ -1,6 +1,7 @@
 """Headless Chromium, and what it makes of a page."""
 
 import contextlib
+import re
 import shutil
 
 from playwright.sync_api import sync_playwright
@@ -16,6 +17,8 @@ _OVERFLOWING = """() => [...document.querySelectorAll('body *')].filter(element 
     const box = element.getBoundingClientRect();
     const card = element.parentElement.closest('section, nav') || document.documentElement;
     const limits = card.getBoundingClientRect();
+    // A wide table scrolls inside its own box.
+    if (element.parentElement.closest('.scroll') || !element.checkVisibility()) return false;
     return box.width && (box.right > limits.right + 1 || box.left < limits.left - 1);
 }).map(element => element.outerHTML.slice(0, 100))"""
 _COLLIDING = """() => [...document.querySelectorAll('.plot')].flatMap(plot => {
@@ -39,12 +42,15 @@ def chromium():
 
 
 class Visit:
-    """Any request but the page's own is noted and refused, so that none leaves the machine."""
+    """A request for anything but the page or its daemon is noted and refused."""
 
     def __init__(self, browser, url, width=DESKTOP, **options):
         self.requests, self.messages = [], []
         self.page = browser.new_page(viewport={"width": width, "height": 800}, **options)
-        self.page.route(lambda target: target != url, self._refuse)
+        daemon = re.match(r"http://[^/]+/|", url)[0] or url
+        self.page.route(
+            lambda target: target != url and not target.startswith(daemon), self._refuse
+        )
         self.page.on("console", lambda message: self.messages.append(message.text))
         self.page.on("dialog", self._dismiss)
         self.response = self.page.goto(url)
@@ -58,7 +64,8 @@ class Visit:
         dialog.dismiss()
 
     def texts(self, selector):
-        return self.page.locator(selector).all_inner_texts()
+        found = self.page.locator(selector).locator("visible=true")
+        return [" ".join(text.split()) for text in found.all_inner_texts()]
 
     def unfold(self):
         self.page.evaluate("document.querySelectorAll('details').forEach(x => x.open = true)")

@@ -1,14 +1,20 @@
 """The page in headless Chromium."""
 
+import gzip
 import re
+import time
 
 import pytest
 
-from panstream.report.page import render_page
+from panstream.report.cards.spending import Spending
+from panstream.report.health import Verdict
+from panstream.report.page import Live, render_page
 from tests.report.browser import DESKTOP, PHONE, Visit
-from tests.report.samples import SCRIPT, by_count, pbd, release, saturated, withheld
+from tests.report.monday import year
+from tests.report.samples import SCRIPT, by_count, estimate, pbd, release, saturated, withheld
 from tests.support.core import DAY
 from tests.support.daemon import panstream
+from tests.support.rows import from_csv
 
 LONG = "w" * 200
 
@@ -36,17 +42,19 @@ def awkward_page():
         release(None, query="long", incidence=by_count(*range(1000)), pbd=pbd(0.5, 0.5)),
         *(saturated(0), withheld(1), release(2, hour=3), saturated(group={"a": "b"})),
     ]
-    return render_page(releases, {"Status": f"{SCRIPT} {LONG}", SCRIPT: SCRIPT, LONG: LONG})
+    verdict = Verdict("Failing", "failing", [SCRIPT, LONG])
+    live = Live(verdict, Spending(9, 8, "12mo", {SCRIPT: 9}), filters={SCRIPT: LONG})
+    return render_page([*releases, *(item for item in year() if item.as_of > "2026-11")], live)
 
 
 def test_names_are_text_even_without_the_policy(visit, awkward_page):
     seen = visit(re.sub(r'<meta http-equiv="Content-Security-Policy"[^>]*>', "", awkward_page))
 
     assert seen.page.locator("script, img, meta[http-equiv]").count() == 0
-    assert seen.texts("h2 > bdi")[0] == SCRIPT
-    assert seen.texts("#query-1 .groups th bdi") == [SCRIPT, SCRIPT]
-    assert seen.texts("h4") == [SCRIPT]
-    assert seen.texts(".health dt")[0] == seen.texts(".health dd")[0] == SCRIPT
+    assert SCRIPT in seen.texts(".headlines .query")
+    assert f"Users by {SCRIPT}" in seen.texts("h2 > bdi")
+    assert SCRIPT in seen.texts(".ranking tbody th > bdi:not(.tag)")
+    assert seen.texts(".warnings li")[0] == SCRIPT
     assert (seen.requests, seen.messages) == ([], [])
 
 
@@ -55,8 +63,8 @@ def test_the_policy_allows_the_style_and_stops_a_planted_script(visit, awkward_p
     planted = visit(awkward_page.replace("</main>", "<script>document.title = 'ran'</script>"))
 
     assert (seen.requests, seen.messages) == ([], [])
-    assert seen.page.evaluate("getComputedStyle(document.body).maxWidth") == "1160px"
-    assert planted.page.title() == "panstream status"
+    assert seen.page.evaluate("getComputedStyle(document.body).maxWidth") == "1240px"
+    assert planted.page.title() == "panstream numbers"
     assert "Content Security Policy" in planted.messages[0]
 
 
@@ -68,7 +76,9 @@ def test_nothing_overflows_or_collides(visit, awkward_page, width):
     assert seen.page.evaluate("document.documentElement.scrollWidth") <= width
     assert seen.overflowing() == []
     assert seen.colliding_labels() == []
-    assert seen.page.locator(".plot text").first.bounding_box()["height"] >= 12
+    assert (
+        seen.page.locator(".plot text").locator("visible=true").first.bounding_box()["height"] >= 12
+    )
 
 
 def test_the_checks_notice_an_overflow_and_a_request(visit):
@@ -105,9 +115,81 @@ def test_a_report_of_a_real_log(visit, real_log, tmp_path):
     )
     releases = panstream("replay", tmp_path / "config.yaml", real_log("onlineretail.csv.gz")).stdout
     seen = visit(panstream("report", "-", "-o", "-", input=releases).stdout, PHONE)
-    windows = seen.page.locator(".plot").first.locator(".tip").all_text_contents()
+    windows = seen.page.locator(".trend .plot:visible .tip").all_text_contents()
 
     assert len(windows) == 13
     assert re.match(r"December 2010: [\d,]+ \([\d,]+ to [\d,]+\)", windows[0])
-    assert seen.page.locator(".plot .fit").count() == 1
     assert (seen.overflowing(), seen.requests, seen.messages) == ([], [], [])
+
+
+def test_a_year_of_a_teams_questions(visit):
+    releases = list(year())
+    started = time.process_time()
+    page = render_page(releases)
+    assert time.process_time() - started < 1
+    seen = visit(page)
+
+    assert seen.texts(".headlines .what") == [
+        *("daily users", "weekly users", "monthly users", "revenue users", "revenue total"),
+        *("paying ratio", "stickiness ratio"),
+    ]
+    assert seen.texts(".cards h2 > bdi") == [
+        *("Growth", "Users by country", "Users by feature", "Users by variant"),
+        *("Retention by cohort", "Funnel", "Against variant a", "Amount for each user"),
+    ]
+    assert seen.texts(".funnel tbody th") == ["opened", "registered", "connected", "finished"]
+    assert [row.count("% to") for row in seen.texts(".cohorts tbody tr")] == [4] * 4 + [3, 2, 1, 0]
+    assert seen.texts(".comparison tbody tr") == [
+        "b Higher +7,000 users +3,800 to +10,200 +17.5% +9.5% to +25.5%",
+        "c No clear difference +400 users \u22122,800 to +3,600 +1% \u22127% to +9%",
+    ]
+    assert "an epsilon of 8 for each person in any 12 months" in seen.texts(".spent")[0]
+    assert seen.page.evaluate("""[...document.querySelectorAll('figure')].every(
+        figure => figure.parentElement.querySelector('details table'))""")
+
+
+def test_the_keyboard_chooses_the_period_and_the_chart_and_downloads_the_rows(visit):
+    seen = visit(render_page(list(year())), offline=True)
+    assert seen.texts(".trend .x-title") == ["1 Jan to 31 Dec 2026"]
+
+    for key in ("Tab", "ArrowLeft", "ArrowLeft", "Tab"):
+        seen.page.keyboard.press(key)
+    with seen.page.expect_download() as download:
+        seen.page.keyboard.press("Enter")
+    assert seen.texts(".trend .x-title") == ["2 to 31 Dec 2026"]
+    for key in ("Tab", "ArrowRight", "Tab", "Enter"):
+        seen.page.keyboard.press(key)
+
+    assert seen.texts(".trend h2") == ["Users over time weekly"]
+    assert seen.texts(".trend tbody th") == [
+        *("21 to 27 Dec 2026", "14 to 20 Dec 2026", "7 to 13 Dec 2026", "30 Nov to 6 Dec 2026")
+    ]
+    rows = from_csv(download.value.path().read_text())
+    assert len({row["release_id"] for row in rows}) == len(list(year()))
+
+
+def test_a_noisy_histogram_of_a_real_log_gives_way_to_words(visit, real_log, tmp_path):
+    (tmp_path / "config.yaml").write_text(
+        "events: {user: user_id, time: timestamp}\n"
+        "queries: [{name: w, window: 1w, epsilon: 4, expected_users: 400, max_count: 30}]"
+    )
+    lines = gzip.decompress(real_log("onlineretail.csv.gz").read_bytes()).decode().splitlines()
+    week = "\n".join([lines[0], *lines[-8000:]])
+    releases = panstream("replay", tmp_path / "config.yaml", "-", input=week).stdout
+    seen = visit(panstream("report", "-", "-o", "-", input=releases).stdout)
+
+    # Noise lifts one of 30 bars by a whole interval about once in 1,000 runs, but fits no curve.
+    assert seen.page.locator(".frequency .fit").count() == 0
+    assert seen.texts(".frequency .instead, .frequency .note")[0].lower().count("too noisy") == 1
+
+
+def test_an_undrawn_value_stretches_no_axis_and_words_agree_with_numbers(visit):
+    privacy = {"epsilon": 2.5925, "state": 2.1925, "released": 0.4000000000001, "intrusions": 0}
+    noisy = release(1, distinct_users=estimate(5346.5, 3341.5), flags=["below_noise"])
+    vast = release(2, hour=1, distinct_users=estimate(8e5), flags=["saturated"], privacy=privacy)
+    seen = visit(render_page([release(0, 9000), noisy, vast]))
+
+    assert seen.page.locator(".trend text.y").all_text_contents()[-1] == "10k"
+    assert seen.texts(".headlines .range") == ["95% range 2,005 to 8,688"]
+    assert "none" not in seen.texts(".notices")[0]
+    assert re.search(r"has spent (2\.59\d) of epsilon \1\.", seen.texts(".privacy")[0])

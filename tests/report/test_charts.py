@@ -8,15 +8,17 @@ from panstream.config.values import Span
 from panstream.report import words
 from panstream.report.charts.canvas import SIDE
 from panstream.report.charts.dates import TimeAxis
+from panstream.report.charts.growth import growth_chart
 from panstream.report.charts.histogram import histogram
 from panstream.report.charts.timeline import timeline
 from panstream.report.history import arrange
+from panstream.report.measures import USERS
 from tests.report.samples import by_count, estimate, pbd, release, saturated, withheld
 from tests.support.core import DAY, HOUR, at
 
 
 def over_time(releases):
-    return timeline(arrange(releases)[0].total)
+    return timeline(arrange(releases, {})[0].total, USERS)
 
 
 def read(chart, y):
@@ -132,6 +134,27 @@ def test_the_pbd_is_drawn_in_the_units_of_the_bars(fields, expected):
     assert heights(chart, "fit") == expected
 
 
+def test_a_saturated_value_gets_no_room():
+    vast = release(2, hour=1, distinct_users=estimate(80_000, 9000), flags=["saturated"])
+
+    assert over_time([release(0), release(1), vast]).y_ticks[-1].label == "1.5k"
+
+
+def test_growth_is_stacked_above_the_line_and_loss_below_it():
+    counts = {"gained": 100, "retained": 200, "lost": 100, "retention": 0.5}
+    growth = {name: estimate(value) for name, value in counts.items()}
+    chart = growth_chart(arrange([release(growth=growth)], {})[0].total)
+
+    assert [tick[:2] for tick in chart.y_ticks] == [
+        *((2000, "100"), (1500, "0"), (1000, "100"), (500, "200"), (0, "300"))
+    ]
+    assert chart.paths == {
+        "gained": "M250,0H1750V500H250Z",
+        "retained": "M250,500H1750V1500H250Z",
+        "lost": "M250,1500H1750V2000H250Z",
+    }
+
+
 def test_bars_whiskers_and_the_mixture():
     mixture = {"components": [], "pmf": pbd(0.5, 0.3)["pmf"], "distance": 0.01}
     fit = pbd(0.9, 0.1, fits=False, mixture=mixture)
@@ -157,6 +180,17 @@ def test_values_that_a_flag_disowns_are_not_drawn():
 
     assert histogram(quiet) is None
     assert histogram(saturated()) is None
+
+
+def test_noise_is_not_drawn_as_a_shape():
+    noise = [estimate(value, 100, k=k) for k, value in enumerate([0, 130, 20, 60], 1)]
+    any_shape = pbd(0.5, 0.5, inconclusive=True)
+
+    assert histogram(release(incidence=noise, pbd=pbd(0.5, 0.5))) is None
+    assert histogram(release(pbd=any_shape)) is None
+    assert [*histogram(release(incidence=by_count(500, 300), pbd=any_shape)).paths] == [
+        *("bars", "whiskers")
+    ]
 
 
 @pytest.mark.parametrize(

@@ -1,53 +1,100 @@
+import itertools
 import math
 import re
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from panstream.clock import to_ms
 from panstream.release import Release
-from panstream.report.page import render_page
+from panstream.report.health import Verdict
+from panstream.report.page import Live, render_page
 from panstream.report.terminal import FLAGS
 from tests.report.samples import by_count, estimate, pbd, release, saturated, withheld, words_of
-from tests.support.core import DAY, HOUR
+from tests.support.core import DAY, HOUR, MARCH, at
 from tests.support.system import ROOT
 
 
-def said(*releases, health=None):
-    return words_of(render_page(releases, health))
+def said(*releases, live=None):
+    return words_of(render_page(releases, live))
 
 
 def test_the_last_closed_window_leads_and_the_open_one_is_marked():
     text = said(release(2, 70, hour=6), release(1, 1200), release(2, 40, hour=3), release(0, 1100))
 
-    assert "Distinct users 1,200 1,190 to 1,210 2 Mar 2026" in text
-    assert "Users so far interim 70 60 to 80 3 Mar 2026, as of 06:00" in text
+    assert "daily users 1,200 95% range 1,190 to 1,210 2 Mar 2026" in text
+    assert "So far in 3 Mar 2026, as of 06:0070 60 to 80" in text
 
 
 def test_an_interim_release_gives_way_to_its_final_one():
-    assert "so far" not in said(release(0, 1200), release(0, 70, hour=6))
-
-
-def test_health_and_no_releases():
-    status = said(health={"Lag": "3 records", "Status": "Not ready: no broker"})
-
-    assert status.startswith("panstream status Not ready: no broker Lag3 records No releases yet")
-    assert said().startswith("panstream report No releases A query")
+    assert "So far" not in said(release(0, 1200), release(0, 70, hour=6))
 
 
 @pytest.mark.parametrize(
     ("given_", "expected"),
     [
-        (release(None), "1,000 990 to 1,010 all events"),
-        (saturated(), "≥ 700 700 or more"),
-        (release(users=4, flags=["below_noise"]), "≤ 14 0 to 14"),
-        (release(distinct_users=estimate(5, high=math.inf)), "unknown no bounds"),
+        (release(None), "1,000 95% range 990 to 1,010 all events"),
+        (saturated(), "≥ 700 95% range 700 or more"),
+        (release(users=4, flags=["below_noise"]), "≤ 14 95% range 0 to 14"),
+        (release(distinct_users=estimate(5, high=math.inf)), "unknown 1 Mar"),
         (withheld(), "withheld 1 Mar 2026"),
-        (release(users=None, heavy_hitters=by_count(800, 20)), "800 790 to 810"),
+        (release(users=None, heavy_hitters=by_count(800, 20)), "800 95% range 790 to 810"),
     ],
 )
 def test_the_headline_claims_no_more_than_the_release(given_, expected):
-    assert f"Distinct users {expected}" in said(given_)
+    assert f"daily users {expected}" in said(given_)
+
+
+@pytest.mark.parametrize(
+    ("zone", "days", "given_", "label"),
+    [
+        ("Europe/Paris", (28, 29, 30), "Europe/Paris", "Europe/Paris"),
+        ("Europe/Paris", (28, 29, 30), None, "UTC+01:00 or UTC+02:00"),
+        ("Europe/London", (28, 29, 30), None, "UTC or UTC+01:00"),
+        ("Pacific/Auckland", (1, 2, 3), None, "UTC+13:00"),
+        ("Pacific/Honolulu", (1, 2, 3), None, "UTC-10:00"),
+        ("Pacific/Pago_Pago", (1, 2, 3), "Pacific/Pago_Pago", "Pacific/Pago_Pago"),
+        ("Asia/Kolkata", (1, 2, 3), "Europe/Paris", "UTC+05:30"),
+    ],
+)
+def test_days_bear_their_local_dates(zone, days, given_, label):
+    edges = [to_ms(datetime(2026, 3, day, tzinfo=ZoneInfo(zone))) - MARCH for day in days]
+    releases = [release(a, length_ms=b - a, step_ms=1) for a, b in itertools.pairwise(edges)]
+    live = Live(Verdict("Reading", "good"), "", {"daily": given_}) if given_ else None
+    text = said(*releases, live=live)
+
+    assert f"1,010 {days[1]} Mar 2026 ({label})" in text
+    assert f"{days[0]} Mar 20261,000" in text
+
+
+def test_hours_stay_in_utc():
+    text = said(release(5, length_ms=HOUR, step_ms=HOUR))
+
+    assert "1,010 1 Mar 2026 05:00 to 06:00 Users over time" in text
+
+
+def test_monthly_cohorts_are_told_apart_by_the_calendar_and_split_by_their_other_field():
+    def month(number, age, share=None, plan="free"):
+        start_ms, end_ms = (at(f"2026-{n:02}-01T00:00Z") - MARCH for n in (number, number + 1))
+        kept, group = share and estimate(share, 0.05), {"plan": plan, "age": str(age)}
+        return release(
+            start_ms, length_ms=end_ms - start_ms, step_ms=1, group=group, retention=kept
+        )
+
+    text = said(
+        month(1, 0), month(2, 0), month(3, 2, 0.25), month(3, 1, 0.5), month(1, 0, plan="x")
+    )
+
+    assert "Retention by cohort: free daily Signed upUsers 95% rangeMonth 1Month 2" in text
+    assert "January 20261,000 990 to 1,01025% 20% to 30% February 20261,000 990 to 1,01050%" in text
+    assert "1 more Retention by cohort: x" in text
+
+
+def test_fields_called_age_and_step_are_ordinary_groups():
+    assert "Users by age, step" in said(release(group={"age": "18", "step": "a"}))
 
 
 def test_every_documented_flag_is_explained_and_an_unknown_one_is_named():
@@ -57,7 +104,7 @@ def test_every_documented_flag_is_explained_and_an_unknown_one_is_named():
 
     assert "data_loss" in documented
     assert text.count("does not know") == 1
-    assert "does not know. novel: 2 Mar 2026" in text
+    assert "does not know. novel daily: 2 Mar 2026" in text
     assert [flag for flag in documented if f" {flag}. " in text] == []
 
 
@@ -65,15 +112,18 @@ def test_a_flag_says_where_it_applies():
     lost = [release(day, group={"c": "DE"}, flags=["data_loss"]) for day in (0, 1)]
     text = said(*lost, release(2, group={"c": "FR"}))
 
-    assert "data_loss: 1 of 2 groups; 2 of 3 windows, last in 2 Mar 2026" in text
+    assert "data_loss daily: 1 of 2 groups; 2 of 3 windows, last in 2 Mar 2026" in text
 
 
 def test_the_budget_adds_up_over_windows_but_not_over_groups_interims_or_resends():
     groups = [release(day, group={"c": name}) for day in (0, 1) for name in "ab"]
     text = said(release(0, hour=3), release(0), release(0), *groups, release(2, hour=1))
 
-    assert "3 Mar 2026 0.9 spent of epsilon 1 0.8 on state 0.1 on releases" in text
-    assert "over the 3 windows here, one user can have lost an epsilon of 2.9." in text
+    assert "daily: Its newest window has spent 0.9 of epsilon 1." in text
+    assert (
+        "3 windows here with an epsilon of their own, one user can have lost an epsilon of 2.9."
+        in text
+    )
     assert "Drawn from 7 releases, leaving out 1 resent." in text
     assert "several final releases" not in text
 
@@ -88,28 +138,29 @@ def test_groups_with_an_epsilon_each_add_up():
     }
     text = said(*(release(day, group={"c": c}, privacy=privacy) for day in (0, 1) for c in "abc"))
 
-    assert "1 spent of epsilon 1 in each group" in text
-    assert "one user in every group can have lost an epsilon of 6." in text
+    assert "spent 1 of epsilon 1 in each group" in text
+    assert "one user can have lost an epsilon of 6." in text
 
 
 def test_a_window_that_was_released_twice_cost_twice():
     text = said(release(None, 100, id="one"), release(None, 200, id="other"))
 
-    assert "Distinct users 200" in text
-    assert "lost an epsilon of 2. For 1 window there are several final releases" in text
+    assert "daily users 200" in text
+    assert "lost an epsilon of 2." in text
+    assert "For 1 window there are several final releases" in text
 
 
 def test_an_intrusion_overspends():
     privacy = {"epsilon": 1, "state": 1.6, "released": 0.2, "intrusions": 1}
 
-    assert "1.8 spent of epsilon 1, after 1 announced intrusion" in said(release(privacy=privacy))
+    assert "1.8 of epsilon 1. It had 1 announced intrusion" in said(release(privacy=privacy))
 
 
 def test_sources_are_kept_apart():
     text = said(release(users=100), release(users=200, source="other"))
 
-    assert "daily from other Distinct users 200" in text
-    assert "daily from panstream Distinct users 100" in text
+    assert "daily from other users 200" in text
+    assert "daily from panstream users 100" in text
 
 
 def test_groups_are_ranked_within_one_window():
@@ -124,7 +175,7 @@ def test_groups_are_ranked_within_one_window():
     rows = [
         "large900 890 to 910",
         "small so far 50 (40 to 60)200 190 to 210",
-        "noise below noise≤ 310 290 to 310",
+        "noise too noisy≤ 310 290 to 310",
         "fewwithheld",
     ]
 
@@ -139,10 +190,10 @@ def test_a_thousand_groups_are_all_listed_on_a_small_page():
         for day in range(10)
         for number in range(1000)
     ]
-    page = render_page(releases)
+    page = render_page(releases, Live(Verdict("Reading", "good"), ""))
 
     assert len(set(re.findall(r"city-\d+", page))) == 1000
-    assert re.findall(r"<h4><bdi>city-(\d+)", page) == ["999", "998", "997", "996", "995", "994"]
+    assert re.findall(r"<h3><bdi>city-(\d+)<", page) == ["999", "998", "997", "996", "995", "994"]
     assert len(page) < 250_000
 
 
@@ -160,15 +211,15 @@ def test_ten_thousand_releases_make_a_bounded_page(make):
     page = render_page([make(number) for number in range(10_000)])
 
     assert "Drawn from 10,000 releases" in words_of(page)
-    assert len(page) < 500_000
+    assert len(re.sub("data:text/csv[^>]*", "", page)) < 500_000
 
 
 def test_the_stored_releases_are_drawn():
     lines = (ROOT / "tests" / "fixtures" / "releases-v1.jsonl").read_text().splitlines()
     text = " ".join(said(Release.from_json(line)) for line in lines)
 
-    assert "Share of the universe 75% 74.8% to 75.2%" in text
-    assert "the best is at distance 0.14" in text
+    assert "Share of everyone75% 74.8% to 75.2%" in text
+    assert "the best misplaces 14% of users" in text
 
 
 sizes = st.sampled_from([0, 0.3, 1, 17, 10**6, 10**12])
@@ -178,6 +229,12 @@ estimates = st.builds(
 bins = st.lists(estimates, max_size=3).map(
     lambda items: [item | {"k": k} for k, item in enumerate(items, 1)]
 )
+
+
+def every(*names):
+    return st.fixed_dictionaries(dict.fromkeys(names, estimates))
+
+
 masses = st.lists(st.sampled_from([0, 0.5, 1]), max_size=3)
 releases = st.builds(
     release,
@@ -185,7 +242,16 @@ releases = st.builds(
     hour=st.none() | st.integers(1, 3),
     length_ms=st.sampled_from([1, HOUR, DAY, 28 * DAY]),
     id=st.uuids().map(str),
-    group=st.sampled_from([{}, {}, {"a": "1"}, {"a": ""}]),
+    group=st.sampled_from(
+        [{}, {}, {"a": "1"}, {"a": ""}, {"age": "0"}, {"age": "1"}, {"step": "s"}]
+    ),
+    retention=st.none() | estimates,
+    ratio=st.none() | estimates,
+    conversion=st.none() | every("from_first", "from_previous"),
+    growth=st.none() | every("gained", "retained", "lost", "retention"),
+    amount=st.none() | every("total", "at_cap").map(lambda parts: parts | {"cap": 5}),
+    change=st.none() | every("difference"),
+    versus_baseline=st.none() | every("difference", "relative"),
     distinct_users=st.none() | estimates,
     incidence=st.none() | bins,
     heavy_hitters=st.none() | bins,
@@ -202,4 +268,4 @@ def test_any_mix_of_releases_stays_on_the_canvas(mix):
 
     assert f"Drawn from {len(mix)} release" in words_of(page)
     assert [number for number in numbers if not -10 <= int(number) <= 2010] == []
-    assert not re.search(r"\b(nan|None)\b", page)
+    assert not re.search(r"\b(nan|inf|None\b(?! fits))\b", re.sub("data:text/csv[^>]*", "", page))

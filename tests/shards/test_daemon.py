@@ -73,8 +73,8 @@ def test_metrics_and_the_page_follow_the_shards_and_the_merger(apache, tmp_path,
     assert [daemon.metric("panstream_owner") for daemon in (first, second)] == [1, 0]
     assert second.metric("panstream_incidence", query="q", k="1") is None
     assert first.metric("panstream_shard_silence_seconds", shard="3") < 30
-    assert "this worker" in first.get("/")[1]
-    assert "another worker" in second.get("/")[1]
+    assert "this worker" in first.get("/health")[1]
+    assert "another worker" in second.get("/health")[1]
     refused = start(config, "--finalize")
     assert refused.exit_status() == 1
     assert "other workers hold shards" in refused.log

@@ -1,13 +1,15 @@
-"""The recent published releases, for the API and the status page.
+"""The recent published releases, for the API and the pages.
 
 They are public, and nothing depends on them. The owner writes them beside the state, where the next
 owner and every standby find them.
 """
 
 import contextlib
+import itertools
 import json
 import logging
 import sqlite3
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -29,6 +31,8 @@ CREATE TABLE IF NOT EXISTS releases (
 );
 CREATE INDEX IF NOT EXISTS by_query ON releases (query, number, size);
 """
+# Each step of a count of events stands by itself, though only a window's last one is final.
+_SETTLED = """(final OR instr(line, '"events":{"step"') > 0)"""
 _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 
@@ -51,6 +55,12 @@ class Page(NamedTuple):
     lines: list[str]
     # As `Selection.before`, it gives the next page.
     rest: int | None
+
+
+class _Entry(NamedTuple):
+    as_of_ms: int
+    number: int
+    size: int
 
 
 class History:
@@ -77,28 +87,60 @@ class History:
 
     def select(self, selection: Selection, most_releases: int, most_bytes: int) -> Page:
         """A page has at least one release, however large, if any matches."""
-        clauses = _clauses(selection)
-        where = " AND ".join(["1", *(clause for clause, _ in clauses)])
-        statement = f"SELECT number, line FROM releases WHERE {where} ORDER BY number DESC"
+        where, values = _where(selection)
         lines: list[str] = []
         last = None
+        statement = f"SELECT number, line FROM releases WHERE {where} ORDER BY number DESC"
+        with self._reading() as database, contextlib.closing(database.cursor()) as rows:
+            for number, line in rows.execute(statement, values):
+                most_bytes -= len(line)
+                if lines and (len(lines) == most_releases or most_bytes < 0):
+                    return Page(lines, last)
+                lines.append(line)
+                last = number
+        return Page(lines, None)
+
+    def released_ms(self) -> dict[str, int]:
+        """The `as_of` of the newest release of each query, whether or not it still exists."""
+        with self._reading() as database:
+            return dict(database.execute("SELECT query, max(as_of_ms) FROM releases GROUP BY 1"))
+
+    def windows(self, selection: Selection, most_bytes: int) -> tuple[list[str], list[str]]:
+        """Oldest first, without the interim releases of windows that have closed.
+
+        Where they do not all fit, the largest queries lose their oldest, and are named.
+        """
+        where, values = _where(selection)
+        statement = (
+            f"WITH closed AS (SELECT query, max(as_of_ms) AS closed_ms FROM releases "
+            f"WHERE final AND {where} GROUP BY 1) "
+            f"SELECT number, query, {_SETTLED}, as_of_ms, size FROM releases "
+            f"LEFT JOIN closed USING (query) WHERE {where} "
+            f"AND ({_SETTLED} OR closed_ms IS NULL OR as_of_ms > closed_ms) ORDER BY as_of_ms DESC"
+        )
+        shelves: defaultdict[tuple[str, bool], list[_Entry]] = defaultdict(list)
+        with self._reading() as database:
+            database.execute("BEGIN")
+            for number, query, settled, as_of_ms, size in database.execute(statement, values * 2):
+                shelves[query, settled].append(_Entry(as_of_ms, number, size))
+            kept, cut = _share_out(shelves, most_bytes)
+            line = "SELECT line FROM releases WHERE number = ?"
+            return [database.execute(line, [entry.number]).fetchone()[0] for entry in kept], cut
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[sqlite3.Connection]:
+        """Until the first release is written, an empty history stands in."""
         try:
-            if not self._path.exists():
-                return Page(lines, None)
-            with self._connection() as database:
-                if not database.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
-                    return Page(lines, None)
-                rows = database.execute(statement, [value for _, value in clauses])
-                with contextlib.closing(rows):
-                    for number, line in rows:
-                        most_bytes -= len(line)
-                        if lines and (len(lines) == most_releases or most_bytes < 0):
-                            return Page(lines, last)
-                        lines.append(line)
-                        last = number
+            if self._path.exists():
+                with self._connection() as database:
+                    if database.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
+                        yield database
+                        return
+            with contextlib.closing(sqlite3.connect(":memory:")) as empty:
+                empty.executescript(_SCHEMA)
+                yield empty
         except (sqlite3.Error, OSError) as error:
             raise PanstreamError(f"cannot read {self._path}: {error}") from None
-        return Page(lines, None)
 
     @contextlib.contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
@@ -127,6 +169,28 @@ class History:
             sizes[query] -= size
 
 
+def _share_out(
+    shelves: Mapping[tuple[str, bool], list[_Entry]], room: int
+) -> tuple[list[_Entry], list[str]]:
+    """Each shelf, newest first, gets an equal part of what the smaller ones leave."""
+    kept: list[_Entry] = []
+    cut = []
+    by_size = sorted(shelves.items(), key=lambda pair: sum(entry.size for entry in pair[1]))
+    for place, ((query, settled), entries) in enumerate(by_size):
+        share, used = room // (len(by_size) - place), 0
+        # The groups of one moment stay together.
+        for _, moment in itertools.groupby(entries, key=lambda entry: entry.as_of_ms):
+            together = list(moment)
+            size = sum(entry.size for entry in together)
+            if used and used + size > share:
+                cut += [query] * settled
+                break
+            kept += together
+            used += size
+        room -= used
+    return sorted(kept), cut
+
+
 def _row(release: Release, line: str) -> tuple[object, ...]:
     members = "".join(map(_member, release.group.items()))
     as_of_ms = to_ms(datetime.fromisoformat(str(release.as_of)))
@@ -138,7 +202,7 @@ def _member(pair: tuple[str, str]) -> str:
     return f"\n{json.dumps(pair)}\n"
 
 
-def _clauses(selection: Selection) -> list[tuple[str, object]]:
+def _where(selection: Selection) -> tuple[str, list[object]]:
     clauses: list[tuple[str, object]] = [
         ("query = ?", selection.query),
         ("(members = '') = ?", selection.total),
@@ -148,4 +212,5 @@ def _clauses(selection: Selection) -> list[tuple[str, object]]:
         ("number < ?", selection.before),
         *(("instr(members, ?)", _member(pair)) for pair in selection.group.items()),
     ]
-    return [(clause, value) for clause, value in clauses if value is not None]
+    given = [(clause, value) for clause, value in clauses if value is not None]
+    return " AND ".join(["1", *(clause for clause, _ in given)]), [value for _, value in given]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from panstream.daemon.context import Context, Proposal
 from panstream.daemon.reloading.changes import Change, changes
 from panstream.daemon.reloading.config_file import ConfigFile
+from panstream.daemon.status import Refusal
 from panstream.errors import PanstreamError
 
 log = logging.getLogger(__name__)
@@ -86,7 +87,7 @@ class Reloader:
         return found
 
     def _refused(self, reasons: list[str], trigger: str) -> Outcome:
-        self._context.status.reload_succeeded = False
+        self._context.status.refusal = Refusal(reasons)
         lines = [f"reload refused, so the old config stays: {reason}" for reason in reasons]
         for line in lines:
             log.error("%s", line, extra={"trigger": trigger})
@@ -94,7 +95,7 @@ class Reloader:
 
     def _succeeded(self, applied: list[Change], trigger: str) -> Outcome:
         status = self._context.status
-        status.reload_succeeded, status.loaded_at = True, time.time()
+        status.refusal, status.loaded_at = None, time.time()
         for change in applied:
             fields = {"trigger": trigger, "change": change.key, "query": change.query}
             log.info("%s", change.text, extra=fields)

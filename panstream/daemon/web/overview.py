@@ -1,71 +1,76 @@
-"""What the status page shows: the recent releases, and the daemon's health in words."""
+"""What the page of numbers is drawn from."""
 
-import time
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+import difflib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 
-from panstream.clock import to_text
+from msgspec import structs
+
+from panstream.config.model import DaemonConfig
 from panstream.daemon.publish.history import History, Selection
-from panstream.daemon.status import Ownership, Sharded, Status
+from panstream.daemon.web.health import spending
+from panstream.daemon.web.parameters import NO_LIMIT
 from panstream.errors import PanstreamError
 from panstream.release import Release
-from panstream.report.page import render_page
+from panstream.report import words
+from panstream.report.health import Verdict
+from panstream.report.history import span_of
+from panstream.report.page import Live, render_page
 
-# For each query, and for all of them together.
-_MOST_RELEASES = 5000
-_MOST_BYTES = 4 << 20
-
-
-def health(status: Status) -> dict[str, str]:
-    ownership = status.ownership
-    role = "Reading" if ownership else "Standing by"
-    rejected = ", ".join(
-        f"{count:,} {reason.label}" for reason, count in status.tally.rejected.most_common()
-    )
-    loaded = f"loaded at {_second(status.loaded_at)}"
-    return {
-        "Status": f"Not ready: {status.problem}" if status.problem else role,
-        "Records read": f"{status.tally.records:,}",
-        "Rejected": rejected or "none",
-        **(_shards(status.sharded) if status.sharded else {}),
-        **(_progress(ownership) if ownership else {}),
-        **({"Releases unsent": f"{status.publishing.unsent:,}"} if status.publishing else {}),
-        "Config": loaded if status.reload_succeeded else f"{loaded}; a later reload was refused",
-    }
+_MOST_BYTES = 8 << 20
+_MOST_NAMES = 50
 
 
-def page(
-    history: History, queries: Sequence[str], selection: Selection, health: Mapping[str, str]
-) -> bytes:
-    """Blocks. Each query gets an equal share of the page."""
-    names = queries if selection.query is None else [selection.query]
-    lines: list[str] = []
+@dataclass(frozen=True)
+class Request:
+    config: DaemonConfig
+    verdict: Verdict
+    # By query and start.
+    late: Collection[tuple[str, int]]
+    # As they were given, and what they mean.
+    filters: Mapping[str, str]
+    selection: Selection
+    limit: int
+
+
+def page(history: History, request: Request) -> tuple[int, str]:
+    """Blocks. Gives the HTTP status too."""
+    zones = {query.name: query.timezone for query in request.config.queries}
+    live = Live(request.verdict, spending(request.config), zones, request.filters)
     try:
-        for name in names:
-            chosen = replace(selection, query=name)
-            lines += reversed(history.select(chosen, _MOST_RELEASES, _MOST_BYTES // len(names))[0])
+        known = [*zones | history.released_ms()]
+        lines, cut = _lines(history, request)
     except PanstreamError as error:
-        health = {**health, "History": str(error)}
-    return render_page([Release.from_json(line) for line in lines], health).encode()
+        return 503, render_page([], replace(live, nothing=("No history", f"{error}.")))
+    if (wanted := request.selection.query) is not None and wanted not in known:
+        return 404, render_page([], replace(live, nothing=_no_such_query(wanted, known)))
+    nothing = "No releases yet", "Health says when each query's first one is due."
+    if request.filters:
+        nothing = "No release matches", "Remove the filters above to see the others."
+    warnings = [
+        f"The older windows of {name} do not fit on this page. The CSV has them, "
+        "and so has this page with ?until=DATE."
+        for name in cut
+    ]
+    releases = [_marked(Release.from_json(line), request.late) for line in lines]
+    return 200, render_page(releases, replace(live, nothing=nothing, warnings=warnings))
 
 
-def _progress(ownership: Ownership) -> dict[str, str]:
-    watermark_ms, saved_at = ownership.watermark_ms, ownership.checkpointed_at
-    return {
-        "Lag": f"{sum(ownership.lag.values()):,} records",
-        "Watermark": "none yet" if watermark_ms is None else _second(watermark_ms / 1000),
-        "Last checkpoint": f"{time.time() - saved_at:,.0f} s ago" if saved_at else "none yet",
-    }
+def _lines(history: History, request: Request) -> tuple[list[str], list[str]]:
+    if request.limit == NO_LIMIT:
+        return history.windows(request.selection, _MOST_BYTES)
+    lines, rest = history.select(request.selection, request.limit, _MOST_BYTES)
+    return lines[::-1], ["these queries"] if rest and len(lines) < request.limit else []
 
 
-def _shards(sharded: Sharded) -> dict[str, str]:
-    merger = "another worker"
-    if sharded.merger:
-        silences = [(seconds, shard) for shard, seconds in sharded.silence_seconds.items()]
-        seconds, shard = max(silences, default=(0, 0))
-        merger = f"this worker; shard {shard} is the quietest, at {seconds:,.0f} s"
-    return {"Shards": ", ".join(map(str, sharded.held)) or "none", "Merger": merger}
+def _marked(release: Release, late: Collection[tuple[str, int]]) -> Release:
+    if (release.query, span_of(release).start_ms) not in late:
+        return release
+    return structs.replace(release, flags=[*release.flags, words.LATE])
 
 
-def _second(seconds: float) -> str:
-    return to_text(int(seconds) * 1000)
+def _no_such_query(wanted: str, known: list[str]) -> tuple[str, str]:
+    guesses = difflib.get_close_matches(wanted[:100], known, n=1)
+    guess = f"Did you mean “{guesses[0]}”? " if guesses else ""
+    names = ", ".join(known[:_MOST_NAMES]) + (" and more" if known[_MOST_NAMES:] else "")
+    return f"No query is called “{wanted}”", f"{guess}The queries are {names}."

@@ -1,26 +1,38 @@
 """The HTTP endpoints."""
 
+import contextlib
 import functools
 import json
 from collections.abc import AsyncIterator, Sequence
 
+import msgspec
 from aiohttp import web
 
 from panstream.daemon.context import Context
 from panstream.daemon.reloading.reloader import Reloader
 from panstream.daemon.web import overview, parameters
+from panstream.daemon.web.health import health, spending
 from panstream.daemon.web.metrics import Metrics
 from panstream.daemon.web.parameters import NO_LIMIT, ParameterError
+from panstream.daemon.web.verdict import late_windows, verdict
 from panstream.daemon.worker import Worker
 from panstream.errors import PanstreamError
-from panstream.release import Release
-from panstream.report.page import CONTENT_SECURITY_POLICY
+from panstream.release import Release, Window
+from panstream.report.health import render_health
+from panstream.report.history import instant_ms
+from panstream.report.html import CONTENT_SECURITY_POLICY
 from panstream.report.rows.row import as_csv, rows_of
 
 # These need no token, since a kubelet has none to send.
 PROBES = ("/-/healthy", "/-/ready")
 _MOST_ANSWER_BYTES = 4 << 20
 _RELEASES_PER_CHUNK = 200
+
+
+class _Subject(msgspec.Struct):
+    id: str
+    query: str
+    window: Window
 
 
 def admitted(context: Context, request: web.Request) -> bool:
@@ -39,6 +51,7 @@ class Routes:
     def table(self) -> list[web.RouteDef]:
         return [
             web.get("/", self._page),
+            web.get("/health", self._health),
             web.get("/api/v1/releases", self._releases),
             web.get("/api/v1/releases.csv", self._rows),
             web.get("/metrics", self._scrape),
@@ -76,7 +89,17 @@ class Routes:
         except PanstreamError as error:
             return web.json_response({"error": str(error)}, status=503)
         cursor = json.dumps(None if rest is None else str(rest))
-        return web.json_response(text=f'{{"releases":[{",".join(lines)}],"next":{cursor}}}')
+        body = f'"releases":[{",".join(lines)}],"next":{cursor}{self._late(lines)}'
+        return web.json_response(text=f"{{{body}}}")
+
+    def _late(self, lines: Sequence[str]) -> str:
+        """A release never changes, so what came too late for it is told beside it."""
+        if not (late := late_windows(self._context.status)):
+            return ""
+        subjects = (msgspec.json.decode(line, type=_Subject) for line in lines)
+        shares = {x.id: late.get((x.query, instant_ms(x.window.start or ""))) for x in subjects}
+        marked = {name: round(share, 4) for name, share in shares.items() if share}
+        return f',"late":{json.dumps(marked)}' if marked else ""
 
     async def _rows(self, request: web.Request) -> web.Response:
         try:
@@ -99,13 +122,29 @@ class Routes:
             yield await self._worker.run(functools.partial(as_csv, rows, header=False))
 
     async def _page(self, request: web.Request) -> web.Response:
-        context = self._context
+        context, status = self._context, self._context.status
         try:
-            selection, _ = parameters.parse(request.query.items())
+            selection, limit = parameters.parse(request.query.items(), NO_LIMIT)
         except ParameterError as error:
             return web.Response(status=400, text=f"{error}\n")
-        queries = [query.name for query in context.config.queries]
-        health = overview.health(context.status)
-        body = await self._worker.run(overview.page, context.history, queries, selection, health)
-        policy = {"Content-Security-Policy": CONTENT_SECURITY_POLICY}
-        return web.Response(body=body, content_type="text/html", charset="utf-8", headers=policy)
+        wanted = overview.Request(
+            context.config,
+            verdict(status),
+            late_windows(status),
+            {**request.query},
+            selection,
+            limit,
+        )
+        return _html(*await self._worker.run(overview.page, context.history, wanted))
+
+    async def _health(self, _: web.Request) -> web.Response:
+        context, released_ms = self._context, {}
+        with contextlib.suppress(PanstreamError):  # the page of numbers shows this failure
+            released_ms = await self._worker.run(context.history.released_ms)
+        spent = await self._worker.run(spending, context.config)
+        return _html(200, render_health(health(context.config, context.status, released_ms, spent)))
+
+
+def _html(status: int, page: str) -> web.Response:
+    policy = {"Content-Security-Policy": CONTENT_SECURITY_POLICY}
+    return web.Response(status=status, text=page, content_type="text/html", headers=policy)

@@ -6,11 +6,11 @@ that square, so it keeps its size on a phone.
 
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from panstream.release import Estimate
+from panstream.release import Estimate, Release
 
 SIDE = 2000
 _MOST_STEPS = 5
@@ -44,21 +44,35 @@ class Scale:
         return cls(step * max(math.ceil(highest / step), 1), step)
 
     @classmethod
-    def holding(cls, estimates: Sequence[Estimate], also: float = 0) -> Self:
+    def holding(cls, estimates: Sequence[Estimate], also: float = 0, least_step: float = 1) -> Self:
         """A few vast intervals run off the top, so that they do not flatten all else."""
         value = max((estimate.value for estimate in estimates), default=0)
         highs = [estimate.high for estimate in estimates if math.isfinite(estimate.high)]
         if not highs:
-            return cls.reaching(max(1.5 * value, also))
+            return cls.reaching(max(1.5 * value, also), least_step=least_step)
         enough = 2 * max(value, statistics.median(highs))
-        return cls.reaching(max(min(max(highs), enough), value, also))
+        return cls.reaching(max(min(max(highs), enough), value, also), least_step=least_step)
+
+    @classmethod
+    def of_releases(
+        cls,
+        releases: Iterable[Release],
+        pick: Callable[[Release], Estimate | None],
+        least_step: float = 1,
+    ) -> Self:
+        """A saturated value is a placeholder that is not drawn, so it gets no room."""
+        pairs = [(estimate, release.flags) for release in releases if (estimate := pick(release))]
+        if sound := [estimate for estimate, flags in pairs if "saturated" not in flags]:
+            return cls.holding(sound, least_step=least_step)
+        highest = max((estimate.low for estimate, _ in pairs), default=0)
+        return cls.reaching(1.5 * highest, least_step=least_step)
 
     def y(self, value: float) -> int:
         return round(SIDE * (1 - min(max(value / self.top, 0), 1)))
 
-    def ticks(self) -> list[Tick]:
+    def ticks(self, write: Callable[[float], str] | None = None) -> list[Tick]:
         values = (self.step * place for place in range(round(self.top / self.step) + 1))
-        return [Tick(self.y(value), compact(value)) for value in values]
+        return [Tick(self.y(value), (write or compact)(value)) for value in values]
 
 
 @dataclass

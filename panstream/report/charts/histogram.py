@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -50,8 +51,8 @@ def has_histogram(release: Release) -> bool:
 def histogram(release: Release) -> Chart | None:
     """None when the release has nothing to draw, or nothing that can be trusted."""
     bins = release.incidence or release.heavy_hitters or []
-    unbounded = bins and all(math.isinf(item.high) for item in bins)
-    if not has_histogram(release) or not has_value(release) or unbounded:
+    has_shape = _stand_out(bins) if bins else release.pbd and not release.pbd.inconclusive
+    if not has_shape or not has_value(release):
         return None
     axis = _CountAxis(max(item.k for item in bins) if bins else _last_likely(release))
     curves = _curves(release, axis.last)
@@ -82,10 +83,17 @@ def histogram(release: Release) -> Chart | None:
     return chart
 
 
+def _stand_out(bins: Sequence[CountEstimate]) -> bool:
+    """Noise alone often lifts a bar by half of its interval, but hardly ever by all of it."""
+    tallest = max(bins, key=lambda item: item.value)
+    usual_width = statistics.median(item.high - item.low for item in bins)
+    return tallest.value >= max(tallest.high - tallest.low, usual_width)
+
+
 def _draw_bins(
     chart: Chart, release: Release, bins: Sequence[CountEstimate], axis: _CountAxis, scale: Scale
 ) -> None:
-    name, suffix = words.interval_name(release), "" if release.incidence else " or more"
+    name, suffix = words.range_name(release), "" if release.incidence else " or more"
     bars: list[str] = []
     intervals, beyond = [], []
     for item in bins:
@@ -111,12 +119,12 @@ def _draw_bins(
     else:
         chart.draw("bars", bars, "users")
         chart.draw("whiskers", intervals, name)
-    chart.draw("beyond", beyond, "interval goes higher")
+    chart.draw("beyond", beyond, "range goes higher")
 
 
 def _curves(release: Release, last: int) -> dict[str, dict[int, float]]:
     """What each distribution expects of the bins: in users, or in percent if there are none."""
-    if not release.pbd:
+    if not release.pbd or release.pbd.inconclusive:
         return {}
     pmfs = {"fit": release.pbd.pmf}
     if release.pbd.mixture:
@@ -151,12 +159,8 @@ def _universe(release: Release) -> float | None:
     if not (fractions := release.fractions):
         return None
     counts, shares = (
-        [
-            statistics.distinct_users,
-            *(statistics.heavy_hitters or []),
-            *(statistics.incidence or []),
-        ]
-        for statistics in (release, fractions)
+        [part.distinct_users, *(part.heavy_hitters or []), *(part.incidence or [])]
+        for part in (release, fractions)
     )
     for count, share in zip(counts, shares, strict=False):
         if count and share and 0 < share.value < 1:

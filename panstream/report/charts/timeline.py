@@ -1,9 +1,9 @@
-"""Distinct users over time. A final release spans its window; an interim one is a point in it."""
+"""A figure over time. A final release spans its window; an interim one is a point in it."""
 
 import itertools
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from panstream.clock import NEVER_MS, UNIT_MS
@@ -12,57 +12,53 @@ from panstream.release import Estimate, Release
 from panstream.report import words
 from panstream.report.charts.canvas import SIDE, Chart, Scale, Tooltip, box, dot, level, line
 from panstream.report.charts.dates import TimeAxis
-from panstream.report.history import Series, as_of_ms, has_value, span_of, users_of
+from panstream.report.history import Series, as_of_ms, has_value, span_of
+from panstream.report.measures import Measure, percent
 
 _MOST_STEPS = 400
 _MOST_INTERIMS = 200
 _MOST_DOTS = 60
 _MOST_TOOLTIPS = 120
-_BEYOND = "interval goes higher"
+_BEYOND = "range goes higher"
 
 
 class _Step(NamedTuple):
     span: Span
     releases: list[Release]
-    users: Estimate | None
+    estimate: Estimate | None
     has_value: bool
 
 
-def shared_axis(several: Iterable[Series]) -> TimeAxis | None:
-    instants = [at for series in several for at in _extent(series, _steps(series), _runs(series))]
-    return TimeAxis(min(instants), max(instants)) if instants else None
-
-
-def timeline(series: Series, axis: TimeAxis | None = None) -> Chart | None:
+def timeline(series: Series, measure: Measure) -> Chart | None:
     """None when there are not two things to compare."""
-    steps, runs = _steps(series), _runs(series)
+    steps, runs = _steps(series, measure), _runs(series, measure)
     interims = [release for run in runs for release in run]
-    estimates = [users for release in interims if (users := users_of(release))]
-    estimates += [step.users for step in steps if step.users]
-    if not estimates or len(steps) + len(interims) < 2:
+    releases = [*interims, *(release for step in steps for release in step.releases)]
+    if not any(map(measure.of, releases)) or len(steps) + len(interims) < 2:
         return None
 
     instants = _extent(series, steps, runs)
-    axis = axis or TimeAxis(min(instants), max(instants))
-    scale = Scale.holding(estimates)
+    axis = TimeAxis(min(instants), max(instants))
+    is_share = measure.write is percent
+    scale = Scale.of_releases(releases, measure.of, least_step=1e-4 if is_share else 1)
     shortest_ms = min(step.span.end_ms - step.span.start_ms for step in steps) if steps else 0
     dates = words.window(Span(axis.start_ms, axis.end_ms))
     chart = Chart(
-        description=f"{words.noun(series.leading, 'Distinct users')} over time, {dates}",
+        description=f"{measure.label} over time, {dates}",
         x_ticks=axis.ticks(least_step_ms=0 if interims else min(shortest_ms, UNIT_MS["d"])),
-        y_ticks=scale.ticks(),
+        y_ticks=scale.ticks(percent if is_share else None),
         x_title=dates,
         dense=len(steps) > _MOST_TOOLTIPS,
     )
-    _draw_steps(chart, steps, axis, scale)
-    _draw_runs(chart, runs, axis, scale)
+    _draw_steps(chart, steps, axis, scale, measure)
+    _draw_runs(chart, runs, axis, scale, measure)
     if final := chart.paths.pop("final", None):
         chart.paths["final"] = final  # in front of the interim releases
     if series.overlapping:
         chart.notes.append("The windows overlap, so each is drawn where it ends.")
     if steps and (size := len(steps[0].releases)) > 1:
         chart.notes.append(
-            f"Each step is the mean of {size:,} windows, and its band holds all their intervals."
+            f"Each step is the mean of {size:,} windows, and its band holds all their ranges."
         )
     return chart
 
@@ -76,7 +72,7 @@ def _extent(series: Series, steps: list[_Step], runs: list[list[Release]]) -> li
     return instants
 
 
-def _steps(series: Series) -> list[_Step]:
+def _steps(series: Series, measure: Measure) -> list[_Step]:
     windows = series.dated
     closed = [(window.span, window.final) for window in windows if window.final]
     if series.overlapping:
@@ -87,76 +83,79 @@ def _steps(series: Series) -> list[_Step]:
             for (start_ms, end_ms), release in closed
         ]
     size = max(math.ceil(len(closed) / _MOST_STEPS), 1)
-    return [_step(closed[first : first + size]) for first in range(0, len(closed), size)]
+    return [_step(closed[first : first + size], measure) for first in range(0, len(closed), size)]
 
 
-def _step(members: list[tuple[Span, Release]]) -> _Step:
+def _step(members: list[tuple[Span, Release]], measure: Measure) -> _Step:
     span = Span(members[0][0].start_ms, members[-1][0].end_ms)
     releases = [release for _, release in members]
-    estimates = [users for release in releases if (users := users_of(release))]
+    estimates = [estimate for release in releases if (estimate := measure.of(release))]
     if not estimates:
         return _Step(span, releases, None, has_value=False)
     low, high = min(item.low for item in estimates), max(item.high for item in estimates)
-    value = statistics.fmean(item.value for item in estimates)
-    return _Step(
-        span, releases, Estimate(value=value, low=low, high=high), any(map(has_value, releases))
-    )
+    values = [x.value for release in releases if has_value(release) and (x := measure.of(release))]
+    mean = Estimate(value=statistics.fmean(values or [0]), low=low, high=high)
+    return _Step(span, releases, mean, bool(values))
 
 
-def _runs(series: Series) -> list[list[Release]]:
+def _runs(series: Series, measure: Measure) -> list[list[Release]]:
     """The interim releases of each window; of the unfinished alone, where all would crowd."""
     windows = series.dated
     if series.overlapping:
         windows = [window for window in windows if window.newest is series.current]
     elif sum(len(window.interims) for window in windows) > _MOST_INTERIMS:
         windows = [window for window in windows if not window.final][-_MOST_INTERIMS:]
-    runs = [[release for release in window.interims if users_of(release)] for window in windows]
+    runs = [[release for release in window.interims if measure.of(release)] for window in windows]
     every = max(math.ceil(sum(map(len, runs)) / _MOST_INTERIMS), 1)
     return [run[::-every][::-1] for run in runs if run]
 
 
-def _draw_steps(chart: Chart, steps: Sequence[_Step], axis: TimeAxis, scale: Scale) -> None:
+def _draw_steps(
+    chart: Chart, steps: Sequence[_Step], axis: TimeAxis, scale: Scale, measure: Measure
+) -> None:
     values: list[str] = []
     joins_at = None
     for step in steps:
         left, right = axis.x(step.span.start_ms), axis.x(step.span.end_ms)
         flags = {flag for release in step.releases for flag in release.flags}
-        if step.users:
-            top, bottom = scale.y(step.users.high), scale.y(step.users.low)
-            name = words.interval_name(step.releases[0])
+        if step.estimate:
+            top, bottom = scale.y(step.estimate.high), scale.y(step.estimate.low)
+            name = words.range_name(step.releases[0])
             chart.draw("band", [box(left, right, top, bottom)], name)
-            if step.users.high > scale.top:
+            if step.estimate.high > scale.top:
                 chart.draw("beyond", [level(left, right, 0)], _BEYOND)
         elif "withheld" in flags:
             chart.draw("withheld", [box(left, right, 0, SIDE)], "withheld")
-        if step.users and step.has_value:
-            y = scale.y(step.users.value)
+        if step.estimate and step.has_value:
+            y = scale.y(step.estimate.value)
             values.append(f"V{y}H{right}" if joins_at == left else level(left, right, y))
             joins_at = right
         if flags - {"withheld"}:
             chart.draw("flagged", [level(left, right, SIDE)], "flagged")
         if len(steps) <= _MOST_TOOLTIPS:
-            chart.tooltips.append(Tooltip(left, right, words.summary(step.releases[0])))
-    chart.draw("final", values, "final release")
+            chart.tooltips.append(Tooltip(left, right, words.summary(step.releases[0], measure)))
+    chart.draw("final", values, "estimate")
 
 
-def _draw_runs(chart: Chart, runs: list[list[Release]], axis: TimeAxis, scale: Scale) -> None:
+def _draw_runs(
+    chart: Chart, runs: list[list[Release]], axis: TimeAxis, scale: Scale, measure: Measure
+) -> None:
     few = sum(map(len, runs)) <= _MOST_DOTS
     dots = []
     for run in runs:
         lows, highs, values = [], [], []
         for release in run:
-            users, x = users_of(release), axis.x(as_of_ms(release))
-            assert users
-            lows.append((x, scale.y(users.low)))
-            highs.append((x, scale.y(users.high)))
+            estimate, x = measure.of(release), axis.x(as_of_ms(release))
+            assert estimate
+            lows.append((x, scale.y(estimate.low)))
+            highs.append((x, scale.y(estimate.high)))
             if has_value(release):
-                values.append((x, scale.y(users.value)))
-            if users.high > scale.top:
+                values.append((x, scale.y(estimate.value)))
+            if estimate.high > scale.top:
                 chart.draw("beyond", [level(x - 8, x + 8, 0)], _BEYOND)
             if few or release is run[-1]:
-                chart.tooltips.append(Tooltip(x - 10, x + 10, words.summary(release)))
+                chart.tooltips.append(Tooltip(x - 10, x + 10, words.summary(release, measure)))
         chart.draw("interim-band", [line([*highs, *reversed(lows)]), "Z"])
-        chart.draw("interim", [line(values)], "interim release")
+        chart.draw("interim", [line(values)], "so far")
         dots += [dot(*point) for point in (values if few else values[-1:])]
     chart.draw("interim-dots", dots)

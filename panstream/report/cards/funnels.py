@@ -1,0 +1,45 @@
+"""The steps of a funnel, in the order in which they were released."""
+
+from panstream.report import words
+from panstream.report.cards.groups import bars, over_time, present, slices
+from panstream.report.cards.parts import Part, Row, Table
+from panstream.report.cards.periods import Periods
+from panstream.report.history import QueryHistory
+from panstream.report.measures import USERS, Measure, at, percent
+from panstream.report.words import Figure
+
+_STEP = "step"
+_SHARES = (
+    Measure("Of first step", at("conversion.from_first"), percent),
+    Measure("Of step before", at("conversion.from_previous"), percent),
+)
+
+
+def is_funnel(query: QueryHistory) -> bool:
+    stepped = all(_STEP in series.group for series in query.groups)
+    return stepped and any(member.release.conversion for member in present(query))
+
+
+def funnels(query: QueryHistory, periods: Periods, most_charted: int) -> list[Part]:
+    parts = []
+    for name, members in slices(present(query), _STEP).items():
+        drawn = bars([member.release for member in members], USERS)
+        rows = []
+        for (series, release), bar in zip(members, drawn, strict=True):
+            shares = [
+                words.figure(release, m) if m.of(release) else Figure("", "") for m in _SHARES
+            ]
+            cells = [words.figure(release, USERS), *shares]
+            rows.append(Row(series.group[_STEP], cells, release.flags, bar=bar))
+        charted, most_charted = members[:most_charted], max(most_charted - len(members), 0)
+        parts.append(
+            Part(
+                title=f"Funnel{name and ': '}{name}",
+                kind="funnel",
+                when=words.covered(query.leading),
+                table=Table(["Step", "Users", *(share.label for share in _SHARES)], rows),
+                notes=["Each step counts everyone who did it in the window, in whatever order."],
+                folds=over_time(charted, USERS, periods),
+            )
+        )
+    return parts

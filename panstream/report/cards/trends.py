@@ -1,0 +1,74 @@
+"""A figure over time, and the headline that leads to it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from panstream.report import words
+from panstream.report.cards.parts import Fact, Part, Row, Table, numbers_behind
+from panstream.report.cards.periods import Periods
+from panstream.report.charts.timeline import timeline
+from panstream.report.history import QueryHistory, Series, as_of_ms, has_value
+from panstream.report.measures import AMOUNT, USERS, Measure, measures_in, percent, quantity
+from panstream.report.words import Figure
+
+
+class Headline(NamedTuple):
+    query: QueryHistory
+    label: str
+    figure: Figure
+    change: Figure | None
+    when: str
+    flags: list[str]
+    trend: Part
+
+
+def headlines(query: QueryHistory, periods: Periods) -> Iterator[Headline]:
+    if not (series := query.total):
+        return
+    release = series.leading
+    for measure in measures_in(window.newest for window in series.windows):
+        part = trend(series, measure, periods)
+        yield Headline(
+            query=query,
+            label=measure.label + ("" if release.final else " so far"),
+            figure=words.figure(release, measure),
+            change=words.change(release) if measure is USERS else None,
+            when=words.covered(release),
+            flags=release.flags,
+            trend=replace(part, facts=list(_facts(series, measure))),
+        )
+
+
+def trend(series: Series, measure: Measure, periods: Periods) -> Part:
+    title = f"{measure.label} over time"
+    if not (plots := periods.plots(series, lambda part: timeline(part, measure))):
+        return Part(title, instead="A chart appears once there are two figures to compare.")
+    rows = [
+        Row(
+            words.covered(window.newest),
+            [words.figure(window.newest, measure)],
+            window.newest.flags,
+            periods=hidden,
+        )
+        for window, hidden in periods.newest_first(series)
+    ]
+    table = Table(["Window", measure.label], rows)
+    return Part(title, plots=plots, folds=[numbers_behind(table, len(series.windows) - len(rows))])
+
+
+def _facts(series: Series, measure: Measure) -> Iterator[Fact]:
+    release = series.leading
+    if release.final and (current := series.current) and measure.of(current):
+        yield Fact(f"So far in {words.covered(current)}", words.figure(current, measure))
+    if events := release.events:
+        label = f"Running total until {words.instant(as_of_ms(release))}"
+        yield Fact(label, words.plain(events.total))
+    if not has_value(release):
+        return
+    if measure is AMOUNT and release.amount and release.amount.mean:
+        yield Fact("For each user", words.plain(release.amount.mean, quantity))
+    if measure is USERS and release.fractions and (share := release.fractions.distinct_users):
+        yield Fact("Share of everyone", words.plain(share, percent))
+    if measure is USERS and (mean := release.cropped_mean):
+        yield Fact(f"Events for each user, counting up to {mean.crop}", words.plain(mean, quantity))

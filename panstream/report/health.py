@@ -1,0 +1,37 @@
+"""The view of a daemon's health. The daemon finds the facts, and this draws them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from panstream.report.cards.spending import Spending
+from panstream.report.html import render
+
+REFRESH_SECONDS = 10
+
+
+class Verdict(NamedTuple):
+    title: str
+    # "good", "warning" or "failing".
+    level: str
+    reasons: Sequence[str] = ()
+
+
+class Line(NamedTuple):
+    name: str
+    cells: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Health:
+    verdict: Verdict
+    facts: Mapping[str, str]
+    queries: Sequence[Line]
+    sinks: Sequence[Line]
+    # Or why the ledger cannot be read.
+    spending: Spending | str
+    drawn_ms: int
+
+
+def render_health(health: Health) -> str:
+    return render("health.html", health=health, refresh=REFRESH_SECONDS)
