@@ -57,6 +57,10 @@ def test_a_table_may_start_below_a_title_and_in_the_second_column(title):
     }
 
 
+def test_a_missing_first_value_is_not_the_name_of_a_single_column():
+    assert cells(b"visits\nNA\n3\n") == {"visits": ["NA", "3"]}
+
+
 def test_a_number_that_can_be_read_either_way_names_the_option():
     with pytest.warns(UserWarning, match="1.250 is read as 1250; set --decimal-mark"):
         table = read_table(File("file", b"a;b\n1.250;x\n2.5;x\n"), ["a"])
@@ -92,7 +96,7 @@ def test_numbers_as_people_write_them(text, numbers):
     [
         (b"", "the file is empty"),
         (b"a,b\n", "the table has no rows"),
-        (b"b,c\nsecret,2\n", "CSV with a column 'a'"),
+        (b"b,c\nsecret,2\n", "there is no column 'a'"),
         (b"a,b\n1,2\n\nsecret\n", "line 4: the row's cells do not match the header's"),
         (b'a,b\n1,"secret\n2,3\n', "line 2: a quotation mark"),
         (b'{"a": 1}\n{"a": "secret\n', "record 2 is not a JSON object"),

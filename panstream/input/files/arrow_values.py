@@ -15,7 +15,7 @@ from panstream.input.times import Moments
 from panstream.windows.batch import Reason
 
 _is = pa.types
-_UNITS_PER_MS = {"s": 1e-3, "ms": 1, "us": 1e3, "ns": 1e6}
+_UNITS_PER_MS = {"s": 1e-3, "ms": 1, "us": 10**3, "ns": 10**6}
 
 
 def values_of(array: Any, declared: Any, reasons: NDArray[np.uint8]) -> Sequence[Any]:

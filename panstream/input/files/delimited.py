@@ -131,14 +131,18 @@ class DelimitedReader:
         return [cells[place] for place in self._used], end
 
     def _quoted(self, lines: list[str], at: int, more: bool) -> tuple[list[str], int]:
-        """No cells, unless the quotation marks are in order."""
-        separator, width = self._separator, self._width
+        """No cells, unless the quotation marks are in order.
+
+        Several lines can make one row that `fits` the header, or each look like a row. Where both
+        or neither holds, only the config can say which is meant.
+        """
+        separator, width = self._separator, len(self._header.cells)
 
         def fed() -> Iterator[str]:
             size = closings = 0
             for number in range(at, len(lines)):
                 size += len(line := lines[number]) + 1
-                if size > self._request.most_bytes + 1 or closings > len(self._header.cells):
+                if size > self._request.most_bytes + 1 or closings > width:
                     return
                 yield line + "\n"
                 closings += f'"{separator}' in line.replace('""', "")
@@ -152,14 +156,14 @@ class DelimitedReader:
             return [], at + 1
         end = at + reader.line_num
         if end > at + 1 and self._request.dialect is None:
-            fits = extent(cells) <= width <= len(cells)
             like_rows = all(line.count(separator) >= width - 1 for line in lines[at:end] if line)
+            fits = extent(cells) <= width and self._width <= len(cells)
             if self._either_way:
                 fits = fits and not any(separator in cell for cell in cells if "\n" in cell)
+            if fits == like_rows:
+                self._doubt(at)
             if not fits and (like_rows or self._either_way):
                 return [], at + 1
-            if like_rows:
-                self._doubt(at)
         return cells, end
 
     def _doubt(self, at: int) -> None:

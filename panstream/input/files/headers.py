@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import median_high, median_low
 from typing import NamedTuple
 
+from panstream.config.values import is_nothing
 from panstream.errors import PanstreamError
 
 SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
@@ -69,7 +70,7 @@ def widest_header(top: Sequence[str]) -> Header | None:
     """The first line that spans the table, or the name of a single column, which needs none."""
     above = first = None
     for number, line in enumerate(top, 1):
-        if re.fullmatch(r'[\s"]*[-+]?[\d.]+[\s"]*', line):
+        if re.fullmatch(r'[\s"]*[-+]?[\d.]+[\s"]*', line) or (line.strip() and is_nothing(line)):
             return above or Header(number - 1, ",", [""])
         readings = [Header(number, mark, next(_rows([line], mark), [])) for mark in SEPARATORS]
         for header in sorted(readings, key=lambda item: -len(item.cells)):

@@ -1,6 +1,7 @@
 """The files of a whole export: a folder as Spark and Hive write it, or a zip archive."""
 
 import contextlib
+import os
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -62,7 +63,14 @@ def naming(name: str) -> Iterator[None]:
 def _members(source: Path) -> list[PurePath]:
     if not source.is_dir():
         return [PurePath()]
-    return _data_files(path.relative_to(source) for path in source.rglob("*") if not path.is_dir())
+    folders = os.walk(source, onerror=_fail, followlinks=True)
+    paths = (Path(folder, name) for folder, _, names in folders for name in names)
+    return _data_files(path.relative_to(source) for path in paths)
+
+
+def _fail(error: OSError) -> None:
+    """A folder that cannot be listed must not pass for an empty one."""
+    raise error
 
 
 def _unzipped(part: Part) -> Iterator[Part]:
@@ -85,8 +93,8 @@ def _data_files(paths: Iterable[PurePath]) -> list[PurePath]:
     """Without markers and checksums, such as _SUCCESS and .part-0.crc."""
     found = []
     for path in sorted(paths):
-        if path.parts and path.parts[0] in _NOT_EXPORTS:
-            raise PanstreamError(f"this is {_NOT_EXPORTS[path.parts[0]]}")
+        for step in _NOT_EXPORTS.keys() & path.parts:
+            raise PanstreamError(f"this is {_NOT_EXPORTS[step]}")
         if not any(step[0] == "." or (step[0] == "_" and "=" not in step) for step in path.parts):
             found.append(path)
     if not found:

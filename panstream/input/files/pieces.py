@@ -18,12 +18,12 @@ class Request(NamedTuple):
     choose: Chooser
     # A line that names one of these is the header. With none, it is told by its width.
     names: Sequence[str]
+    # The error where there is none.
+    no_header: str
     most_bytes: int
     dialect: Dialect | None = None
     # Otherwise a row may end after the last column in use.
     whole_rows: bool = False
-    # Where `names` come from, for an error.
-    setting: str = ""
     # Told of the bytes taken from the file, and of what the file was taken for.
     on_read: Callable[[int], None] = ignore
     on_kind: Callable[[str], None] = ignore

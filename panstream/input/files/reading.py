@@ -37,8 +37,9 @@ def read_batches(
     """
     events, choose = builder.events, functools.partial(_places, builder)
     names = [*events.user, *filter(None, [events.batch])]
-    request = Request(choose, names, events.max_record_bytes, events.dialect)
-    request = request._replace(setting="events.user", on_read=on_read, on_kind=on_kind)
+    no_header = f"neither JSON Lines nor CSV with a column {_either(events.user)} (events.user)"
+    rules = events.max_record_bytes, events.dialect
+    request = Request(choose, names, no_header, *rules, on_read=on_read, on_kind=on_kind)
     parser, scanner = json_parser(value_paths(builder)), JsonScanner(builder)
 
     def parsed(texts: Sequence[str]) -> list[Any]:
@@ -72,13 +73,17 @@ def _places(builder: BatchBuilder, names: Sequence[str]) -> dict[str, Place]:
     if events.batch and (wrapper := find_places(names, [events.batch])):
         return places | wrapper
     if places.keys().isdisjoint(events.user):
-        names = " or ".join(map(repr, events.user))
+        names = _either(events.user)
         raise PanstreamError(f"the header has no column {names}, which events.user names")
     for path in paths:
         if path not in places and (path not in events.user or path in builder.needs.fields):
             setting = "events.time" if path == events.time else "a query's `where` or `group_by`"
             raise PanstreamError(f"the header has no column {path!r}, which {setting} names")
     return places
+
+
+def _either(names: Sequence[str]) -> str:
+    return " or ".join(map(repr, names))
 
 
 def _from_columns(builder: BatchBuilder, piece: Columns) -> Batch:

@@ -103,8 +103,4 @@ def _text_pieces(chunks: Iterator[str], request: Request) -> tuple[str, Iterator
             "this is not text: it may be in a compression that leaves no mark, such as Brotli or "
             "Snappy; unpack it, or pipe it in"
         )
-    wanted = f"a column {' or '.join(map(repr, request.names))}" if request.names else "a header"
-    wanted += f" ({request.setting})" if request.setting else ""
-    raise PanstreamError(
-        f"neither JSON Lines nor CSV with {wanted} in its first {_HEADER_LINES} lines"
-    )
+    raise PanstreamError(f"{request.no_header} in its first {_HEADER_LINES} lines")

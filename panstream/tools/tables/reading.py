@@ -4,6 +4,7 @@ import functools
 import io
 import itertools
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -49,7 +50,7 @@ def read_table(source: Source, wanted: Sequence[str] = (), *, require: bool = Tr
     def choose(names: Sequence[str]) -> dict[str, Place]:
         places = find_places(names, wanted) if wanted else _every_place(names)
         if (missing := [name for name in wanted if name not in places]) and (require or not places):
-            raise PanstreamError(f"there is no column {' or '.join(map(repr, missing))}")
+            raise PanstreamError(_lacking(missing))
         return places
 
     if isinstance(source, str | os.PathLike):
@@ -58,7 +59,8 @@ def read_table(source: Source, wanted: Sequence[str] = (), *, require: bool = Tr
         return _checked(_table([_chosen(source, choose)]))
     if not source.data:
         raise PanstreamError(f"{source.name}: the file is empty")
-    request = Request(choose, wanted, _MOST_ROW_BYTES, source.dialect, whole_rows=True)
+    no_header = _lacking(wanted) if wanted else "there is no table"
+    request = Request(choose, wanted, no_header, _MOST_ROW_BYTES, source.dialect, whole_rows=True)
     separators = {","}
     table = _table(_read(source, request, separators.add))
     mark = source.decimal_mark or min(map(usual_mark, separators))
@@ -77,8 +79,12 @@ def holds_releases(file: File) -> bool:
         head = next(text_of(unpacked(io.BytesIO(file.data), ignore)[0])[0], "").lstrip()
     except PanstreamError:
         return False
-    first = head.partition("}")[0]
-    return head.startswith(("{", "[")) and '"schema"' in first and '"privacy"' in head
+    keys = (re.search(rf'"{key}"\s*:', head) for key in ("schema", "privacy"))
+    return head.startswith(("{", "[")) and all(keys)
+
+
+def _lacking(names: Sequence[str]) -> str:
+    return f"there is no column {' or '.join(map(repr, names))}"
 
 
 def _read(file: File, request: Request, on_separator: Callable[[str], None]) -> Iterator[_Cells]:

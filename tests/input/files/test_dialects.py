@@ -70,6 +70,7 @@ def test_tabs_and_line_ends_in_one_cell_need_the_dialect():
     data = as_csv([{"user": "a", "note": "x\nb\ty"}], delimiter="\t")
 
     assert rows_in(data, ["note"], dialect="standard") == [row("a", 0, "x\nb\ty")]
+    assert "line 2" in replayed(data.replace(b"x\n", b"x\nmore\n"))[1]["dialect"]
 
 
 def test_a_mark_that_is_never_closed_costs_its_own_row():

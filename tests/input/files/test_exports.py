@@ -139,3 +139,10 @@ def test_advice_about_a_file_names_no_setting_of_kafka():
     assert [
         word for word in ("kafka.", "events.format", "framed", "registry") if word in text
     ] == []
+
+
+def test_a_linked_folder_of_parts_is_not_passed_over(tmp_path):
+    folder_of(tmp_path, {"export/day=1/part": b"user\na\n", "elsewhere/part": b"user\nb\n"})
+    (tmp_path / "export/day=2").symlink_to(tmp_path / "elsewhere")
+
+    assert rows_in(tmp_path / "export", ["day"]) == [row("a", 0, "1"), row("b", 0, "2")]
