@@ -7,7 +7,9 @@ import pytest
 
 from panstream.core import sums as mechanism
 from panstream.errors import PanstreamError
+from panstream.planning import planner
 from panstream.windows.batch import Reason
+from panstream.windows.shards import engine as shard_engine
 from panstream.windows.shards.engine import UndecodedFieldsError
 from panstream.windows.shards.gathering import Gathering
 from panstream.windows.window import OpenWindow
@@ -171,6 +173,20 @@ def test_what_places_a_user_cannot_change_under_an_open_window(cluster, change):
         cluster.worker([counting()], [0], **change)
     with pytest.raises(PanstreamError, match=r"second (shard|cell)"):
         cluster.worker([counting()], [1], **change).send(USERS, MARCH)
+
+
+def test_a_shard_joins_a_window_under_the_id_rules_that_it_began_with(cluster, monkeypatch):
+    with monkeypatch.context() as patch:
+        for module in planner, shard_engine:
+            patch.setattr(module, "ID_EDITION", 1)
+        cluster.worker([counting()], [0]).send(USERS, MARCH).report()
+    wrapped = [{"long": user} for user in at_home(1, 4)]
+
+    upgraded = cluster.worker([counting()]).send(at_home(1, 4), MARCH)
+    upgraded.send(wrapped, MARCH, to=1).send(wrapped, MARCH + DAY, to=1).finalize()
+
+    counts = [count for _, count, *_ in summary(cluster.merge())]
+    assert counts == [len(at_home(0, 4)) + len(wrapped), len(wrapped)]
 
 
 @pytest.mark.parametrize("later_windows", [0, 2])
