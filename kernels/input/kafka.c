@@ -31,6 +31,57 @@ typedef struct {
     int64_t start, end, count, base_offset, base_time_ms, has_own_times;
 } Batch;
 
+#define HEADER_BYTES 61
+enum { CODEC = 0x07, LOG_APPEND_TIME = 0x08, CONTROL = 0x20 };
+
+static inline int64_t big_endian(Place at, int size) {
+    uint64_t word = (int8_t)*at;
+    while (--size) word = word << 8 | *++at;
+    return word;
+}
+
+/* Walks over the whole batches, and with a `table` lists those that hold records to count. Gives
+ * how many those are, or -1 if one needs more care, or is damaged: Python then looks at them all. */
+WORKER Py_ssize_t walk(Place data, int64_t at, int64_t end, Batch *table, Py_ssize_t room,
+                       int64_t *records, int64_t *last) {
+    Py_ssize_t listed = 0;
+    while (end - at >= HEADER_BYTES) {
+        Place head = data + at;
+        int64_t size = 12 + big_endian(head + 8, 4), count = big_endian(head + 57, 4);
+        if (head[16] != 2 || size < HEADER_BYTES || head[22] & CODEC) return -1;
+        if (size > end - at) break;
+        if (count < 0 || count * 6 > size - HEADER_BYTES) return -1;
+#if defined(__x86_64__)
+        if (table && checksum(head + 21, size - 21) != (uint32_t)big_endian(head + 17, 4)) return -1;
+#endif
+        if (count && !(head[22] & CONTROL)) {
+            bool appended = head[22] & LOG_APPEND_TIME;
+            if (table && listed == room) return -1;
+            if (table)
+                table[listed] = (Batch){at + HEADER_BYTES, at + size, count, big_endian(head, 8),
+                                        big_endian(head + (appended ? 35 : 27), 8), !appended};
+            listed++, *records += count;
+        }
+        *last = at, at += size;
+    }
+    return listed;
+}
+
+PyObject *plain_batches(PyObject *module, PyObject *arguments) {
+    BUFFER(data); BUFFER(table);
+    Py_ssize_t start, end, listed = -1;
+    int64_t records = 0, last = -1;
+    if (!PyArg_ParseTuple(arguments, "y*nn|w*", &data, &start, &end, &table)) return NULL;
+    if (start < 0 || start > end || end > data.len) return misfit();
+#if defined(__x86_64__)
+    if (__builtin_cpu_supports("sse4.2")) {
+        RUN(listed = walk(data.buf, start, end, table.buf, COUNT(table, Batch), &records, &last));
+    }
+#endif
+    if (listed < 1) Py_RETURN_NONE;
+    return Py_BuildValue("nLL", listed, (long long)records, (long long)last);
+}
+
 /* Each of these gives the place after what it read, or NULL. */
 static inline Place varint(Place at, Place end, int64_t *value) {
     uint64_t bits = 0;

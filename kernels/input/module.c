@@ -3,6 +3,7 @@
 
 static PyMethodDef functions[] = {
     {"crc32c", crc32c, METH_VARARGS, NULL},
+    {"plain_batches", plain_batches, METH_VARARGS, NULL},
     {"split_records", split_records, METH_VARARGS, NULL},
     {"scan_json", scan_json, METH_VARARGS, NULL},
     {"scan_csv", scan_csv, METH_VARARGS, NULL},

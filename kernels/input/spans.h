@@ -30,6 +30,7 @@ static inline bool spans_fit(const Py_buffer *data, const Py_buffer *buffer) {
 }
 
 PyObject *crc32c(PyObject *, PyObject *);
+PyObject *plain_batches(PyObject *, PyObject *);
 PyObject *split_records(PyObject *, PyObject *);
 PyObject *scan_json(PyObject *, PyObject *);
 PyObject *scan_csv(PyObject *, PyObject *);

@@ -44,11 +44,11 @@ class KafkaClientConfig(Section):
     session_timeout_ms: _Timeout | None = None
     heartbeat_interval_ms: _Positive = 1000
     rebalance_timeout_ms: _Timeout = 30_000
-    fetch_min_bytes: _Positive | None = None
+    fetch_min_bytes: _Positive = 1 << 20
     fetch_max_bytes: _Positive = 8 << 20
     max_partition_fetch_bytes: _Positive | None = None
     # Only frequent answers tell a quiet partition from an outage.
-    fetch_max_wait_ms: Annotated[int, Field(ge=1, le=1000)] = 200
+    fetch_max_wait_ms: Annotated[int, Field(ge=1, le=1000)] = 500
 
     compression_type: Literal["gzip", "snappy", "lz4", "zstd"] | None = None
     max_request_size: _Positive | None = None

@@ -17,7 +17,7 @@ from panstream.daemon.kafka.connection import (
     make_consumer,
     require_topics,
 )
-from panstream.daemon.kafka.patches import internals
+from panstream.daemon.kafka.patches import fetching, internals
 from panstream.daemon.kafka.source import Source, count_partitions, poll
 from panstream.daemon.owner import Spell, own
 from panstream.daemon.preflight import takeover_problem
@@ -117,7 +117,7 @@ class Member:
 
     def _drop_records(self) -> None:
         if self._consumer:
-            internals.drop_prefetched(self._consumer)
+            fetching.drop_prefetched(self._consumer)
         hygiene.wipe_stack()
 
     async def _take_part(self, scale: Scale) -> bool:
@@ -181,7 +181,11 @@ class Member:
                 over = self._stopping.is_set() or not assignment.current or scale.failed
                 return over or self._any_freed(scale, withheld)
 
-            source = Source(consumer, kafka, partitions)
+            def hurried() -> bool:
+                ownership = context.status.ownership
+                return bool(must_leave() or context.proposal or (ownership and ownership.unsent))
+
+            source = Source(consumer, kafka, partitions, None if context.finalize else hurried)
             try:
                 with context.owning():
                     return await own(

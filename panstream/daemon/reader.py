@@ -6,9 +6,11 @@ import time
 from collections.abc import Iterator, Mapping
 
 from panstream.clock import now_ms
+from panstream.config.events import EventsConfig
 from panstream.config.model import DaemonConfig
 from panstream.daemon.kafka.connection import KafkaUnavailableError
-from panstream.daemon.kafka.record_batches import Records
+from panstream.daemon.kafka.pieces import Reading
+from panstream.daemon.kafka.record_batches import KEY_FRAME, VALUE_FRAME, Records
 from panstream.daemon.kafka.source import Extent, Source
 from panstream.daemon.positions import restart_replaced
 from panstream.daemon.worker import Worker
@@ -41,20 +43,16 @@ class Reader:
         self._source = source
         self._streams = streams
         self._worker = worker
-        self._extents = extents
+        self._extents = dict(extents)
+        self._reading = _reading(config.events)
         self._ends = {part: extent.end for part, extent in extents.items()} if finalize else {}
         self._decoder = Decoder(BatchBuilder(config.events, streams.needs), config.kafka.topics)
         if registry := self._decoder.registry:
             # Going on would report ready, only to stop again at the same record.
             with _retried_like_kafka():
                 registry.require_recovery()
-        for partition, extent in extents.items():
-            progress = streams.progress[partition]
-            # Starting at the landmark shows whether this is still the same log.
-            if progress.landmark and progress.landmark[0] >= extent.first:
-                source.seek(partition, progress.landmark[0])
-            else:
-                source.seek(partition, progress.offset)
+        for partition in extents:
+            self._seek_landmark(partition)
 
     @property
     def finished(self) -> set[Partition]:
@@ -69,7 +67,9 @@ class Reader:
         """Fetch once, and count what can be counted before the next release."""
         source, streams = self._source, self._streams
         paused = streams.held | self.finished
-        fetched = await source.fetch(paused, self._config.events.max_record_bytes)
+        fetched = await source.fetch(paused, self._reading)
+        if source.newly_led:
+            fetched = await self._doubt(fetched)
         fresh = {partition: self._unread(partition, rows) for partition, rows in fetched.items()}
         waiting = await self._look_up_schemas(fresh) if self._decoder.registry else set()
         fresh = {partition: rows for partition, rows in fresh.items() if rows}
@@ -98,6 +98,23 @@ class Reader:
         wipe_stack()
         for partition in self._streams.drop_held():
             self._source.seek(partition, self._streams.progress[partition].offset)
+
+    def _seek_landmark(self, partition: Partition) -> None:
+        """Starting there shows whether this is still the same log."""
+        progress = self._streams.progress[partition]
+        landmark, first = progress.landmark, self._extents[partition].first
+        kept = landmark and landmark[0] >= first
+        self._source.seek(partition, landmark[0] if landmark and kept else progress.offset)
+
+    async def _doubt(self, fetched: dict[Partition, Records]) -> dict[Partition, Records]:
+        """Goes back to the landmarks of the partitions that have a new leader."""
+        source = self._source
+        doubted, source.newly_led = source.newly_led, set()
+        self._extents = await source.extents()
+        for partition in doubted | self._streams.drop_held():
+            self._seek_landmark(partition)
+            fetched.pop(partition, None)
+        return fetched
 
     def _next_offset(self, partition: Partition) -> int:
         position = self._source.positions[partition]
@@ -140,6 +157,12 @@ class Reader:
             offsets, times_ms = rows.offsets.take(origins), rows.times_ms.take(origins)
             chunk = Chunk(batch, offsets, times_ms, self._next_offset(partition))
             self._streams.of[partition].offer(partition, chunk, now_ms())
+
+
+def _reading(events: EventsConfig) -> Reading:
+    formats = {VALUE_FRAME: events.format, KEY_FRAME: events.key_format}
+    frames = [name for name in formats if events.registry and formats[name] in ("avro", "protobuf")]
+    return Reading(events.max_record_bytes, frozenset(frames))
 
 
 @contextlib.contextmanager

@@ -24,7 +24,7 @@ import time
 from panstream.state import hygiene
 hygiene.restart_with_wiping_allocator()
 from panstream.cli.main import main
-from panstream.daemon.kafka.patches import internals
+from panstream.daemon.kafka.patches import sessions
 from panstream.daemon.reader import Reader
 offer = Reader._offer
 Reader._offer = lambda *arguments: (time.sleep(0.5), offer(*arguments))
@@ -79,7 +79,7 @@ def test_an_owner_that_keeps_trying_to_reconnect(reading):
     assert_forgets(daemon)
 
 
-@pytest.mark.parametrize("planted", ["", "internals.drop_prefetched = lambda _: None"])
+@pytest.mark.parametrize("planted", ["", "del sessions.Connection._read"])
 def test_an_owner_that_has_paused(reading, tmp_path, planted):
     daemon, *_ = reading(planted)
     (tmp_path / "state" / "ledger.json").unlink()

@@ -107,7 +107,7 @@ def findings(start, broker, tmp_path, command):
         for arrays in (before[:3], after[:3])  # a run of the guards' cells may see no user
     )
     outputs = [daemon.log.encode(), daemon.get("/metrics")[1].encode()]
-    outputs += [path.read_bytes() for path in (tmp_path / "state").glob("*.*")]
+    outputs += [path.read_bytes() for path in (tmp_path / "state").glob("*.*") if path.is_file()]
     found = dict.fromkeys(["ids", "hashes", "slots", "old cells", "live cells"], 0)
     pieces = []
     for region in [*memory_of(daemon.process.pid), *outputs]:

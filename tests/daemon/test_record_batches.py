@@ -13,7 +13,8 @@ from aiokafka.record.legacy_records import LegacyRecordBatchBuilder
 from aiokafka.record.util import calc_crc32c
 
 from panstream.daemon.kafka.patches.receiving import FrameReader
-from panstream.daemon.kafka.pieces import PIECE_BYTES, pieces
+from panstream.daemon.kafka.pieces import PIECE_BYTES, Answer, Reading
+from panstream.daemon.kafka.pieces import pieces as pieces_of
 from panstream.input.native import compiled
 from tests.support.core import MARCH
 from tests.support.kernels import both_ways, require_kernels
@@ -40,6 +41,12 @@ def batch(offset, values, codec=0, producer=-1, flags=0, key=b"k", headers=(), s
 
 def marker(offset, producer, *, commit):
     return batch(offset, [bytes(6)], 0, producer, CONTROL, struct.pack(">hh", 0, commit))
+
+
+def pieces(data, offset, aborted, most_record_bytes, frames=frozenset()):
+    """As in a broker's answer, other bytes lie on both sides."""
+    answer = Answer(b"before" + data + batch(99, [b"other"]), 6, 6 + len(data))
+    return pieces_of(answer, offset, aborted, Reading(most_record_bytes, frames))
 
 
 def fetch(data, offset=0, aborted=()):
@@ -126,6 +133,17 @@ def test_the_format_from_before_kafka_0_11_is_read_too():
     assert ([row[3] for row in rows], position) == ([b"old"], 1)
 
 
+@pytest.mark.parametrize("codec", [0, 4])
+def test_a_schema_id_in_a_header_becomes_the_frame(codec):
+    headers = [("a", None), ("__key_schema_id", b"K"), ("__value_schema_id", b"V")]
+    data = batch(0, [b"a", None], codec, headers=headers) + batch(2, [b"b"], codec)
+
+    (piece,) = pieces(data, 0, (), MOST_RECORD_BYTES, frozenset([b"__value_schema_id"]))
+
+    assert [row[2:] for row in piece.records] == [(b"k", b"Va"), (b"k", None), (b"k", b"b")]
+    assert [row[3] for row in agreed(data)[0]] == [b"a", None, b"b"]
+
+
 def outcome(data):
     try:
         return fetch(data)
@@ -151,7 +169,7 @@ def test_the_crc_of_every_length():
 def test_damage_under_a_valid_crc_is_refused_or_read_as_the_plain_path_reads_it():
     require_kernels()
     random, read = Random(0), 0
-    places = range(57, 110)
+    places = [*range(8, 17), *range(21, 110)]
     for _ in range(3000):
         data = bytearray(batch(0, [b"value", None, b"x" * 200], headers=[("h", b"v")]))
         data[random.choice(places)] = random.choice([0, 1, 2, 0x7F, 0x80, 0xFF])
@@ -160,7 +178,7 @@ def test_damage_under_a_valid_crc_is_refused_or_read_as_the_plain_path_reads_it(
             assert fast == plain
             read += 1
 
-    assert 500 < read < 2500
+    assert 500 < read < 2800
 
 
 def test_many_batches_are_unpacked_a_few_at_a_time():

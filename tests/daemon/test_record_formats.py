@@ -3,6 +3,9 @@
 import json
 
 import pytest
+from confluent_kafka.schema_registry import header_schema_id_serializer
+from confluent_kafka.schema_registry.avro import AvroSerializer
+from confluent_kafka.serialization import MessageField, SerializationContext
 
 from tests.support.core import DAY, MARCH, exact
 from tests.support.daemon import panstream, write_config
@@ -49,6 +52,21 @@ def test_two_versions_in_all_four_codecs_among_junk(apache, registry, tmp_path, 
     assert "SECRET" not in daemon.log
     assert "MARKED" not in daemon.log
     assert registry.asked.count("/schemas/ids/1") == 1
+
+
+def test_schema_ids_in_headers(apache, registry, tmp_path, finalize):
+    topic = Topic(apache)
+    schema = json.dumps(avro_record(user="int", time="long"))
+    settings = {"schema.id.serializer": header_schema_id_serializer}
+    write = AvroSerializer(registry.client(), schema, conf=settings)
+    context = SerializationContext(topic.name, MessageField.VALUE, [])
+    values = [write(event, context) for event in events(range(50))]
+    topic.produce(values, headers=context.headers[:1])
+    settings = {"format": "avro", "registry": {"url": registry.url}}
+
+    (release,) = finalize(write_config(tmp_path, topic, [QUERY], events=settings))
+
+    assert incidence(release) == {1: 50}
 
 
 def test_an_outage_is_unready_rejects_nothing_and_closes_no_window(

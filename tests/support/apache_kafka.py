@@ -90,18 +90,24 @@ class Listener(NamedTuple):
 
 
 class ApacheKafka:
-    """`listeners` and `properties` come on top of the plain ones; `users` are for SCRAM."""
+    """`listeners` and `properties` come on top of the plain ones; `users` are for SCRAM.
 
-    def __init__(self, folder, port=None, *, listeners=None, properties="", users=None):
+    With `joining`, it is one more broker of that one's cluster.
+    """
+
+    def __init__(
+        self, folder, port=None, *, listeners=None, properties="", users=None, joining=None
+    ):
         self._java = [*JAVA, "-cp", f"{jars()}/*"]
         self._port = port or free_port()
         self._properties = Path(folder, "server.properties")
         self._log = Path(folder, "kafka.log")
         self.address = f"127.0.0.1:{self._port}"
-        controller = free_port()
+        controller = self._controller = joining._controller if joining else free_port()
+        own = {} if joining else {"CONTROLLER": Listener("PLAINTEXT", controller)}
         named = {
             "PLAINTEXT": Listener("PLAINTEXT", self._port),
-            "CONTROLLER": Listener("PLAINTEXT", controller),
+            **own,
             **(listeners or {}),
         }.items()
         plain = PROPERTIES.format(
@@ -109,13 +115,18 @@ class ApacheKafka:
             advertised=",".join(
                 f"{name}://127.0.0.1:{at.advertised_port or at.port}" for name, at in named
             ),
-            protocols=",".join(f"{name}:{at.protocol}" for name, at in named),
+            protocols=",".join(f"{name}:{at.protocol}" for name, at in named)
+            + ",CONTROLLER:PLAINTEXT" * (not own),
             controller=controller,
             folder=folder,
         )
-        self._properties.write_text(plain + properties)
-        cluster = base64.urlsafe_b64encode(os.urandom(16)).decode().rstrip("=")
-        tool = ["kafka.tools.StorageTool", "format", "--standalone", f"--cluster-id={cluster}"]
+        self.node_id = self._port if joining else 1
+        role = f"process.roles=broker\nnode.id={self.node_id}\n" if joining else ""
+        self._properties.write_text(plain + role + properties)
+        fresh = base64.urlsafe_b64encode(os.urandom(16)).decode().rstrip("=")
+        self._cluster = joining._cluster if joining else fresh
+        tool = ["kafka.tools.StorageTool", "format", f"--cluster-id={self._cluster}"]
+        tool += ["--no-initial-controllers" if joining else "--standalone"]
         for name, password in (users or {}).items():
             for mechanism in ("SCRAM-SHA-256", "SCRAM-SHA-512"):
                 tool += ["--add-scram", f"{mechanism}=[name={name},password={password}]"]

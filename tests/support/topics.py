@@ -85,7 +85,9 @@ class Topic:
             finally:
                 await client.close()
 
-        return raw_batches(asyncio.run(fetch()).topics[0][1][0][-1])
+        found = asyncio.run(fetch()).topics[0][1][0][-1]
+        # The daemon's patches may have been applied in this process.
+        return raw_batches(found) if isinstance(found, bytes) else raw_batches(*found)
 
     def reset_group(self, group, offset):
         with closing(Consumer(self.settings | {"group.id": group})) as consumer:

@@ -1,14 +1,22 @@
 """Turns a broker's answer for one partition into committed records, a bounded piece at a time."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from aiokafka.errors import CorruptRecordException
 from aiokafka.record.memory_records import MemoryRecords
 
 from panstream.daemon.kafka import unpacking
-from panstream.daemon.kafka.record_batches import RawBatch, Record, Records, raw_batches, split
+from panstream.daemon.kafka.record_batches import (
+    FRAME_MARK,
+    RawBatch,
+    Record,
+    Records,
+    raw_batches,
+    split,
+    split_plain,
+)
 
 PIECE_BYTES = 4 << 20
 # What a record costs beyond its key and value, once it is a Python object.
@@ -18,24 +26,60 @@ _FRAMING_BYTES = 41
 _LENGTH, _MAGIC_AT = slice(8, 12), 16
 
 
+class Answer(NamedTuple):
+    """One partition's part of what a broker sent."""
+
+    data: bytes
+    start: int
+    end: int
+
+    @property
+    def has_whole_batch(self) -> bool:
+        size = int.from_bytes(self.data[self.start : self.start + _LENGTH.stop][_LENGTH])
+        return self.start + _LENGTH.stop + size <= self.end
+
+
+class Reading(NamedTuple):
+    # A record over this size may come cut short, but stays over it. The default is for records
+    # that are not events, such as the shards' sums.
+    most_record_bytes: int = 64 << 20
+    # The names of the headers that stand in for a frame.
+    frames: frozenset[bytes] = frozenset()
+
+
 class Piece(NamedTuple):
     records: Records
     # Markers, aborted records and compaction move this past the last record.
     next_offset: int
     unpacked_bytes: int
     is_last: bool
+    # Under which of the partition's leaders the answer's last batch was written.
+    leader_epoch: int = -1
 
 
 def pieces(
-    data: bytes, offset: int, aborted: Iterable[tuple[int, int]], most_record_bytes: int
+    answer: Answer, offset: int, aborted: Collection[tuple[int, int]], reading: Reading
 ) -> Iterator[Piece]:
-    """From `offset` on. `aborted` has the producer and first offset of each aborted transaction.
+    """From `offset` on. `aborted` has the producer and first offset of each aborted transaction."""
+    framed = reading.frames and answer.data.find(FRAME_MARK, answer.start, answer.end) >= 0
+    if not (aborted or framed) and (plain := split_plain(*answer)):
+        records, last = plain
+        end = max(offset, last.next_offset)
+        yield Piece(records.between(offset, end), end, 0, True, last.leader_epoch)
+    elif batches := raw_batches(*answer):
+        for piece in _of_batches(answer.data, batches, offset, aborted, reading):
+            yield piece._replace(leader_epoch=batches[-1].leader_epoch)
+    else:
+        yield _before_kafka_0_11(answer.data[answer.start : answer.end], offset)
 
-    A record over `most_record_bytes` may come cut short, but stays over that size.
-    """
-    if not (batches := raw_batches(data)):
-        yield _before_kafka_0_11(data, offset)
-        return
+
+def _of_batches(
+    data: bytes,
+    batches: Sequence[RawBatch],
+    offset: int,
+    aborted: Iterable[tuple[int, int]],
+    reading: Reading,
+) -> Iterator[Piece]:
     whole: list[RawBatch] = []
     size = 0
     for batch in _committed(batches, aborted):
@@ -46,12 +90,12 @@ def pieces(
         if rest is None and size < PIECE_BYTES:
             continue
         end = max(offset, batch.next_offset if rest is None else batch.base_offset)
-        yield Piece(split(data, whole).between(offset, end), end, size, False)
+        yield Piece(split(data, whole, reading.frames).between(offset, end), end, size, False)
         if rest is not None:
-            yield from _in_pieces(batch, rest, end, most_record_bytes)
+            yield from _in_pieces(batch, rest, end, reading)
         offset, whole, size = max(offset, batch.next_offset), [], 0
     end = max(offset, batches[-1].next_offset)
-    yield Piece(split(data, whole).between(offset, end), end, size, True)
+    yield Piece(split(data, whole, reading.frames).between(offset, end), end, size, True)
 
 
 def _committed(
@@ -74,13 +118,13 @@ def _committed(
 
 
 def _in_pieces(
-    batch: RawBatch, steps: Iterator[bytes], offset: int, most_record_bytes: int
+    batch: RawBatch, steps: Iterator[bytes], offset: int, reading: Reading
 ) -> Iterator[Piece]:
     """A batch that is too large to hold."""
-    most_bytes = max(PIECE_BYTES, 2 * (most_record_bytes + 1) + _FRAMING_BYTES)
+    most_bytes = max(PIECE_BYTES, 2 * (reading.most_record_bytes + 1) + _FRAMING_BYTES)
     records: list[Record] = []
     size = 0
-    for record in batch.records(unpacking.as_file(steps), most_bytes):
+    for record in batch.records(unpacking.as_file(steps), most_bytes, reading.frames):
         if record.offset < offset:
             continue
         records.append(record)

@@ -1,29 +1,34 @@
 """Kafka's record batches, split by the kernel into columns, with no object for a record."""
 
+import contextlib
 import io
 import itertools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from aiokafka.errors import CorruptRecordException
 from aiokafka.record.util import calc_crc32c
+from numpy.typing import NDArray
 
 from panstream.daemon.kafka import unpacking
 from panstream.input.native import compiled
 from panstream.input.native.spans import SPAN, Spans
 from panstream.windows.batch import Times
 
-# Up to the first record. The leader's epoch, and the producer's epoch and sequence, are skipped.
-HEADER = struct.Struct(">qi4xbIhiqqq6xi")
+# Up to the first record. The producer's epoch and sequence are skipped.
+HEADER = struct.Struct(">qiibIhiqqq6xi")
 _LENGTH_END, _CRC_END = 12, 21
 _CODEC, _LOG_APPEND_TIME, _TRANSACTIONAL, _CONTROL = 0x07, 0x08, 0x10, 0x20
 _LEAST_RECORD_BYTES = 6
 _SKIP_BYTES = 1 << 20
 # In a marker's key, after its version.
 _ABORT = bytes(2)
+# Where Confluent's serializers can put what would otherwise be a key's or a value's frame.
+KEY_FRAME, VALUE_FRAME = b"__key_schema_id", b"__value_schema_id"
+FRAME_MARK = b"_schema_id"
 
 
 class Record(NamedTuple):
@@ -52,6 +57,23 @@ class Records:
             [record.value for record in records],
         )
 
+    @classmethod
+    def joined(cls, parts: Sequence["Records"]) -> "Records":
+        """Laid end to end, whatever partitions they are of."""
+        if len(parts) == 1:
+            return parts[0]
+        return cls(
+            np.concatenate([part.offsets for part in parts]),
+            np.concatenate([part.times_ms for part in parts]),
+            _joined([part.keys for part in parts]),
+            _joined([part.values for part in parts]),
+        )
+
+    @property
+    def buffer(self) -> int:
+        """The same for records that can be joined without copying them."""
+        return id(self.values.data) if isinstance(self.values, Spans) else 0
+
     def __len__(self) -> int:
         return len(self.offsets)
 
@@ -62,21 +84,35 @@ class Records:
         return map(Record, self.offsets.tolist(), self.times_ms.tolist(), self.keys, self.values)
 
     def between(self, first_offset: int, end_offset: int) -> "Records":
+        if not len(self) or first_offset <= self.offsets[0] <= self.offsets[-1] < end_offset:
+            return self
         first, end = np.searchsorted(self.offsets, [first_offset, end_offset]).tolist()
         return self[first:end]
+
+
+def _joined(columns: list[Any]) -> Sequence[bytes | None]:
+    if not all(isinstance(column, Spans) for column in columns):
+        return list(itertools.chain.from_iterable(columns))
+    # numpy is slow to join arrays of a type with fields.
+    spans = np.concatenate([column.spans.view(np.int64) for column in columns]).view(SPAN)
+    if all(column.data is columns[0].data for column in columns):
+        return Spans(columns[0].data, spans)
+    shifts = np.cumsum([0, *(len(column.data) for column in columns[:-1])])
+    spans["start"] += np.repeat(shifts, list(map(len, columns)))
+    return Spans(b"".join(column.data for column in columns), spans)
 
 
 class RawBatch:
     __slots__ = (
         *("_attributes", "_crc", "_data", "_time_ms", "base_offset", "count", "end"),
         *("is_control", "is_transactional", "magic", "next_offset", "producer_id"),
-        *("start", "unpacked"),
+        *("leader_epoch", "start", "unpacked"),
     )
 
     def __init__(self, data: memoryview, start: int) -> None:
         header = HEADER.unpack_from(data, start)
-        self.base_offset, size, self.magic, self._crc, attributes, last_delta = header[:6]
-        first_ms, latest_ms, self.producer_id, self.count = header[6:]
+        self.base_offset, size, self.leader_epoch, self.magic, self._crc, attributes = header[:6]
+        last_delta, first_ms, latest_ms, self.producer_id, self.count = header[6:]
         self._data, self._attributes = data, attributes
         self._time_ms = latest_ms if attributes & _LOG_APPEND_TIME else first_ms
         self.start, self.end = start, start + _LENGTH_END + size
@@ -108,6 +144,9 @@ class RawBatch:
         self.unpacked = b"".join(taken)
         return None
 
+    def holds(self, mark: bytes) -> bool:
+        return mark in (self.unpacked or bytes(self._data[self.start : self.end]))
+
     def take_body(self) -> memoryview:
         """The batch lets go of what it has unpacked."""
         unpacked, self.unpacked = self.unpacked, None
@@ -122,8 +161,10 @@ class RawBatch:
         has_own_times = not self._attributes & _LOG_APPEND_TIME
         return start, end, self.count, self.base_offset, self._time_ms, has_own_times
 
-    def records(self, body: IO[bytes], most_bytes: int) -> Iterator[Record]:
-        """Without the kernel. Headers are passed over, so an odd one cannot stop a partition.
+    def records(
+        self, body: IO[bytes], most_bytes: int, frames: Collection[bytes] = ()
+    ) -> Iterator[Record]:
+        """Without the kernel. The headers named in `frames` are put before the key or the value.
 
         Of a record over `most_bytes`, that many are read. Unless they hold its key and value, they
         stand in for its value.
@@ -143,31 +184,47 @@ class RawBatch:
                 if size <= most_bytes:
                     raise
                 key, value = None, head
+            if frames:
+                found = _headers(fields, frames)
+                key = None if key is None else found.get(KEY_FRAME, b"") + key
+                value = None if value is None else found.get(VALUE_FRAME, b"") + value
             time_ms = self._time_ms + has_own_times * time_delta
             yield Record(self.base_offset + offset_delta, time_ms, key, value)
         if body.read(1):
             raise CorruptRecordException("a batch holds more than its records")
 
 
-def raw_batches(data: bytes) -> list[RawBatch]:
+def raw_batches(data: bytes, start: int = 0, end: int | None = None) -> list[RawBatch]:
     """The whole ones, up to the first that is in the format from before Kafka 0.11."""
-    view, batches, start = memoryview(data), [], 0
-    while len(data) - start >= HEADER.size:
+    view, batches = memoryview(data)[:end], []
+    while len(view) - start >= HEADER.size:
         batch = RawBatch(view, start)
-        if batch.magic != 2 or not start + HEADER.size <= batch.end <= len(data):
+        if batch.magic != 2 or not start + HEADER.size <= batch.end <= len(view):
             break
         batches.append(batch)
         start = batch.end
     return batches
 
 
-def split(data: bytes, batches: Sequence[RawBatch]) -> Records:
+def split_plain(data: bytes, start: int, end: int) -> tuple[Records, RawBatch] | None:
+    """With no object for a batch, but the last. None unless all are uncompressed and sound."""
+    if not (compiled.AVAILABLE and (found := compiled.kernel.plain_batches(data, start, end))):
+        return None
+    batches, count, last = found
+    table = np.empty((batches, 6), np.int64)
+    if not compiled.kernel.plain_batches(data, start, end, table):
+        return None
+    return _split_by(table, data, count), RawBatch(memoryview(data), last)
+
+
+def split(data: bytes, batches: Sequence[RawBatch], frames: Collection[bytes] = ()) -> Records:
     """The batches lie in `data`, unless they have been unpacked."""
-    if not (compiled.AVAILABLE and batches):
+    framed = frames and any(batch.holds(FRAME_MARK) for batch in batches)
+    if framed or not (compiled.AVAILABLE and batches):
         found: list[Record] = []
         for batch in batches:
             body = batch.take_body()
-            found += batch.records(io.BytesIO(body), len(body))
+            found += batch.records(io.BytesIO(body), len(body), frames)
         return Records.of(found)
     if any(batch.unpacked is not None for batch in batches):
         bodies = [batch.take_body() for batch in batches]
@@ -175,10 +232,12 @@ def split(data: bytes, batches: Sequence[RawBatch]) -> Records:
         entries = list(map(RawBatch.entry, batches, [0, *ends], ends))
     else:
         entries = [batch.entry(batch.start + HEADER.size, batch.end) for batch in batches]
-    count = sum(entry[2] for entry in entries)
-    offsets, times_ms = np.empty((2, count), np.int64)
-    keys, values = np.empty((2, count), SPAN)
-    table = np.array(entries, np.int64)
+    return _split_by(np.array(entries, np.int64), data, sum(entry[2] for entry in entries))
+
+
+def _split_by(table: NDArray[np.int64], data: bytes, count: int) -> Records:
+    offsets, times_ms = np.empty(count, np.int64), np.empty(count, np.int64)
+    keys, values = np.empty(count, SPAN), np.empty(count, SPAN)
     if not compiled.kernel.split_records(data, table, offsets, times_ms, keys, values):
         raise CorruptRecordException("a record does not fit in its batch")
     return Records(offsets, times_ms, Spans(data, keys), Spans(data, values))
@@ -192,6 +251,17 @@ def _varint(file: IO[bytes]) -> int:
             return bits >> 1 ^ -(bits & 1)
         shift += 7
     raise CorruptRecordException("a record does not fit in its batch")
+
+
+def _headers(file: IO[bytes], names: Collection[bytes]) -> dict[bytes, bytes]:
+    """An odd one must not stop a partition."""
+    found = {}
+    with contextlib.suppress(CorruptRecordException):
+        for _ in range(_varint(file)):
+            name, value = _sized(file), _sized(file)
+            if name and value and name in names:
+                found[name] = value
+    return found
 
 
 def _sized(file: IO[bytes]) -> bytes | None:

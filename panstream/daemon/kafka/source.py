@@ -1,7 +1,7 @@
 """The partitions of one assignment: fetching from them, and what the broker says about them."""
 
 import asyncio
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +11,8 @@ from panstream.clock import now_ms
 from panstream.config.kafka import KafkaConfig
 from panstream.daemon.kafka.connection import KafkaUnavailableError, call
 from panstream.daemon.kafka.patches import fetching, internals
+from panstream.daemon.kafka.patches.topic_ids import topic_id
+from panstream.daemon.kafka.pieces import Piece, Reading
 from panstream.daemon.kafka.record_batches import Records
 from panstream.windows.stream import Partition
 
@@ -18,8 +20,9 @@ POLL_MS = 100
 # Fetches answer several times a second. A partition without an answer for this long is stalled.
 _STALL_MS = 3000
 _COMMIT_SECONDS = 5.0
-# For records that are not events, such as the shards' sums.
-_MOST_RECORD_BYTES = 64 << 20
+_NOT_EVENTS = Reading()
+# While nothing is in a hurry, a turn of reading waits for so many polls.
+_POLLS_AT_LEISURE = 8
 
 
 class Extent(NamedTuple):
@@ -41,14 +44,14 @@ class _Contact:
 
 
 async def poll(
-    consumer: AIOKafkaConsumer, most_record_bytes: int = _MOST_RECORD_BYTES
-) -> dict[TopicPartition, Records]:
+    consumer: AIOKafkaConsumer, reading: Reading = _NOT_EVENTS
+) -> dict[TopicPartition, Piece]:
     """Returns soon even during a rebalance, when `getmany` would wait for the next assignment."""
 
-    async def briefly() -> dict[TopicPartition, Records]:
+    async def briefly() -> dict[TopicPartition, Piece]:
         try:
             async with asyncio.timeout(3 * POLL_MS / 1000):
-                return await fetching.take(consumer, POLL_MS, most_record_bytes)
+                return await fetching.take(consumer, POLL_MS, reading)
         except TimeoutError:
             return {}
 
@@ -63,13 +66,17 @@ async def count_partitions(consumer: AIOKafkaConsumer, kafka: KafkaConfig) -> di
 
 
 class Source:
-    """The consumer starts paused. Any of its assignment that is not in `partitions` stays so."""
+    """The consumer starts paused. Any of its assignment that is not in `partitions` stays so.
+
+    `hurried` says whether its caller has other work waiting. Without it, no fetch gathers records.
+    """
 
     def __init__(
         self,
         consumer: AIOKafkaConsumer,
         kafka: KafkaConfig,
         partitions: Collection[Partition] | None = None,
+        hurried: Callable[[], bool] | None = None,
     ) -> None:
         consumer.pause(*consumer.assignment())
         self._consumer = consumer
@@ -83,6 +90,12 @@ class Source:
         self._paused = set(self._handles)
         self._ends: dict[Partition, int] = {}
         self.positions: dict[Partition, int] = {}
+        self._hurried = hurried
+        self._topic_ids: dict[str, bytes] = {}
+        self._epochs: dict[Partition, int] = {}
+        # A new leader may have cut off records that were read, and put others in their place.
+        self.newly_led: set[Partition] = set()
+        self._pace(at_end=False)
 
     @property
     def partitions(self) -> set[Partition]:
@@ -97,6 +110,7 @@ class Source:
         return dict(self._ends)
 
     async def extents(self) -> dict[Partition, Extent]:
+        await self.require_same_topics(p for p in self._handles if p.topic not in self._topic_ids)
         handles = list(self._handles.values())
         firsts = await call("read the log's start", self._consumer.beginning_offsets(handles))
         ends = await call("read the log's end", self._consumer.end_offsets(handles))
@@ -121,24 +135,44 @@ class Source:
         return await count_partitions(self._consumer, self.kafka)
 
     def drop_prefetched(self) -> None:
-        internals.drop_prefetched(self._consumer)
-        fetching.drop_begun(self._consumer)
+        fetching.drop_prefetched(self._consumer)
 
     def seek(self, partition: Partition, offset: int) -> None:
         self._consumer.seek(self._handles[partition], offset)
         self.positions[partition] = offset
+        self._pace(at_end=False)
 
     async def fetch(
-        self, paused: Collection[Partition], most_record_bytes: int = _MOST_RECORD_BYTES
+        self, paused: Collection[Partition], reading: Reading = _NOT_EVENTS
     ) -> dict[Partition, Records]:
+        """At the log's end the broker gathers records, since each turn has a fixed cost."""
         self._pause_only(set(paused))
-        polled = await poll(self._consumer, most_record_bytes)
-        fetched = {Partition(*handle): rows for handle, rows in polled.items()}
-        for partition in self.partitions - self._paused:
-            handle = self._handles[partition]
-            self.positions[partition] = await self._consumer.position(handle)
+        for _ in range(_POLLS_AT_LEISURE):
+            polled = await poll(self._consumer, reading)
+            if polled or self._paused or self._hurried is None or self._hurried():
+                break
+        fetched = {}
+        for handle, piece in polled.items():
+            partition = Partition(*handle)
+            self.positions[partition] = piece.next_offset
+            if piece.leader_epoch > self._epochs.setdefault(partition, piece.leader_epoch):
+                self._epochs[partition] = piece.leader_epoch
+                self.newly_led.add(partition)
+            if piece.records:
+                fetched[partition] = piece.records
+        for partition in self._handles.keys() - self._paused:
             self._note_answer(partition)
+        self._pace(at_end=not self.behind() - self._paused)
+        await self.require_same_topics(Partition(*handle) for handle in polled)
         return fetched
+
+    async def require_same_topics(self, partitions: Iterable[Partition]) -> None:
+        """A recreated topic may have filled up past our offsets while we were not looking."""
+        for topic, partition in {part.topic: part for part in partitions}.items():
+            request = topic_id(self._consumer, self._handles[partition])
+            found = await call(f"look at the topic {topic}", request)
+            if found and self._topic_ids.setdefault(topic, found) != found:
+                raise KafkaUnavailableError(f"the topic {topic} was recreated")
 
     def idle(self, active: Collection[Partition]) -> Iterable[tuple[Partition, int]]:
         """Partitions that have answered with no event for `idle_after`, and their last answer."""
@@ -164,6 +198,16 @@ class Source:
             brokers = ", ".join(self.kafka.bootstrap_servers)
             raise KafkaUnavailableError(f"Kafka at {brokers} has stopped answering fetches")
 
+    def _pace(self, *, at_end: bool) -> None:
+        """A partition that is resumed must wait for the fetch that is under way."""
+        client = self.kafka.client
+        wait_ms = client.fetch_max_wait_ms
+        fetching.gather(
+            self._consumer,
+            client.fetch_min_bytes if at_end and self._hurried else 1,
+            wait_ms if at_end and not self._paused else min(wait_ms, POLL_MS),
+        )
+
     def _note_answer(self, partition: Partition) -> None:
         handle, contact = self._handles[partition], self._contacts[partition]
         answered_ms = self._consumer.last_poll_timestamp(handle) or 0
@@ -183,4 +227,5 @@ class Source:
         for partition in self._paused - paused:
             self._consumer.resume(self._handles[partition])
             self._contacts[partition] = _Contact(now_ms())
+            self._pace(at_end=False)
         self._paused = paused

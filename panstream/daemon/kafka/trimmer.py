@@ -29,6 +29,7 @@ class Trimmer:
         if offsets == self._trimmed_to:
             return
         try:
+            await self._source.require_same_topics(offsets)
             await delete_before(kafka, offsets)
         except KafkaUnavailableError as error:
             self._context.status.trim_failures += 1

@@ -8,6 +8,15 @@ _Data = bytes | memoryview
 def crc32c(data: _Data, /) -> int | None:
     """None where the processor has no instruction for it."""
 
+def plain_batches(
+    data: _Data, start: int, end: int, batches: _Array = ..., /
+) -> tuple[int, int, int] | None:
+    """How many batches hold records, how many those are, and where the last whole batch starts.
+
+    Given `batches`, it checks every CRC and fills that for `split_records`. None if a batch is
+    compressed or damaged, if none holds a record, or where `crc32c` gives None.
+    """
+
 def split_records(
     data: _Data, batches: _Array, offsets: _Array, times_ms: _Array, keys: _Array, values: _Array, /
 ) -> bool:

@@ -60,12 +60,13 @@ class Connection:
 @contextlib.contextmanager
 def connect(config: RegistryConfig) -> Iterator[Connection]:
     """The client's own settings take neither a plain bearer token nor the system's authorities."""
-    credentials = authorization(config)
-    client = SchemaRegistryClient({"url": config.url, "max.retries": 0})
+    credentials, secure = authorization(config), config.url.lower().startswith("https")
+    # The session that this makes is never used, so it need not load any authorities.
+    client = SchemaRegistryClient({"url": config.url, "max.retries": 0, "ssl.ca.location": False})
     rest = client._rest_client
     rest.session.close()
     rest.session = type(rest.session)(
-        verify=tls_context(config),
+        verify=tls_context(config) if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
         headers={"Authorization": credentials} if credentials else {},
         timeout=_TIMEOUT_SECONDS,
         follow_redirects=True,

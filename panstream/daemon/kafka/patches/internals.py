@@ -73,15 +73,6 @@ async def committed_with_metadata(
     return {handle: (row[0], row[-2]) for handle, row in answers.items() if row[0] >= 0}
 
 
-def drop_prefetched(consumer: AIOKafkaConsumer) -> None:
-    """aiokafka keeps raw records for partitions that are paused, or that it has lost."""
-    if fetching := consumer._fetcher:
-        wanted = consumer.assignment() - consumer.paused()
-        for handle in fetching._records.keys() - wanted:
-            del fetching._records[handle]
-        fetching._notify(fetching._wait_consume_future)
-
-
 async def abandon(client: AIOKafkaConsumer | AIOKafkaProducer) -> None:
     """Finish a `stop` that failed or hung: end the client's tasks and close its connections."""
     is_consumer = isinstance(client, AIOKafkaConsumer)

@@ -1,4 +1,4 @@
-"""A connection that retires before its SASL session ends, and that notices a refused token.
+"""A connection that retires before its SASL session ends, and notices a refused token.
 
 A broker drops a connection whose session has run out, with the request that it was given. aiokafka
 cannot authenticate again, but it opens a new connection once the old one says that it is closed.
@@ -6,7 +6,7 @@ cannot authenticate again, but it opens a new connection once the old one says t
 
 import math
 import time
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from aiokafka import conn
@@ -41,6 +41,19 @@ class Connection(conn.AIOKafkaConnection):  # type: ignore[misc]
     def send(self, request: Any, expect_response: bool = True) -> Any:
         answer = super().send(request, expect_response)
         return self._vetted(answer) if isinstance(request, SaslAuthenticateRequest) else answer
+
+    @staticmethod
+    async def _read(reference: Callable[[], Any]) -> None:
+        """aiokafka's own loop keeps the last answer, records and all, until the next one comes."""
+        if (reader := getattr(reference(), "_reader", None)) is None:
+            return
+        while True:
+            size = int.from_bytes(await reader.readexactly(4), signed=True)
+            frame = await reader.readexactly(size)
+            if reference() is None:
+                return
+            reference()._handle_frame(frame)
+            del frame
 
     async def _vetted(self, answer: Awaitable[Any]) -> Any:
         response = await answer
