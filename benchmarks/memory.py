@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.processes import measure, megabytes, print_table, resident_bytes
-from benchmarks.throughput import QUERY
+from benchmarks.throughput.queries import QUERY
 from benchmarks.workloads import PARTITIONS, USERS, json_events, load, rows
 from tests.support.apache_kafka import ApacheKafka
 from tests.support.daemon import PANSTREAM, Daemon, write_config

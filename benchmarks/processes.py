@@ -43,6 +43,11 @@ def resident_bytes(pid: int, name: str = "VmRSS") -> int:
     return int(match[1]) << 10 if match else 0
 
 
+def cpu_seconds(pids: Iterable[int]) -> float:
+    """Of running processes, so far. Linux has a clock for each."""
+    return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """As Markdown, each row as soon as it is known."""
     print(f"| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)

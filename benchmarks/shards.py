@@ -1,7 +1,6 @@
 """CPU per event of one `single` daemon, and of one and two sharded workers, on Apache Kafka."""
 
 import argparse
-import os
 import re
 import statistics
 import sys
@@ -13,7 +12,7 @@ from typing import Any
 
 from confluent_kafka import Producer
 
-from benchmarks.processes import print_table
+from benchmarks.processes import cpu_seconds, print_table
 from benchmarks.workloads import USERS, json_events, rows
 from tests.support.apache_kafka import ApacheKafka
 from tests.support.daemon import Daemon, write_config
@@ -31,11 +30,6 @@ def records(count: int) -> Iterator[tuple[bytes, bytes]]:
     """The throughput benchmark's small events, each keyed by its user."""
     for value in json_events(rows(count)):
         yield _USER.findall(value)[0], value
-
-
-def cpu_seconds(daemons: Sequence[Any]) -> float:
-    fields = [Path(f"/proc/{d.process.pid}/stat").read_text().split(")")[1] for d in daemons]
-    return sum(sum(map(int, text.split()[11:13])) for text in fields) / os.sysconf("SC_CLK_TCK")
 
 
 def start(folder: Path, topic: Any, scale: str, workers: int) -> list[Any]:
@@ -81,10 +75,10 @@ def measure(
         producer.commit_transaction(60)
         begin_with(producer, topic, events[_OPENING_EVENTS:])
         await_records(daemons, _OPENING_EVENTS)
-        before = cpu_seconds(daemons)
+        before = cpu_seconds(d.process.pid for d in daemons)
         producer.commit_transaction(60)
         await_records(daemons, len(events))
-        seconds = cpu_seconds(daemons) - before
+        seconds = cpu_seconds(d.process.pid for d in daemons) - before
         if any(d.metric("panstream_records_rejected_total", reason="misplaced") for d in daemons):
             raise SystemExit("some events were misplaced, and so not counted")
         return 1e6 * seconds / (len(events) - _OPENING_EVENTS)

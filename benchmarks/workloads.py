@@ -6,17 +6,31 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import orjson
 from confluent_kafka import Producer
 
+from tests.support.serializers import avro_record, avro_writer, message_class, protobuf_writer
 from tests.support.topics import Topic
 
 USERS = 1_000_000
 PARTITIONS = 4
 START_MS, DAY_MS = 1_772_323_200_000, 86_400_000
 KINDS = ("page_view", "page_view", "page_view", "click", "search", "sign_in", "share", "purchase")
+COUNTRIES = ("BR", "DE", "FR", "IN", "JP", "US")
+FEATURES = tuple(f"f{number}" for number in range(20))
+STEPS = ("opened", "registered", "connected", "finished")
+EVENTS_PER_WRAPPER = 10
+PROTO = {
+    "event.proto": """syntax = "proto3";
+        message Event { string user = 1; int64 time = 2; string event = 3; string path = 4; }"""
+}
 
 _STEP = 100_000
 _EVENT = b'{"user":"user-%012d","time":%b,"event":"%b","path":"/docs/guide/page/%04d"%b}'
+_PRODUCT_EVENT = (
+    b'{"user_id":"user-%012d","timestamp":"%b","event":"%b","country":"%b","feature":"%b",'
+    b'"amount":%d.5,"signed_up":"2026-02-%02d"%b}'
+)
 _ITEM = b'{"sku":"%032x","name":"Item \\"%d\\"","price":%d.99,"in_stock":true}'
 _BROWSER = b"Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/141.0"
 
@@ -53,6 +67,33 @@ def json_events(source: Iterable[Row], *, large: bool = False) -> Iterator[bytes
     extras = itertools.cycle([_context(seed) for seed in range(1000)] if large else [b""])
     for (user, time, kind, page), extra in zip(source, extras, strict=False):
         yield _EVENT % (user, time if time.isdigit() else b'"%b"' % time, kind, page, extra)
+
+
+def product_events(count: int) -> Iterator[bytes]:
+    """About 1,000 bytes each, from 100,000 users on one day."""
+    extras = itertools.cycle(map(_context, range(1000)))
+    countries, features, steps = (
+        [text.encode() for text in texts] for texts in (COUNTRIES, FEATURES, STEPS)
+    )
+    for user, time, kind, page in rows(count, users=100_000, iso=True):
+        event = steps[page % 4] if kind == b"page_view" else kind
+        about = countries[user % 6], features[page % 20], page % 90, 1 + user % 28
+        yield _PRODUCT_EVENT % (user, time, event, *about, next(extras))
+
+
+def wrapped(events: Iterator[bytes]) -> Iterator[bytes]:
+    while some := list(itertools.islice(events, EVENTS_PER_WRAPPER)):
+        yield b'{"batch":[%b]}' % b",".join(some)
+
+
+def avro(registry: Any, count: int) -> Iterator[bytes]:
+    schema = avro_record(user="string", time="long", event="string", path="string")
+    return map(avro_writer(registry, schema), map(orjson.loads, json_events(rows(count))))
+
+
+def protobuf(registry: Any, count: int) -> Iterator[bytes]:
+    write = protobuf_writer(registry, message_class(PROTO, "Event"))
+    return map(write, map(orjson.loads, json_events(rows(count))))
 
 
 def _context(seed: int) -> bytes:

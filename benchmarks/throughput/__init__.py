@@ -1,0 +1,1 @@
+"""The whole daemon and consumers without privacy, each reading the same Apache Kafka."""
