@@ -10,7 +10,7 @@ from panstream.errors import ConfigError, PanstreamError
 # Importing `typing` would lengthen the moment after launch in which SIGHUP kills the daemon.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from panstream.api import Query
+    from panstream.api import Query, run_config
     from panstream.release import Release
     from panstream.report.source import read_releases
     from panstream.tools.anonymity.measures import anonymity
@@ -40,6 +40,7 @@ __all__ = [
     "pbd_pmf",
     "read_releases",
     "rows_needed",
+    "run_config",
     "smooth",
 ]
 
@@ -58,6 +59,7 @@ _HOMES = {
     "pbd_pmf": "panstream.tools.pbd.coins",
     "read_releases": "panstream.report.source",
     "rows_needed": "panstream.tools.queries.table",
+    "run_config": "panstream.api",
     "smooth": "panstream.tools.smoothing.sampler",
 }
 

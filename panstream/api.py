@@ -1,24 +1,32 @@
-"""Feed ids to a query and get a release, without Kafka. See docs/python.md."""
+"""Get releases without Kafka, from ids or from a table of events. See docs/python.md."""
 
+import io
 import itertools
+import os
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from pathlib import Path
 from typing import Any
 from uuid import UUID
 
 import numpy as np
 from pydantic import ValidationError
 
-from panstream.clock import DAWN_MS, NEVER_MS
+from panstream.clock import DAWN_MS, NEVER_MS, now_ms
 from panstream.config.events import EventsConfig
+from panstream.config.loading.loader import load_config
 from panstream.config.loading.problems import key_text, problems
-from panstream.config.query import STATISTICS, QueryConfig
+from panstream.config.model import Config
+from panstream.config.query import AMOUNTS, STATISTICS, QueryConfig
 from panstream.config.values import Span
 from panstream.core.plan import Measurement
 from panstream.errors import ConfigError, PanstreamError
+from panstream.estimate.questions.figures import Figures
+from panstream.estimate.questions.releaser import releases_of
 from panstream.estimate.record import make_release
 from panstream.input.advice import ADVICE
 from panstream.input.columns import BatchBuilder
+from panstream.offline import Offline
 from panstream.release import Release
 from panstream.windows.batch import Reason
 from panstream.windows.engine import Engine
@@ -40,7 +48,10 @@ class Query:
         crop: int = 5,
         universe_size: int | None = None,
         dense_ids: bool = False,
+        cap: float | None = None,
     ) -> None:
+        if cap is not None and not AMOUNTS.intersection(statistics):
+            statistics = ("distinct_users", "amount") if statistics is STATISTICS else statistics
         if dense_ids and universe_size is None:
             raise ConfigError("dense_ids: it needs a universe_size")
         universe = {"size": universe_size, "dense_ids": dense_ids}
@@ -53,12 +64,12 @@ class Query:
             "max_count": max_count,
             "crop": crop,
             "universe": None if universe_size is None else universe,
+            "amount": None if cap is None else {"field": "amount", "cap": cap},
         }
         try:
             query = QueryConfig.model_validate(settings)
         except ValidationError as error:
-            lines = [f"{key_text(key)}: {reason}" for key, reason in problems(error)]
-            raise ConfigError("\n".join(lines)) from None
+            raise _config_error(error) from None
         if warning := query.warning():
             warnings.warn(warning, stacklevel=2)
         self._engine = Engine([query])
@@ -66,15 +77,27 @@ class Query:
         self._builder = BatchBuilder(EventsConfig(user=("id",)), self._engine.needs)
         self._measurement: Measurement | None = None
 
-    def add(self, ids: Iterable[Any]) -> None:
-        """Count one event for each entry. Missing ids (None, NaN, "") are skipped."""
+    def add(self, ids: Iterable[Any], amounts: Iterable[Any] | None = None) -> None:
+        """Count one event for each entry. Missing ids (None, NaN, "") are skipped.
+
+        A query with a `cap` takes an amount for each. What is not a number above 0 counts as 0.
+        """
         if self._measurement:
             raise PanstreamError("this query has been released; its cells no longer exist")
         if isinstance(ids, str | bytes):
             raise TypeError("add takes many ids; put a single one in a list")
-        remaining = iter(ids)
+        if (amounts is None) == ("amount" in self._builder.paths):
+            raise TypeError("amounts go with a `cap`: give both, or neither")
+        if isinstance(ids, Sized) and isinstance(amounts, Sized) and len(ids) != len(amounts):
+            raise ValueError(f"there are {len(ids):,} ids and {len(amounts):,} amounts")
+        remaining, prices = iter(ids), iter(() if amounts is None else amounts)
         while group := list(itertools.islice(remaining, _IDS_PER_BATCH)):
-            batch = self._builder.build({"id": _plain(group)}, np.zeros(len(group), np.uint8))
+            columns = {"id": _plain(group)}
+            if amounts is not None:
+                columns["amount"] = list(map(str, itertools.islice(prices, len(group))))
+                if len(columns["amount"]) < len(group):
+                    raise ValueError("there are fewer amounts than ids")
+            batch = self._builder.build(columns, np.zeros(len(group), np.uint8))
             if Reason.ROUNDED_ID in batch.reasons:
                 warnings.warn(f"some events are skipped: {ADVICE[Reason.ROUNDED_ID]}", stacklevel=2)
             self._engine.add(batch)
@@ -85,6 +108,36 @@ class Query:
         if self._measurement is None:
             (self._measurement,) = self._engine.close_all()
         return make_release(self._measurement)
+
+
+def run_config(config: str | os.PathLike[str] | Mapping[str, Any], table: Any) -> list[Release]:
+    """Run a whole config over a pandas, Polars or Arrow table, as `panstream replay` would.
+
+    `config` is a YAML file, or its keys. Each call spends the budget anew.
+    """
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        parsed = (
+            Config.model_validate(config)
+            if isinstance(config, Mapping)
+            else load_config(Path(config))
+        )
+    except ValidationError as error:
+        raise _config_error(error) from None
+    offline, file = Offline(parsed), io.BytesIO()
+    # Through the reader of files, so that a table's values mean what they would mean there.
+    pq.write_table(pa.table(table), file, compression="none")
+    file.seek(0)
+    offline.read(file, "the table")
+    for warning in (*parsed.warnings(), *offline.warnings()):
+        warnings.warn(warning, stacklevel=2)
+    return list(releases_of(offline.engine.close_all(now_ms()), parsed, Figures()))
+
+
+def _config_error(error: ValidationError) -> ConfigError:
+    return ConfigError("\n".join(f"{key_text(key)}: {reason}" for key, reason in problems(error)))
 
 
 def _plain(ids: list[Any]) -> list[Any]:

@@ -9,7 +9,7 @@ from tests.support.system import ROOT
 
 ORDER = [
     *("core", "errors", "clock", "config", "release", "estimate", "planning", "windows"),
-    *("input", "state", "tools", "report", "api", "daemon", "cli"),
+    *("input", "offline", "state", "tools", "report", "api", "daemon", "cli"),
 ]
 PURE = ["core", *ORDER[ORDER.index("release") : ORDER.index("windows") + 1]]
 IMPURE = {"asyncio", "aiokafka", "aiohttp", "logging", "pathlib", "io", "socket", "time"}

@@ -81,7 +81,7 @@ def predictions(runs: int, generator: Generator) -> Rows:
     for epsilon, power in [(0.25, 6), (1, 3), (1, 4), (1, 8), (4, 4), (8, 5)]:
         users = 10**power
         plan = plan_for(epsilon=epsilon, expected_users=users)
-        said = errors(plan, plan.groups[0], users, plan.statistics, plan.budget.final_nanos)
+        said = errors(plan, plan.groups[0], users, plan.statistics, plan.budget.final)
         scores = trials(plan, users, shapes.ZIPF, runs, generator)
         ratios = [said[key] / scores[name].rms for name, key in _PREDICTED.items()]
         yield [f"{epsilon:g}", f"{users:,}", *(f"{ratio:.2f}" for ratio in ratios)]

@@ -141,12 +141,38 @@ def plan(
         int | None,
         typer.Option(min=1, max=100_000, help="The number of partitions, under scale: sharded."),
     ] = None,
+    detail: Annotated[
+        bool, typer.Option("--detail", help="Under a budget, also show each query's sketches.")
+    ] = False,
+    tables: Annotated[
+        bool, typer.Option("--tables", help="List every table of two periods, for an auditor.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show each query's budget split, memory, predicted error, and loss over time."""
+    """Show each query's predicted error, its memory, and the loss over time."""
     from panstream.cli.plan import print_plans
 
-    print_plans(config, as_json=as_json, shards=shards)
+    print_plans(config, as_json=as_json, shards=shards, detail=detail, tables=tables)
+
+
+@app.command()
+def budget(config: ConfigPath, as_json: AsJson = False) -> None:
+    """Show, from the ledger, what the worst-off id has lost in the last period."""
+    from panstream.cli.budget import print_spent
+
+    print_spent(config, as_json=as_json)
+
+
+@app.command()
+def backfill(
+    config: ConfigPath,
+    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="As for replay.")],
+    as_json: AsJson = False,
+) -> None:
+    """Release history from files through the sinks, on the ledger of the stopped daemon."""
+    from panstream.cli.backfill import backfill_files
+
+    backfill_files(config, files, as_json=as_json)
 
 
 @app.command()

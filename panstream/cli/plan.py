@@ -10,9 +10,14 @@ from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
+from panstream.cli.budget import lift_in_words, overview
+from panstream.clock import now_ms
 from panstream.config.loading.loader import load_config
+from panstream.config.model import Config
+from panstream.config.query import QueryConfig
 from panstream.core.names import Statistic
 from panstream.errors import ConfigError
+from panstream.planning.budget.outlook import Outlook, budget_line
 from panstream.planning.forecast import PERIOD_DAYS, Errors, Forecast, forecast, in_words
 from panstream.planning.forecast_events import EventForecast, forecast_events
 from panstream.report.terminal import printable, table, wants_table
@@ -23,10 +28,18 @@ _HEADINGS: dict[Statistic, str] = {
     "distinct_users": "users",
     "incidence": "users with k",
     "cropped_mean": "cropped mean",
+    "amount": "amount",
 }
 
 
-def print_plans(path: Path, *, as_json: bool, shards: int | None = None) -> None:
+def print_plans(
+    path: Path,
+    *,
+    as_json: bool,
+    shards: int | None = None,
+    detail: bool = False,
+    tables: bool = False,
+) -> None:
     config = load_config(path)
     if shards is None and config.kafka and config.kafka.sharded:
         raise ConfigError(
@@ -38,24 +51,37 @@ def print_plans(path: Path, *, as_json: bool, shards: int | None = None) -> None
             raise ConfigError(
                 f"{path}: query {query.name!r} has dense_ids, so it cannot be sharded"
             )
-    forecasts = [
-        forecast_events(query) if query.counts_events else forecast(query, shards or 1)
-        for query in config.queries
-    ]
+    outlook = Outlook(config, shards or 1, now_ms()) if config.budget else None
+    if tables:
+        if outlook is None:
+            raise ConfigError(f"{path}: --tables lists what a `budget` pays for, and there is none")
+        for line in outlook.tables():
+            print(msgspec.json.encode(line).decode())
+        return
+    forecasts = [_forecast(config, query, shards or 1, outlook) for query in config.queries]
+    draws = any(query.draws for query in config.queries)
     if not wants_table(as_json=as_json):
         for item in forecasts:
             print(msgspec.json.encode(item).decode())
             for warning in item.warnings:
                 print(f"warning: query {item.query!r}: {warning}", file=sys.stderr)
+        if outlook and draws:
+            print(msgspec.json.encode({"budget": budget_line(outlook.terms)}).decode())
         return
     console = Console()
+    if outlook:
+        of_users = [item for item in forecasts if isinstance(item, Forecast)]
+        console.print(*overview(config, outlook, of_users), sep="\n")
+        if not detail:
+            return
+        console.print()
     for item in forecasts:
         figures = _parts(item) if isinstance(item, Forecast) else _event_parts(item)
         warnings = (Text(f"warning: {warning}", "yellow") for warning in item.warnings)
         for part in (*figures, Text(item.summary), *warnings):
             console.print(part)
             console.print()
-    if len(forecasts) > 1:
+    if len(forecasts) > 1 and not outlook:
         losses = [item.loss for item in forecasts if isinstance(item, Forecast)]
         loss = {name: sum(each[name] for each in losses) for name in PERIOD_DAYS}
         words = in_words(loss) if len(losses) == len(forecasts) else _NO_LIMIT
@@ -64,17 +90,37 @@ def print_plans(path: Path, *, as_json: bool, shards: int | None = None) -> None
         console.print(Text(f"The sketches take {size}. {words}"))
 
 
+def _forecast(
+    config: Config, query: QueryConfig, shards: int, outlook: Outlook | None
+) -> Forecast | EventForecast:
+    def allowed(changed: QueryConfig) -> bool:
+        if not (budget := config.budget):
+            return True
+        queries = [changed if other is query else other for other in config.queries]
+        return budget.has_room_for(queries)
+
+    if query.counts_events:
+        return forecast_events(query)
+    return outlook.forecast(query) if outlook and query.draws else forecast(query, shards, allowed)
+
+
 def _parts(item: Forecast) -> Iterator[RenderableType]:
-    interims = f", {item.each_interim:.3g} for each of {item.interims} interim releases"
+    price = (
+        f"epsilon {item.epsilon:g}: " if item.groups[0].sample is None else "each table: epsilon "
+    )
+    rho = "" if item.groups[0].sample is None else "rho "
+    interims = f", {rho}{item.each_interim:.3g} for each of {item.interims} interim releases"
     yield Text.assemble(
         (item.query, "bold"),
-        f"\nepsilon {item.epsilon:g}: {item.state:.3g} for the state"
-        f"{interims * bool(item.interims)} and {item.final:.3g} for the final release"
+        f"\n{price}{item.state:.3g} for the state"
+        f"{interims * bool(item.interims)} and {rho}{item.final:.3g} for the final release"
         f"\nmemory: {decimal(item.window_bytes)} a window, with up to {item.open_windows} open",
         f", over {item.shards:,} shards" * (item.shards > 1),
     )
     yield _sketches(item)
     yield _errors(item)
+    if text := lift_in_words(item):
+        yield Text(text)
 
 
 def _event_parts(item: EventForecast) -> Iterator[RenderableType]:

@@ -5,65 +5,48 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from panstream.clock import now_ms
 from panstream.config.loading.loader import load_config
 from panstream.config.model import Config
-from panstream.errors import ConfigError, PanstreamError
-from panstream.estimate.record import make_release
+from panstream.core.ledger import Ledger
+from panstream.errors import ConfigError
+from panstream.estimate.questions.figures import Figures
+from panstream.estimate.questions.releaser import releases_of
 from panstream.input import advice
-from panstream.input.columns import BatchBuilder
 from panstream.input.files.parts import Input, size_bytes
-from panstream.input.files.reading import read_batches
-from panstream.input.numbers import ranged_paths
+from panstream.offline import Offline
 from panstream.report.terminal import print_line, progress_bar
-from panstream.windows.batch import Tally
-from panstream.windows.engine import Engine
 
 
 def replay_files(path: Path, names: Sequence[str], *, as_json: bool) -> None:
-    """Events may come in any order, so every window stays open until the last file ends."""
     config = load_config(path)
-    engine = _engine(config, path)
-    builder = BatchBuilder(config.events, engine.needs, ranged_paths(config.queries))
-    tally = Tally()
+    offline = read_files(path, config, names)
+    for name in offline.empty_queries:
+        say(f"warning: no record falls in the window of query {name!r}")
+    for release in releases_of(offline.engine.close_all(now_ms()), config, Figures()):
+        print_line(release.to_json(), as_json=as_json)
+    say("note: replay keeps no ledger, so each run over these users spends the budget anew")
+
+
+def read_files(
+    path: Path, config: Config, names: Sequence[str], ledger: Ledger | None = None
+) -> Offline:
+    try:
+        offline = Offline(config, ledger)
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+    for warning in config.warnings():
+        say(f"warning: {path}: {warning}")
+    if offline.skips_interims:
+        say("note: files give final releases of users only, so publish_every is ignored")
     with progress_bar("reading", _total_bytes(names)) as on_read:
         for name in names:
             with open_input(name) as file:
-                for batch in read_batches(file, label(name), builder, on_read):
-                    engine.add(batch)
-                    tally.count(batch)
-                    batch.wipe()
-
-    warning = advice.warning(tally, advice.FILE_ADVICE)
-    for text in builder.warnings.values():
-        _say(f"warning: {text}")
-    if tally.records == tally.rejected.total():
-        _say(advice.summary(tally))
-        raise PanstreamError(warning or "there are no records in the input")
-    for name in engine.queries.keys() - {window.plan.query for window in engine.windows}:
-        _say(f"warning: no record falls in the window of query {name!r}")
-    for measurement in engine.close_all():
-        print_line(make_release(measurement).to_json(), as_json=as_json)
-    _say(advice.summary(tally))
-    if warning:
-        _say(f"warning: {warning}")
-    _say("note: replay keeps no ledger, so each run over these users spends the budget anew")
-
-
-def _engine(config: Config, path: Path) -> Engine:
-    if config.events.time is None and any(query.window != "all" for query in config.queries):
-        raise ConfigError(
-            f"{path}: events.time: files have no Kafka time, so replay needs this key "
-            "for any window but `all`"
-        )
-    for warning in config.warnings():
-        _say(f"warning: {path}: {warning}")
-    queries = tuple(
-        query if query.counts_events else query.model_copy(update={"publish_every_ms": None})
-        for query in config.queries
-    )
-    if queries != config.queries:
-        _say("note: replay makes final releases of users only, so publish_every is ignored")
-    return Engine(queries)
+                offline.read(file, label(name), on_read)
+    say(advice.summary(offline.tally))
+    for warning in offline.warnings():
+        say(f"warning: {warning}")
+    return offline
 
 
 def _total_bytes(names: Sequence[str]) -> int | None:
@@ -80,5 +63,5 @@ def open_input(name: str) -> contextlib.AbstractContextManager[Input]:
     return contextlib.nullcontext(sys.stdin.buffer if name == "-" else Path(name))
 
 
-def _say(text: str) -> None:
+def say(text: str) -> None:
     print(text, file=sys.stderr)

@@ -1,16 +1,44 @@
-"""What a query costs: epsilons over a stretch of time, and memory."""
+"""The `budget` section, and what a query costs: epsilons over a period, and memory."""
 
 import bisect
 import math
-from typing import Literal
+from collections.abc import Collection, Iterable
+from decimal import Decimal
+from typing import Annotated, Literal
+
+from pydantic import Field, PlainValidator
 
 from panstream.clock import UNIT_MS
+from panstream.config import values
 from panstream.config.query import QueryConfig
+from panstream.config.section import Section
 from panstream.config.sketches import MOST_WINDOW_CELLS
 from panstream.config.values import Period, Span, months_ms
 
 # Local calendar days run short by up to this much when clocks change.
 _CLOCK_CHANGE_MS = 2 * UNIT_MS["h"]
+LEAST_TO_DRAW = Decimal("0.01")
+
+
+class BudgetConfig(Section):
+    epsilon: Annotated[float, Field(gt=0, le=1e9)]
+    period: Annotated[str, PlainValidator(values.period)]
+    delta: Annotated[float, Field(ge=1e-30, le=0.01)] = 1e-6
+    breaches: Annotated[int, Field(ge=1, le=100)] = 1
+
+    @property
+    def period_ms(self) -> int:
+        return values.period_ms(self.period)
+
+    def has_room_for(self, queries: Collection[QueryConfig]) -> bool:
+        left = Decimal(repr(self.epsilon)) - self.breaches * own_loss(queries, self.period_ms)
+        return left >= (LEAST_TO_DRAW if any(query.draws for query in queries) else 0)
+
+
+def own_loss(queries: Iterable[QueryConfig], period_ms: int) -> Decimal:
+    """What one id can lose in a period to the queries that have an epsilon of their own."""
+    losses = (Decimal(repr(q.epsilon)) * most_epsilons(q, period_ms) for q in queries if q.epsilon)
+    return sum(losses, Decimal())
 
 
 def most_epsilons(query: QueryConfig, period_ms: int) -> int:
@@ -27,12 +55,26 @@ def windows_open(query: QueryConfig) -> int:
     return query.overlap + math.ceil(query.grace_ms / period.longest_ms)
 
 
+def arc_sets(query: QueryConfig) -> int:
+    """How many sets of arcs its windows take turns on, so that none finds its own still held."""
+    period = query.slide or query.window
+    if not isinstance(period, Period):
+        return 1
+    if not query.grace_ms:
+        return query.overlap
+    slack_ms = _CLOCK_CHANGE_MS * (period.unit != "ms" and query.timezone != "UTC")
+    shortest_ms = min(months_ms(period.count)) if period.unit == "mo" else period.longest_ms
+    return query.overlap + math.ceil((query.grace_ms + slack_ms) / shortest_ms)
+
+
 def least_bytes(query: QueryConfig) -> int:
     """What one window needs under any plan. `panstream plan` gives the exact figure."""
     if query.counts_events:
         return 8 * query.steps * len(query.groups)
     per_user, groups = query.sketches.cells_per_user or 1, len(query.groups)
     cells = [query.dense_size or per_user * users for users in query.users_by_group]
+    if query.draws:
+        return 0  # it depends on the query's share of the budget
     if query.splits_users:
         cells = [min(cells) / groups] * groups
     return int(min(MOST_WINDOW_CELLS, sum(min(size, query.sketches.max_cells) for size in cells)))

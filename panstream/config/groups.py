@@ -8,11 +8,13 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from panstream.config.filters import ConditionConfig, Values, Where, with_spellings
-from panstream.config.section import FieldPath, Section
+from panstream.config.section import FieldPath, KeyedError, OneOrMore, Section
 from panstream.config.values import field_text
 
 MOST_GROUPS = 1000
-OTHER, TOTAL, NAMED = "other", "total", "group"
+OTHER, TOTAL = "other", "total"
+# The labels of named groups, of a funnel's steps and of cohorts.
+NAMED, STEP, AGE = "group", "step", "age"
 
 
 class Declared(NamedTuple):
@@ -28,28 +30,59 @@ class Declared(NamedTuple):
         return "/".join(self.labels.values()) if self.labels else TOTAL
 
 
+class CohortConfig(Section):
+    field: FieldPath
+    ages: Annotated[
+        tuple[Annotated[int, Field(ge=0, le=1000)], ...], Field(min_length=1), OneOrMore
+    ]
+
+    @model_validator(mode="after")
+    def _has_a_size(self) -> Self:
+        if 0 not in self.ages:
+            raise KeyedError(("ages",), "list 0 too: a cohort's size is its count at age 0")
+        return self
+
+
 class GroupByConfig(Section):
     fields: dict[FieldPath, Values] = Field({})
     named: dict[Annotated[str, Field(min_length=1)], Where] = Field({})
+    # Sizes that earlier releases taught are filed under a hash of the repr, which lacked these.
+    steps: dict[Annotated[str, Field(min_length=1)], Where] = Field({}, repr=False)
+    cohort: CohortConfig | None = Field(None, repr=False)
+    baseline: Annotated[dict[str, str], Field(max_length=1)] = Field({}, repr=False)
     other: bool = False
     total: bool = False
     unit: Literal["user", "user_in_group"] = "user"
 
     @model_validator(mode="after")
     def _well_formed(self) -> Self:
-        if not self.fields and not self.named:
-            raise ValueError("declare the groups, under `fields` or `named`")
-        if self.named and NAMED in self.fields:
-            raise ValueError(f"named groups use the label {NAMED!r}, so no field can")
-        dimensions = self.fields | ({NAMED: tuple(self.named)} if self.named else {})
-        count = math.prod(len(values) + self.other for values in dimensions.values()) + self.total
+        own = {
+            NAMED: tuple(self.named),
+            STEP: tuple(self.steps),
+            AGE: tuple(map(str, self.cohort.ages)) if self.cohort else (),
+        }
+        own = {label: values for label, values in own.items() if values}
+        if not self.fields and not own:
+            raise ValueError("declare the groups, under `fields`, `named`, `steps` or `cohort`")
+        for label in own.keys() & self.fields.keys():
+            kind = {NAMED: "named groups", STEP: "steps", AGE: "cohorts"}[label]
+            raise ValueError(f"{kind} use the label {label!r}, so no field can")
+        dimensions = {
+            label: (*values, *[OTHER] * (self.other and label not in own.keys() - {NAMED}))
+            for label, values in (self.fields | own).items()
+        }
+        count = math.prod(map(len, dimensions.values())) + self.total
         if count > MOST_GROUPS:
             raise ValueError(f"that makes {count:,} groups; the limit is {MOST_GROUPS:,}")
         for label, values in dimensions.items():
-            listed = Counter(map(field_text, [*values, *[OTHER] * self.other]))
+            listed = Counter(map(field_text, values))
             ((value, times),) = listed.most_common(1)
             if times > 1:
                 raise ValueError(f"{label} has two groups called {value!r}")
+        for label, value in self.baseline.items():
+            if value not in dimensions.get(label, ()) or (label == STEP and self.steps):
+                reason = f"no group under `fields` or `named` has {label}: {value}"
+                raise KeyedError(("baseline",), reason)
         return self
 
     @property
@@ -64,6 +97,10 @@ class GroupByConfig(Section):
         ]
         if self.named:
             dimensions.append(self._dimension(NAMED, self.named))
+        if self.steps:
+            dimensions.append([Declared({STEP: name}, (w,)) for name, w in self.steps.items()])
+        if self.cohort:
+            dimensions.append([Declared({AGE: str(age)}) for age in self.cohort.ages])
         groups = [
             Declared(
                 {label: value for part in parts for label, value in part.labels.items()},

@@ -18,6 +18,7 @@ from pydantic import (
 from panstream.config import values
 from panstream.config.kafka_client import KafkaClientConfig
 from panstream.config.section import (
+    Duration,
     KeyedError,
     LocalPath,
     OneOrMore,
@@ -138,6 +139,7 @@ class KafkaConfig(Section):
     shard_topic: Topic | None = None
     shard_timeout_ms: PositiveDuration = Field(300_000, alias="shard_timeout")
     idle_after_ms: PositiveDuration = Field(10_000, alias="idle_after")
+    settle_after_ms: Duration = Field(5_000, alias="settle_after")
     trim_source: bool = False
     tls: Annotated[
         KafkaTlsConfig | None,

@@ -6,27 +6,28 @@ from typing import Annotated, Literal, Self
 from pydantic import (
     BeforeValidator,
     Field,
-    PlainValidator,
     model_validator,
 )
 
 from panstream.config import values
-from panstream.config.budget import least_bytes, most_epsilons, windows_open
+from panstream.config.budget import (
+    LEAST_TO_DRAW,
+    BudgetConfig,
+    least_bytes,
+    most_epsilons,
+    own_loss,
+    windows_open,
+)
 from panstream.config.events import EventsConfig
 from panstream.config.http import HttpConfig
 from panstream.config.kafka import KafkaConfig
-from panstream.config.query import QueryConfig
+from panstream.config.query import QueryConfig, counted
+from panstream.config.ratios import RatioConfig
 from panstream.config.section import KeyedError, LocalPath, PositiveDuration, Section
 from panstream.config.sinks import KafkaSinkConfig, SinkConfig, StdoutSinkConfig
 from panstream.config.sketches import MOST_OPEN_BYTES, MOST_OPEN_WINDOWS
 
-# The ledger is also kept in Kafka's offset metadata, which holds 4 KiB.
-_MOST_NAME_BYTES = 1000
-
-
-class BudgetConfig(Section):
-    epsilon: Annotated[float, Field(gt=0)]
-    period_ms: Annotated[int, PlainValidator(values.period_ms)] = Field(alias="period")
+MOST_QUERIES = 200
 
 
 class StateConfig(Section):
@@ -42,7 +43,8 @@ class Config(Section):
     version: Annotated[Literal["1"], BeforeValidator(str)] = "1"
     kafka: KafkaConfig | None = None
     events: EventsConfig
-    queries: Annotated[tuple[QueryConfig, ...], Field(min_length=1, max_length=50)]
+    queries: Annotated[tuple[QueryConfig, ...], Field(min_length=1, max_length=MOST_QUERIES)]
+    ratios: Annotated[tuple[RatioConfig, ...], Field(max_length=MOST_QUERIES)] = ()
     budget: BudgetConfig | None = None
     state: StateConfig | None = None
     sinks: Annotated[tuple[SinkConfig, ...], Field(min_length=1)] = (
@@ -56,10 +58,11 @@ class Config(Section):
         for index, name in enumerate(names):
             if name in names[:index]:
                 raise KeyedError(("queries", index, "name"), f"{name!r} names two queries")
-        if (size := len("".join(names).encode())) > _MOST_NAME_BYTES:
-            raise KeyedError(
-                ("queries",), f"the names take {size:,} bytes; the limit is {_MOST_NAME_BYTES:,}"
-            )
+        for index, ratio in enumerate(self.ratios):
+            if fault := ratio.fault({query.name: query for query in self.queries}):
+                raise KeyedError(("ratios", index, fault[0]), fault[1])
+            if ratio.name in [other.name for other in self.ratios[:index]]:
+                raise KeyedError(("ratios", index, "name"), f"{ratio.name!r} names two ratios")
         for index, sink in enumerate(self.sinks):
             if sink in self.sinks[:index]:
                 raise KeyedError(("sinks", index), "this sink is listed twice")
@@ -67,29 +70,46 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _within_budget(self) -> Self:
+        drawing = [index for index, query in enumerate(self.queries) if query.draws]
         if self.budget is None:
+            for index in drawing:
+                reason = "this key is required, unless the config has a `budget` to draw on"
+                raise KeyedError(("queries", index, "epsilon"), reason)
             return self
         for query in self.queries:
             if query.counts_events:
-                reason = f"{query.name!r} has `unit: event`, so what one id can lose has no limit"
+                reason = (
+                    f"{query.name!r} has `unit: event`, so what one id can lose has no limit: it "
+                    "protects each event and no person. Count events in a config of their own"
+                )
                 raise KeyedError(("budget",), reason)
-        period_ms = self.budget.period_ms
-        counts = [(q, most_epsilons(q, period_ms)) for q in self.queries]
-        loss = sum(Decimal(repr(query.epsilon)) * count for query, count in counts)
-        if loss > Decimal(repr(self.budget.epsilon)):
-            parts = " + ".join(f"{count:,} x {q.epsilon:g} for {q.name!r}" for q, count in counts)
+        period_ms, breaches = self.budget.period_ms, self.budget.breaches
+        loss, limit = (
+            breaches * own_loss(self.queries, period_ms),
+            Decimal(repr(self.budget.epsilon)),
+        )
+        if not self.budget.has_room_for(self.queries):
+            parts = " + ".join(
+                f"{breaches * most_epsilons(q, period_ms):,} x {q.epsilon:g} for {q.name!r}"
+                for q in self.queries
+                if q.epsilon
+            )
+            verdict = "is above" if loss > limit else "leaves the other queries nothing of"
             raise KeyedError(
                 ("budget", "epsilon"),
-                f"one id can lose {float(loss):,g} in the period, which is above "
+                f"one id can lose {float(loss):,g} in the period, which {verdict} "
                 f"{self.budget.epsilon:g}: {parts} (the windows that the period can touch, "
-                "times the groups under user_in_group, x epsilon)",
+                "times the groups under user_in_group and the breaches, x epsilon)"
+                if parts
+                else f"it is below {LEAST_TO_DRAW}, where only noise is left",
             )
         return self
 
     @model_validator(mode="after")
     def _fits_in_memory(self) -> Self:
-        windows = sum(map(windows_open, self.queries))
-        size = sum(windows_open(query) * least_bytes(query) for query in self.queries)
+        queries = counted(self.queries)
+        windows = sum(map(windows_open, queries))
+        size = sum(windows_open(query) * least_bytes(query) for query in queries)
         if windows > MOST_OPEN_WINDOWS or size > MOST_OPEN_BYTES:
             raise KeyedError(
                 ("queries",),

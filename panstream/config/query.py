@@ -1,8 +1,9 @@
 """One entry of `queries`."""
 
 import math
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     Field,
@@ -14,10 +15,11 @@ from pydantic import (
 )
 
 from panstream.config import values
-from panstream.config.filters import Where
-from panstream.config.groups import TOTAL, Declared, GroupByConfig
+from panstream.config.filters import ConditionConfig, Where
+from panstream.config.groups import TOTAL, CohortConfig, Declared, GroupByConfig
 from panstream.config.section import (
     Duration,
+    FieldPath,
     KeyedError,
     OneOrMore,
     PositiveDuration,
@@ -28,7 +30,19 @@ from panstream.config.sketches import SketchesConfig
 from panstream.config.values import Period, Span
 from panstream.core.names import Statistic
 
-STATISTICS: tuple[Statistic, ...] = get_args(Statistic)
+# Those that a query has unless it lists its own.
+STATISTICS: tuple[Statistic, ...] = (
+    "distinct_users",
+    "incidence",
+    "heavy_hitters",
+    "cropped_mean",
+    "pbd",
+)
+AMOUNTS: set[Statistic] = {"amount", "amount_quantiles"}
+# Ends the name under which a query's lost users are counted. No query's own name can.
+LOST = "\x1flost"
+# Of a query's own epsilon. An event is in two tables of lost users, and the rest is its window's.
+_LOST_SHARE = 0.3
 
 MOST_RELEASES_PER_WINDOW = 10_000
 MOST_OVERLAP = 400
@@ -36,7 +50,7 @@ _FEWEST_DENSE_IDS = 10
 _MOST_COUNTS_PER_WINDOW = 100_000
 _ABOUT_USERS = {
     *("expected_users", "statistics", "interim_statistics", "max_count", "crop"),
-    *("slide", "min_users", "universe", "sketches"),
+    *("slide", "min_users", "universe", "sketches", "amount", "provisional_after_ms"),
 }
 WEAK_EPSILON = 10
 Statistics = Annotated[tuple[Statistic, ...], Field(min_length=1), OneOrMore]
@@ -59,12 +73,19 @@ class UniverseConfig(Section):
     dense_ids: bool = False
 
 
+class AmountConfig(Section):
+    field: FieldPath
+    cap: Annotated[float, Field(gt=0, le=1e18)]
+
+
 class QueryConfig(Section):
     name: Annotated[str, Field(min_length=1, max_length=100)]
     timezone: Zone = "UTC"
     window: Period | Span | Literal["all"]
     slide: Period | None = None
-    epsilon: Annotated[float, Field(gt=0, le=100)]
+    # Without one, the query draws on the config's budget.
+    epsilon: Annotated[float, Field(gt=0, le=100)] | None = None
+    weight: Annotated[float, Field(ge=1e-6, le=1e6)] = 1.0
     unit: Literal["user", "event"] = "user"
     # Required unless events are counted, which have no use for it.
     expected_users: Annotated[int | dict[str, int], PlainValidator(_users_or_map)] = Field(
@@ -76,7 +97,9 @@ class QueryConfig(Section):
     publish_every_ms: PositiveDuration | None = Field(None, alias="publish_every")
     interim_statistics: Statistics = ("distinct_users",)
     grace_ms: Duration = Field(60_000, alias="grace")
+    provisional_after_ms: Duration | None = Field(None, alias="provisional_after")
     where: Where = Field({})
+    amount: AmountConfig | None = None
     group_by: GroupByConfig | None = None
     min_users: Users | None = None
     universe: UniverseConfig | None = None
@@ -111,10 +134,17 @@ class QueryConfig(Section):
             raise ValueError(f"{value!r} holds a control character")
         return value
 
+    @field_validator("epsilon", mode="before")
+    @classmethod
+    def _given(cls, value: object) -> object:
+        if value is None:
+            raise ValueError("a value is required; to draw on the budget, leave the key out")
+        return value
+
     @field_validator("epsilon")
     @classmethod
-    def _measurable(cls, value: float) -> float:
-        if value < 0.001:
+    def _measurable(cls, value: float | None) -> float | None:
+        if value is not None and value < 0.001:
             raise ValueError(f"{value} is below 0.001, where only noise is left")
         return value
 
@@ -142,9 +172,12 @@ class QueryConfig(Section):
             if "expected_users" not in self.model_fields_set:
                 raise KeyedError(("expected_users",), "this key is required")
             return self
-        misplaced: list[tuple[str, ...]] = [(key,) for key in _ABOUT_USERS & self.model_fields_set]
-        if self.group_by and "unit" in self.group_by.model_fields_set:
-            misplaced.append(("group_by", "unit"))
+        misplaced: list[tuple[str, ...]] = [
+            (key.removesuffix("_ms"),) for key in _ABOUT_USERS & self.model_fields_set
+        ]
+        if self.group_by:
+            keys = {"unit", "steps", "cohort", "baseline"} & self.group_by.model_fields_set
+            misplaced += [("group_by", key) for key in keys]
         if misplaced:
             raise KeyedError(min(misplaced), "this key is about users, and the unit is event")
         if self.window == "all":
@@ -152,6 +185,31 @@ class QueryConfig(Section):
         if (releases := self.steps * len(self.groups)) > _MOST_COUNTS_PER_WINDOW:
             reason = f"{releases:,} steps times groups is more than {_MOST_COUNTS_PER_WINDOW:,}"
             raise KeyedError(("publish_every",), reason)
+        return self
+
+    @model_validator(mode="after")
+    def _can_answer(self) -> Self:
+        if self.draws and self.sketches.released_share:
+            raise KeyedError(("sketches", "released_share"), "the budget has one split for all")
+        if not self.draws and self.weight != 1:
+            raise KeyedError(("weight",), "it is for a query with no `epsilon` of its own")
+        if AMOUNTS & {*self.statistics, *self.interim_statistics} and not self.amount:
+            raise KeyedError(("amount",), "name the amounts, as in {field: price, cap: 100}")
+        if self.amount and not AMOUNTS & {*self.statistics}:
+            raise KeyedError(("statistics",), "list amount or amount_quantiles, or drop `amount`")
+        if "growth" in self.interim_statistics:
+            raise KeyedError(("interim_statistics",), "growth is known only when a window closes")
+        tumbles = isinstance(self.window, Period) and self.overlap == 1
+        in_turn = "it needs windows that follow each other, such as `window: 1w` with no slide"
+        if self.cohort and not tumbles:
+            raise KeyedError(("group_by", "cohort"), in_turn)
+        if "growth" in self.statistics and not tumbles:
+            raise KeyedError(("statistics",), f"growth is listed, but {in_turn}")
+        if "growth" in self.statistics and self.cohort:
+            raise KeyedError(("statistics",), "a cohort has its `retention`, and no growth")
+        after_ms = self.provisional_after_ms
+        if after_ms is not None and (after_ms >= self.grace_ms or self.window == "all"):
+            raise KeyedError(("provisional_after",), "it needs a window with a longer `grace`")
         return self
 
     @model_validator(mode="after")
@@ -201,10 +259,36 @@ class QueryConfig(Section):
         return own
 
     @property
-    def paths(self) -> set[str]:
-        """The fields that its filters read."""
+    def conditions(self) -> list[tuple[str, ConditionConfig]]:
+        """Those of all its filters, with the field that each reads."""
         filters = [part for group in self.groups for part in (*group.where, *group.unless)]
-        return {path for where in (self.where, *filters) for path in where}
+        return [item for where in (self.where, *filters) for item in where.items()]
+
+    @property
+    def paths(self) -> set[str]:
+        """All the fields that it reads."""
+        others = [section.field for section in (self.amount, self.cohort) if section]
+        return {*others, *(path for path, _ in self.conditions)}
+
+    @property
+    def cohort(self) -> CohortConfig | None:
+        return self.group_by.cohort if self.group_by else None
+
+    @property
+    def draws(self) -> bool:
+        return self.epsilon is None
+
+    @property
+    def epsilon_share(self) -> float:
+        if self.name.endswith(LOST):
+            return _LOST_SHARE
+        return 1 - 2 * _LOST_SHARE if "growth" in self.statistics else 1
+
+    def interims(self, length_ms: int) -> int:
+        """How many releases a window this long can have before its final one."""
+        every_ms = self.publish_every_ms
+        on_grid = math.ceil(length_ms / every_ms) - 1 if every_ms else 0
+        return on_grid + (self.provisional_after_ms is not None)
 
     @property
     def counts_events(self) -> bool:
@@ -220,7 +304,7 @@ class QueryConfig(Section):
     @property
     def splits_users(self) -> bool:
         """Whether each user is sampled into one group, so that the groups share one epsilon."""
-        return not self.group_by or self.group_by.unit == "user"
+        return self.draws or not self.group_by or self.group_by.unit == "user"
 
     @property
     def epsilons_per_window(self) -> int:
@@ -235,6 +319,11 @@ class QueryConfig(Section):
 
     @property
     def dense_size(self) -> int | None:
+        """An arc holds ids at random, so under a budget even dense ones are hashed."""
+        return None if self.draws else self.ids_below
+
+    @property
+    def ids_below(self) -> int | None:
         return self.universe.size if self.universe and self.universe.dense_ids else None
 
     @property
@@ -242,7 +331,9 @@ class QueryConfig(Section):
         return self.window if isinstance(self.window, Span) else None
 
     def warning(self) -> str | None:
-        if self.epsilon > WEAK_EPSILON:
+        if self.draws and self.group_by and self.group_by.unit != "user":
+            return "group_by.unit: it has no effect, since the budget covers all groups together"
+        if self.epsilon and self.epsilon > WEAK_EPSILON:
             return f"epsilon: {self.epsilon:g} is above {WEAK_EPSILON}, which protects very little"
         if self.counts_events and not self.where and (not self.group_by or self.group_by.total):
             return (
@@ -250,3 +341,29 @@ class QueryConfig(Section):
                 "metrics and the offsets show the number of records exactly"
             )
         return None
+
+
+def counted(queries: Iterable[QueryConfig]) -> list[QueryConfig]:
+    """The queries, each after the one that counts its lost users if it asks for growth.
+
+    That one's windows span two of the query's own, and slide by one.
+    """
+    result = []
+    for query in queries:
+        if "growth" in query.statistics and isinstance(query.window, Period):
+            update = {
+                "name": query.name + LOST,
+                "window": Period(2 * query.window.count, query.window.unit),
+                "slide": query.window,
+                "statistics": ("distinct_users",),
+                "sketches": query.sketches.model_copy(update={"guards": False}),
+            }
+            unset = ["publish_every_ms", "provisional_after_ms", "amount", "min_users"]
+            result.append(query.model_copy(update=update | dict.fromkeys(unset)))
+        result.append(query)
+    return result
+
+
+def shown(name: str) -> str:
+    """The name that users know a counted query by."""
+    return name.removesuffix(LOST)

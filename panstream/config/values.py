@@ -1,5 +1,6 @@
 """The small languages inside a config: durations, windows, addresses and field paths."""
 
+import functools
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -75,12 +76,18 @@ def positive_duration_ms(value: object) -> int:
 
 
 def period_ms(value: object) -> int:
-    """A duration, or a number of months at their longest."""
-    if match := re.fullmatch(r"([1-9]\d{0,2}) ?mo", str(value).strip()):
-        return max(months_ms(int(match[1])))
+    """A duration, or a number of months or years at their longest."""
+    if match := re.fullmatch(r"([1-9]\d{0,2}) ?mo|([1-9]\d?) ?y", str(value).strip()):
+        return max(months_ms(int(match[1] or 12 * int(match[2]))))
     return positive_duration_ms(value)
 
 
+def period(value: object) -> str:
+    period_ms(value)
+    return str(value).strip()
+
+
+@functools.cache
 def months_ms(count: int) -> list[int]:
     """The lengths that so many months in a row can have."""
 
@@ -122,13 +129,13 @@ def window(value: object, timezone: str) -> Period | Span | Literal["all"]:
 def _span(value: dict[object, object], zone: ZoneInfo) -> Span:
     if set(value) != {"start", "end"}:
         raise ValueError("a fixed window takes the keys start and end, and no other")
-    span = Span(_instant_ms(value["start"], zone), _instant_ms(value["end"], zone))
+    span = Span(instant_ms(value["start"], zone), instant_ms(value["end"], zone))
     if span.end_ms <= span.start_ms:
         raise ValueError(f"the end, {value['end']}, is not after the start, {value['start']}")
     return span
 
 
-def _instant_ms(value: object, zone: ZoneInfo) -> int:
+def instant_ms(value: object, zone: ZoneInfo) -> int:
     try:
         moment = datetime.fromisoformat(str(value))
         return to_ms((moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC))

@@ -5,11 +5,23 @@ import copy
 
 import msgspec
 
-from panstream.core.names import DAWN_MS
+from panstream.core.budget.spending import Charge, Spending
+from panstream.core.epsilon import to_nanos
+from panstream.core.names import DAWN_MS, NEVER_MS
+from panstream.core.plan import Plan
+
+_MOST_UNUSED = 4
 
 
 class OverspendError(RuntimeError):
     """A release would break the guarantee. Only a bug gets this far."""
+
+
+class RefusedError(Exception):
+    """The budget has no room for a window."""
+
+    def __init__(self, spending: Spending, charge: Charge) -> None:
+        self.spending, self.charge = spending, charge
 
 
 class Account(msgspec.Struct):
@@ -25,6 +37,8 @@ class Account(msgspec.Struct):
     spent_nanos: int = 0
     sequence: int = 0
     intrusions: int = 0
+    # Whether the allowance is a rho.
+    gaussian: bool = False
 
     @property
     def counted_through_ms(self) -> int | None:
@@ -34,14 +48,55 @@ class Account(msgspec.Struct):
 
 
 class History(msgspec.Struct):
-    """One query name. No window that starts before `released_through_ms` is ever opened again."""
+    """One query name. Of the time before `released_through_ms`, only `unused` can be released."""
 
     released_through_ms: int = DAWN_MS
     accounts: list[Account] = []
+    # Stretches that are known to have had no release, for a backfill.
+    unused: list[tuple[int, int]] = []
+
+    def is_unused(self, start_ms: int, end_ms: int) -> bool:
+        spans = [*self.unused, (self.released_through_ms, NEVER_MS)]
+        return any(first <= start_ms and end_ms <= until for first, until in spans)
+
+    def use(self, start_ms: int, end_ms: int) -> None:
+        """Only the earliest few unused stretches are remembered."""
+        spans = [*self.unused, (self.released_through_ms, start_ms)]
+        parts = [part for a, b in spans for part in ((a, min(b, start_ms)), (max(a, end_ms), b))]
+        self.unused = sorted((a, b) for a, b in parts if a < b)[:_MOST_UNUSED]
+        self.released_through_ms = max(self.released_through_ms, end_ms)
 
 
 class Ledger(msgspec.Struct):
     queries: dict[str, History] = {}
+    spending: Spending = msgspec.field(default_factory=Spending)
+    # For each announced intrusion: the end of the last open window, and the state that it showed.
+    intrusions: list[tuple[int, int]] = []
+    # What was spent up to this time went unrecorded.
+    unknown_until_ms: int = DAWN_MS
+    # Whether it may have been spent on a circle whose salt is gone.
+    salt_lost: bool = False
+
+    def reserve(self, plan: Plan) -> None:
+        """Charge the budget for all the readings that a window may have. Twice is as once.
+
+        The window's account, which no restart forgets, keeps its readings within that.
+        """
+        if plan.counts_events:
+            return
+        spending, nanos = self.spending, plan.budget.released_nanos
+        if plan.terms and spending.salt not in (None, plan.terms.salt):
+            raise OverspendError(f"query {plan.query!r} would move the ids on the circle")
+        if not plan.budget.gaussian:
+            nanos = to_nanos(plan.epsilon) * (len(plan.groups) if plan.user_in_group else 1)
+        charge = spending.charge_for(
+            plan.query, plan.terms, plan.arcs, nanos, plan.start_ms, plan.end_ms
+        )
+        if spending.has(charge):
+            return
+        if not spending.allows(charge):
+            raise RefusedError(spending, charge)
+        spending.add(charge)
 
     def released_through_ms(self, query: str) -> int:
         return self.queries[query].released_through_ms if query in self.queries else DAWN_MS
@@ -56,13 +111,14 @@ class Ledger(msgspec.Struct):
         account = self._account(query, opening)
         if sequence <= account.sequence:
             raise OverspendError(f"query {query!r} has already made release {sequence}")
-        if not 0 <= cost_nanos <= account.allowance_nanos - account.spent_nanos:
+        left_nanos = account.allowance_nanos - account.spent_nanos
+        if account.gaussian != opening.gaussian or not 0 <= cost_nanos <= left_nanos:
             raise OverspendError(f"query {query!r} has no budget left for this window")
         account.spent_nanos += cost_nanos
         account.sequence = sequence
         if final:
             self.queries[query].accounts.remove(account)
-            self.queries[query].released_through_ms = account.end_ms
+            self.queries[query].use(account.start_ms, account.end_ms)
         return account
 
     def charge_step(self, query: str, opening: Account, end_ms: int, *, final: bool) -> None:
@@ -79,11 +135,13 @@ class Ledger(msgspec.Struct):
 
     def forfeit(self, query: str, through_ms: int) -> None:
         """Count all before this time as released, where what was spent on it is not known."""
-        self.absorb(Ledger({query: History(through_ms)}))
+        history = self.queries.setdefault(query, History())
+        history.released_through_ms = max(history.released_through_ms, through_ms)
+        history.accounts = [item for item in history.accounts if item.start_ms >= through_ms]
 
     def _account(self, query: str, opening: Account) -> Account:
         history = self.queries.setdefault(query, History())
-        if opening.start_ms < history.released_through_ms:
+        if not history.is_unused(opening.start_ms, opening.end_ms):
             raise OverspendError(f"query {query!r} has already released this window")
         for account in history.accounts:
             if account.start_ms == opening.start_ms:
@@ -99,8 +157,15 @@ class Ledger(msgspec.Struct):
 
     def absorb(self, other: "Ledger") -> None:
         """Take over whatever another copy of the ledger knows to have been spent."""
+        later = other.spending.windows > self.spending.windows
+        self.spending = _joined(self.spending, other.spending)
+        self.intrusions = max(self.intrusions, other.intrusions, key=len)
+        self.unknown_until_ms = max(self.unknown_until_ms, other.unknown_until_ms)
+        self.salt_lost |= other.salt_lost
         for query, theirs in other.queries.items():
             ours = self.queries.setdefault(query, History())
+            if later:
+                ours.unused = list(theirs.unused)
             ours.released_through_ms = max(ours.released_through_ms, theirs.released_through_ms)
             by_spending = sorted(
                 theirs.accounts + ours.accounts,
@@ -112,3 +177,15 @@ class Ledger(msgspec.Struct):
                 for start in sorted(most_spent)
                 if start >= ours.released_through_ms
             ]
+
+
+def _joined(ours: Spending, theirs: Spending) -> Spending:
+    """Of two copies of one record, the later has it all. Those of two circles are added up."""
+    if None in (ours.salt, theirs.salt) or ours.salt == theirs.salt:
+        return copy.deepcopy(theirs) if theirs.windows > ours.windows else ours
+    theirs = theirs.bounded(NEVER_MS, steps=24, salt=ours.salt)
+    moved = [
+        msgspec.structs.replace(item, terms=(item.terms or 0) + len(ours.terms))
+        for item in theirs.charges
+    ]
+    return Spending(ours.terms + theirs.terms, moved + ours.charges, ours.windows + theirs.windows)

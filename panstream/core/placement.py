@@ -10,6 +10,8 @@ import mmh3
 import numpy as np
 from numpy.typing import NDArray
 
+from panstream.core import compiled
+
 Words = NDArray[np.uint64]
 
 # What `dense_numbers` gives an id that is not a number: outside every universe.
@@ -41,7 +43,11 @@ def dense_numbers(ids: Iterable[bytes]) -> Words:
 
 
 def hashed_slots(hashes: Words, salt: int, slots: int) -> Words:
-    return _mix(hashes ^ np.uint64(salt)) % np.uint64(slots)
+    if not compiled.AVAILABLE:
+        return _mix(hashes ^ np.uint64(salt)) % np.uint64(slots)
+    places = np.empty(hashes.size, np.uint64)
+    compiled.kernel.hashed_slots(np.ascontiguousarray(hashes, np.uint64), salt, slots, places)
+    return places
 
 
 def permuted_slots(numbers: Words, salt: int, slots: int) -> Words:

@@ -5,10 +5,12 @@ from collections.abc import Iterable
 import msgspec
 from msgspec.structs import replace
 
+from panstream.core.budget.circle import Arcs, union
+from panstream.core.budget.terms import Terms
 from panstream.core.counters import Counters
 from panstream.core.names import Statistic
-from panstream.core.sketches import Cropped, Density, Guard, Incidence
-from panstream.core.sums import NoisySums
+from panstream.core.sketches import Amounts, Cropped, Density, Guard, Incidence
+from panstream.core.sums import NoisySums, Price
 from panstream.core.table import AnySketch, Layout
 
 _NEEDS: dict[Statistic, set[type[AnySketch]]] = {
@@ -17,9 +19,12 @@ _NEEDS: dict[Statistic, set[type[AnySketch]]] = {
     "heavy_hitters": {Density, Incidence},
     "cropped_mean": {Density, Cropped},
     "pbd": {Density, Incidence},
+    "growth": {Density},
+    "amount": {Density, Amounts},
+    "amount_quantiles": {Density, Amounts},
 }
-# The cropped sketch is given up, and the counters grow too noisy to tell a PBD from anything else.
-_LOST_TO_INTRUSION = ("cropped_mean", "pbd")
+# Cropped sketches are given up, and the counters grow too noisy to tell a PBD from anything else.
+_LOST_TO_INTRUSION = ("cropped_mean", "pbd", "amount", "amount_quantiles")
 
 
 def sketches_for(statistics: Iterable[Statistic]) -> set[type[AnySketch]]:
@@ -27,11 +32,23 @@ def sketches_for(statistics: Iterable[Statistic]) -> set[type[AnySketch]]:
 
 
 class Budget(msgspec.Struct, frozen=True):
+    """What one table costs an id that it counts."""
+
     state_nanos: int
     final_nanos: int
     # The cost of each interim release, and how many there can be.
     interim_nanos: int = 0
     interims: int = 0
+    # Set where the query draws on the budget. The readings' costs are then rho, not epsilon.
+    gaussian: bool = False
+
+    @property
+    def final(self) -> Price:
+        return Price(self.final_nanos, self.gaussian)
+
+    @property
+    def interim(self) -> Price:
+        return Price(self.interim_nanos, self.gaussian)
 
     @property
     def released_nanos(self) -> int:
@@ -47,6 +64,8 @@ class Condition(msgspec.Struct, frozen=True, omit_defaults=True):
     gte: float | None = None
     lt: float | None = None
     lte: float | None = None
+    # Set where the bounds are times, in milliseconds: the zone of values that state none.
+    zone: str | None = None
 
 
 # All of these must hold.
@@ -70,6 +89,25 @@ class Sharding(msgspec.Struct, frozen=True, kw_only=True):
     id_rules: tuple[str, ...]
     # Equal where two definitions of a query cut time into the same windows.
     calendar: str
+
+
+class Questions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a window's events and releases are to mean. None of it bears on privacy."""
+
+    amount_path: str | None = None
+    cap: float | None = None
+    # Set in the table of lost users: events from `next_ms` on clear their cells.
+    clears: bool = False
+    steps: tuple[str, ...] = ()
+    cohorts: bool = False
+    # The label and the value of the groups that others are compared with.
+    baseline: tuple[str, str] | None = None
+    # The last interim reading is made this long after the window's end.
+    provisional_ms: int | None = None
+    # Ids that are not numbers below this are blanks, though the cells are hashed.
+    ids_below: int | None = None
+    # The part of the query's own epsilon that this table takes.
+    share: float = 1
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
@@ -100,6 +138,9 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     sharding: Sharding | None = None
     # Of the rules that turn a record's value into an id. Other rules could give a second cell.
     id_edition: int = 1
+    # Set where the config has a budget, whether or not the query draws on it.
+    terms: Terms | None = None
+    questions: Questions = Questions()
 
     def narrowed(self, group: Group) -> "Plan":
         return replace(self, groups=(group,))
@@ -115,13 +156,31 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
         return isinstance(self.groups[0].layout.sketches[0], Counters)
 
     @property
+    def arcs(self) -> Arcs:
+        return union(arc for group in self.groups for arc in group.layout.arcs)
+
+    @property
+    def exposure_nanos(self) -> int:
+        """What reading it while it is open adds to ln(1 / delta). See `Terms`."""
+        kinds = sketches_for(self.interim_statistics) if self.budget.interims else set()
+        sketches = {sketch for group in self.groups for sketch in group.layout.sketches}
+        return max((item.exposure_nanos for item in sketches if type(item) in kinds), default=0)
+
+    def interim_ms(self, number: int) -> int:
+        """The watermark at which this interim reading is due."""
+        if self.questions.provisional_ms is not None and number == self.budget.interims:
+            return self.end_ms + self.questions.provisional_ms
+        assert self.publish_every_ms
+        return self.start_ms + number * self.publish_every_ms
+
+    @property
     def size_bytes(self) -> int:
         return sum(group.layout.size_bytes for group in self.groups)
 
     @property
-    def paths(self) -> set[str]:
+    def conditions(self) -> set[Condition]:
         filters = [part for group in self.groups for part in (group.where, *group.unless)]
-        return {condition.path for part in (self.where, *filters) for condition in part}
+        return {condition for part in (self.where, *filters) for condition in part}
 
 
 class Measurement(msgspec.Struct, frozen=True, kw_only=True):

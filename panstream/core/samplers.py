@@ -5,6 +5,7 @@ could be run backwards to subtract the noise.
 """
 
 import functools
+import math
 import os
 from collections.abc import Callable, Sequence
 from fractions import Fraction
@@ -74,6 +75,21 @@ def two_sided_geometric(rate: Fraction, entropy: Entropy) -> int:
         negative = uniform_below(2, entropy)
         if magnitude or not negative:  # zero has one sign, or it would count twice
             return -magnitude if negative else magnitude
+
+
+def discrete_gaussian(variance: Fraction, entropy: Entropy) -> int:
+    """An integer z with probability proportional to exp(-z^2 / (2 * variance)).
+
+    It is the same paper's method: propose a two-sided geometric, and accept it by an exact coin.
+    """
+    scale = math.isqrt(math.floor(variance)) + 1
+    while True:
+        draw = two_sided_geometric(Fraction(1, scale), entropy)
+        whole, part = divmod((abs(draw) - variance / scale) ** 2 / (2 * variance), 1)
+        if all(_exponential_coin(1, 1, entropy) for _ in range(whole)) and _exponential_coin(
+            part.numerator, part.denominator, entropy
+        ):
+            return draw
 
 
 def _exponential_coin(numerator: int, denominator: int, entropy: Entropy) -> bool:

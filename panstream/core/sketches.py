@@ -1,4 +1,4 @@
-"""The three kinds of cell that count users: density bits, incidence and cropped counters.
+"""The kinds of cell that count users: density bits, incidence counters and cropped counters.
 
 A cell starts as noise, and an event only permutes the probabilities of its values. So a cell says
 little about its events at any moment, while the sums of many cells say much about all of them.
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from panstream.core import compiled
-from panstream.core.epsilon import cost_nanos
+from panstream.core.epsilon import cost_nanos, log_ratio_nanos
 from panstream.core.samplers import Entropy, weighted
 
 Cells = NDArray[np.unsignedinteger[Any]]
@@ -24,8 +24,9 @@ _STEP = 1 << 16
 class Sketch(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind"):
     """The public rules of an array of cells. The cells themselves are passed in."""
 
-    # How far one cell, whatever it holds, can move `sums` in L1 norm.
+    # How far one cell, whatever it holds, can move `sums`: in L1 norm, and in L2 norm squared.
     sensitivity: ClassVar[int]
+    squared_sensitivity: ClassVar[int]
 
     size: int
     # How many of the layout's slots share each cell.
@@ -63,6 +64,11 @@ class Sketch(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind"):
         no more than the ratio of the largest to the smallest.
         """
         return cost_nanos(self.start_weights)
+
+    @property
+    def exposure_nanos(self) -> int:
+        """ln(1 / w), where w is the smallest probability that a value of a cell can have."""
+        return log_ratio_nanos(sum(self.start_weights), min(self.start_weights))
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -129,6 +135,7 @@ class Density(BitSketch, frozen=True, tag="density"):
     """
 
     sensitivity: ClassVar[int] = 1
+    squared_sensitivity: ClassVar[int] = 1
 
     @property
     def start_weights(self) -> tuple[int, ...]:
@@ -137,6 +144,10 @@ class Density(BitSketch, frozen=True, tag="density"):
     def update(self, cells: Cells, hits: Indices, entropy: Entropy) -> None:
         # A repeated cell keeps one of its draws, and they all have the same distribution.
         cells[hits] = self._fired_bits(hits.size, entropy)
+
+    def clear(self, cells: Cells, hits: Indices, entropy: Entropy) -> None:
+        """Draw these cells as if they had seen no event."""
+        cells[hits] = 1 - self._fired_bits(hits.size, entropy)
 
     def sums(self, cells: Cells) -> NDArray[np.int64]:
         return np.array([np.count_nonzero(cells)], np.int64)
@@ -154,6 +165,7 @@ class Incidence(Sketch, frozen=True, tag="incidence"):
 
     # A cell leaves one bin of the histogram and enters another.
     sensitivity: ClassVar[int] = 2
+    squared_sensitivity: ClassVar[int] = 2
 
     weights: tuple[int, ...]
 
@@ -186,6 +198,7 @@ class Cropped(BitSketch, frozen=True, tag="cropped"):
 
     # A cell adds +1 or -1 to one sum: it can flip its sign, or leave that sum for another.
     sensitivity: ClassVar[int] = 2
+    squared_sensitivity: ClassVar[int] = 4
 
     crop: int
 
@@ -226,3 +239,30 @@ class Cropped(BitSketch, frozen=True, tag="cropped"):
         sums = counts[1::2] - counts[0::2]
         counts.fill(0)
         return sums
+
+
+class Amounts(Cropped, frozen=True, tag="amounts"):
+    """A cropped sketch whose events weigh any number of units. `crop` of them make the cap.
+
+    The counter is uniform whatever is added to it. Its values are pooled into `bins` equal sums.
+    """
+
+    bins: int
+
+    def add(self, cells: Cells, hits: Indices, units: Indices, entropy: Entropy) -> None:
+        if not self.sound:
+            return
+        touched, places = np.unique(hits, return_inverse=True)
+        totals = np.zeros(touched.size, np.int64)
+        np.add.at(totals, places, units)
+        laps, cells[touched] = np.divmod(cells[touched] + 2 * totals, 2 * self.crop)
+        fired = touched[laps > 0]
+        cells[fired] = cells[fired] // 2 * 2 + self._fired_bits(fired.size, entropy)
+        for trace in (touched, places, totals, laps, fired):
+            trace.fill(0)
+
+    def sums(self, cells: Cells) -> NDArray[np.int64]:
+        each = super().sums(cells)
+        pooled: NDArray[np.int64] = each.reshape(self.bins, -1).sum(axis=1)
+        each.fill(0)
+        return pooled

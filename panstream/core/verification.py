@@ -1,11 +1,15 @@
 """Checks a plan against all that the proof assumes of it, so that no planner need be trusted."""
 
 import itertools
+from collections.abc import Iterable
 
+import numpy as np
+
+from panstream.core.budget.circle import MOST_LAPS, POINTS, folded, length, loads
 from panstream.core.counters import Counters
 from panstream.core.epsilon import to_nanos
 from panstream.core.plan import Plan
-from panstream.core.sketches import Cropped, Density, Guard, Incidence
+from panstream.core.sketches import Amounts, Cropped, Density, Guard, Incidence
 from panstream.core.table import Layout
 
 
@@ -23,9 +27,26 @@ def verify(plan: Plan) -> None:
     else:
         for layout in layouts:
             _verify_sketches(layout)
-        if not plan.user_in_group:
+        if plan.budget.gaussian:
+            _verify_arcs(plan, layouts)
+        elif not plan.user_in_group:
             _verify_apart(layouts)
+    priced_alike = all(bool(layout.arcs) == plan.budget.gaussian for layout in layouts)
+    _require(priced_alike, "its arcs do not go with its noise")
+    _require(not (plan.counts_events and plan.terms), "a budget cannot cover counts of events")
     _verify_cost(plan, layouts)
+
+
+def has_room(plan: Plan, beside: Iterable[Plan]) -> bool:
+    """Whether, at each of its points, it and the tables that exist keep within its terms."""
+    if not (plan.terms and plan.budget.gaussian):
+        return True
+    plans = [plan, *(other for other in beside if other.budget.gaussian)]
+    weights = np.array([(item.budget.state_nanos, item.exposure_nanos) for item in plans])
+    _, sums = loads([folded(item.arcs) for item in plans], weights, folded(plan.arcs))
+    state_nanos, exposure_nanos = sums.max(axis=0).tolist()
+    exposed = plan.exposure_nanos and exposure_nanos > plan.terms.exposure_nanos
+    return bool(state_nanos <= plan.terms.state_nanos and not exposed)
 
 
 def _verify_cost(plan: Plan, layouts: list[Layout]) -> None:
@@ -36,23 +57,36 @@ def _verify_cost(plan: Plan, layouts: list[Layout]) -> None:
     state_nanos = max(layout.state_nanos for layout in layouts)
     _require(state_nanos <= budget.state_nanos, "its cells reveal more than it pays for")
     total_nanos = budget.state_nanos + budget.released_nanos
-    _require(total_nanos <= to_nanos(plan.epsilon), "it costs more than its epsilon")
+    _require(
+        budget.gaussian or total_nanos <= to_nanos(plan.epsilon), "it costs more than its epsilon"
+    )
     priced = plan.counts_events or budget.interim_nanos > 0 or not budget.interims
     _require(priced, "a reading has no price")
 
 
 def _verify_sketches(layout: Layout) -> None:
     for sketch in layout.sketches:
-        known = type(sketch) in (Density, Guard, Incidence, Cropped)
+        known = type(sketch) in (Density, Guard, Incidence, Cropped, Amounts)
         _require(known, "it has cells that the proof does not cover")
         _require(sketch.size >= 0 and sketch.stride > 0, "its sketches overlap")
         _require(sketch.intrusions >= 0, "it takes back an intrusion")
+        if isinstance(sketch, Amounts):
+            _require(sketch.bins > 0 and not sketch.crop % sketch.bins, "its bins are uneven")
         weights = sketch.start_weights
         drawable = len(weights) > 1 and min(weights) > 0 and sum(weights) < 2**64
         _require(drawable, "its weights cannot be drawn")
     inside = 0 <= layout.first_slot <= layout.bounds[-1] <= layout.slots < 2**63
     _require(inside and layout.slots > 0, "its sketches lie outside its slots")
     _require(0 <= layout.salt < 2**64, "its salt is not a 64-bit word")
+
+
+def _verify_arcs(plan: Plan, layouts: list[Layout]) -> None:
+    """No two groups share a point on the same lap, so the plan's arcs count every table."""
+    _require(plan.terms is not None, "it draws on no budget")
+    arcs = [arc for layout in layouts for arc in layout.arcs]
+    _require(all(0 <= a < b <= MOST_LAPS * POINTS for a, b in arcs), "an arc is off the circle")
+    _require(length(arcs) == length(plan.arcs), "its groups overlap")
+    _require(has_room(plan, ()), "its own tables hold more state than the budget's")
 
 
 def _verify_apart(layouts: list[Layout]) -> None:

@@ -11,15 +11,20 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from panstream.core.budget import circle
 from panstream.core.counters import Counters
 from panstream.core.ledger import Account, Ledger, OverspendError
 from panstream.core.placement import Words
 from panstream.core.plan import Measurement, Plan, sketches_for
 from panstream.core.samplers import Entropy
 from panstream.core.sketches import Cells, Indices
-from panstream.core.sums import NoisySums
+from panstream.core.sums import NoisySums, Price
 from panstream.core.table import Table
-from panstream.core.verification import UnsoundPlanError, verify
+from panstream.core.verification import UnsoundPlanError, has_room, verify
+
+
+class ArcsHeldError(Exception):
+    """Other tables must be erased before this one can exist."""
 
 
 class Window:
@@ -33,8 +38,15 @@ class Window:
         self._counted = False
 
     @classmethod
-    def start(cls, plan: Plan, entropy: Entropy) -> Self:
+    def start(cls, plan: Plan, entropy: Entropy, ledger: Ledger, beside: Iterable[Plan]) -> Self:
+        """`beside` are all the tables that exist, in memory or in the last complete checkpoint.
+
+        Raises ArcsHeldError or RefusedError, before any cell is drawn.
+        """
         window = cls(plan, entropy)
+        if not has_room(plan, beside):
+            raise ArcsHeldError
+        ledger.reserve(plan)
         window._tables = [Table.start(group.layout, entropy) for group in plan.groups]
         return window
 
@@ -72,9 +84,27 @@ class Window:
             raise OverspendError(f"query {self._plan.query!r} has counted steps to release")
         self._sequence = max(self._sequence, sequence)
 
-    def add_users(self, group: int, users: Words) -> None:
-        """One event for each entry: a dense number if the layout is dense, else an id's hash."""
-        self._tables[group].add(users)
+    def add_users(
+        self,
+        group: int,
+        users: Words,
+        coarse_hashes: Words | None = None,
+        units: Indices | None = None,
+        *,
+        clearing: bool = False,
+    ) -> None:
+        """One event for each entry, as in `Table.add`. Ids off the table's arcs are blanks."""
+        table, terms = self._tables[group], self._plan.terms
+        if not (terms and table.layout.arcs):
+            table.add(users, units, clearing=clearing)
+            return
+        assert coarse_hashes is not None
+        points = circle.points(coarse_hashes, terms.salt)
+        own = circle.inside(table.layout.arcs, points)
+        users, units = users[own], None if units is None else units[own]
+        table.add(users, units, clearing=clearing)
+        for trace in (points, own, users, *([] if units is None else [units])):
+            trace.fill(0)
 
     def add_events(self, steps: Indices, members: Iterable[NDArray[np.bool_]]) -> None:
         """`steps` count from 0, and `members` has each group's mask over them.
@@ -95,7 +125,7 @@ class Window:
     ) -> list[Measurement]:
         """Charge for one reading, and add its noise. The final one destroys the cells.
 
-        One charge covers all groups: a user is in one, or each is declared to cost its own.
+        One charge covers all groups: a user is in one, or each was reserved for by itself.
         """
         plan, budget = self._plan, self._plan.budget
         cost = budget.final_nanos if final or plan.counts_events else budget.interim_nanos
@@ -119,7 +149,7 @@ class Window:
             )
             spent, intrusions = account.spent_nanos, account.intrusions
             kinds = sketches_for(plan.statistics if final else plan.interim_statistics)
-            sums = [table.measure(kinds, cost) for table in self._tables]
+            sums = [table.measure(kinds, Price(cost, budget.gaussian)) for table in self._tables]
         self._sequence = sequence
         if final:
             self.wipe()
@@ -155,7 +185,13 @@ class Window:
 
     def _opening_account(self) -> Account:
         plan, budget = self._plan, self._plan.budget
-        return Account(plan.start_ms, plan.next_ms, budget.state_nanos, budget.released_nanos)
+        return Account(
+            plan.start_ms,
+            plan.next_ms,
+            budget.state_nanos,
+            budget.released_nanos,
+            gaussian=budget.gaussian,
+        )
 
     def _counters(self) -> list[tuple[Counters, Cells]]:
         pairs = [(table.layout.sketches[0], table.arrays[0]) for table in self._tables]

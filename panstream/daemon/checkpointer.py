@@ -50,6 +50,8 @@ class Checkpointer:
         age = time.monotonic() - self._written_at
         if age >= self._context.config.state.checkpoint_every_ms / 1000:
             return True
+        if self._streams.awaits_erasure and not self.failure:
+            return True
         return age >= _LEAST_GAP_SECONDS and (
             bool(self.failure) or self._outlet.awaits_checkpoint(self._streams) or self._announced()
         )
@@ -100,6 +102,7 @@ class Checkpointer:
         receipt = store.commit(
             snapshot.capture(stream, id_rules, outbox, self._outlet.mark(stream))
         )
+        stream.engine.opener.unerased.clear()
         log.debug("wrote checkpoint %d", receipt.generation)
         metadata = receipt.to_metadata(stream.engine.queries)
         return {part: metadata for part in stream.progress if part.partition == shard}

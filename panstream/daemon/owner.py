@@ -152,7 +152,11 @@ class _Owner:
 
     def _report(self) -> None:
         self._context.status.mark_tally()
+        for notice in self.streams.take_notices():
+            log.warning("%s", notice)
+            self._context.status.skipped_windows += 1
         progress.report(self._outlet.ownership, self._source, [*self.streams.shards.values()])
+        progress.report_spent(self._outlet.ownership, self._context.config, self.streams)
 
     async def _reload(self, config: DaemonConfig) -> None:
         context, old = self._context, self.streams

@@ -9,7 +9,8 @@ from panstream.daemon.kafka.source import Committed, Extent
 from panstream.errors import PanstreamError
 from panstream.state.recovery import MakeEngine, Recovered, recover
 from panstream.state.store import Store
-from panstream.windows.engine import Engine, Gap
+from panstream.windows.engine import Engine
+from panstream.windows.gaps import Gap
 from panstream.windows.stream import Partition, Progress, Stream
 
 log = logging.getLogger(__name__)
@@ -79,5 +80,5 @@ def restart_replaced(
             "the open windows will be flagged data_loss"
         )
     log.warning("%s; reading it from its start", problem)
-    stream.engine.expect_repeats()
+    stream.engine.expect_repeats(now_ms())
     progress.offset, progress.gap_flag, progress.landmark = extent.first, "data_loss", None

@@ -5,10 +5,14 @@ import contextlib
 from collections.abc import Sequence
 
 from panstream.clock import DAWN_MS
+from panstream.config.model import Config
+from panstream.config.query import LOST
 from panstream.daemon.kafka.connection import KafkaUnavailableError
 from panstream.daemon.kafka.source import Source
 from panstream.daemon.status import Ownership
+from panstream.planning.budget.spent import spent_of
 from panstream.windows.stream import Stream
+from panstream.windows.streams import Streams
 
 _ENDS_SECONDS = 5
 
@@ -23,10 +27,24 @@ def report(ownership: Ownership, source: Source, streams: Sequence[Stream]) -> N
     ends_ms: dict[str, int] = {}
     for window in (window for stream in streams for window in stream.engine.windows):
         query = window.plan.query
+        if query.endswith(LOST):
+            continue
         due_ms[query] = min(window.due_ms, due_ms.get(query, window.due_ms))
         ends_ms[query] = max(window.plan.end_ms, ends_ms.get(query, DAWN_MS))
     ownership.open_until_ms = ends_ms
-    ownership.due_ms = {query: due_ms.get(query) for query in streams[0].engine.queries}
+    names = [name for name in streams[0].engine.queries if not name.endswith(LOST)]
+    ownership.due_ms = {query: due_ms.get(query) for query in names}
+    ownership.lateness = [stream.engine.lateness for stream in streams]
+
+
+def report_spent(ownership: Ownership, config: Config, streams: Streams) -> None:
+    """Each shard has a copy of the shared ledger, as of the last window that it opened."""
+    ledgers = [stream.engine.ledger for stream in streams.shards.values()]
+    ledger = max(ledgers, key=lambda item: (item.spending.windows, len(item.intrusions)))
+    subject = (id(config), ledger.spending.windows, len(ledger.intrusions))
+    if subject != ownership.spent_as_of:
+        ownership.spent = spent_of(ledger, config.budget, [query.name for query in config.queries])
+        ownership.spent_as_of = subject
 
 
 async def follow_ends(source: Source) -> None:

@@ -66,7 +66,7 @@ class Reader:
     async def read(self, tally: Tally) -> None:
         """Fetch once, and count what can be counted before the next release."""
         source, streams = self._source, self._streams
-        paused = streams.held | self.finished
+        paused = streams.waiting | self.finished
         fetched = await source.fetch(paused, self._reading)
         if source.newly_led:
             fetched = await self._doubt(fetched)
@@ -86,7 +86,12 @@ class Reader:
     async def advance(self, tally: Tally) -> None:
         for partition in self.finished:
             self._streams.of[partition].finish([partition], now_ms())
-        await self._worker.run(self._streams.advance, self._source.behind(), tally)
+        source, kafka = self._source, self._config.kafka
+        ends = self._ends or source.ends()
+        unread = {part for part, end in ends.items() if source.positions[part] < end}
+        patience_ms = 0 if self._ends else min(kafka.settle_after_ms, kafka.idle_after_ms)
+        advance = self._streams.advance
+        await self._worker.run(advance, source.behind(), tally, unread, now_ms() - patience_ms)
 
     async def stand_still(self) -> None:
         """Stay in the group without reading."""

@@ -75,7 +75,7 @@ class _Publishing:
 
     def __init__(self, context: Context, outbox: Outbox) -> None:
         self._worker = context.worker
-        self.ownership = Ownership(Latest(context.config.queries))
+        self.ownership = Ownership(Latest(context.config))
         self._publisher = Publisher(context, outbox, self.ownership.latest)
 
     def running(self) -> contextlib.AbstractAsyncContextManager[None]:

@@ -7,7 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from panstream.daemon.publish.latest import Latest
+from panstream.planning.budget.spent import Spent
 from panstream.windows.batch import Tally
+from panstream.windows.lateness import Lateness, marked
 from panstream.windows.stream import Partition
 
 log = logging.getLogger("panstream.daemon")
@@ -28,11 +30,19 @@ class Ownership:
     due_ms: dict[str, int | None] = field(default_factory=dict)
     # By query: the end of its last open window.
     open_until_ms: dict[str, int] = field(default_factory=dict)
-    # By query and start: the share of a closed window's records that came too late for it.
-    late: dict[tuple[str, int], float] = field(default_factory=dict)
     checkpointed_at: float | None = None
     unsent: int = 0
     backlog: dict[str, int] = field(default_factory=dict)
+    spent: Spent | None = None
+    # What `spent` was worked out from, so that it need not be again.
+    spent_as_of: object = None
+    # One for each shard that this process reads.
+    lateness: list[Lateness] = field(default_factory=list)
+
+    @property
+    def late(self) -> dict[tuple[str, int], float]:
+        """By query and window start, the share of late records, where it is above 1%."""
+        return marked(self.lateness)
 
     def overdue_seconds(self) -> dict[str, float]:
         now = time.time()
@@ -72,6 +82,7 @@ class Status:
     problems: dict[str, str | None] = field(default_factory=lambda: {"reader": "starting"})
     tally: Tally = field(default_factory=Tally)
     checkpoint_failures: int = 0
+    skipped_windows: int = 0
     trim_failures: int = 0
     # Has an entry for each configured sink.
     sink_failures: Counter[str] = field(default_factory=Counter)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.linalg import block_diag, circulant
 
 from panstream.core.plan import Measurement
-from panstream.core.sketches import Cropped, Density, Guard, Incidence
+from panstream.core.sketches import Amounts, Cropped, Density, Guard, Incidence
 from panstream.core.sums import NoisySums
 
 Floats = NDArray[np.float64]
@@ -59,7 +59,7 @@ def take_readings(measurement: Measurement, *, for_fitting: bool = False) -> Rea
     read = [
         (sketch, sums)
         for sketch, sums in zip(plan.layout.sketches, measurement.sums, strict=True)
-        if sums is not None and not isinstance(sketch, Guard)
+        if sums is not None and not isinstance(sketch, Guard | Amounts)
     ]
     counters = [(sketch, sums) for sketch, sums in read if isinstance(sketch, Incidence)]
     for_fitting |= len(counters) > 1
@@ -71,7 +71,7 @@ def take_readings(measurement: Measurement, *, for_fitting: bool = False) -> Rea
             parts.append(_density(sketch, sums, least_variance))
             depths.append(1)
         elif isinstance(sketch, Cropped):
-            parts.append(_cropped(sketch, sums, least_variance))
+            parts.append(at_most(sketch, sums, least_variance))
             depths.extend(range(1, sketch.crop + 1))
     depth = max(depths, default=1)
     on_counts = (np.arange(depth) < np.array(depths)[:, None]).astype(float)
@@ -137,9 +137,9 @@ def empty_share(sketch: Density, sums: NoisySums) -> tuple[float, float]:
     return float(reading.mean[0]), float(reading.errors[0])
 
 
-def _cropped(sketch: Cropped, sums: NoisySums, least_variance: float) -> Gaussian:
-    """Sum c has the mean size / crop * contrast * (1 - 2 P(N <= c))."""
-    size, crop = sketch.size, sketch.crop
+def at_most(sketch: Cropped, sums: NoisySums, least_variance: float = _LEAST_VARIANCE) -> Gaussian:
+    """P(N <= c). Of `crop` sums, sum c has the mean size / crop * contrast * (1 - 2 P(N <= c))."""
+    size, crop = sketch.size, len(sums.values)
     contrast = sketch.contrast
     signs = np.array(sums.values, float) / size
     likely = np.clip(signs, -contrast / crop, contrast / crop)

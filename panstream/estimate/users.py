@@ -47,7 +47,7 @@ def estimate_users(measurement: Measurement, project: Projection) -> UserEstimat
         per_cell, aliased = estimate_cells(readings)
         main = Level(spread, 1 - float(per_cell.mean.sum()), _total_error(per_cell))
         if not layout.dense:
-            per_cell = _undo_collisions(per_cell, project(per_cell, 1 - min(main.error, 0.5)))
+            per_cell = undo_collisions(per_cell, project(per_cell, 1 - min(main.error, 0.5)))
     users = per_cell.through(spread * np.eye(per_cell.mean.size))
     if layout.dense:
         counts = monotone_histogram(users, spread)
@@ -96,7 +96,7 @@ def _total_error(histogram: Gaussian) -> float:
     return math.sqrt(max(histogram.covariance.sum(), 0))
 
 
-def _undo_collisions(cells: Gaussian, possible: Floats) -> Gaussian:
+def undo_collisions(cells: Gaussian, possible: Floats) -> Gaussian:
     """Users per slot by their number of events.
 
     Events per cell are compound Poisson, so the logarithm of their generating function g has the

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from panstream.config.filters import Where
 from panstream.config.query import QueryConfig
@@ -31,13 +31,10 @@ def filters_of(queries: Iterable[QueryConfig]) -> list[Where]:
     ]
 
 
-def ranged_paths(queries: Iterable[QueryConfig]) -> frozenset[str]:
-    return frozenset(
-        path
-        for where in filters_of(queries)
-        for path, condition in where.items()
-        if {condition.gt, condition.gte, condition.lt, condition.lte} != {None}
-    )
+def ranged_paths(queries: Collection[QueryConfig]) -> frozenset[str]:
+    """The fields that are read as numbers: amounts, and those that a range compares."""
+    compared = (path for q in queries for path, item in q.conditions if item.compares_numbers)
+    return frozenset([*compared, *(query.amount.field for query in queries if query.amount)])
 
 
 def usual_mark(separator: str) -> DecimalMark:

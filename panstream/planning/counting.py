@@ -12,7 +12,7 @@ from panstream.core.table import Layout
 
 def counting_choice(query: QueryConfig, span: Span) -> tuple[Budget, Layout]:
     """Each event is in one step, so the steps need not share the releases' part."""
-    nanos = to_nanos(query.epsilon)
+    nanos = to_nanos(query.epsilon or 0)
     steps = math.ceil(span.longest_ms / (query.publish_every_ms or span.longest_ms))
     counters = Counters(
         size=cells_for(steps),

@@ -1,20 +1,24 @@
 """What a query will cost and how wrong it will be, before any event is read."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from statistics import fmean
 from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from panstream.clock import UNIT_MS
 from panstream.config.budget import most_epsilons, windows_open
+from panstream.config.groups import STEP
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.core.epsilon import NANOS
 from panstream.core.names import Statistic
 from panstream.core.plan import Group, Plan
 from panstream.core.sketches import Incidence
+from panstream.core.sums import Price
 from panstream.estimate.cells import typical_shares
 from panstream.planning.noise import variances
 from panstream.planning.planner import make_plan
@@ -27,6 +31,17 @@ _DROWNED = 0.25
 Errors = dict[Statistic, float]
 
 
+# These are as good as what they are made of.
+_MADE_OF: dict[Statistic, Statistic] = {
+    "heavy_hitters": "incidence",
+    "pbd": "incidence",
+    "growth": "distinct_users",
+    "amount_quantiles": "amount",
+}
+# A difference is found four times in five when it is this many standard errors large.
+_DETECTED_ERRORS = 2.8
+
+
 class SketchForecast(msgspec.Struct, frozen=True, omit_defaults=True):
     kind: str
     cells: int
@@ -34,12 +49,16 @@ class SketchForecast(msgspec.Struct, frozen=True, omit_defaults=True):
     prime: int | None = None
 
 
-class GroupForecast(msgspec.Struct, frozen=True):
+class GroupForecast(msgspec.Struct, frozen=True, omit_defaults=True):
     group: dict[str, str]
     expected_users: int
     sketches: list[SketchForecast]
     final_error: Errors
     interim_error: Errors
+    # The share of the users that it is measured on, where the query draws on the budget.
+    sample: float | None = None
+    # Where there is a baseline: the smallest relative difference that would usually be found.
+    smallest_lift: float | None = None
 
 
 class Forecast(msgspec.Struct, frozen=True, kw_only=True):
@@ -60,18 +79,44 @@ class Forecast(msgspec.Struct, frozen=True, kw_only=True):
     summary: str
     warnings: list[str]
 
+    @property
+    def typical_error(self) -> Errors:
+        """The root mean square over the groups."""
+        return {
+            name: math.sqrt(fmean(group.final_error[name] ** 2 for group in self.groups))
+            for name in self.groups[0].final_error
+        }
 
-def forecast(query: QueryConfig, shards: int = 1) -> Forecast:
-    """Cells and bytes are those of all the shards together."""
+
+def forecast(
+    query: QueryConfig, shards: int = 1, allowed: Callable[[QueryConfig], bool] = lambda _: True
+) -> Forecast:
+    """Of a query with an epsilon of its own. It advises only changes that are `allowed`."""
+    assert query.epsilon
     plan = _plan(query, shards)
-    groups, budget = _groups(query, plan, shards), plan.budget
     loss = {
         name: round(query.epsilon * most_epsilons(query, days * UNIT_MS["d"]), 9)
         for name, days in PERIOD_DAYS.items()
     }
+    summary = " ".join([*_one_window(query, query.epsilon), in_words(loss)])
+    result = forecast_of(query, plan, shards, query.epsilon, loss, summary)
+    result.warnings.extend(_drowning(query, result.groups, shards, allowed))
+    return result
+
+
+def forecast_of(
+    query: QueryConfig,
+    plan: Plan,
+    shards: int,
+    epsilon: float,
+    loss: dict[str, float],
+    summary: str,
+) -> Forecast:
+    """Cells and bytes are those of all the shards together."""
+    groups, budget = _groups(query, plan, shards), plan.budget
     return Forecast(
         query=query.name,
-        epsilon=query.epsilon,
+        epsilon=epsilon,
         unit="user" if query.splits_users else "user_in_group",
         shards=shards,
         state=budget.state_nanos / NANOS,
@@ -83,8 +128,8 @@ def forecast(query: QueryConfig, shards: int = 1) -> Forecast:
         open_windows=windows_open(query),
         groups=groups,
         loss=loss,
-        summary=" ".join([*_one_window(query), in_words(loss)]),
-        warnings=[*filter(None, [query.warning()]), *_drowning(query, groups, shards)],
+        summary=summary,
+        warnings=[*filter(None, [query.warning()])],
     )
 
 
@@ -93,18 +138,18 @@ def errors(
     group: Group,
     users: float,
     statistics: tuple[Statistic, ...],
-    nanos: int,
+    price: Price,
     shards: int = 1,
 ) -> Errors:
     """Shards err independently, so together they have the relative variance of a mean."""
     found = (
-        variances(group.layout, users / shards, statistics, plan.crop, nanos) if statistics else {}
+        variances(group.layout, users / shards, statistics, plan.crop, price) if statistics else {}
     )
     scales = {"cropped_mean": float(typical_shares(plan.crop) @ np.arange(1, plan.crop + 1))}
     return {
         name: float(f"{math.sqrt(variance[0] / shards) / scales.get(name, 1):.3g}")
         for name, variance in found.items()
-        if name in ("distinct_users", "incidence", "cropped_mean")
+        if name in ("distinct_users", "incidence", "cropped_mean", "amount")
     }
 
 
@@ -121,17 +166,17 @@ def certainty(epsilon: float) -> float:
     return 1 / (1 + math.exp(-epsilon))
 
 
-def _one_window(query: QueryConfig) -> Iterator[str]:
+def _one_window(query: QueryConfig, epsilon: float) -> Iterator[str]:
     yield (
         "Someone who holds all of one window's releases and a copy of the daemon's memory and "
         "disk, and who thought it an even chance that a given person took part, can become at most "
-        f"{math.ceil(100 * certainty(query.epsilon))}% sure (epsilon {query.epsilon:g}). "
+        f"{math.ceil(100 * certainty(epsilon))}% sure (epsilon {epsilon:g}). "
         "Records read since the last checkpoint, and those still in Kafka, are not covered."
     )
     if not query.splits_users:
         yield (
             f"That is for each of the {len(query.groups)} groups in which the person has events, "
-            f"so one window can cost {query.epsilon * len(query.groups):g}."
+            f"so one window can cost {epsilon * len(query.groups):g}."
         )
     if query.overlap > 1:
         yield f"Each event falls in {query.overlap} windows, and costs that in every one."
@@ -144,12 +189,10 @@ def _plan(query: QueryConfig, shards: int) -> Plan:
 
 def _groups(query: QueryConfig, plan: Plan, shards: int) -> list[GroupForecast]:
     interim = plan.interim_statistics if plan.budget.interims else ()
-    # Heavy hitters and the PBD are as good as the counts by k, which they are made of.
     final, interim = (
-        tuple("incidence" if name in ("heavy_hitters", "pbd") else name for name in asked)
-        for asked in (plan.statistics, interim)
+        tuple(_MADE_OF.get(name, name) for name in asked) for asked in (plan.statistics, interim)
     )
-    return [
+    groups = [
         GroupForecast(
             group=group.labels,
             expected_users=users,
@@ -162,14 +205,34 @@ def _groups(query: QueryConfig, plan: Plan, shards: int) -> list[GroupForecast]:
                 )
                 for sketch in group.layout.sketches
             ],
-            final_error=errors(plan, group, users, final, plan.budget.final_nanos, shards),
-            interim_error=errors(plan, group, users, interim, plan.budget.interim_nanos, shards),
+            final_error=errors(plan, group, users, final, plan.budget.final, shards),
+            interim_error=errors(plan, group, users, interim, plan.budget.interim, shards),
+            sample=float(f"{group.layout.sample:.4g}") if query.draws else None,
         )
         for group, users in zip(plan.groups, query.users_by_group, strict=True)
     ]
+    return [replace(item, smallest_lift=_smallest_lift(plan, item, groups)) for item in groups]
 
 
-def _drowning(query: QueryConfig, groups: list[GroupForecast], shards: int) -> Iterator[str]:
+def _smallest_lift(plan: Plan, own: GroupForecast, groups: list[GroupForecast]) -> float | None:
+    steps, baseline = plan.questions.steps, plan.questions.baseline
+    if not baseline or own.group.get(baseline[0], baseline[1]) == baseline[1]:
+        return None
+    compared = [own.group, own.group | dict([baseline])]
+    if steps:
+        if own.group[STEP] == steps[0]:
+            return None
+        compared += [labels | {STEP: steps[0]} for labels in compared]
+    errors = [item.final_error.get("distinct_users") for item in groups if item.group in compared]
+    return float(f"{_DETECTED_ERRORS * math.hypot(*filter(None, errors)):.3g}") or None
+
+
+def _drowning(
+    query: QueryConfig,
+    groups: list[GroupForecast],
+    shards: int,
+    allowed: Callable[[QueryConfig], bool],
+) -> Iterator[str]:
     for stage in ("final", "interim"):
         found = [(_worst(group, stage), place) for place, group in enumerate(groups)]
         drowned = [item for item in found if item[0][0] > _DROWNED]
@@ -177,7 +240,9 @@ def _drowning(query: QueryConfig, groups: list[GroupForecast], shards: int) -> I
             continue
         (error, statistic), place = max(drowned)
         where = f" in {len(drowned)} of {len(groups)} groups" * (len(groups) > 1)
-        options = [(remedy, other, shards) for remedy, other in _remedies(query, stage)]
+        options = [
+            (remedy, other, shards) for remedy, other in _remedies(query, stage) if allowed(other)
+        ]
         options += [("use `scale: single`", query, 1)] * (shards > 1)
         remedies = [
             f"{remedy} ({_worst(_groups(other, _plan(other, count), count)[place], stage)[0]:.0%})"
@@ -201,7 +266,10 @@ def _remedies(query: QueryConfig, stage: str) -> Iterator[tuple[str, QueryConfig
 
     alone = ("distinct_users",)
     if {*query.statistics, *query.interim_statistics} != {*alone}:
-        yield "ask for distinct_users alone", changed(statistics=alone, interim_statistics=alone)
+        yield (
+            "ask for distinct_users alone",
+            changed(statistics=alone, interim_statistics=alone, amount=None),
+        )
     if query.publish_every_ms and query.window != "all":
         rarer_ms = 4 * query.publish_every_ms
         if stage == "final":
@@ -211,5 +279,5 @@ def _remedies(query: QueryConfig, stage: str) -> Iterator[tuple[str, QueryConfig
     if query.group_by and query.splits_users:
         each = query.group_by.model_copy(update={"unit": "user_in_group"})
         yield "spend an epsilon per group, with unit: user_in_group", changed(group_by=each)
-    if query.epsilon <= 5:
+    if query.epsilon and query.epsilon <= 5:
         yield f"raise epsilon to {2 * query.epsilon:g}", changed(epsilon=2 * query.epsilon)

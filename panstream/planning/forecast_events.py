@@ -31,6 +31,7 @@ class EventForecast(msgspec.Struct, frozen=True, kw_only=True):
 
 def forecast_events(query: QueryConfig) -> EventForecast:
     assert query.window != "all"
+    assert query.epsilon
     budget, layout = counting_choice(query, Span(0, query.window.longest_ms))
     (counters,) = layout.sketches
     assert isinstance(counters, Counters)

@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from panstream.config.sketches import MOST_COUNT_FOR_ONE_PRIME, PRIMES, SketchesConfig
 from panstream.core.epsilon import HEAVY, NANOS, light_weight
 from panstream.core.names import Statistic
 from panstream.core.plan import Budget, sketches_for
-from panstream.core.sketches import Cropped, Density, Guard, Incidence
+from panstream.core.sketches import Amounts, Cropped, Density, Guard, Incidence
 from panstream.core.table import AnySketch, Layout
 from panstream.planning import starts
 from panstream.planning.noise import noise_per_cell
@@ -19,6 +21,8 @@ _FEWEST_USERS = 128
 
 # Each guard suits this many times the expected users, and gets at most this share of them.
 _GUARDS = ((1 / 80, 0.05), (8, 0.02), (80, 0.075))
+# Gaussian noise would drown the first two of those, and every guard costs all queries users.
+_BUDGET_GUARDS = ((30, 0.03),)
 _GUARD_CELLS_PER_USER = 2
 _FEWEST_GUARD_CELLS = 64
 # A guard only has to keep the count usable, so it may have this part of the cap on cells.
@@ -35,6 +39,11 @@ _READABLE_PBD, _PRIME_FOR_PBD = 15_000, 101
 _SEVERAL_PRIMES, _LEAST_OF_SEVERAL = 4, 43
 
 
+# An amount is counted in this many units of the cap. Their weights still fit in one draw.
+AMOUNT_UNITS = 1024
+_MOST_BINS, _QUANTILE_BINS = 32, 16
+
+
 class Wants(NamedTuple):
     """The parts of a query that its layouts depend on."""
 
@@ -48,7 +57,7 @@ class Wants(NamedTuple):
     @property
     def kinds(self) -> list[type[AnySketch]]:
         needed = sketches_for(self.final + self.interim)
-        return [kind for kind in (Density, Incidence, Cropped) if kind in needed]
+        return [kind for kind in (Density, Incidence, Cropped, Amounts) if kind in needed]
 
 
 class Room(NamedTuple):
@@ -64,6 +73,7 @@ class Proportions(NamedTuple):
     density: float
     incidence: float
     cropped: float
+    amounts: float = 1
 
 
 def make_layout(wants: Wants, room: Room, budget: Budget, proportions: Proportions) -> Layout:
@@ -73,12 +83,13 @@ def make_layout(wants: Wants, room: Room, budget: Budget, proportions: Proportio
     if not wants.dense_size:
         users = max(room.users, _FEWEST_USERS * slots / room.slots)
         stride = int(slots / (users * proportions.cells_per_user))
-        guards = list(_guards(users, room, stride, light)) if wants.settings.guards else []
+        guards = list(_guards(users, room, stride, light, budget)) if wants.settings.guards else []
     free_slots = room.slots - sum(guard.size * guard.stride for guard in guards)
     shares = {
         Density: proportions.density,
         Incidence: proportions.incidence,
         Cropped: proportions.cropped,
+        Amounts: proportions.amounts,
     }
     kinds = wants.kinds
     sizes = _divide(min(free_slots // stride, room.most_cells), [shares[kind] for kind in kinds])
@@ -88,6 +99,8 @@ def make_layout(wants: Wants, room: Room, budget: Budget, proportions: Proportio
             sketches.append(Density(light, HEAVY, size=size, stride=stride))
         elif kind is Cropped:
             sketches.append(Cropped(light, HEAVY, wants.crop, size=size, stride=stride))
+        elif kind is Amounts:
+            sketches.append(_amounts(wants, size, stride, light, budget))
         else:
             epsilon = min((budget.state_nanos + budget.final_nanos) / NANOS, 4)
             readable = room.users * room.slots / slots * epsilon**2 >= _READABLE_PBD
@@ -95,10 +108,23 @@ def make_layout(wants: Wants, room: Room, budget: Budget, proportions: Proportio
     return Layout(0, slots, bool(wants.dense_size), (*sketches, *guards))
 
 
-def _guards(users: float, room: Room, main_stride: int, light: int) -> Iterator[Guard]:
+def _amounts(wants: Wants, size: int, stride: int, light: int, budget: Budget) -> Amounts:
+    """More bins undo collisions better and give finer quantiles, but each takes release noise."""
+    sketch = Amounts(light, HEAVY, AMOUNT_UNITS, 1, size=size, stride=stride)
+    bins = _QUANTILE_BINS if "amount_quantiles" in wants.final + wants.interim else 1
+    if budget.final.variance(sketch) < size:
+        bins = max(bins, 2)
+    while bins < _MOST_BINS and 2 * bins * budget.final.variance(sketch) < 0.05 * size:
+        bins *= 2
+    return replace(sketch, bins=bins)
+
+
+def _guards(
+    users: float, room: Room, main_stride: int, light: int, budget: Budget
+) -> Iterator[Guard]:
     """The guard for fewer users also gets those that the cap on cells leaves out."""
     left_out = 1 - room.most_cells * main_stride / room.slots - sum(s for _, s in _GUARDS)
-    for times, share in _GUARDS:
+    for times, share in _BUDGET_GUARDS if budget.gaussian else _GUARDS:
         share += max(left_out, 0) if times < 1 else 0
         stride = int(HASHED_SLOTS / (users * times * _GUARD_CELLS_PER_USER))
         size = min(int(share * room.slots) // stride, room.most_cells // _GUARD_PART)
@@ -132,7 +158,7 @@ def _counters(
 
     def noise(sketch: Incidence) -> float:
         aliased = size * (_ALIASED_SHARE / sketch.modulus) ** 2 if count == 1 else 0
-        return noise_per_cell(sketch, budget.final_nanos) + _SAMPLING_NOISE + aliased
+        return noise_per_cell(sketch, budget.final) + _SAMPLING_NOISE + aliased
 
     best_by_prime = [
         min((Incidence(weights, size=size, stride=stride) for weights in choices), key=noise)

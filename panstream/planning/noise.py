@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import circulant, toeplitz
 
-from panstream.core.epsilon import NANOS
 from panstream.core.names import Statistic
 from panstream.core.plan import sketches_for
-from panstream.core.sketches import BitSketch, Cropped, Guard, Incidence
-from panstream.core.sums import noise_variance
+from panstream.core.sketches import Amounts, BitSketch, Cropped, Guard, Incidence
+from panstream.core.sums import Price
 from panstream.core.table import AnySketch, Layout
 from panstream.estimate.cells import typical_shares
 
@@ -20,11 +19,13 @@ Floats = NDArray[np.float64]
 
 # Incidence and heavy hitters are judged on the counts up to this.
 _JUDGED_COUNTS = 10
+# Plans assume that the mean user's amount is this share of the cap.
+TYPICAL_AMOUNT = 0.4
 
 
-def noise_per_cell(sketch: AnySketch, release_nanos: int) -> float:
+def noise_per_cell(sketch: AnySketch, price: Price) -> float:
     """The variance of one de-biased reading of an empty sketch, times its number of cells."""
-    release = noise_variance(release_nanos / NANOS / sketch.sensitivity) / sketch.size
+    release = price.variance(sketch) / sketch.size
     if isinstance(sketch, Incidence):
         modulus = sketch.modulus
         return (_blow_up(sketch.weights) * (1 + modulus * release) - (modulus - 1)) / modulus**2
@@ -36,11 +37,11 @@ def noise_per_cell(sketch: AnySketch, release_nanos: int) -> float:
     return (lie * (1 - lie) + release) / (1 - 2 * lie) ** 2
 
 
-def counter_covariance(sketch: Incidence, cells: Floats, release_nanos: int) -> Floats:
+def counter_covariance(sketch: Incidence, cells: Floats, price: Price) -> Floats:
     """Of the estimates of these low counts' shares of the cells, times the number of cells."""
     blur, readers = _blur_and_readers(sketch.weights, cells.size)
     shares = blur @ cells + (1 - cells.sum()) / sketch.modulus
-    release = noise_variance(release_nanos / NANOS / sketch.sensitivity) / sketch.size
+    release = price.variance(sketch) / sketch.size
     means = readers @ shares
     covariance: Floats = readers * (shares + release + 1e-12) @ readers.T - np.outer(means, means)
     return covariance
@@ -66,7 +67,7 @@ def _blow_up(weights: tuple[int, ...]) -> float:
 
 
 def variances(
-    layout: Layout, users: float, statistics: Collection[Statistic], crop: int, release_nanos: int
+    layout: Layout, users: float, statistics: Collection[Statistic], crop: int, price: Price
 ) -> dict[Statistic, Floats]:
     """For typical traffic from this many users, and relative to them. Counts by k have an entry
     for each of the first few, and the cropped mean's is in events.
@@ -74,10 +75,9 @@ def variances(
     depth, spread = max(crop, _JUDGED_COUNTS + 1), layout.spread()
     load = min(users / spread, 0.99) if layout.dense else users / spread
     histogram, cells, to_histogram = _typical_cells(load, depth, layout.dense)
-    read = [item for item in layout.sketches if type(item) in sketches_for(statistics) - {Guard}]
-    covariance = to_histogram @ np.linalg.solve(
-        _information(read, cells, release_nanos), to_histogram.T
-    )
+    kinds = sketches_for(statistics) - {Guard, Amounts}
+    read = [item for item in layout.sketches if type(item) in kinds]
+    covariance = to_histogram @ np.linalg.solve(_information(read, cells, price), to_histogram.T)
     # The users' own variation is no error.
     covariance -= (np.diag(histogram) - layout.dense * np.outer(histogram, histogram)) / spread
 
@@ -92,10 +92,27 @@ def variances(
         "pbd": by_count,
     }
     least = 1e-3 / users**2
-    return {
-        name: np.maximum(np.sum(rows[name] @ covariance * rows[name], axis=1) / load**2, least)
+    found = {
+        name: np.maximum(np.sum(row @ covariance * row, axis=1) / load**2, least)
         for name in statistics
+        for row in [rows.get(name, rows["distinct_users"])]
     }
+    for sketch in layout.sketches:
+        if isinstance(sketch, Amounts):
+            total = np.array([max(_amount_variance(sketch, layout, users, price), least)])
+            found |= dict.fromkeys(found.keys() & {"amount", "amount_quantiles"}, total)
+    return found
+
+
+def _amount_variance(sketch: Amounts, layout: Layout, users: float, price: Price) -> float:
+    """Of the capped total, relative to it."""
+    spread = layout.spread(sketch)
+    load = TYPICAL_AMOUNT * (min(users / spread, 1) if layout.dense else users / spread)
+    fired = load if layout.dense else -math.expm1(-load)
+    sign = sketch.contrast * (2 * fired - 1)
+    noise = 1 - sign**2 + sketch.bins * price.variance(sketch) / sketch.size
+    slope = 1 if layout.dense else 1 - fired
+    return noise / (2 * sketch.contrast * slope * load) ** 2 / sketch.size - 1 / users
 
 
 @lru_cache(maxsize=256)
@@ -114,15 +131,15 @@ def _typical_cells(load: float, depth: int, dense: bool) -> tuple[Floats, Floats
     return histogram, cells, np.vstack([undo[1:], -undo.sum(axis=0)])
 
 
-def _information(sketches: Sequence[AnySketch], cells: Floats, release_nanos: int) -> Floats:
+def _information(sketches: Sequence[AnySketch], cells: Floats, price: Price) -> Floats:
     """Fisher's, about the probabilities in `cells`."""
     depth = cells.size
     information = 0.01 * np.eye(depth)  # a vague prior, for those that no sketch measures
     for sketch in sketches:
-        noise = max(noise_per_cell(sketch, release_nanos), 1e-12)
+        noise = max(noise_per_cell(sketch, price), 1e-12)
         if isinstance(sketch, Incidence):
             rows = np.eye(min(depth, sketch.modulus // 2), depth)
-            covariance = counter_covariance(sketch, rows @ cells, release_nanos)
+            covariance = counter_covariance(sketch, rows @ cells, price)
         elif isinstance(sketch, Cropped):
             rows = np.tri(sketch.crop, depth)
             leans = rows @ cells - 0.5

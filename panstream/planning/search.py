@@ -11,9 +11,9 @@ import numpy as np
 from panstream.core.epsilon import MOST_STATE_NANOS
 from panstream.core.names import Statistic
 from panstream.core.plan import Budget
-from panstream.core.sketches import Guard
-from panstream.core.table import Layout
-from panstream.planning.layouts import Proportions, Room, Wants, make_layout
+from panstream.core.sketches import Amounts, Guard
+from panstream.core.sums import Price
+from panstream.planning.layouts import HASHED_SLOTS, Proportions, Room, Wants, make_layout
 from panstream.planning.noise import noise_per_cell, variances
 
 _RELEASED_SHARES = (0.01, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6)
@@ -21,6 +21,7 @@ _INTERIM_SHARES = (0.1, 0.25, 0.5, 0.75)
 _CELLS_PER_USER = (1.5, 2, 2.5, 3, 4, 6, 8, 12, 16)
 # Beside the incidence sketch's 1. Even the least leaves enough to notice aliasing.
 _SHARES = (0.25, 0.35, 0.5, 0.7, 1, 1.4, 2, 3)
+_AMOUNT_SHARES = (0.5, 1, 1.5, 2, 3)
 # Most readers look at distinct users first, and three statistics rest on the same counts by k.
 _WEIGHTS: dict[Statistic, float] = {
     "distinct_users": 6,
@@ -28,6 +29,9 @@ _WEIGHTS: dict[Statistic, float] = {
     "heavy_hitters": 1,
     "cropped_mean": 3,
     "pbd": 1,
+    "growth": 6,
+    "amount": 12,
+    "amount_quantiles": 6,
 }
 # How much these variances count beside the final release's, in logarithms.
 _INTERIM_WEIGHT, _GUARD_WEIGHT = 0.25, 0.1
@@ -35,7 +39,7 @@ _INTERIM_WEIGHT, _GUARD_WEIGHT = 0.25, 0.1
 
 class Choice(NamedTuple):
     budget: Budget
-    layout: Layout
+    proportions: Proportions
 
 
 def splits(epsilon_nanos: int, interims: int, released_share: float | None) -> tuple[Budget, ...]:
@@ -53,8 +57,17 @@ def splits(epsilon_nanos: int, interims: int, released_share: float | None) -> t
     return tuple(budgets)
 
 
-@lru_cache(maxsize=1024)
 def best_choice(wants: Wants, room: Room, budgets: tuple[Budget, ...]) -> Choice:
+    """Rooms of about one size share a search, which a thousand groups could not each afford."""
+    return _search(wants, Room(*map(_rounded, room)) if not wants.dense_size else room, budgets)
+
+
+def _rounded(number: int) -> int:
+    return min(round(2 ** (round(2 * math.log2(number)) / 2)), HASHED_SLOTS)
+
+
+@lru_cache(maxsize=1024)
+def _search(wants: Wants, room: Room, budgets: tuple[Budget, ...]) -> Choice:
     """Descends along one axis at a time, until no step helps."""
     settings, shares = wants.settings, wants.settings.shares
     axes: list[Sequence[float]] = [
@@ -63,11 +76,11 @@ def best_choice(wants: Wants, room: Room, budgets: tuple[Budget, ...]) -> Choice
         (shares.density,) if shares else _SHARES,
         (shares.incidence if shares else 1,),
         (shares.cropped,) if shares else _SHARES,
+        _AMOUNT_SHARES if Amounts in wants.kinds else (1,),
     ]
 
     def choice(point: tuple[float, ...]) -> Choice:
-        budget = budgets[int(point[0])]
-        return Choice(budget, make_layout(wants, room, budget, Proportions(*point[1:])))
+        return Choice(budgets[int(point[0])], Proportions(*point[1:]))
 
     @cache
     def cost(point: tuple[float, ...]) -> float:
@@ -83,21 +96,21 @@ def best_choice(wants: Wants, room: Room, budgets: tuple[Budget, ...]) -> Choice
 
 
 def _cost(wants: Wants, room: Room, choice: Choice) -> float:
-    budget, layout = choice
+    budget, layout = choice.budget, make_layout(wants, room, *choice)
 
-    def log_variance(statistics: tuple[Statistic, ...], nanos: int) -> float:
-        found = variances(layout, room.users, statistics, wants.crop, nanos)
+    def log_variance(statistics: tuple[Statistic, ...], price: Price) -> float:
+        found = variances(layout, room.users, statistics, wants.crop, price)
         return fmean(
             [np.log(variance).mean() for variance in found.values()],
             [_WEIGHTS[name] for name in found],
         )
 
-    cost = log_variance(wants.final, budget.final_nanos)
+    cost = log_variance(wants.final, budget.final)
     if wants.interim:
-        cost += _INTERIM_WEIGHT * log_variance(wants.interim, budget.interim_nanos)
+        cost += _INTERIM_WEIGHT * log_variance(wants.interim, budget.interim)
     # A guard too small to rise above the release noise must not bend the split for all the others.
     guards = [item for item in layout.sketches if isinstance(item, Guard) and item.size >= 1000]
     for guard in guards:
-        noise = noise_per_cell(guard, budget.final_nanos) + 0.1
+        noise = noise_per_cell(guard, budget.final) + 0.1
         cost += _GUARD_WEIGHT / len(guards) * math.log(noise)
     return cost

@@ -4,7 +4,9 @@ import contextlib
 import math
 import sys
 from collections.abc import Callable, Iterator
+from typing import Any
 
+from msgspec.structs import asdict
 from rich import box
 from rich.bar import Bar
 from rich.console import Console, Group, RenderableType
@@ -29,6 +31,7 @@ _BAR_WIDTH = 20
 # Higher counts get a row only where some users surely have them.
 _ALWAYS_LISTED = 30
 _UNITS = {"user_in_group": " per group", "event": " for one event, not for a user"}
+_SHARES = {"retention", "from_first", "from_previous", "relative", "ratio"}
 _FORMS = {"sparse": "coins", "binomial": "binomial", "translated_poisson": "translated Poisson"}
 
 
@@ -111,6 +114,8 @@ def _parts(release: Release) -> Iterator[RenderableType]:
     yield Text.assemble((printable(title), "bold"), f"  {span}  ({stage})")
     if release.distinct_users or release.cropped_mean or release.events:
         yield _summary(release)
+    if (answers := _answers(release)).rows:
+        yield answers
     if release.incidence or release.heavy_hitters:
         yield Text()
         yield _histogram(release)
@@ -118,8 +123,9 @@ def _parts(release: Release) -> Iterator[RenderableType]:
         yield Text()
         yield Text(verdict(release.pbd))
     privacy = release.privacy
+    shared = f" for all queries in any {privacy.period}" if privacy.period else ""
     yield Text(
-        f"epsilon {privacy.epsilon:g}{_UNITS.get(privacy.unit, '')}: "
+        f"epsilon {privacy.epsilon:g}{_UNITS.get(privacy.unit, shared)}: "
         f"spent {privacy.state:.4g} on state "
         f"and {privacy.released:.4g} on releases",
         style="dim",
@@ -144,6 +150,41 @@ def _summary(release: Release) -> Table:
         label = f"events per user, cropped at {mean.crop}"
         summary.add_row(label, f"{mean.value:.2f}", interval(mean, digits=2))
     return summary
+
+
+def _answers(release: Release) -> Table:
+    answers = table("", "estimate", f"{release.confidence:.0%} interval")
+    for name in (
+        "amount",
+        "growth",
+        "retention",
+        "conversion",
+        "versus_baseline",
+        "change",
+        "ratio",
+    ):
+        found = getattr(release, name)
+        parts: dict[str, Any] = (
+            {"": found} if isinstance(found, Estimate) else asdict(found) if found else {}
+        )
+        parts |= {f"quantile {item.q:g}": item for item in parts.get("quantiles") or ()}
+        for part, item in parts.items():
+            if isinstance(item, Estimate):
+                form = (
+                    ".1%"
+                    if (part or name) in _SHARES
+                    else ",.0f"
+                    if abs(item.high) >= 100
+                    else ".3g"
+                )
+                value, low, high = (
+                    "unbounded" if math.isinf(x) else format(x, form)
+                    for x in (item.value, item.low, item.high)
+                )
+                answers.add_row(
+                    f"{name} {part}".replace("_", " ").strip(), value, f"{low} to {high}"
+                )
+    return answers
 
 
 def _histogram(release: Release) -> Table:

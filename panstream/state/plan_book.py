@@ -8,23 +8,28 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
+from panstream.clock import DAWN_MS
 from panstream.config.query import QueryConfig
+from panstream.config.values import Span
+from panstream.core.budget.spending import Spending
+from panstream.core.ledger import Ledger
 from panstream.core.plan import Plan
 from panstream.errors import PanstreamError
+from panstream.planning.budget.arcs import Hold
 from panstream.state.fence import Fence, FencedError
 from panstream.state.lock import Lock
 from panstream.state.sealing import DamagedError, require_version
 from panstream.state.snapshot import PlansMark
-from panstream.windows.shards.plans import Entry, Page, calendars_of
+from panstream.windows.shards.plans import Entry, Page, Shared, calendars_of
 from panstream.windows.sizing import Sizes
 
-VERSION = 1
+VERSION = 2
 _PATIENCE_SECONDS = 5.0
 
 
@@ -41,6 +46,16 @@ class Index(msgspec.Struct, frozen=True, kw_only=True):
     # How many partitions there were at the first start.
     first_shards: int
     pages: dict[str, Page]
+    # An id changes shard when partitions are added, so all shards spend from this one.
+    ledger: Ledger | None = None
+    holds: tuple[Hold, ...] = ()
+
+    @property
+    def shared_ledger(self) -> Ledger:
+        """Version 1 recorded nothing of the time that its plans had reached."""
+        times = [item.start_ms for page in self.pages.values() for item in page.entries]
+        times += [page.barred_until_ms - 1 for page in self.pages.values()]
+        return self.ledger or Ledger(unknown_until_ms=max([DAWN_MS, *times]))
 
 
 class _Versioned(msgspec.Struct):
@@ -55,8 +70,12 @@ class _Filed(msgspec.Struct):
 class PlanBook:
     """Every method blocks. `begin` or `follow` comes before any use of the plans."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(
+        self, folder: Path, erased_through_ms: Callable[[int], int] = lambda _: DAWN_MS
+    ) -> None:
+        """`erased_through_ms` says, of a shard, that it has no table that closes by that time."""
         self.folder = folder
+        self._erased_through_ms = erased_through_ms
         self._path = folder / "index.json"
         self._seen: Index | None = None
         self._last_read: dict[int, Plan] = {}
@@ -76,7 +95,9 @@ class PlanBook:
     def follow(self, index: Index) -> None:
         self._seen = index
 
-    def begin(self, shards: int, pages: dict[str, Page], replaces: frozenset[str]) -> None:
+    def begin(
+        self, shards: int, pages: dict[str, Page], replaces: frozenset[str], ledger: Ledger
+    ) -> None:
         """The caller holds the lock."""
         name = os.urandom(16).hex()
         self._save(
@@ -87,6 +108,7 @@ class PlanBook:
                 replaces=replaces,
                 first_shards=shards,
                 pages=pages,
+                ledger=ledger,
             )
         )
 
@@ -124,18 +146,33 @@ class PlanBook:
             raise PanstreamError(f"the plan {self._plan_path(entry)} is missing")
         return plan
 
-    def write(self, plan: Plan) -> None:
-        entry = Entry.of(plan)
+    def spending(self) -> Spending:
+        return self.index().shared_ledger.spending
+
+    def write(self, query: str, stretch: Span, make: Callable[[Shared], Plan]) -> None:
         with self.locked():
             index = self.index()
-            page = index.pages.get(plan.query, Page())
-            if not page.has_room(entry):
+            page, ledger = index.pages.get(query, Page()), index.shared_ledger
+            if not page.has_room(stretch):
                 return
+            holds = self._unerased(index.holds)
+            sizes = {name: item.sizes for name, item in index.pages.items() if item.sizes}
+            plan = make(Shared(ledger, holds, sizes))
+            ledger.reserve(plan)
+            holds += (Hold.of(plan),) * plan.budget.gaussian
+            entry = Entry.of(plan)
             self._fence.replace(self._plan_path(entry), msgspec.json.encode(_Filed(VERSION, plan)))
             entries = list(page.entries)
             bisect.insort(entries, entry, key=lambda item: item.start_ms)
             page = replace(page, entries=tuple(entries))
-            self._save(replace(index, pages=index.pages | {plan.query: page}))
+            self._save(
+                replace(index, pages=index.pages | {query: page}, ledger=ledger, holds=holds)
+            )
+
+    def _unerased(self, holds: tuple[Hold, ...]) -> tuple[Hold, ...]:
+        shards = max((hold.shards for hold in holds), default=0)
+        times = list(map(self._erased_through_ms, range(shards)))
+        return tuple(hold for hold in holds if min(times[: hold.shards]) < hold.closes_ms)
 
     def retire(self, through_ms: Mapping[str, int], sizes: Mapping[str, Sizes]) -> None:
         """These queries have been released so far, and expect so many users from now on."""
@@ -172,7 +209,9 @@ class PlanBook:
                 lock.release()
 
     def _save(self, index: Index) -> None:
-        index = replace(index, generation=index.generation + 1)
+        index = replace(
+            index, version=VERSION, generation=index.generation + 1, ledger=index.shared_ledger
+        )
         self._fence.replace(self._path, msgspec.json.encode(index))
         self._seen = index
 

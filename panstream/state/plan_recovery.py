@@ -1,18 +1,21 @@
 """Decides whether the shared plans on disk are the current ones, and what to do if not."""
 
 import contextlib
+import functools
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from panstream.clock import DAWN_MS
+from panstream.config.calendar import stretch_from
 from panstream.config.model import DaemonConfig
+from panstream.config.query import counted as counted_queries
+from panstream.core.ledger import Ledger
 from panstream.errors import PanstreamError
 from panstream.state import disk
 from panstream.state.plan_book import Index, PlanBook
 from panstream.state.receipt import Receipt, from_metadata
 from panstream.state.sealing import DamagedError
 from panstream.state.shard_folders import ShardFolders
-from panstream.windows.calendar import stretch_from
 from panstream.windows.shards.plans import Page
 
 
@@ -27,7 +30,7 @@ def open_plans(
 ) -> Opened:
     """`committed_metadata` has an entry for each shard that the group has committed offsets of."""
     folders = ShardFolders(config.state)
-    book = PlanBook(folders.plans)
+    book = PlanBook(folders.plans, functools.partial(_erased_through_ms, folders))
     disk.make_private_folder(folders.root)
     disk.make_private_folder(book.folder)
     committed = list(map(from_metadata, committed_metadata))
@@ -55,8 +58,21 @@ def open_plans(
         unknown = not receipts or not all(receipt and receipt.shard for receipt in committed)
         pages = _pages_after_loss(config, receipts, now_ms if unknown else None) if loss else {}
         replaces = frozenset(receipt.shard.plans.id for receipt in receipts if receipt.shard)
-        book.begin(shards, pages, replaces)
+        ledger = Ledger()
+        for receipt in receipts:
+            ledger.absorb(receipt.known_ledger)
+        ledger.queries = {}
+        if loss and unknown and not ledger.spending.terms:
+            ledger.unknown_until_ms, ledger.salt_lost = now_ms, True
+        book.begin(shards, pages, replaces, ledger)
     return Opened(book, loss)
+
+
+def _erased_through_ms(folders: ShardFolders, shard: int) -> int:
+    with contextlib.suppress(DamagedError):
+        if (receipt := folders.store(shard).load_receipt()) and receipt.shard:
+            return receipt.shard.erased_through_ms
+    return DAWN_MS
 
 
 def _staleness(
@@ -100,8 +116,11 @@ def _pages_after_loss(
     """
     released = [item for receipt in receipts for item in _released(receipt)]
     counted = [item for receipt in receipts for item in _open(receipt)]
+    queries = counted_queries(config.queries)
+    for receipt in receipts:
+        counted += receipt.spent_until_ms(query.name for query in queries).items()
     if begun_by_ms is not None:
-        for query in config.queries:
+        for query in queries:
             span = stretch_from(query, begun_by_ms)
             begun = span is not None and span.start_ms <= begun_by_ms
             counted.append((query.name, span.end_ms if span and begun else begun_by_ms))

@@ -5,14 +5,16 @@ released even when the checkpoint is gone.
 """
 
 import base64
+import hashlib
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import msgspec
 from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
-from panstream.clock import DAWN_MS
+from panstream.clock import DAWN_MS, NEVER_MS
+from panstream.core.budget.spending import UNKNOWN, Spending
 from panstream.core.ledger import History, Ledger
 from panstream.state.sealing import VERSION, require_version
 from panstream.state.snapshot import Manifest, PlansMark
@@ -20,6 +22,8 @@ from panstream.state.snapshot import Manifest, PlansMark
 _PREFIX = "panstream:"
 # A broker's default for offset.metadata.max.bytes.
 _MOST_METADATA_BYTES = 4096
+_HASH_BYTES = 4
+_STEPS = 24
 
 
 class _Versioned(msgspec.Struct):
@@ -32,6 +36,8 @@ class ShardNote(msgspec.Struct, frozen=True):
     plans: PlansMark
     # By query: where the stretch of the shard's last open window ends.
     open_until_ms: dict[str, int]
+    # The shard has no table that closes by this time, and never will.
+    erased_through_ms: int = DAWN_MS
 
 
 class Receipt(msgspec.Struct, frozen=True, kw_only=True):
@@ -45,6 +51,26 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
     # Stands in for a query's accounts when they do not fit: it has spent up to this time.
     spent_through_ms: dict[str, int] = {}
     shard: ShardNote | UnsetType = UNSET
+    # Stands in for that when the names do not fit: their hashes, end to end, by the time.
+    hashed_through_ms: dict[int, bytes] = {}
+
+    @property
+    def known_ledger(self) -> Ledger:
+        """Version 1 did not record what was spent."""
+        if self.version > 1:
+            return self.ledger
+        return replace(
+            self.ledger, unknown_until_ms=max(self.watermark_ms, self.lossy_through_ms or DAWN_MS)
+        )
+
+    def spent_until_ms(self, names: Iterable[str]) -> dict[str, int]:
+        """For the queries whose accounts it lacks, the time up to which all counts as spent."""
+        times = {
+            hashes[at : at + _HASH_BYTES]: time_ms
+            for time_ms, hashes in sorted(self.hashed_through_ms.items())
+            for at in range(0, len(hashes), _HASH_BYTES)
+        }
+        return self.spent_through_ms | {n: times[_hash(n)] for n in names if _hash(n) in times}
 
     def to_json(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self)) + b"\n"
@@ -59,23 +85,58 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
         return metadata
 
     def _shorter_and_shorter(self, current_queries: Collection[str]) -> Iterator["Receipt"]:
-        """Leaves out removed queries, the oldest first, and at last the accounts."""
-        yield self
-        histories = dict(self.ledger.queries)
+        """Each form knows less than the one before, and takes more as spent to make up for it."""
+        histories = {name: replace(h, unused=[]) for name, h in self.ledger.queries.items()}
+        ledger, spending = replace(self.ledger, queries=histories), self.ledger.spending
+        yield replace(self, ledger=ledger)
+        ledger.spending = _recent(spending, periods=2)
+        yield replace(self, ledger=ledger)
         removed = histories.keys() - set(current_queries)
         for name in sorted(removed, key=lambda name: histories[name].released_through_ms):
             del histories[name]
-            yield replace(self, ledger=Ledger(histories))
-        yield replace(
-            self,
-            ledger=Ledger({name: History(h.released_through_ms) for name, h in histories.items()}),
-            spent_through_ms={
-                name: account.end_ms
-                for name, history in histories.items()
-                for account in history.accounts
-                if account.spent_nanos
-            },
-        )
+            yield replace(self, ledger=ledger)
+
+        ends = {n: a.end_ms for n, h in histories.items() for a in h.accounts if a.spent_nanos}
+        ledger.queries = {name: History(h.released_through_ms) for name, h in histories.items()}
+        yield replace(self, ledger=ledger, spent_through_ms=ends)
+
+        times = [*ends.items(), *((name, h.released_through_ms) for name, h in histories.items())]
+        times += self.shard.open_until_ms.items() if self.shard else ()
+        hashed: dict[int, bytes] = {}
+        for name, time_ms in dict(sorted(times)).items():
+            hashed[time_ms] = hashed.get(time_ms, b"") + _hash(name)
+        shard = self.shard and replace(self.shard, open_until_ms={})
+        ledger.queries = {}
+        short = replace(self, ledger=ledger, shard=shard, hashed_through_ms=hashed)
+        yield short
+        ledger.spending = ledger.spending.bounded(NEVER_MS, _STEPS)
+        yield short
+        ledger.spending = _recent(spending, periods=None)
+        yield short
+
+
+def _hash(name: str) -> bytes:
+    return hashlib.sha256(name.encode()).digest()[:_HASH_BYTES]
+
+
+def _recent(spending: Spending, periods: int | None) -> Spending:
+    """All the time before the last few periods counts as having cost the largest budget."""
+    charges = [item for item in spending.charges if item.terms is not None]
+    if not charges:
+        return Spending(spending.terms[-1:], [], spending.windows)
+    last = spending.terms[charges[-1].terms or 0]
+    since_ms = max(item.last_ms for item in charges) - (periods or 0) * last.limit.period_ms
+    old = [item for item in charges if item.end_ms <= since_ms or periods is None]
+    short = Spending(windows=spending.windows)
+    if old:
+        most_nanos = max(terms.limit.epsilon_nanos for terms in spending.terms)
+        times = min(item.start_ms for item in old), max(item.end_ms for item in old)
+        short.charges.append(short.charge_for(UNKNOWN, last, (), most_nanos, *times))
+    for item in charges if periods else ():
+        if item.end_ms > since_ms:
+            place = short.place_of(spending.terms[item.terms or 0])
+            short.charges.append(replace(item, terms=place))
+    return short
 
 
 def receipt_for(manifest: Manifest, store_id: bytes, generation: int) -> Receipt:
@@ -86,6 +147,7 @@ def receipt_for(manifest: Manifest, store_id: bytes, generation: int) -> Receipt
     unsettled = any(progress.gap_flag for progress in manifest.progress)
     open_until_ms = {plan.query: plan.next_ms for plan in plans}
     plans_mark = manifest.plans and replace(manifest.plans, calendars={})
+    erased_ms = min([manifest.watermark_ms, *(p.end_ms + p.grace_ms - 1 for p in plans)])
     return Receipt(
         version=VERSION,
         store_id=store_id.hex(),
@@ -93,7 +155,7 @@ def receipt_for(manifest: Manifest, store_id: bytes, generation: int) -> Receipt
         watermark_ms=manifest.watermark_ms,
         lossy_through_ms=None if unsettled else max(lossy, default=DAWN_MS),
         ledger=manifest.ledger,
-        shard=ShardNote(plans_mark, open_until_ms) if plans_mark else UNSET,
+        shard=ShardNote(plans_mark, open_until_ms, erased_ms) if plans_mark else UNSET,
     )
 
 

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from panstream.clock import DAWN_MS
+from panstream.clock import DAWN_MS, NEVER_MS
+from panstream.config.calendar import stretch_from
 from panstream.config.model import DaemonConfig
+from panstream.config.query import counted
 from panstream.core.ledger import Ledger
 from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
 from panstream.errors import PanstreamError
@@ -12,9 +14,9 @@ from panstream.state.receipt import Receipt, from_metadata
 from panstream.state.sealing import DamagedError
 from panstream.state.snapshot import Outbox, PlansMark, Snapshot
 from panstream.state.store import Store
-from panstream.windows.calendar import span_from
 from panstream.windows.counting import window_class
-from panstream.windows.engine import Engine, Gap
+from panstream.windows.engine import Engine
+from panstream.windows.gaps import Gap
 from panstream.windows.stream import Stream
 
 MakeEngine = Callable[..., Engine]
@@ -55,7 +57,9 @@ def recover(
         loss = f"{store.folder} holds no checkpoint, but kafka.group_id has been used before"
         loss += " (a new deployment needs a new group)"
     if loss is None:
-        return Recovered(Stream(make_engine(config.queries, entropy=entropy)), Outbox())
+        engine = make_engine(config.queries, entropy=entropy, budget=config.budget)
+        engine.covered_from_ms = NEVER_MS
+        return Recovered(Stream(engine), Outbox())
     if state:
         state.wipe()
     if config.state.on_missing == "fail":
@@ -107,10 +111,22 @@ def _resume(
         for saved, cells in zip(manifest.windows, state.cells, strict=True)
     ]
     engine = make_engine(
-        config.queries, manifest.ledger, windows, manifest.gaps, entropy, manifest.sizes
+        config.queries,
+        manifest.ledger,
+        windows,
+        manifest.gaps,
+        entropy,
+        manifest.sizes,
+        config.budget,
     )
     engine.announcements = manifest.announcements
     engine.latest_ms, engine.repeats_through_ms = manifest.latest_ms, manifest.repeats_through_ms
+    engine.covered_from_ms = manifest.covered_from_ms
+    if manifest.lateness is None:
+        engine.ledger.unknown_until_ms = manifest.read_through_ms
+    else:
+        known = manifest.lateness.windows
+        engine.lateness.windows = {name: known[name] for name in known.keys() & engine.queries}
     for name, query in engine.queries.items():
         if name not in manifest.queries or manifest.queries[name] not in (None, query.fixed_span):
             # Outside its open windows, this query has let records pass that it now wants.
@@ -129,19 +145,20 @@ def _start_fresh(
     entropy: Entropy,
     make_engine: MakeEngine,
 ) -> Stream:
-    ledger = Ledger()
+    ledger, queries = Ledger(), counted(config.queries)
     for receipt in receipts:
-        ledger.absorb(receipt.ledger)
-        for name, through_ms in receipt.spent_through_ms.items():
+        ledger.absorb(receipt.known_ledger)
+        for name, through_ms in receipt.spent_until_ms(q.name for q in queries).items():
             ledger.forfeit(name, through_ms)
     if not receipts:
         # Any window that has begun may have been released.
-        for query in config.queries:
-            span = span_from(query, now_ms)
+        ledger.unknown_until_ms, ledger.salt_lost = now_ms, True
+        for query in queries:
+            span = stretch_from(query, now_ms)
             ledger.forfeit(query.name, span.end_ms if span and span.start_ms <= now_ms else now_ms)
     store.disown()
     lossy = [now_ms if r.lossy_through_ms is None else r.lossy_through_ms for r in receipts]
     gap = Gap("data_loss", max(lossy, default=now_ms) + 1)
-    engine = make_engine(config.queries, ledger, gaps=[gap], entropy=entropy)
+    engine = make_engine(config.queries, ledger, gaps=[gap], entropy=entropy, budget=config.budget)
     engine.reopen_accounts()
     return Stream(engine, watermark_ms=max((r.watermark_ms for r in receipts), default=DAWN_MS))

@@ -19,7 +19,7 @@ from panstream.errors import PanstreamError
 from panstream.state import disk
 from panstream.state.fence import Fence
 
-VERSION = 1
+VERSION = 2
 
 Bytes = NDArray[np.uint8]
 

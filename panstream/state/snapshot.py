@@ -11,8 +11,10 @@ from panstream.config.values import Span
 from panstream.core.ledger import Ledger
 from panstream.core.plan import Measurement, Plan
 from panstream.core.sketches import Cells
+from panstream.estimate.questions.figures import Figures
 from panstream.state.sealing import Bytes
-from panstream.windows.engine import Gap
+from panstream.windows.gaps import Gap
+from panstream.windows.lateness import Lateness
 from panstream.windows.sizing import Sizes
 from panstream.windows.stream import Progress, Stream
 
@@ -31,6 +33,7 @@ class Outbox(msgspec.Struct, frozen=True):
     unsent: tuple[Unsent, ...] = ()
     # The newest published release of each query, for the metrics.
     latest: tuple[str, ...] = ()
+    figures: Figures = msgspec.field(default_factory=Figures)
 
 
 class SavedWindow(msgspec.Struct, frozen=True):
@@ -62,6 +65,9 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     plans: PlansMark | None = None
     latest_ms: int | None = None
     repeats_through_ms: int = DAWN_MS
+    covered_from_ms: int = DAWN_MS
+    # None in version 1, whose ledger did not record what was spent.
+    lateness: Lateness | None = None
 
     @property
     def read_through_ms(self) -> int:
@@ -105,6 +111,8 @@ def capture(
         plans=plans,
         latest_ms=engine.latest_ms,
         repeats_through_ms=engine.repeats_through_ms,
+        covered_from_ms=engine.covered_from_ms,
+        lateness=engine.lateness,
     )
     return Snapshot(manifest, [window.arrays for window in engine.windows])
 

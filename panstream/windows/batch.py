@@ -60,6 +60,16 @@ class Needs:
     # Set while a window of an earlier `ID_EDITION` is open.
     former_ids: bool = False
 
+    def __or__(self, other: "Needs") -> "Needs":
+        return Needs(
+            self.fields | other.fields,
+            self.dense_numbers or other.dense_numbers,
+            self.partitioner or other.partitioner,
+            self.coarse_hashes or other.coarse_hashes,
+            self.times | other.times,
+            self.former_ids or other.former_ids,
+        )
+
 
 @dataclass(frozen=True)
 class Texts:

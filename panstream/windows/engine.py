@@ -1,44 +1,54 @@
 """Routes events to the windows of every query, opens them, and measures them when they are due."""
 
 import bisect
+import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TypeVar
 
-import msgspec
 import numpy as np
-from msgspec.structs import replace
-from numpy.typing import NDArray
 
-from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS, now_ms
-from panstream.config.events import ID_EDITION
-from panstream.config.query import QueryConfig
-from panstream.config.sketches import MOST_OPEN_BYTES, MOST_OPEN_WINDOWS
+from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS
+from panstream.config.budget import BudgetConfig, arc_sets
+from panstream.config.calendar import (
+    rolling_end_ms,
+    slide_number,
+    span_from,
+    stretch_from,
+    window_end_ms,
+)
+from panstream.config.query import LOST, MOST_OVERLAP, QueryConfig, counted
 from panstream.config.values import Span
 from panstream.core.epsilon import NANOS
 from panstream.core.ledger import Ledger
 from panstream.core.plan import Budget, Measurement, Plan
 from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
-from panstream.errors import PanstreamError
-from panstream.planning.planner import make_plan
+from panstream.core.window import ArcsHeldError
+from panstream.planning.budget.refusals import SkippedError
+from panstream.planning.budget.spent import state_nanos
 from panstream.windows.batch import Batch, Needs, Reason, Times
-from panstream.windows.calendar import rolling_end_ms, span_from, stretch_from, window_end_ms
-from panstream.windows.counting import CountingWindow, window_class
-from panstream.windows.sizing import Sizes, expected_users, resized
-from panstream.windows.window import OpenWindow
+from panstream.windows.counting import CountingWindow
+from panstream.windows.gaps import Gap, flags_of, is_uncovered, with_gap
+from panstream.windows.lateness import Lateness
+from panstream.windows.needs import plan_needs, query_needs
+from panstream.windows.opening import Opener
+from panstream.windows.sizing import Sizes, resized
+from panstream.windows.window import OpenWindow, Rows
 
-
-class Gap(msgspec.Struct, frozen=True):
-    """Windows that start in [`from_ms`, `until_ms`) miss events: one query's, or every query's."""
-
-    flag: str
-    until_ms: int
-    query: str | None = None
-    from_ms: int = DAWN_MS
+Result = TypeVar("Result")
+# Where rows go: into a window, among the rejected, or nowhere if their window is skipped.
+Place = OpenWindow | Reason | None
+# Of one query's windows that were deleted whole, only so many are released.
+_MOST_DELETED_WINDOWS = 1000
 
 
 class Engine:
     """Each window has a stretch, from its start to the next window's. The stretches of one query
     name never overlap, even when its definition changes. Only a rolling window outlasts its own.
+
+    Without `in_order`, events may come in any order, as from files. Any number of tables can then
+    exist at once, so only the releases are protected.
     """
 
     def __init__(
@@ -49,8 +59,11 @@ class Engine:
         gaps: Iterable[Gap] = (),
         entropy: Entropy = SYSTEM_ENTROPY,
         sizes: Mapping[str, Sizes] | None = None,
+        budget: BudgetConfig | None = None,
+        *,
+        in_order: bool = True,
     ) -> None:
-        self.queries = {query.name: query for query in queries}
+        self.queries = {query.name: query for query in counted(queries)}
         self.ledger = ledger or Ledger()
         self.gaps = list(gaps)
         self.sizes = {name: item for name, item in (sizes or {}).items() if name in self.queries}
@@ -60,9 +73,17 @@ class Engine:
         self.latest_ms: int | None = DAWN_MS
         # Events up to this time may have been read before, from a log that was since replaced.
         self.repeats_through_ms = DAWN_MS
+        # A window is partial if over a tenth of it lies outside these two times.
+        self.covered_from_ms, self.covered_until_ms = DAWN_MS, NEVER_MS
+        self.lateness = Lateness()
         self._entropy = entropy
+        # For the operator: why windows were skipped.
+        self.notices: list[str] = []
+        self.opener = Opener(self.queries, budget, self.ledger, entropy, in_order=in_order)
         self._open: dict[str, list[OpenWindow]] = {name: [] for name in self.queries}
-        self._open_bytes = 0
+        # For each query's windows that are skipped: their start, and whether it may help to retry.
+        self._skipped: dict[str, dict[int, bool]] = {}
+        self._deleted_through_ms: dict[str, int] = {}
         # For each query with rolling windows, the length of the longest.
         self._rolling_ms: dict[str, int] = {}
         for window in windows:
@@ -74,16 +95,12 @@ class Engine:
 
     @property
     def needs(self) -> Needs:
-        queries, plans = self.queries.values(), [window.plan for window in self.windows]
-        return Needs(
-            fields=frozenset().union(*(q.paths for q in queries), *(plan.paths for plan in plans)),
-            dense_numbers=any(query.dense_size for query in queries)
-            or any(plan.groups[0].layout.dense for plan in plans),
-            former_ids=any(plan.id_edition != ID_EDITION for plan in plans),
-        )
+        needs = [*map(query_needs, self.queries.values())]
+        needs += [plan_needs(window.plan) for window in self.windows]
+        return functools.reduce(operator.or_, needs)
 
     def add(self, batch: Batch, watermark_ms: int = DAWN_MS) -> bool:
-        """Count the usable rows, and mark as late those that any query had to turn away.
+        """Count the usable rows, and mark as late or future those that any query turned away.
 
         Returns whether any row was in time, or early, for some query, whatever its filter says.
         """
@@ -96,8 +113,9 @@ class Engine:
             self.latest_ms = max(self.latest_ms, latest_ms)
         in_order = in_time = False
         for name in self._open:
-            runs: Iterable[tuple[OpenWindow | None, NDArray[np.intp]]]
+            runs: Iterable[tuple[Place, Rows]]
             if sole := self._sole_window(name, earliest_ms, latest_ms, watermark_ms):
+                self.lateness.count(name, sole.plan.start_ms, rows.size, late=False)
                 runs = [(sole, rows)]
             else:
                 if not in_order:
@@ -108,21 +126,32 @@ class Engine:
                     self._roll(name, times, rows, watermark_ms),
                 )
             for window, members in runs:
-                if window is None:
-                    batch.reasons[members] = Reason.LATE
+                if isinstance(window, Reason):
+                    batch.reasons[members] = window
                     continue
                 in_time = True
+                if window is None:
+                    continue
                 if isinstance(window, CountingWindow) and earliest_ms <= self.repeats_through_ms:
                     members = members[batch.times_ms[members] > self.repeats_through_ms]
+                elif (
+                    name.endswith(LOST)
+                    and watermark_ms >= window.plan.next_ms + window.plan.grace_ms
+                ):
+                    # The first of its two windows has closed, and lacks these users.
+                    members = members[batch.times_ms[members] >= window.plan.next_ms]
                 window.add(*batch.under(window.plan.id_edition, members))
+        if earliest_ms < self.covered_from_ms:
+            counted_ms = batch.times_ms.min(initial=NEVER_MS, where=batch.reasons == 0)
+            self.covered_from_ms = min(self.covered_from_ms, int(counted_ms))
         awaited = (query.fixed_span for query in self.queries.values())
         return in_time or any(span and earliest_ms < span.start_ms for span in awaited)
 
-    def expect_repeats(self) -> None:
+    def expect_repeats(self, now_ms: int) -> None:
         """A counter's noise allows for each event once, so it gives up those it may have had."""
         # No event is accepted from more than an hour ahead.
         self.repeats_through_ms = (
-            now_ms() + UNIT_MS["h"] if self.latest_ms is None else self.latest_ms
+            now_ms + UNIT_MS["h"] if self.latest_ms is None else self.latest_ms
         )
         counting = {item.plan.query for item in self.windows if isinstance(item, CountingWindow)}
         counting |= {name for name, query in self.queries.items() if query.counts_events}
@@ -130,25 +159,42 @@ class Engine:
             self.note_gap(Gap("data_loss", self.repeats_through_ms + 1, name))
 
     def note_gap(self, gap: Gap) -> None:
-        """Also forgets the gaps that this one contains."""
-        self.gaps = [
-            old
-            for old in self.gaps
-            if (old.flag, old.query) != (gap.flag, gap.query)
-            or not gap.from_ms <= old.from_ms <= old.until_ms <= gap.until_ms
-        ] + [gap]
+        self.gaps = with_gap(self.gaps, gap)
 
     @property
     def due_ms(self) -> int:
         return min((window.due_ms for window in self.windows), default=NEVER_MS)
 
+    def open_deleted(self, watermark_ms: int) -> bool:
+        """Opens each query's next window whose records were all deleted, so that it is flagged.
+
+        Returns whether there may be more.
+        """
+        found = False
+        for gap in [gap for gap in self.gaps if gap.deleted_from_ms < gap.until_ms]:
+            for name, query in self.queries.items():
+                from_ms = max(
+                    gap.deleted_from_ms,
+                    self.ledger.released_through_ms(name),
+                    self._deleted_through_ms.get(name, DAWN_MS),
+                )
+                stretch = stretch_from(query, from_ms) if from_ms < gap.until_ms else None
+                if not stretch or window_end_ms(query, stretch) + query.grace_ms > watermark_ms:
+                    continue
+                earliest_ms = gap.until_ms - _MOST_DELETED_WINDOWS * stretch.longest_ms
+                if earliest_ms <= from_ms and stretch.start_ms < gap.until_ms:
+                    start_ms = max(from_ms, stretch.start_ms)
+                    self._locate(name, start_ms, start_ms)
+                self._deleted_through_ms[name], found = max(stretch.end_ms, earliest_ms), True
+        return found
+
     def release_due(self, watermark_ms: int) -> list[Measurement]:
         measurements = []
-        for window in sorted(self.windows, key=lambda window: window.closes_ms):
+        for window in sorted(self.windows, key=lambda item: closing_order(item, item.closes_ms)):
             if watermark_ms >= window.closes_ms:
                 measurements += self._close_through(window, NEVER_MS)
             elif window.interim_at(watermark_ms) > window.sequence:
-                flags = self._flags(window)
+                flags = self.flags(window)
                 measurements += window.advance(watermark_ms, flags, self.ledger)
         return measurements
 
@@ -157,13 +203,16 @@ class Engine:
 
         A window opened early, by a fast clock, stays: closing it would forfeit all its events.
         """
-        for window in sorted(self.windows, key=lambda window: window.plan.end_ms):
-            if window.plan.start_ms <= now_ms:
+        for window in sorted(self.windows, key=lambda item: closing_order(item, item.plan.end_ms)):
+            if window.plan.start_ms <= now_ms or not self.opener.in_order:
                 yield from self._close_through(window, now_ms)
 
     def honour(self, announcements: frozenset[str]) -> None:
         """Re-randomise every window, once, if any of these pending announcements is new."""
         if announcements - self.announcements:
+            if plans := [window.plan for window in self.windows]:
+                seen = (max(plan.end_ms for plan in plans), state_nanos(plans))
+                self.ledger.intrusions.append(seen)
             for window in self.windows:
                 window.rerandomise(self.ledger)
         self.announcements = announcements
@@ -176,14 +225,20 @@ class Engine:
                     # Later events are in no release yet, so they get a window of their own.
                     self.ledger.forfeit(name, through_ms)
                     continue
-                if name not in self.queries or self.queries[name].counts_events:
+                query = self.queries.get(name)
+                if query is None or query.counts_events or query.draws != account.gaussian:
                     self.ledger.forfeit(name, account.end_ms)
                     continue
                 left = Budget(account.state_nanos, account.allowance_nanos - account.spent_nanos)
-                span = Span(account.start_ms, account.end_ms)
-                epsilon = (account.state_nanos + account.allowance_nanos) / NANOS
-                query = self.queries[name].model_copy(update={"epsilon": epsilon})
-                self.open(query, span, left).skip_to(account.sequence)
+                if not query.draws:
+                    nanos = account.state_nanos + account.allowance_nanos
+                    epsilon = nanos / NANOS / query.epsilon_share
+                    query = query.model_copy(update={"epsilon": epsilon})
+                try:
+                    window = self.open(query, Span(account.start_ms, account.end_ms), left)
+                    window.skip_to(account.sequence)
+                except (SkippedError, ArcsHeldError):
+                    self.ledger.forfeit(name, account.end_ms)
 
     def wipe(self) -> None:
         for window in self.windows:
@@ -198,12 +253,12 @@ class Engine:
         query = self.queries.get(name)
         rolls = name in self._rolling_ms or (query and query.overlap > 1)
         holds = span and span.start_ms <= earliest_ms and latest_ms < span.end_ms
-        return window if holds and not rolls else None
+        return window if holds and not rolls and isinstance(window, OpenWindow) else None
 
     def _route(
-        self, name: str, times: Times, rows: NDArray[np.intp], watermark_ms: int
-    ) -> Iterator[tuple[OpenWindow | None, NDArray[np.intp]]]:
-        """Runs of `rows`, which are in time order, with their window; None for a late run."""
+        self, name: str, times: Times, rows: Rows, watermark_ms: int
+    ) -> Iterator[tuple[Place, Rows]]:
+        """Runs of `rows`, which are in time order, with their place."""
         first = 0
         while first < rows.size:
             instant_ms = int(times[first])
@@ -213,12 +268,15 @@ class Engine:
             before_window = instant_ms < span.start_ms
             end = int(np.searchsorted(times, span.start_ms if before_window else span.end_ms))
             if not before_window:
+                if window is not Reason.FUTURE:
+                    late = window is Reason.LATE
+                    self.lateness.count(name, span.start_ms, end - first, late=late)
                 yield window, rows[first:end]
             first = end
 
     def _roll(
-        self, name: str, times: Times, rows: NDArray[np.intp], watermark_ms: int
-    ) -> Iterator[tuple[OpenWindow | None, NDArray[np.intp]]]:
+        self, name: str, times: Times, rows: Rows, watermark_ms: int
+    ) -> Iterator[tuple[Place, Rows]]:
         """Like `_route`, for the part of each rolling window that lies past its own stretch."""
         query, first = self.queries.get(name), 0
         while query and query.overlap > 1 and first < rows.size:
@@ -235,7 +293,7 @@ class Engine:
                 instant_ms = stretch.end_ms
             end = int(np.searchsorted(times, own.end_ms))
             if oldest.end_ms + query.grace_ms <= watermark_ms:
-                yield None, rows[first:end]
+                yield Reason.LATE, rows[first:end]
             first = end
         if name not in self._rolling_ms or not rows.size:
             return
@@ -249,9 +307,7 @@ class Engine:
             if first < end:
                 yield window, rows[first:end]
 
-    def _locate(
-        self, name: str, instant_ms: int, watermark_ms: int
-    ) -> tuple[OpenWindow | None, Span | None]:
+    def _locate(self, name: str, instant_ms: int, watermark_ms: int) -> tuple[Place, Span | None]:
         """The stretch that holds this instant or comes next, and its window, opened if need be."""
         windows = self._open[name]
         place = bisect.bisect_right(windows, instant_ms, key=lambda window: window.plan.next_ms)
@@ -267,15 +323,19 @@ class Engine:
 
         taken_ms = self.ledger.released_through_ms(name)
         end_ms = min(span.end_ms, following.plan.start_ms if following else NEVER_MS)
+        if self._is_backfilled(name, span):
+            taken_ms = DAWN_MS
         if instant_ms < taken_ms:
-            return None, Span(span.start_ms, min(end_ms, taken_ms))
+            return Reason.LATE, Span(span.start_ms, min(end_ms, taken_ms))
         start_ms = max(
             span.start_ms, taken_ms, windows[place - 1].plan.next_ms if place else DAWN_MS
         )
         span = Span(start_ms, end_ms)
         if window_end_ms(query, span) + query.grace_ms <= watermark_ms:
-            return None, span
-        window = self.open(query, span)
+            return Reason.LATE, span
+        window = self._try(name, span, watermark_ms, lambda: self.open(query, span))
+        if not isinstance(window, OpenWindow):
+            return window, span
         for later in windows[place + 1 : place + query.overlap]:
             plan = later.plan
             alike = (stretch_from(query, plan.start_ms), rolling_end_ms(query, plan.start_ms))
@@ -286,21 +346,37 @@ class Engine:
         window.skip_to(window.interim_at(watermark_ms))
         return window, span
 
-    def open(self, query: QueryConfig, stretch: Span, budget: Budget | None = None) -> OpenWindow:
-        """Sizes learnt from releases give way to the configured ones where they leave no room."""
-        span = Span(stretch.start_ms, window_end_ms(query, stretch))
-        count = sum(map(len, self._open.values()))
-        for users in (expected_users(query, self.sizes.get(query.name)), query.users_by_group):
-            plan = make_plan(query, span, self._entropy, budget, users)
-            if self._open_bytes + plan.size_bytes <= MOST_OPEN_BYTES and count < MOST_OPEN_WINDOWS:
-                break
-        else:
-            raise PanstreamError(
-                f"query {query.name!r}: no room beside the {count:,} open windows (the limits are "
-                f"{MOST_OPEN_WINDOWS:,} windows and {MOST_OPEN_BYTES >> 30} GiB); use a longer "
-                "window, a shorter grace, fewer expected_users, or a shorter stretch of events"
-            )
-        window = window_class(plan).start(bound(plan, query, stretch), self._entropy)
+    def _is_backfilled(self, name: str, stretch: Span) -> bool:
+        history = self.ledger.queries.get(name)
+        return bool(not self.opener.in_order and history and history.is_unused(*stretch))
+
+    def _try(
+        self, name: str, stretch: Span, watermark_ms: int, attempt: Callable[[], Result]
+    ) -> Result | Reason | None:
+        """Opens a window, unless it is too far ahead or the budget has no room for it."""
+        query = self.queries.get(name)
+        if query and query.draws and self.opener.in_order and watermark_ms > DAWN_MS:
+            oldest = span_from(query, watermark_ms - query.grace_ms)
+            numbers = [slide_number(query, item.start_ms) for item in (oldest or stretch, stretch)]
+            if numbers[1] >= numbers[0] + arc_sets(query):
+                return Reason.FUTURE
+        skipped = self._skipped.setdefault(name, {})
+        if skipped.get(stretch.start_ms) is False:
+            return None
+        try:
+            return attempt()
+        except ArcsHeldError:
+            if stretch.start_ms > watermark_ms or watermark_ms == DAWN_MS:
+                return Reason.FUTURE
+        except SkippedError as error:
+            self.notices += [str(error)] * (stretch.start_ms not in skipped)
+        skipped[stretch.start_ms] = False
+        self.note_gap(Gap("partial", stretch.end_ms, name, stretch.start_ms))
+        return None
+
+    def open(self, query: QueryConfig, stretch: Span, left: Budget | None = None) -> OpenWindow:
+        """`left` is for a window that has already spent some of its own."""
+        window = self.opener.start(self.opener.plan(query, stretch, self.sizes, left))
         self._insert(window)
         return window
 
@@ -309,7 +385,7 @@ class Engine:
         windows = self._open.setdefault(plan.query, [])
         place = bisect.bisect(windows, plan.start_ms, key=_start_ms)
         windows.insert(place, window)
-        self._open_bytes += plan.size_bytes
+        self.opener.note_open(plan)
         if plan.next_ms < plan.end_ms:
             longest_ms = self._rolling_ms.get(plan.query, 0)
             self._rolling_ms[plan.query] = max(longest_ms, plan.end_ms - plan.start_ms)
@@ -323,40 +399,34 @@ class Engine:
         while windows and windows[0].plan.start_ms <= last.plan.start_ms:
             window = windows.pop(0)
             plan = window.plan
-            self._open_bytes -= plan.size_bytes
-            flags = self._flags(window, cut_short=now_ms < plan.end_ms)
-            finals = window.close(min(plan.end_ms, now_ms), flags, self.ledger)
+            self.opener.note_closed(plan)
+            as_of_ms = plan.end_ms if plan.end_ms == NEVER_MS else min(plan.end_ms, now_ms)
+            flags = self.flags(window, cut_short=as_of_ms < plan.end_ms)
+            finals = window.close(max(as_of_ms, plan.start_ms), flags, self.ledger)
             query = self.queries.get(plan.query)
             if query and (sizes := resized(query, self.sizes.get(plan.query), finals)):
                 self.sizes[plan.query] = sizes
             measurements += finals
+        for name, skipped in self._skipped.items():
+            # Its arcs may be what a skipped window was waiting for.
+            self._skipped[name] = dict.fromkeys(sorted(skipped)[-2 * MOST_OVERLAP :], True)
         return measurements
 
-    def _flags(self, window: OpenWindow, *, cut_short: bool = False) -> tuple[str, ...]:
-        flags = {
-            gap.flag
-            for gap in self.gaps
-            if gap.from_ms <= window.plan.start_ms < gap.until_ms
-            and gap.query in (None, window.plan.query)
-        }
-        if cut_short:
+    def flags(self, window: OpenWindow, *, cut_short: bool = False) -> tuple[str, ...]:
+        flags = flags_of(self.gaps, window.plan)
+        if cut_short or self._is_uncovered(window.plan):
             flags.add("partial")
         if window.plan.groups[0].layout.rerandomised:
             flags.add("rerandomised")
         return tuple(sorted(flags))
 
+    def _is_uncovered(self, plan: Plan) -> bool:
+        return is_uncovered(plan, self.covered_from_ms, self.covered_until_ms)
 
-def bound(plan: Plan, query: QueryConfig, stretch: Span) -> Plan:
-    """The promise that the core holds a plan to comes from the config, and not from the planner."""
-    return replace(
-        plan,
-        query=query.name,
-        start_ms=stretch.start_ms,
-        next_ms=stretch.end_ms,
-        end_ms=window_end_ms(query, stretch),
-        epsilon=query.epsilon,
-        user_in_group=not query.splits_users,
-    )
+
+def closing_order(window: OpenWindow, time_ms: int) -> tuple[int, bool]:
+    """A query's lost users are measured before its own window, whose release reports them."""
+    return time_ms, not window.plan.query.endswith(LOST)
 
 
 def _start_ms(window: OpenWindow) -> int:

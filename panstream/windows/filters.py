@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from panstream.config.values import field_text, is_nothing
 from panstream.core.plan import Condition, Filter
-from panstream.windows.batch import Batch, Texts
+from panstream.windows.batch import Batch, Texts, TimeField
 
 Mask = NDArray[np.bool_]
 
@@ -28,11 +28,36 @@ class Matcher:
         mask = np.ones(self._rows.size, bool)
         for condition in where:
             if condition not in self._masks:
-                codes, column = self._coded(condition.path)
-                self._masks[condition] = _holds(condition, codes).take(column)
+                self._masks[condition] = self._holds(condition)
             mask &= self._masks[condition]
         for other in unless:
             mask &= ~self.passing(other)
+        return mask
+
+    def numbers(self, path: str) -> NDArray[np.float64]:
+        """NaN where a row has no number in this field."""
+        codes, column = self._coded(path)
+        return np.fromiter(map(number_of, codes), float, len(codes)).take(column)
+
+    def _holds(self, condition: Condition) -> Mask:
+        mask = np.ones(self._rows.size, bool)
+        if (condition.one_of, condition.none_of, condition.exists) != (None, None, None):
+            codes, column = self._coded(condition.path)
+            mask = _listed(condition, codes).take(column)
+        tests = (np.greater, np.greater_equal, np.less, np.less_equal)
+        bounds = (condition.gt, condition.gte, condition.lt, condition.lte)
+        if bounds == (None,) * 4:
+            return mask
+        values: NDArray[np.float64 | np.int64]
+        if condition.zone:
+            values = self._batch.times[TimeField(condition.path, condition.zone)].take(self._rows)
+            mask &= values >= 0
+        else:
+            values = self.numbers(condition.path)
+        for test, bound in zip(tests, bounds, strict=True):
+            if bound is not None:
+                mask &= test(values, bound)
+        values.fill(0)
         return mask
 
     def _coded(self, path: str) -> tuple[dict[str | None, int], NDArray[np.intp]]:
@@ -45,7 +70,7 @@ class Matcher:
         return self._columns[path]
 
 
-def _holds(condition: Condition, codes: dict[str | None, int]) -> Mask:
+def _listed(condition: Condition, codes: dict[str | None, int]) -> Mask:
     def among(texts: Iterable[str | None]) -> Mask:
         found = np.zeros(len(codes), bool)
         found[[codes[text] for text in texts if text in codes]] = True
@@ -61,13 +86,6 @@ def _holds(condition: Condition, codes: dict[str | None, int]) -> Mask:
         listed = among(filter(None, map(field_text, condition.one_of or ())))
         absent = np.fromiter(map(is_nothing, codes), bool, len(codes)) & ~listed
         holds &= absent != condition.exists
-    tests = (np.greater, np.greater_equal, np.less, np.less_equal)
-    bounds = (condition.gt, condition.gte, condition.lt, condition.lte)
-    if any(bound is not None for bound in bounds):
-        numbers = np.fromiter(map(number_of, codes), float, len(codes))
-        for test, bound in zip(tests, bounds, strict=True):
-            if bound is not None:
-                holds &= test(numbers, bound)
     return holds
 
 

@@ -4,14 +4,15 @@ It reads noisy sums alone, so it is post-processing and costs no privacy.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from panstream.config.query import QueryConfig
+from panstream.config.query import LOST, QueryConfig, shown
 from panstream.config.values import Period
 from panstream.core.plan import Measurement
 from panstream.estimate.total import rough_total
+from panstream.planning.budget.shares import users_of
 from panstream.planning.planner import sizing_key
 
 _FLOOR = 100
@@ -35,9 +36,23 @@ def expected_users(query: QueryConfig, sizes: Sizes | None) -> Sequence[int]:
     return query.users_by_group
 
 
+def users_by_query(
+    queries: Mapping[str, QueryConfig], sizes: Mapping[str, Sizes]
+) -> tuple[dict[str, Sequence[int]], set[str]]:
+    """And the queries for which that was learnt."""
+    users, sized = {}, set()
+    for name in queries:
+        query = queries[shown(name)]
+        own = expected_users(query, sizes.get(query.name))
+        users[name] = users_of(queries[name], own)
+        if own is not query.users_by_group:
+            sized.add(name)
+    return users, sized
+
+
 def resized(query: QueryConfig, sizes: Sizes | None, finals: Sequence[Measurement]) -> Sizes | None:
     """None where these releases are no guide, as those of a flagged window or one shard are not."""
-    if query.counts_events or finals[0].plan.counts_events:
+    if query.counts_events or finals[0].plan.counts_events or query.name.endswith(LOST):
         return None
     adapts = query.sketches.resize and isinstance(query.window, Period) and not query.dense_size
     key = finals[0].plan.sizing_key

@@ -1,27 +1,33 @@
 """Event time over several partitions: offsets, watermarks, and the order in which records count.
 
-A partition's watermark is the latest event time it has shown, capped by the record's own time and
-by now. The stream's is the least of them. All of this follows from the traffic's shape.
+A partition's watermark follows the event times that it shows, each capped by the record's own time
+and by now. It passes a deadline only where most records do; see watermark.py. The stream's is the
+least of them. All of this follows from the traffic's shape.
 """
 
+from collections import deque
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS
-from panstream.config.query import QueryConfig
+from panstream.config.calendar import span_from
+from panstream.config.query import LOST, QueryConfig
 from panstream.core.plan import Measurement
 from panstream.windows.batch import Batch, Reason, Tally, Times
-from panstream.windows.calendar import span_from
-from panstream.windows.engine import Engine, Gap
+from panstream.windows.engine import Engine
+from panstream.windows.gaps import Gap
+from panstream.windows.watermark import SURE, passing, votes_of
 
 # How many windows a partition may run ahead of one that has nothing to read.
 _LEAD_WINDOWS = 2
 # An event is `future` when it is an hour ahead of now, or this many windows ahead of its record.
 _FUTURE_WINDOWS = 10
+# It takes this many records to tell when skipped ones were written.
+_RECORDS_AFTER_A_GAP = 3
 
 
 class Partition(NamedTuple):
@@ -42,6 +48,8 @@ class Progress(msgspec.Struct):
     gap_flag: str | None = None
     # The offset and Kafka time of the last record read. They tell this log from a recreated one.
     landmark: tuple[int, int] | None = None
+    # How many records have been seen since those that were skipped.
+    after_gap: int = 0
 
 
 @dataclass
@@ -61,11 +69,36 @@ class Chunk:
             self.batch[rows], self.offsets[rows], self.record_times_ms[rows], self.next_offset
         )
 
+    def __add__(self, later: "Chunk") -> "Chunk":
+        rows = np.arange(len(self.batch) + len(later.batch))
+        return Chunk(
+            Batch.merged([self.batch, later.batch], rows),
+            np.concatenate([self.offsets, later.offsets]),
+            np.concatenate([self.record_times_ms, later.record_times_ms]),
+            later.next_offset,
+        )
+
+
+@dataclass
+class _Arrivals:
+    """When a partition's records were first seen: the end of each chunk, and the time."""
+
+    marks: deque[tuple[int, int]] = field(default_factory=deque)
+    # The records before this offset have waited for others to outvote them.
+    settled: int = 0
+
+    def note(self, next_offset: int, now_ms: int) -> None:
+        if next_offset > (self.marks[-1][0] if self.marks else self.settled):
+            self.marks.append((next_offset, now_ms))
+
+    def settle(self, seen_by_ms: int) -> None:
+        while self.marks and self.marks[0][1] <= seen_by_ms:
+            self.settled = self.marks.popleft()[0]
+
 
 class _Held(NamedTuple):
     chunk: Chunk
-    # What the partition's watermark becomes on reaching each row, and then after the last.
-    watermarks_ms: Times
+    votes_ms: Times
 
 
 class Stream:
@@ -78,6 +111,10 @@ class Stream:
         self._reading: set[Partition] = set()
         self._active: set[Partition] = set()
         self._held: dict[Partition, _Held] = {}
+        # Those whose held records are past a deadline, but too few to be believed yet.
+        self._unsure: set[Partition] = set()
+        self._arrivals: dict[Partition, _Arrivals] = {}
+        self._deadlines: deque[range] = deque(maxlen=4)
         # Below `watermark_ms`, which never retreats, only while a new partition catches up.
         self._slowest_ms = DAWN_MS
         lengths = [q.window.longest_ms for q in engine.queries.values() if q.window != "all"]
@@ -96,8 +133,13 @@ class Stream:
 
     @property
     def held(self) -> set[Partition]:
-        """Partitions whose last chunk still waits for the others to catch up."""
+        """Partitions with records that are not yet counted."""
         return set(self._held)
+
+    @property
+    def waiting(self) -> set[Partition]:
+        """Those of them that wait for other partitions, and not for more records of their own."""
+        return self._held.keys() - self._unsure
 
     def offer(self, partition: Partition, chunk: Chunk, now_ms: int) -> None:
         batch = chunk.batch
@@ -106,22 +148,53 @@ class Stream:
         )
         latest_ms = np.minimum(caps + self._future_ms, now_ms + UNIT_MS["h"])
         batch.reasons[(batch.reasons == 0) & (batch.times_ms > latest_ms)] = Reason.FUTURE
-        # Skipped records were written before this one, whatever the events say of their time.
-        self._settle_gap(self.progress[partition], int(caps[0]))
+        if (progress := self.progress[partition]).gap_flag:
+            # Skipped records were written before these, of which a few may have a slow clock.
+            first_ms = np.sort(caps[:SURE])
+            early_ms = first_ms[min(max(first_ms.size // 10, 1), first_ms.size - 1)]
+            progress.after_gap += caps.size
+            settled = progress.after_gap >= _RECORDS_AFTER_A_GAP
+            self._settle_gap(progress, int(max(caps[0], early_ms)), for_good=settled)
         shown = np.where(batch.reasons == 0, np.minimum(batch.times_ms, caps), DAWN_MS)
-        self._held[partition] = _Held(chunk, _watermarks_ms(shown, chunk.offsets))
+        votes_ms = votes_of(shown, chunk.offsets)
+        if earlier := self._held.get(partition):
+            chunk, votes_ms = earlier.chunk + chunk, np.concatenate([earlier.votes_ms, votes_ms])
+        self._held[partition] = _Held(chunk, votes_ms)
+        self._arrivals.setdefault(partition, _Arrivals()).note(chunk.next_offset, now_ms)
 
-    def advance(self, behind: Collection[Partition], tally: Tally) -> None:
-        """Count held records, until a release is due or the rest must wait for other partitions.
+    def advance(
+        self,
+        behind: Collection[Partition],
+        tally: Tally,
+        unread: Collection[Partition] = (),
+        settled_ms: int = NEVER_MS,
+    ) -> None:
+        """Count held records, until a release or a checkpoint is due, or the rest must wait.
 
-        `behind` are the partitions that have more records on the broker and are delivering them.
+        `unread` are the partitions that have more records on the broker, and `behind` those that
+        are delivering them. At a partition's end, a few records can pass a deadline only if they
+        were first seen by `settled_ms`, or if the partition had come that far already.
         """
-        while self._held and not self.due:
+        for arrivals in self._arrivals.values():
+            arrivals.settle(settled_ms)
+        while not (self.due or self.awaits_erasure):
+            if self.engine.open_deleted(self._slowest_ms):
+                continue
+            if not self._held:
+                return
             limit_ms = self._limit_ms(behind)
-            moved = [self._take(partition, limit_ms, tally) for partition in list(self._held)]
+            moved = [
+                self._take(partition, limit_ms, tally, None if partition in unread else settled_ms)
+                for partition in list(self._held)
+            ]
             self._update_watermark()
             if not any(moved):
                 return
+
+    @property
+    def awaits_erasure(self) -> bool:
+        """Whether closed tables must be gone from the checkpoint before their arcs are used."""
+        return bool(self.engine.opener.unerased)
 
     def take_active(self) -> set[Partition]:
         """The partitions that have had a record in time for some query since the last call."""
@@ -137,7 +210,7 @@ class Stream:
 
     def drop_held(self) -> set[Partition]:
         """Forget the records not yet counted. These partitions must be read again from `offset`."""
-        dropped, self._held = self._held, {}
+        dropped, self._held, self._unsure = self._held, {}, set()
         for held in dropped.values():
             held.chunk.batch.wipe()
         return set(dropped)
@@ -161,12 +234,16 @@ class Stream:
         self.drop_held()
         self.engine.wipe()
 
-    def _take(self, partition: Partition, limit_ms: int, tally: Tally) -> bool:
-        """Count the rows before the watermark reaches the limit. Says whether anything changed."""
-        progress, (chunk, watermarks_ms) = self.progress[partition], self._held[partition]
+    def _take(
+        self, partition: Partition, limit_ms: int, tally: Tally, settled_ms: int | None
+    ) -> bool:
+        """Count the rows before the partition's next deadline. Says whether anything changed."""
+        progress, (chunk, votes_ms) = self.progress[partition], self._held[partition]
+        self._unsure.discard(partition)
         if progress.watermark_ms >= limit_ms:
             return False
-        cut = int(np.searchsorted(watermarks_ms[:-1], limit_ms))
+        deadline_ms = min(limit_ms, self._deadline_after(progress.watermark_ms))
+        cut, passed_ms, sure = passing(votes_ms, deadline_ms)
         if cut:
             taken = chunk.batch[:cut]
             if self.engine.add(taken, self.watermark_ms):
@@ -174,20 +251,52 @@ class Stream:
             tally.count(taken)
             taken.wipe()
             progress.landmark = (int(chunk.offsets[cut - 1]), int(chunk.record_times_ms[cut - 1]))
-        # The first row left over moves the watermark too, or a slow partition could never go on.
-        progress.watermark_ms = max(progress.watermark_ms, int(watermarks_ms[cut]))
-        if cut < len(chunk.batch):
-            progress.offset = int(chunk.offsets[cut])
-            self._held[partition] = _Held(chunk[cut:], watermarks_ms[cut:])
-        else:
+            shown_ms = votes_ms[:cut]
+            latest_ms = shown_ms.max(initial=DAWN_MS, where=shown_ms < deadline_ms)
+            progress.watermark_ms = max(progress.watermark_ms, int(latest_ms))
+        if passed_ms is None:
             progress.offset = chunk.next_offset
             del self._held[partition]
-        return True
+            return True
+        progress.offset = int(chunk.offsets[cut])
+        self._held[partition] = _Held(chunk[cut:], votes_ms[cut:])
+        if sure or (
+            settled_ms is not None
+            and (
+                progress.offset < self._arrivals[partition].settled
+                or not DAWN_MS < progress.watermark_ms < settled_ms
+            )
+        ):
+            progress.watermark_ms = passed_ms
+            return True
+        self._unsure.add(partition)
+        return bool(cut)
 
-    def _settle_gap(self, progress: Progress, until_ms: int) -> None:
-        if progress.gap_flag:
-            self.engine.note_gap(Gap(progress.gap_flag, max(until_ms, progress.watermark_ms)))
-            progress.gap_flag = None
+    def _deadline_after(self, time_ms: int) -> int:
+        """The next time at which any window, open or not, could have a release due."""
+        if time_ms == DAWN_MS:
+            return DAWN_MS + 1
+        known = next((span for span in self._deadlines if time_ms in span), None)
+        if known is None:
+            queries = self.engine.queries.values()
+            known = range(time_ms, min(next_deadline_ms(query, time_ms) for query in queries))
+            self._deadlines.append(known)
+        times = (at for item in self.engine.windows for at in (item.due_ms, item.closes_ms))
+        return min([known.stop, *(at for at in times if at > time_ms)])
+
+    def _settle_gap(self, progress: Progress, until_ms: int, *, for_good: bool = True) -> None:
+        if not progress.gap_flag:
+            return
+        deleted = progress.gap_flag == "data_loss" and progress.watermark_ms > DAWN_MS
+        self.engine.note_gap(
+            Gap(
+                progress.gap_flag,
+                max(until_ms, progress.watermark_ms),
+                deleted_from_ms=progress.watermark_ms if deleted else NEVER_MS,
+            )
+        )
+        if for_good:
+            progress.gap_flag, progress.after_gap = None, 0
 
     def _update_watermark(self) -> None:
         watermarks = [self.progress[partition].watermark_ms for partition in self._reading]
@@ -205,39 +314,38 @@ class Stream:
             for partition in self._reading
             if partition in self._held or partition in behind
         ]
-        base_ms = self._slowest_ms
+        engine, base_ms = self.engine, self._slowest_ms
         if base_ms == DAWN_MS:
             if DAWN_MS in moving:
                 return DAWN_MS + 1
-            base_ms = min([*moving, *(window.plan.start_ms for window in self.engine.windows)])
-        queries = self.engine.queries.values()
-        deadline_ms = min(self.engine.due_ms, *(next_deadline_ms(q, base_ms) for q in queries))
+            base_ms = min([*moving, *(window.plan.start_ms for window in engine.windows)])
+            if engine.opener.limits_tables:
+                # Else one user's old times could open any number of windows.
+                if self.watermark_ms == DAWN_MS:
+                    self.watermark_ms = min(moving)
+                base_ms = self.watermark_ms
+        queries = engine.queries.values()
+        deadline_ms = min(engine.due_ms, self._deadline_after(base_ms))
         if min(moving) < deadline_ms:
             return deadline_ms
-        return max(deadline_ms, min(_horizon_ms(query, base_ms) for query in queries))
+        limits = [_horizon_ms(query, base_ms) for query in queries]
+        if engine.opener.limits_tables:
+            limits += [_closing_ms(query, base_ms, query.grace_ms) for query in queries]
+            limits += [window.closes_ms for window in engine.windows]
+        return max(deadline_ms, min(limits))
 
 
-def _watermarks_ms(shown_ms: Times, offsets: Times) -> Times:
-    """The rows of one record get one value, so that no cut, and no checkpoint, falls among them.
-
-    Until it is counted, a record shows only its earliest event. Its latest could close a window
-    that the others belong to.
-    """
-    latest_ms = np.maximum.accumulate(shown_ms)
-    starts = np.flatnonzero(np.diff(offsets, prepend=-1))
-    if starts.size == offsets.size:
-        return np.append(latest_ms, latest_ms[-1])
-    earliest_ms = np.minimum.reduceat(np.where(shown_ms == DAWN_MS, NEVER_MS, shown_ms), starts)
-    earliest_ms[earliest_ms == NEVER_MS] = DAWN_MS
-    before_ms = np.append(DAWN_MS, latest_ms[starts[1:] - 1])
-    sizes = np.diff(starts, append=offsets.size)
-    return np.append(np.repeat(np.maximum(earliest_ms, before_ms), sizes), latest_ms[-1])
+def _closing_ms(query: QueryConfig, watermark_ms: int, delay_ms: int) -> int:
+    """The next time that is so long after the end of one of the query's windows."""
+    closing = span_from(query, watermark_ms - delay_ms)
+    return closing.end_ms + delay_ms if closing else NEVER_MS
 
 
 def next_deadline_ms(query: QueryConfig, watermark_ms: int) -> int:
     """The next time at which a window of this query, open or not, could have a release due."""
-    closing = span_from(query, watermark_ms - query.grace_ms)
-    deadline_ms = closing.end_ms + query.grace_ms if closing else NEVER_MS
+    # Lost users are counted best if all partitions finish one window before they begin the next.
+    delays = {query.grace_ms, 0 if query.name.endswith(LOST) else query.provisional_after_ms}
+    deadline_ms = min(_closing_ms(query, watermark_ms, ms) for ms in delays if ms is not None)
     if query.publish_every_ms and (span := span_from(query, watermark_ms)):
         slots = max(watermark_ms - span.start_ms, 0) // query.publish_every_ms + 1
         return min(deadline_ms, span.start_ms + slots * query.publish_every_ms, span.end_ms)

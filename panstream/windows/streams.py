@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
+from panstream.clock import NEVER_MS
 from panstream.windows.batch import Needs, Tally
 from panstream.windows.stream import Partition, Stream
 
@@ -22,12 +23,32 @@ class Streams:
         return set().union(*(stream.held for stream in self.shards.values()))
 
     @property
+    def waiting(self) -> set[Partition]:
+        return set().union(*(stream.waiting for stream in self.shards.values()))
+
+    @property
+    def awaits_erasure(self) -> bool:
+        return any(stream.awaits_erasure for stream in self.shards.values())
+
+    @property
     def due(self) -> bool:
         return any(stream.due for stream in self.shards.values())
 
-    def advance(self, behind: Collection[Partition], tally: Tally) -> None:
+    def advance(
+        self,
+        behind: Collection[Partition],
+        tally: Tally,
+        unread: Collection[Partition] = (),
+        settled_ms: int = NEVER_MS,
+    ) -> None:
         for stream in self.shards.values():
-            stream.advance(behind, tally)
+            stream.advance(behind, tally, unread, settled_ms)
+
+    def take_notices(self) -> list[str]:
+        notices = [text for stream in self.shards.values() for text in stream.engine.notices]
+        for stream in self.shards.values():
+            stream.engine.notices.clear()
+        return list(dict.fromkeys(notices))
 
     def take_active(self) -> set[Partition]:
         return set().union(*(stream.take_active() for stream in self.shards.values()))

@@ -1,14 +1,17 @@
 """Gives a window's cells the rows that pass its filters, and says when its releases fall due."""
 
 from collections.abc import Callable
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from panstream.clock import DAWN_MS
+from panstream.core.budget import circle
 from panstream.core.ledger import Ledger
 from panstream.core.plan import Measurement, Plan
 from panstream.core.window import Window
+from panstream.planning.layouts import AMOUNT_UNITS
 from panstream.windows.batch import Batch
 from panstream.windows.filters import Matcher
 
@@ -22,26 +25,78 @@ class OpenWindow(Window):
     waits_until_ms: int = DAWN_MS
     # Set in a shard, to keep the rows of its own users.
     own_rows: Callable[[Plan, Batch, Rows], Rows] | None = None
+    # Set where events come in any order, as from files. Those that clear cells wait for the close.
+    deferred: list[Callable[[], None]] | None = None
 
     def add(self, batch: Batch, rows: Rows) -> None:
         """Rows that the filters drop are blanks: nothing counts or remembers them."""
+        plan = self.plan
         if self.own_rows:
-            rows = self.own_rows(self.plan, batch, rows)
-        if self.plan.where:
-            rows = rows.compress(Matcher(batch, rows).passing(self.plan.where))
+            rows = self.own_rows(plan, batch, rows)
+        if plan.terms and plan.budget.gaussian:
+            # The core would drop the others anyway. This spares them the filters.
+            assert batch.coarse_hashes is not None
+            hashes = batch.coarse_hashes.take(rows)
+            points = circle.points(hashes, plan.terms.salt)
+            rows = rows.compress(circle.inside(self._arcs, points))
+            hashes.fill(0)
+            points.fill(0)
+        if plan.questions.ids_below:
+            assert batch.numbers is not None
+            rows = rows.compress((batch.numbers < plan.questions.ids_below).take(rows))
+        if plan.where and rows.size:
+            rows = rows.compress(Matcher(batch, rows).passing(plan.where))
+        if plan.questions.clears:
+            later = batch.times_ms.take(rows) >= plan.next_ms
+            self._add_to_groups(batch, rows[~later], clearing=False)
+            self._add_to_groups(batch, rows[later], clearing=True)
+        else:
+            self._add_to_groups(batch, rows, clearing=False)
+
+    def _add_to_groups(self, batch: Batch, rows: Rows, *, clearing: bool) -> None:
         if not rows.size:
             return
         matcher = Matcher(batch, rows)
+        units = self._units(matcher)
         for index, group in enumerate(self.plan.groups):
             column = batch.numbers if group.layout.dense else batch.hashes
             assert column is not None
-            members = rows
+            members, own_units = rows, units
             if group.where or group.unless:
-                members = rows.compress(matcher.passing(group.where, group.unless))
+                passing = matcher.passing(group.where, group.unless)
+                members, own_units = rows[passing], None if units is None else units[passing]
+            if not members.size:
+                continue
             users = column.take(members)
-            if users.size:
-                self.add_users(index, users)
-                users.fill(0)
+            coarse = None if batch.coarse_hashes is None else batch.coarse_hashes.take(members)
+            add = partial(self.add_users, index, users, coarse, own_units, clearing=clearing)
+            if clearing and self.deferred is not None:
+                self.deferred.append(add)
+                continue
+            add()
+            for trace in (users, coarse, None if own_units is units else own_units):
+                if trace is not None:
+                    trace.fill(0)
+        if units is not None:
+            units.fill(0)
+
+    def _units(self, matcher: Matcher) -> Rows | None:
+        """Each amount in parts of the cap, rounded at random. What is not above 0 counts as 0."""
+        path, cap = self.plan.questions.amount_path, self.plan.questions.cap
+        if not (path and cap):
+            return None
+        amounts = matcher.numbers(path)
+        np.nan_to_num(amounts, copy=False)
+        np.clip(amounts, 0, cap, out=amounts)
+        amounts *= AMOUNT_UNITS / cap
+        amounts += np.frombuffer(self._entropy(4 * amounts.size), "<u4") / 2**32
+        units = amounts.astype(np.intp)
+        amounts.fill(0)
+        return units
+
+    @cached_property
+    def _arcs(self) -> circle.Arcs:
+        return self.plan.arcs
 
     @property
     def closes_ms(self) -> int:
@@ -49,20 +104,21 @@ class OpenWindow(Window):
 
     def interim_at(self, watermark_ms: int) -> int:
         """The number of the last interim release that this watermark has reached, or 0."""
-        if not self.plan.publish_every_ms:
+        plan = self.plan
+        on_grid = last = plan.budget.interims
+        if plan.questions.provisional_ms is not None:
+            if watermark_ms >= plan.interim_ms(last):
+                return last
+            on_grid -= 1
+        if not plan.publish_every_ms:
             return 0
-        number = (watermark_ms - self.plan.start_ms) // self.plan.publish_every_ms
-        return min(max(number, 0), self.plan.budget.interims)
-
-    def interim_time_ms(self, number: int) -> int:
-        assert self.plan.publish_every_ms
-        return self.plan.start_ms + number * self.plan.publish_every_ms
+        return min(max((watermark_ms - plan.start_ms) // plan.publish_every_ms, 0), on_grid)
 
     @property
     def due_ms(self) -> int:
         """The watermark at which the next release is due."""
         if self.sequence < self.plan.budget.interims:
-            return self.interim_time_ms(self.sequence + 1)
+            return self.plan.interim_ms(self.sequence + 1)
         return self.closes_ms
 
     def advance(
@@ -70,17 +126,20 @@ class OpenWindow(Window):
     ) -> list[Measurement]:
         """Of several interim releases that fall due at once, only the last is made and paid for."""
         number = self.interim_at(watermark_ms)
-        if watermark_ms >= self.plan.end_ms:
-            self.skip_to(number)  # the final one is about to follow
+        if watermark_ms >= self.plan.end_ms > self.plan.interim_ms(number):
+            self.skip_to(number)  # one of the whole window is about to follow
             return []
         return self.release_interim(number, flags, ledger)
 
     def release_interim(
         self, number: int, flags: tuple[str, ...], ledger: Ledger
     ) -> list[Measurement]:
-        return self.measure(ledger, number, self.interim_time_ms(number), flags, final=False)
+        as_of_ms = min(self.plan.interim_ms(number), self.plan.end_ms)
+        return self.measure(ledger, number, as_of_ms, flags, final=False)
 
     def close(self, as_of_ms: int, flags: tuple[str, ...], ledger: Ledger) -> list[Measurement]:
         """Take the final measurements, and destroy the cells."""
+        while self.deferred:
+            self.deferred.pop()()
         number = max(self.plan.budget.interims, self.sequence) + 1
         return self.measure(ledger, number, as_of_ms, flags, final=True)

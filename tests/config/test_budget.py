@@ -4,9 +4,9 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from panstream.config.budget import most_windows
+from panstream.config.calendar import span_from
 from panstream.config.model import Config
 from panstream.config.values import period_ms
-from panstream.windows.calendar import span_from
 from tests.support.core import DAY, MARCH, query
 
 

@@ -167,11 +167,13 @@ def test_every_problem_is_reported_at_once(write):
     assert len(str(error.value).splitlines()) == 2
 
 
-def test_query_names_must_fit_into_kafkas_offset_metadata(write):
+def test_a_config_takes_two_hundred_queries(write):
     query = "  - {{name: {}, window: 1d, epsilon: 1, expected_users: 5}}\n"
+    more = [query.format(f"{n:x>100}") for n in range(200)]
 
-    with pytest.raises(ConfigError, match="queries: the names take 1,105 bytes"):
-        load_config(write(GOOD + "".join(query.format(f"{n:x>100}") for n in range(11))))
+    assert len(load_config(write(GOOD + "".join(more[1:]))).queries) == 200
+    with pytest.raises(ConfigError, match=r"queries: .*200"):
+        load_config(write(GOOD + "".join(more)))
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from panstream.config.values import Span
 from panstream.core import placement
 from panstream.core.epsilon import HEAVY
 from panstream.core.sketches import Density
+from panstream.core.sums import Price
 from panstream.core.table import Table
 from panstream.planning import starts
 from panstream.planning.planner import make_plan
@@ -30,7 +31,7 @@ def test_one_user_changes_one_cell_at_most(universe):
 
 
 def test_only_the_sketches_asked_for_are_measured():
-    sums = table_for(sketches={"guards": False}).measure({Density}, 10**8)
+    sums = table_for(sketches={"guards": False}).measure({Density}, Price(10**8))
 
     assert [item is not None for item in sums] == [True, False, False]
 

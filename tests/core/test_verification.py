@@ -13,6 +13,7 @@ from panstream.core.ledger import Ledger, OverspendError
 from panstream.core.sketches import Density, Incidence
 from panstream.core.verification import UnsoundPlanError
 from panstream.core.window import Window
+from panstream.planning.budget import allocator
 from panstream.planning.planner import make_plan
 from panstream.windows import engine
 from tests.support.core import query, seeded
@@ -112,7 +113,7 @@ HOSTILE = {
 
 @pytest.mark.parametrize("plan", [USERS, EVENTS])
 def test_the_planners_own_plans_pass(plan):
-    arrays = Window.start(plan, seeded(0)).arrays
+    arrays = Window.start(plan, seeded(0), Ledger(), ()).arrays
 
     assert len(Window.resume(plan, arrays, 0, seeded(0)).arrays) == len(arrays) >= 3
 
@@ -123,14 +124,14 @@ def test_a_hostile_plan_is_refused(fault, index, number):
     plan = HOSTILE[fault](index, number)
 
     with pytest.raises(UnsoundPlanError):
-        Window.start(plan, seeded(0))
+        Window.start(plan, seeded(0), Ledger(), ())
     with pytest.raises(UnsoundPlanError):
         Window.resume(plan, [], 0, seeded(0))
 
 
 @pytest.mark.parametrize("spoil", [lambda a: a[1:], lambda a: a + 2, lambda a: a.astype("<u4")])
 def test_cells_that_are_not_the_plans_are_refused(spoil):
-    first, *rest = Window.start(USERS, seeded(0)).arrays
+    first, *rest = Window.start(USERS, seeded(0), Ledger(), ()).arrays
 
     with pytest.raises(UnsoundPlanError, match="not its own"):
         Window.resume(USERS, [spoil(first), *rest], 0, seeded(0))
@@ -140,7 +141,7 @@ def test_a_planner_cannot_grant_itself_more_than_the_config_does(monkeypatch):
     def generous(config, *arguments):
         return make_plan(config.model_copy(update={"epsilon": 9.0}), *arguments)
 
-    monkeypatch.setattr(engine, "make_plan", generous)
+    monkeypatch.setattr(allocator, "make_plan", generous)
     config = query(**SMALL)
 
     with pytest.raises(UnsoundPlanError, match="more than its epsilon"):
@@ -150,7 +151,7 @@ def test_a_planner_cannot_grant_itself_more_than_the_config_does(monkeypatch):
 @pytest.mark.parametrize("plan", [USERS, EVENTS])
 @given(numbers=st.lists(st.tuples(st.integers(-1, 5), st.booleans()), max_size=12))
 def test_no_order_of_calls_gets_more_readings_than_the_plan_has(plan, numbers):
-    window, ledger, made = Window.start(plan, seeded(0)), Ledger(), []
+    window, ledger, made = Window.start(plan, seeded(0), Ledger(), ()), Ledger(), []
     for number, final in numbers:
         try:
             window.measure(ledger, number, number * 1_200_000, (), final=final)
@@ -164,7 +165,7 @@ def test_no_order_of_calls_gets_more_readings_than_the_plan_has(plan, numbers):
 
 
 def test_an_event_counts_in_no_closed_step_and_in_no_extra_group():
-    window = Window.start(EVENTS, seeded(0))
+    window = Window.start(EVENTS, seeded(0), Ledger(), ())
     window.skip_to(1)
     before = [cells.copy() for cells in window.arrays]
 

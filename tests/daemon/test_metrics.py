@@ -32,7 +32,8 @@ AWKWARD = 'a "b" \\n \n <c> é'
 
 def owner_of(*releases):
     groups = [SimpleNamespace(labels=release.group) for release in releases]
-    status = Status(ownership=Ownership(Latest([SimpleNamespace(name="q", groups=groups)])))
+    config = SimpleNamespace(queries=[SimpleNamespace(name="q", groups=groups)], ratios=())
+    status = Status(ownership=Ownership(Latest(config)))
     for release in releases:
         status.ownership.latest.note(Exposed.of(release))
     return status

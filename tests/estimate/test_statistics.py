@@ -74,7 +74,7 @@ def test_the_coverage_check_catches_forgotten_release_noise(monkeypatch):
 
 
 def test_the_coverage_check_catches_collisions_left_in(monkeypatch):
-    monkeypatch.setattr(users, "_undo_collisions", lambda cells, _: cells)
+    monkeypatch.setattr(users, "undo_collisions", lambda cells, _: cells)
 
     assert trials(ZIPF, runs=20, epsilon=4)[0].min() < 0.5
 

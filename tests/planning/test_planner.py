@@ -10,6 +10,7 @@ from panstream.config.values import Span
 from panstream.core.epsilon import HEAVY, NANOS, light_weight
 from panstream.core.plan import sketches_for
 from panstream.core.sketches import Guard, Incidence
+from panstream.core.sums import Price
 from panstream.planning import starts
 from panstream.planning.noise import noise_per_cell
 from panstream.planning.planner import make_plan
@@ -45,7 +46,7 @@ def test_the_noise_of_a_start_matches_independent_figures(state, squares, geomet
     members = frozenset(value**2 % 251 for value in range(1, 251))
 
     def noise(weights):
-        return noise_per_cell(Incidence(weights, size=10**12), NANOS)
+        return noise_per_cell(Incidence(weights, size=10**12), Price(NANOS))
 
     assert noise(starts.difference_set_weights(251, members, light)) == pytest.approx(squares, 0.03)
     assert noise(starts.geometric_weights(251, light)) == pytest.approx(geometric, 0.03)

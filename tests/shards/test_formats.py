@@ -66,13 +66,13 @@ def test_a_version_1_plan_is_joined_by_a_shard_that_lost_its_state(cluster):
 
 def test_later_versions_are_refused_by_name(cluster):
     record, plans_id = cluster.topic[0]
-    with pytest.raises(PanstreamError, match="version 2"):
-        from_record(record.replace(b'"version":1', b'"version":2'), plans_id)
+    with pytest.raises(PanstreamError, match="version 99"):
+        from_record(record.replace(b'"version":1', b'"version":99'), plans_id)
 
     for name, read in [
         ("merger/state.json", lambda: merger_state.load(cluster.folder / "shards/merger")),
         ("plans/index.json", lambda: cluster.worker([QUERY])),
     ]:
-        (cluster.folder / "shards" / name).write_text('{"version": 2}')
-        with pytest.raises(PanstreamError, match="version 2"):
+        (cluster.folder / "shards" / name).write_text('{"version": 99}')
+        with pytest.raises(PanstreamError, match="version 99"):
             read()

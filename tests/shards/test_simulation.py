@@ -80,7 +80,8 @@ def check(merged, times, troubled):
         until_ms = item.plan.end_ms if troubled else item.as_of_ms
         most = sum(item.plan.start_ms <= time_ms < until_ms for time_ms in times)
         assert (0 if item.flags else truth) <= found <= most, "a silent wrong number"
-        assert troubled or not item.flags, "a needless flag"
+        began_late = 10 * (min(times) - item.plan.start_ms) > item.plan.end_ms - item.plan.start_ms
+        assert troubled or began_late or not item.flags, "a needless flag"
 
 
 def simulate(seeds, folder):

@@ -32,7 +32,7 @@ def merged_runs(config, shards, runs, intruded=()):
         plan, parts = make_plan(config, Span(0, 1), entropy, shards=shards), []
         homes = np.repeat(generator.integers(shards, size=COUNTS.size), COUNTS)
         for shard in range(shards):
-            window, ledger = OpenWindow.start(plan, entropy), Ledger()
+            window, ledger = OpenWindow.start(plan, entropy, Ledger(), ()), Ledger()
             window.add_users(0, users[homes == shard])
             if shard in intruded:
                 window.rerandomise(ledger)

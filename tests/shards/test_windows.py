@@ -8,8 +8,8 @@ import pytest
 from panstream.core import sums as mechanism
 from panstream.errors import PanstreamError
 from panstream.planning import planner
+from panstream.windows import needs
 from panstream.windows.batch import Reason
-from panstream.windows.shards import engine as shard_engine
 from panstream.windows.shards.engine import UndecodedFieldsError
 from panstream.windows.shards.gathering import Gathering
 from panstream.windows.window import OpenWindow
@@ -102,7 +102,8 @@ def test_rolling_windows_and_groups_are_merged_each_by_itself(cluster):
     worker.send(USERS, MARCH, kind="a").send(range(3), MARCH + DAY, kind="b")
     worker.pass_time(MARCH + 5 * DAY).report()
 
-    assert summary(cluster.merge()) == [(24, 200), (24, 0), (48, 200), (48, 3), (72, 0), (72, 3)]
+    half_seen = [(24, 200, "partial"), (24, 0, "partial")]
+    assert summary(cluster.merge()) == [*half_seen, (48, 200), (48, 3), (72, 0), (72, 3)]
 
 
 def test_a_misplaced_record_counts_nowhere_whatever_the_filter_says(cluster):
@@ -177,7 +178,7 @@ def test_what_places_a_user_cannot_change_under_an_open_window(cluster, change):
 
 def test_a_shard_joins_a_window_under_the_id_rules_that_it_began_with(cluster, monkeypatch):
     with monkeypatch.context() as patch:
-        for module in planner, shard_engine:
+        for module in planner, needs:
             patch.setattr(module, "ID_EDITION", 1)
         cluster.worker([counting()], [0]).send(USERS, MARCH).report()
     wrapped = [{"long": user} for user in at_home(1, 4)]
@@ -294,7 +295,7 @@ def test_no_user_is_ever_in_two_shards(cluster, seed, monkeypatch):
     small = {"expected_users": 100, "sketches": {}}
     windows = [{"window": "1d"}, {"window": "5h"}, {"window": "1d", "slide": "12h"}]
 
-    def add(window, group, users):
+    def add(window, *_, **__):
         counted.append((shard, window.plan.start_ms, window.plan.next_ms))
 
     monkeypatch.setattr(OpenWindow, "add_users", add)

@@ -7,6 +7,7 @@ import os
 import pytest
 
 from panstream.config.model import StateConfig
+from panstream.core.ledger import Ledger
 from panstream.state import disk, merger_state
 from panstream.state.fence import FencedError
 from panstream.state.lock import Lock
@@ -114,8 +115,8 @@ def test_the_plans_are_fenced(tmp_path):
         with first.locked():
             (tmp_path / "lock").unlink()
             with second.locked():
-                second.begin(2, {}, frozenset())
-            first.begin(1, {}, frozenset())
+                second.begin(2, {}, frozenset(), Ledger())
+            first.begin(1, {}, frozenset(), Ledger())
 
     with pytest.raises(PlansUnavailableError, match="another process has taken"):
         begin_after_another()

@@ -177,6 +177,7 @@ class Schedule:
                 assert not any(more), "an event was doubled"
                 assert once <= truth if flagged else once == truth, "a silent wrong number"
                 excused = self.lost_state or self.dropped_query or next_start < end
+                excused |= 10 * (self.times[0] - start) > end - start
                 assert not flagged or excused, "a needless flag"
                 counted += (name == "q") * sum(start <= time < next_start for time in self.times)
         assert counted == EVENTS or self.lost_state or self.dropped_query, "an event was lost"

@@ -120,8 +120,8 @@ def test_only_one_process_holds_the_folder(tmp_path):
 
 def test_state_from_a_newer_version_is_refused_even_with_start_fresh(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(sealing, "VERSION", 2)
+        patch.setattr(sealing, "VERSION", 99)
         Life(tmp_path, [NOISY]).commit()
 
-    with pytest.raises(PanstreamError, match="format version 2, from a newer panstream"):
+    with pytest.raises(PanstreamError, match="format version 99, from a newer panstream"):
         Life(tmp_path, [NOISY], on_missing="start_fresh")

@@ -32,6 +32,7 @@ def write_config(folder, topic, queries, **sections):
             "topics": [topic.name],
             "group_id": f"group-{topic.name}",
             "idle_after": "1h",
+            "settle_after": "0s",
         },
         "events": {"user": "user", "time": "time"},
         "queries": queries,

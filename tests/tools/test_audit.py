@@ -58,7 +58,7 @@ def understate_the_sensitivity(monkeypatch):
 def use_two_cells(monkeypatch):
     real = Table.add
 
-    def add(self, users):
+    def add(self, users, *_, **__):
         real(self, users)
         reversed_cells = [cells[::-1] for cells in self.arrays]
         real(Table(self.layout, reversed_cells, self._entropy), users)

@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from panstream.errors import PanstreamError
-from panstream.windows import engine as engine_module
+from panstream.windows import opening
 from panstream.windows.batch import Reason, Tally
 from panstream.windows.engine import Engine
 from tests.support.core import DAY, HOUR, MARCH, batch, exact, query, seeded, users_in
@@ -133,7 +133,7 @@ def test_nothing_but_the_cells_depends_on_what_a_filter_matches():
 
 
 def test_too_many_open_windows_are_refused_with_advice(monkeypatch):
-    monkeypatch.setattr(engine_module, "MOST_OPEN_BYTES", 2500)
+    monkeypatch.setattr(opening, "MOST_OPEN_BYTES", 2500)
 
     with pytest.raises(PanstreamError, match="no room beside the 2 open windows"):
         engine_for().add(batch([1, 1, 1], [MARCH, MARCH + DAY, MARCH + 2 * DAY]))

@@ -107,7 +107,9 @@ def test_a_user_has_one_cell_among_all_groups_levels_and_primes(monkeypatch, set
 
 def test_that_check_catches_groups_with_salts_of_their_own(monkeypatch):
     real = Table.add
-    monkeypatch.setattr(Table, "add", lambda self, users: real(self, users + np.uint64(id(self))))
+    monkeypatch.setattr(
+        Table, "add", lambda self, users, *_, **__: real(self, users + np.uint64(id(self)))
+    )
 
     assert most_cells_touched(monkeypatch) > 1
 

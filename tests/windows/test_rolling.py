@@ -3,8 +3,8 @@ import pytest
 from pydantic import ValidationError
 
 from panstream.config.budget import most_epsilons
+from panstream.config.calendar import span_from
 from panstream.windows.batch import Reason
-from panstream.windows.calendar import span_from
 from panstream.windows.engine import Engine
 from tests.support.core import DAY, HOUR, MARCH, at, batch, exact, query, users_in
 from tests.support.saved import Life

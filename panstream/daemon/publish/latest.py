@@ -12,9 +12,9 @@ from typing import NamedTuple
 from msgspec.structs import asdict, replace
 from prometheus_client.utils import floatToGoString
 
-from panstream.config.query import QueryConfig
+from panstream.config.model import Config
 from panstream.daemon.publish.labels import group_labels, label_text
-from panstream.release import CountEstimate, Estimate, Release
+from panstream.release import CountEstimate, Estimate, Quantile, Release
 
 MOST_K = 10
 
@@ -25,6 +25,22 @@ _STATISTICS = {
     "cropped_mean": "The mean of min(events, crop) over the users seen",
     "events": "Events in the last step",
     "events_in_window": "Events since the window began",
+    "amount_total": "The sum of the users' capped amounts",
+    "amount_mean": "The mean capped amount of the users seen",
+    "amount_quantiles": "A quantile of the users' capped amounts",
+    "amount_at_cap": "Users whose amount reached the cap",
+    "growth_gained": "Users who were not in the window before",
+    "growth_retained": "Users who were in the window before too",
+    "growth_lost": "Users of the window before who did not come back",
+    "growth_retention": "The share of the window before's users who came back",
+    "retention": "The share of a cohort that is active",
+    "conversion_from_first": "A step's users as a share of the first step's",
+    "conversion_from_previous": "A step's users as a share of the previous step's",
+    "versus_baseline_difference": "The group's figure less the baseline's",
+    "versus_baseline_relative": "That difference as a share of the baseline's figure",
+    "change_difference": "Distinct users less those of the window before",
+    "change_relative": "That change as a share of the window before's users",
+    "ratio": "The users of one query over those of another",
 }
 _SUFFIXES = {
     "": "{meaning}, from the latest release that has it.",
@@ -77,8 +93,8 @@ class Exposed:
 class Latest:
     """Keeps the final release too, since the interim ones that follow it carry fewer statistics."""
 
-    def __init__(self, queries: Iterable[QueryConfig]) -> None:
-        self._declared = _keys(queries)
+    def __init__(self, config: Config) -> None:
+        self._declared = _keys(config)
         self._newest: dict[Key, Exposed] = {}
         self._final: dict[Key, Exposed] = {}
         self._text: bytes | None = None
@@ -97,9 +113,9 @@ class Latest:
             self.by_query[release.query] = item
         self._text = None
 
-    def keep_only(self, queries: Iterable[QueryConfig]) -> None:
+    def keep_only(self, config: Config) -> None:
         """A removed query or group has no series, though its open windows are still released."""
-        items, self._declared = self._items(), _keys(queries)
+        items, self._declared = self._items(), _keys(config)
         self._newest, self._final, self.by_query, self._text = {}, {}, {}, None
         for item in items:
             self.note(item)
@@ -123,8 +139,11 @@ class Latest:
         return {id(item): item for item in [*self._final.values(), *self._newest.values()]}.values()
 
 
-def _keys(queries: Iterable[QueryConfig]) -> set[Key]:
-    return {(q.name, frozenset(group.labels.items())) for q in queries for group in q.groups}
+def _keys(config: Config) -> set[Key]:
+    queries = {query.name: query for query in config.queries}
+    groups = [(name, group.labels) for name, q in queries.items() for group in q.groups]
+    groups += [(item.name, a or b) for item in config.ratios for a, b in item.pairs(queries)]
+    return {(name, frozenset(labels.items())) for name, labels in groups}
 
 
 def _samples(release: Release) -> Iterator[tuple[str, str]]:
@@ -133,13 +152,16 @@ def _samples(release: Release) -> Iterator[tuple[str, str]]:
     values = asdict(release)
     if events := release.events:
         values |= {"events": events.count, "events_in_window": events.total}
+    for name in ("amount", "growth", "conversion", "versus_baseline", "change"):
+        if values[name]:
+            values |= {f"{name}_{part}": value for part, value in asdict(values[name]).items()}
     for statistic in _STATISTICS:
-        found: Estimate | list[CountEstimate] | None = values.get(statistic)
+        found: Estimate | list[CountEstimate | Quantile] | None = values.get(statistic)
         if not found:
             continue
         name = f"panstream_{statistic}"
         rows: list[tuple[dict[str, str], Estimate]] = (
-            [(group | {"k": str(item.k)}, item) for item in found]
+            [(group | _place(item), item) for item in found]
             if isinstance(found, list)
             else [(group, found)]
         )
@@ -148,6 +170,10 @@ def _samples(release: Release) -> Iterator[tuple[str, str]]:
         yield _metric(f"{name}_high", [(labels, item.high) for labels, item in rows])
         for what, instant in [("as_of", release.as_of), ("window_end", release.window.end)]:
             yield _metric(f"{name}_{what}_timestamp_seconds", [(group, _seconds(instant))])
+
+
+def _place(item: CountEstimate | Quantile) -> dict[str, str]:
+    return {"quantile": str(item.q)} if isinstance(item, Quantile) else {"k": str(item.k)}
 
 
 def _metric(name: str, rows: Iterable[tuple[Mapping[str, str], float]]) -> tuple[str, str]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import time
 from collections import deque
@@ -13,7 +14,7 @@ from panstream.daemon.context import Context
 from panstream.daemon.publish.delivery import Delivery, Letter
 from panstream.daemon.publish.latest import Exposed, Latest
 from panstream.daemon.publish.sinks import make_sink, sink_name
-from panstream.estimate.record import make_release
+from panstream.estimate.questions.releaser import Alone, complete, reading_of
 from panstream.release import Release
 from panstream.state.snapshot import Outbox, Unsent
 
@@ -33,6 +34,7 @@ class Publisher:
         self._latest = latest
         self._saved_latest = outbox.latest
         self._measurements = deque(outbox.measurements)
+        self._figures = outbox.figures
         # Letters are cleared once a checkpoint holds them and Kafka holds that one's receipt.
         self._uncleared = deque(Letter(item.line, set(item.delivered_to)) for item in outbox.unsent)
         self._uncleared_since = time.monotonic()
@@ -51,6 +53,7 @@ class Publisher:
             tuple(self._measurements),
             tuple(Unsent(item.line, tuple(sorted(item.delivered_to))) for item in letters),
             self._latest.lines(),
+            self._figures,
         )
 
     async def clear(self, saved: Outbox) -> None:
@@ -110,7 +113,7 @@ class Publisher:
 
     async def follow_config(self) -> None:
         """A sink that stays is left alone. A new one gets what some other has yet to take."""
-        self._latest.keep_only(self._context.config.queries)
+        self._latest.keep_only(self._context.config)
         self._forget_delivered()
         context = self._context
         sinks = {sink_name(sink): sink for sink in context.config.sinks}
@@ -149,16 +152,17 @@ class Publisher:
             if not self._measurements:
                 await asyncio.sleep(_IDLE_SECONDS)
                 continue
-            line = await asyncio.to_thread(_line_of, self._measurements[0])
-            self._measurements.popleft()
+            _, first = next(itertools.groupby(self._measurements, reading_of))
+            groups = [await asyncio.to_thread(Alone.of, item) for item in list(first)]
+            # A checkpoint may be writing the old figures, and must see all of this step or none.
+            self._figures = self._figures.copy()
+            releases = complete(groups, self._context.config, self._figures)
+            for _ in groups:
+                self._measurements.popleft()
             if not self._uncleared:
                 self._uncleared_since = time.monotonic()
-            self._uncleared.append(Letter(line, set()))
+            self._uncleared.extend(Letter(release.to_json(), set()) for release in releases)
 
 
 def _exposed(lines: Iterable[str]) -> list[Exposed]:
     return [Exposed.of(Release.from_json(line)) for line in lines]
-
-
-def _line_of(measurement: Measurement) -> str:
-    return make_release(measurement).to_json()

@@ -16,7 +16,8 @@ _NOW = "now"
 _NEXT_RECORD = "with the next record"
 # Any key that is not here, or below one that is, needs a restart.
 _TAKES_EFFECT = {
-    "budget": _NOW,
+    "budget": "with each query's next window",
+    "ratios": "with the next release",
     "events.time": _NEXT_RECORD,
     "events.time_format": _NEXT_RECORD,
     "events.timezone": _NEXT_RECORD,

@@ -47,7 +47,7 @@ class Merging:
         self._first_offset = saved.offset if saved.topic == self._topic else 0
         self._gathering = Gathering(saved.marks, index.first_shards)
         self._inbox = Inbox(source, index.id, self._gathering)
-        self._ownership = Ownership(Latest(context.config.queries))
+        self._ownership = Ownership(Latest(context.config))
         self._publisher = Publisher(context, saved.outbox, self._ownership.latest)
         self._worker = Worker("merger")
         self._sizes = {name: page.sizes for name, page in index.pages.items() if page.sizes}

@@ -46,7 +46,7 @@ class Reporter:
         self._context = context
         self._book, self._plans_id = book, plans_id
         self._producer = producer
-        self.ownership = Ownership(Latest(()))
+        self.ownership = Ownership(Latest(context.config))
         # Parts that the broker may not have yet, as the very text that every retry sends.
         self._parts = {shard: list(item.unsent) for shard, item in restored.outboxes.items()}
         self._standings: list[str] = []

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Mapping
 
 from panstream.clock import DAWN_MS
-from panstream.config.events import ID_EDITION
 from panstream.config.model import DaemonConfig
 from panstream.daemon.kafka.source import Committed, Extent
 from panstream.daemon.positions import reconcile, recover_shard
@@ -13,7 +12,9 @@ from panstream.errors import PanstreamError
 from panstream.state.plan_book import Index, PlanBook
 from panstream.state.snapshot import Outbox
 from panstream.state.store import Store
-from panstream.windows.engine import Engine, Gap
+from panstream.windows.engine import Engine
+from panstream.windows.gaps import Gap
+from panstream.windows.needs import plan_needs
 from panstream.windows.shards.engine import Crew, ShardEngine
 from panstream.windows.shards.plans import Entry, Page, calendar_of
 from panstream.windows.stream import Partition, Stream
@@ -52,13 +53,10 @@ def restore(
                 {part: extent for part, extent in extents.items() if part.partition == number},
             )
         entries = [entry for page in book.index().pages.values() for entry in page.entries]
-        crew.fields = frozenset().union(
-            *(stream.engine.needs.fields for stream in streams.values()),
-            *(entry.paths for entry in entries),
-        )
-        crew.former_ids = any(stream.engine.needs.former_ids for stream in streams.values()) or any(
-            plan.id_edition != ID_EDITION for plan in map(book.read, entries) if plan
-        )
+        for stream in streams.values():
+            crew.needs |= stream.engine.needs
+        for plan in filter(None, map(book.read, entries)):
+            crew.needs |= plan_needs(plan)
     except BaseException:
         for stream in streams.values():
             stream.wipe()

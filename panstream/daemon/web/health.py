@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 
 from panstream.clock import now_ms
+from panstream.config.calendar import span_from
 from panstream.config.model import DaemonConfig
 from panstream.config.query import QueryConfig
 from panstream.daemon.status import Ownership, Sharded, Status
@@ -11,7 +12,6 @@ from panstream.daemon.web.verdict import moment, sink_trouble, verdict
 from panstream.report import words
 from panstream.report.cards.spending import Spending
 from panstream.report.health import Health, Line
-from panstream.windows.calendar import span_from
 
 _UP_TO_DATE_MS = 60_000
 

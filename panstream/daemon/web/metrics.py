@@ -8,6 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
+from panstream.clock import to_text
 from panstream.daemon.status import Ownership, Sharded, Status
 from panstream.windows.batch import Reason
 
@@ -71,6 +72,11 @@ class Metrics(Collector):
             status.checkpoint_failures,
         )
         yield _counter(
+            "windows_skipped",
+            "Windows that the budget had no room for.",
+            status.skipped_windows,
+        )
+        yield _counter(
             "trim_failures",
             "Failed attempts to delete checkpointed records from the source.",
             status.trim_failures,
@@ -101,6 +107,23 @@ def _progress(ownership: Ownership) -> Iterator[Metric]:
             "When the last checkpoint was written.",
             ownership.checkpointed_at,
         )
+    if spent := ownership.spent:
+        yield _gauge(
+            "budget_spent_epsilon",
+            "What the worst-off id has lost in the last period.",
+            spent.spent,
+        )
+        if spent.epsilon:
+            yield _gauge("budget_limit_epsilon", "The config's budget for a period.", spent.epsilon)
+    yield _gauges(
+        "window_late_ratio",
+        "The share of a window's records that came too late for it, once that is above 1%.",
+        ["query", "window_start"],
+        [
+            ([query, to_text(start_ms)], share)
+            for (query, start_ms), share in ownership.late.items()
+        ],
+    )
     yield _gauges(
         "consumer_lag_records",
         "Offsets between the last record counted and the partition's end.",

@@ -34,7 +34,7 @@ class CountersGame:
 
     def play(self, *, present: bool) -> list[int]:
         """Whether the step and the node are above zero, then whether the release raised them."""
-        window = CountingWindow.start(self._plan, self._entropy)
+        window = CountingWindow.start(self._plan, self._entropy, Ledger(), ())
         window.skip_to(BLOCK_STEPS - 1)
         window.add(self._event, np.arange(int(present)))
         snapshot = window.arrays[0][_WATCHED].astype(np.int64)

@@ -102,7 +102,7 @@ class _Game:
 
     def play(self, *, present: bool) -> list[int]:
         """Every cell of the snapshot, and then what the release adds to it."""
-        window = OpenWindow.start(self.plan, self._entropy)
+        window = OpenWindow.start(self.plan, self._entropy, Ledger(), ())
         if present:
             window.add(self._events, np.arange(len(self._events)))
         snapshot = [cells.copy() for cells in window.arrays]

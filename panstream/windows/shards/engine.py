@@ -6,28 +6,30 @@ partitioner and number of shards give its id, wherever the record was found.
 """
 
 import bisect
-import dataclasses
-from dataclasses import dataclass
-from typing import Any
+import contextlib
+import functools
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from panstream.clock import DAWN_MS, NEVER_MS
-from panstream.config.events import ID_EDITION
+from panstream.config.calendar import stretch_from, window_end_ms
 from panstream.config.query import QueryConfig
-from panstream.config.sketches import MOST_OPEN_BYTES, MOST_OPEN_WINDOWS
 from panstream.config.values import Span
+from panstream.core.ledger import RefusedError
 from panstream.core.plan import Measurement, Plan, Sharding
+from panstream.core.window import ArcsHeldError
 from panstream.errors import PanstreamError
-from panstream.planning.planner import make_plan
+from panstream.planning.budget import refusals
 from panstream.windows.batch import Batch, Needs, Partitioner, Reason
-from panstream.windows.calendar import stretch_from, window_end_ms
-from panstream.windows.engine import Engine, Gap, bound
+from panstream.windows.engine import Engine, Place
+from panstream.windows.gaps import Gap
+from panstream.windows.needs import plan_needs
 from panstream.windows.shards.partitions import partitions_of
-from panstream.windows.shards.plans import Page, Plans, calendar_of
-from panstream.windows.sizing import expected_users
+from panstream.windows.shards.plans import Plans, Shared, calendar_of
 from panstream.windows.window import OpenWindow, Rows
 
 
@@ -44,10 +46,8 @@ class Crew:
     shards: int
     partitioner: Partitioner
     id_rules: tuple[str, ...]
-    # The fields that batches have.
-    fields: frozenset[str] = frozenset()
-    # Whether they also have the ids of an earlier edition.
-    former_ids: bool = False
+    # What batches have.
+    needs: Needs = field(default_factory=Needs)
 
 
 class ShardEngine(Engine):
@@ -58,20 +58,15 @@ class ShardEngine(Engine):
 
     @property
     def needs(self) -> Needs:
-        own, crew = super().needs, self._crew
-        fields = own.fields | crew.fields
-        former_ids = own.former_ids or crew.former_ids
-        return dataclasses.replace(
-            own, fields=fields, partitioner=crew.partitioner, former_ids=former_ids
-        )
+        return super().needs | self._crew.needs | Needs(partitioner=self._crew.partitioner)
 
     def release_due(self, watermark_ms: int) -> list[Measurement]:
         """A shard that leaps past a window's end still owes the others its interim sums."""
         measurements = []
         for window in self.windows:
-            last = window.plan.budget.interims
+            last = window.interim_at(watermark_ms)
             if watermark_ms >= window.plan.end_ms and window.sequence < last:
-                flags = self._flags(window)
+                flags = self.flags(window)
                 measurements += window.release_interim(last, flags, self.ledger)
         measurements += super().release_due(watermark_ms)
         self.gaps = [gap for gap in self.gaps if not self._is_spent(gap)]
@@ -83,14 +78,13 @@ class ShardEngine(Engine):
             entries = {entry.start_ms: entry for entry in self._crew.plans.page(name).entries}
             for account in list(history.accounts):
                 entry = entries.get(account.start_ms)
-                if plan := entry and self._crew.plans.read(entry):
-                    self._start(plan).skip_to(account.sequence)
-                else:
-                    self.ledger.forfeit(name, account.end_ms)
+                with contextlib.suppress(ArcsHeldError, refusals.SkippedError):
+                    if plan := entry and self._crew.plans.read(entry):
+                        self._start(plan).skip_to(account.sequence)
+                        continue
+                self.ledger.forfeit(name, account.end_ms)
 
-    def _locate(
-        self, name: str, instant_ms: int, watermark_ms: int
-    ) -> tuple[OpenWindow | None, Span | None]:
+    def _locate(self, name: str, instant_ms: int, watermark_ms: int) -> tuple[Place, Span | None]:
         windows, query = self._open[name], self.queries.get(name)
         place = bisect.bisect_right(windows, instant_ms, key=lambda window: window.plan.next_ms)
         later_ms = windows[place].plan.start_ms if place < len(windows) else NEVER_MS
@@ -104,8 +98,11 @@ class ShardEngine(Engine):
             if entry and entry.start_ms <= instant_ms:
                 late = entry.start_ms < taken_ms or entry.closes_ms <= watermark_ms
                 plan = None if late else self._crew.plans.read(entry)
-                window = self._join(plan, watermark_ms) if plan else None
-                return window, Span(entry.start_ms, entry.next_ms)
+                stretch = Span(entry.start_ms, entry.next_ms)
+                if plan is None:
+                    return Reason.LATE, stretch
+                join = functools.partial(self._join, plan, watermark_ms)
+                return self._try(name, stretch, watermark_ms, join), stretch
 
             end_ms = min(later_ms, entry.start_ms if entry else NEVER_MS)
             span = stretch_from(query, instant_ms) if query else None
@@ -114,27 +111,36 @@ class ShardEngine(Engine):
                 return None, None if start_ms == NEVER_MS else Span(start_ms, start_ms + 1)
             end_ms = min(end_ms, span.end_ms)
             if instant_ms < taken_ms:
-                return None, Span(span.start_ms, min(end_ms, taken_ms))
+                return Reason.LATE, Span(span.start_ms, min(end_ms, taken_ms))
             before = [item.next_ms for item in page.entries if item.next_ms <= instant_ms]
             stretch = Span(max(span.start_ms, taken_ms, *before), end_ms)
             if window_end_ms(query, stretch) + query.grace_ms <= watermark_ms:
-                return None, stretch
-            self._crew.plans.write(self._plan(query, stretch, page))
+                return Reason.LATE, stretch
+            written = self._try(
+                name, stretch, watermark_ms, functools.partial(self._write, query, stretch)
+            )
+            if written is not True:
+                return written, stretch
 
-    def _plan(self, query: QueryConfig, stretch: Span, page: Page) -> Plan:
-        """Sizes learnt from releases give way to the configured ones where they leave no room."""
-        crew, span = self._crew, Span(stretch.start_ms, window_end_ms(query, stretch))
-        for users in (expected_users(query, page.sizes), query.users_by_group):
-            plan = make_plan(query, span, self._entropy, None, users, crew.shards)
-            if (self._open_bytes + plan.size_bytes) * crew.shards <= MOST_OPEN_BYTES:
-                break
+    def _write(self, query: QueryConfig, stretch: Span) -> Literal[True]:
+        crew = self._crew
         sharding = Sharding(
             shards=crew.shards,
             partitioner=crew.partitioner,
             id_rules=crew.id_rules,
             calendar=calendar_of(query),
         )
-        return replace(bound(plan, query, stretch), sharding=sharding)
+
+        def make(shared: Shared) -> Plan:
+            together = (shared.ledger, shared.holds, crew.shards)
+            plan = self.opener.plan(query, stretch, shared.sizes, shared=together)
+            return replace(plan, sharding=sharding)
+
+        try:
+            crew.plans.write(query.name, stretch, make)
+        except RefusedError as error:
+            raise refusals.spent(error.spending, error.charge) from None
+        return True
 
     def _join(self, plan: Plan, watermark_ms: int) -> OpenWindow:
         sharding = self._obeyed(plan)
@@ -143,8 +149,7 @@ class ShardEngine(Engine):
             window = OpenWindow(plan, self._entropy)
             window.own_rows = self._own_rows
             return window
-        has_ids = plan.id_edition == ID_EDITION or self._crew.former_ids
-        if not (has_ids and plan.paths <= self._crew.fields):
+        if plan_needs(plan) | self._crew.needs != self._crew.needs:
             raise UndecodedFieldsError
         query, window = self.queries.get(plan.query), self._start(plan)
         window.skip_to(window.interim_at(watermark_ms))
@@ -159,13 +164,11 @@ class ShardEngine(Engine):
         return window
 
     def _start(self, plan: Plan) -> OpenWindow:
-        count = sum(map(len, self._open.values()))
-        if self._open_bytes + plan.size_bytes > MOST_OPEN_BYTES or count >= MOST_OPEN_WINDOWS:
-            raise PanstreamError(
-                f"query {plan.query!r}: no room beside the {count:,} open windows of shard "
-                f"{self.shard}; use a longer window, a shorter grace or fewer expected_users"
-            )
-        window = OpenWindow.start(plan, self._entropy)
+        """The window was charged for when its plan was written, so the ledger takes that over."""
+        known = self.ledger.spending.windows
+        self.ledger.spending = self._crew.plans.spending()
+        self.ledger.spending.windows = max(self.ledger.spending.windows, known)
+        window = self.opener.start(plan)
         self._insert(window)
         return window
 
@@ -201,6 +204,10 @@ class ShardEngine(Engine):
         batch.reasons[rows[misplaced]] = Reason.MISPLACED
         self._note_partial(plan)
         return rows[~misplaced]
+
+    def _is_uncovered(self, plan: Plan) -> bool:
+        """One shard's first event may come late. The merger goes by the first of them all."""
+        return False
 
     def _note_partial(self, plan: Plan) -> None:
         self.note_gap(Gap("partial", plan.start_ms + 1, plan.query, plan.start_ms))

@@ -11,7 +11,9 @@ import msgspec
 from msgspec.structs import replace
 
 from panstream.clock import DAWN_MS
+from panstream.config.query import LOST
 from panstream.core.plan import Measurement, Plan
+from panstream.windows.gaps import flags_of, is_uncovered
 from panstream.windows.shards.engine import sharding_of
 from panstream.windows.shards.messages import Message, Part, Slots, Standing
 from panstream.windows.shards.sums import merge
@@ -84,7 +86,9 @@ class Gathering:
 
     def release(self, silent: Collection[int]) -> Iterator[list[Measurement]]:
         """The groups of each slot that is ready. It may be left at any point."""
-        for name, windows in self._windows.items():
+        # A query's release reports its lost users, so those come first.
+        for name in sorted(self._windows, key=lambda name: not name.endswith(LOST)):
+            windows = self._windows[name]
             marks, first = self.marks[name], True
             for start_ms, window in sorted(windows.items()):
                 final = window.plan.budget.interims + 1
@@ -120,7 +124,7 @@ class Gathering:
         elif slots := _slots_of(standing, plan):
             return slots.passed >= slot
         else:
-            due_ms = _slot_time_ms(plan, slot)
+            due_ms = plan.interim_ms(slot)
         return (
             standing.watermark_ms >= due_ms
             or standing.closed_through_ms.get(plan.query, DAWN_MS) > plan.start_ms
@@ -130,7 +134,9 @@ class Gathering:
     def _merged(self, window: _Window, slot: int) -> list[Measurement]:
         plan, final = window.plan, slot > window.plan.budget.interims
         found: dict[Labels, list[Measurement]] = {labels: [] for labels in window.plans}
-        flags: dict[Labels, set[str]] = {labels: set() for labels in window.plans}
+        first_ms = min((item.covered_from_ms for item in self._standings.values()), default=DAWN_MS)
+        common = {"partial"} if is_uncovered(plan, first_ms) else set()
+        flags = {labels: common.copy() for labels in window.plans}
         for shard in range(sharding_of(plan).shards):
             parts = window.first_from(shard, slot)
             later = next(iter(parts.values()), None)
@@ -144,7 +150,7 @@ class Gathering:
                     flags[labels] |= missing
             for labels, part in parts.items():
                 item = part.measurement
-                as_of_ms = item.as_of_ms if final else _slot_time_ms(plan, slot)
+                as_of_ms = item.as_of_ms if final else min(plan.interim_ms(slot), plan.end_ms)
                 found[labels].append(replace(item, sequence=slot, as_of_ms=as_of_ms))
         return [merge(items, flags[labels]) for labels, items in found.items() if items]
 
@@ -154,11 +160,7 @@ class Gathering:
         if not self._has_passed(shard, plan, slot):
             return {"partial"}
         standing = self._standings[shard]
-        flags = {
-            gap.flag
-            for gap in standing.gaps
-            if gap.from_ms <= plan.start_ms < gap.until_ms and gap.query in (None, plan.query)
-        }
+        flags = flags_of(standing.gaps, plan)
         if standing.calendars.get(plan.query) != sharding_of(plan).calendar:
             flags.add("partial")
         if later:
@@ -181,8 +183,3 @@ class Gathering:
 def _slots_of(standing: Standing, plan: Plan) -> Slots | None:
     key = (plan.query, plan.start_ms)
     return next((item for item in standing.windows if (item.query, item.start_ms) == key), None)
-
-
-def _slot_time_ms(plan: Plan, slot: int) -> int:
-    assert plan.publish_every_ms
-    return plan.start_ms + slot * plan.publish_every_ms

@@ -5,11 +5,12 @@ New fields need defaults, since workers of different versions share the topic.
 
 import msgspec
 
+from panstream.clock import DAWN_MS
 from panstream.core.plan import Measurement
 from panstream.errors import PanstreamError
-from panstream.windows.engine import Gap
+from panstream.windows.gaps import Gap
 
-VERSION = 1
+VERSION = 2
 
 
 class Part(msgspec.Struct, frozen=True, kw_only=True, tag="sums"):
@@ -47,6 +48,8 @@ class Standing(msgspec.Struct, frozen=True, kw_only=True, tag="standing"):
     # Each query's first open window, and every one that has interim releases.
     windows: tuple[Slots, ...]
     gaps: tuple[Gap, ...]
+    # The time of the earliest event that it has counted.
+    covered_from_ms: int = DAWN_MS
 
 
 Message = Part | Standing

@@ -1,14 +1,19 @@
 """The plans that all shards share, as an engine sees them."""
 
 import hashlib
-from collections.abc import Iterable
-from typing import Protocol
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple, Protocol
 
 import msgspec
 
 from panstream.clock import DAWN_MS
 from panstream.config.query import QueryConfig
+from panstream.config.values import Span
+from panstream.core.budget.spending import Spending
+from panstream.core.ledger import Ledger
 from panstream.core.plan import Plan
+from panstream.planning.budget.arcs import Hold
+from panstream.windows.needs import plan_needs
 from panstream.windows.sizing import Sizes
 
 
@@ -29,7 +34,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
             next_ms=plan.next_ms,
             closes_ms=plan.end_ms + plan.grace_ms,
             salt=plan.groups[0].layout.salt,
-            paths=frozenset(plan.paths),
+            paths=plan_needs(plan).fields,
         )
 
 
@@ -43,11 +48,20 @@ class Page(msgspec.Struct, frozen=True, kw_only=True):
     merged_through_ms: int = DAWN_MS
     sizes: Sizes | None = None
 
-    def has_room(self, entry: Entry) -> bool:
-        return entry.start_ms >= self.barred_until_ms and all(
-            other.next_ms <= entry.start_ms or entry.next_ms <= other.start_ms
+    def has_room(self, stretch: Span) -> bool:
+        return stretch.start_ms >= self.barred_until_ms and all(
+            other.next_ms <= stretch.start_ms or stretch.end_ms <= other.start_ms
             for other in self.entries
         )
+
+
+class Shared(NamedTuple):
+    """What a new plan must allow for, of all the shards together."""
+
+    ledger: Ledger
+    # Those of the tables that some shard may still have.
+    holds: tuple[Hold, ...]
+    sizes: Mapping[str, Sizes]
 
 
 class Plans(Protocol):
@@ -57,8 +71,11 @@ class Plans(Protocol):
     def read(self, entry: Entry) -> Plan | None:
         """None once the window has been released."""
 
-    def write(self, plan: Plan) -> None:
-        """Does nothing if another shard has taken any of the plan's stretch."""
+    def write(self, query: str, stretch: Span, make: Callable[[Shared], Plan]) -> None:
+        """Makes a plan and charges for it, unless another shard has taken any of the stretch."""
+
+    def spending(self) -> Spending:
+        """A copy, as it is now."""
 
 
 def calendar_of(query: QueryConfig) -> str:

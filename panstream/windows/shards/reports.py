@@ -74,6 +74,7 @@ def _standing(shard: int, stream: Stream, finalized_ms: int | None) -> Standing:
             if not place or window.plan.budget.interims
         ),
         gaps=tuple(engine.gaps),
+        covered_from_ms=engine.covered_from_ms,
     )
 
 

@@ -34,6 +34,26 @@ def window_end_ms(query: QueryConfig, stretch: Span) -> int:
     return max(stretch.end_ms, rolling_end_ms(query, stretch.start_ms))
 
 
+def slide_at(query: QueryConfig, instant_ms: int, later: int = 0) -> Span:
+    """The slide that comes so many after the one that holds this instant."""
+    span = _slides(query, instant_ms, later, 1)
+    assert span is not None
+    return span
+
+
+def slide_number(query: QueryConfig, instant_ms: int) -> int:
+    """It goes up by one from each window to the next. A query with one window has only 0."""
+    period = query.slide or query.window
+    if not isinstance(period, Period):
+        return 0
+    if period.unit == "ms":
+        return instant_ms // period.count
+    zone = ZoneInfo(query.timezone)
+    number = _number(period, to_datetime(instant_ms).astimezone(zone).date())
+    # Where clocks go back across midnight, an instant with yesterday's date follows today's start.
+    return number + (_start_ms(period, number + 1, zone) <= instant_ms)
+
+
 def _slides(query: QueryConfig, instant_ms: int, first: int, count: int) -> Span | None:
     """So many slides in a row, numbered from the one that holds this instant."""
     period = query.slide or query.window
@@ -41,16 +61,7 @@ def _slides(query: QueryConfig, instant_ms: int, first: int, count: int) -> Span
         return period if instant_ms < period.end_ms else None
     if not isinstance(period, Period):
         return Span(DAWN_MS, NEVER_MS)
-    if period.unit == "ms":
-        start_ms = (instant_ms // period.count + first) * period.count
-        return Span(start_ms, start_ms + count * period.count)
-
-    zone = ZoneInfo(query.timezone)
-    number = _number(period, to_datetime(instant_ms).astimezone(zone).date())
-    # Where clocks go back across midnight, an instant with yesterday's date follows today's start.
-    if _start_ms(period, number + 1, zone) <= instant_ms:
-        number += 1
-    number += first
+    number, zone = slide_number(query, instant_ms) + first, ZoneInfo(query.timezone)
     return Span(_start_ms(period, number, zone), _start_ms(period, number + count, zone))
 
 
@@ -63,6 +74,8 @@ def _number(period: Period, day: date) -> int:
 
 
 def _start_ms(period: Period, number: int, zone: ZoneInfo) -> int:
+    if period.unit == "ms":
+        return number * period.count
     if period.unit == "mo":
         year, month = divmod(number * period.count, 12)
         day = date(year, month + 1, 1)

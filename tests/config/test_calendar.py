@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from panstream.config.calendar import span_from
 from panstream.config.values import Span
-from panstream.windows.calendar import span_from
 from tests.support.core import at, query
 
 

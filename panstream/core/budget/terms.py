@@ -1,0 +1,74 @@
+"""A budget, its split between state and releases, and the conversion of rho to epsilon.
+
+The conversion is Corollary 13 of Canonne, Kamath and Steinke, "The Discrete Gaussian for
+Differential Privacy" (2020). For any order a > 1, rho-zCDP implies (epsilon, delta)-privacy with
+
+    epsilon = a * rho + (ln(1 / delta) - ln(a)) / (a - 1) + ln(1 - 1 / a).
+"""
+
+import functools
+import math
+from decimal import Decimal, localcontext
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from panstream.core.epsilon import NANOS
+
+# Every order gives a true bound, so floats may pick the best.
+_ORDERS = 1 + np.geomspace(1e-2, 1e6, 2000)
+
+
+class Limit(msgspec.Struct, frozen=True, kw_only=True):
+    """The promise, as the config's `budget` makes it."""
+
+    epsilon_nanos: int
+    period_ms: int
+    delta: float
+    breaches: int
+    # The period in the config's words, for releases to repeat.
+    period: str = ""
+
+    def most_rho_nanos(self, state_nanos: int, pure_nanos: int, exposure_nanos: int) -> int:
+        """What is left for readings after the state and the pure epsilons. Below 0 if overdrawn."""
+        left_nanos = self.epsilon_nanos - self.breaches * (state_nanos + pure_nanos)
+        if left_nanos <= 0:
+            return left_nanos
+        return _most_rho_nanos(left_nanos, self.delta, self.breaches * exposure_nanos)
+
+    def released(self, rho_nanos: int, exposure_nanos: int) -> float:
+        """The epsilon of readings that cost so much. It is for reports, and decides nothing."""
+        offsets = _offsets(self.delta, self.breaches * exposure_nanos)
+        return max(float(np.min(_ORDERS * rho_nanos / NANOS + offsets)), 0) if rho_nanos else 0
+
+
+class Terms(msgspec.Struct, frozen=True, kw_only=True):
+    """How a limit is split. A window keeps the terms that it was opened under."""
+
+    limit: Limit
+    # It gives every id its point.
+    salt: int
+    # At each point, the tables that exist at once add up to no more than these two. A table's
+    # exposure is ln(1 / w) if it is read while open, with w its cells' smallest probability.
+    state_nanos: int
+    exposure_nanos: int
+    # The planner's pace, which the proof does not rely on: a period's rho, shared by so many laps.
+    rho_nanos: int
+    laps: int
+
+
+def _offsets(delta: float, exposure_nanos: int) -> NDArray[np.float64]:
+    odds = exposure_nanos / NANOS - math.log(delta)
+    return (odds - np.log(_ORDERS)) / (_ORDERS - 1) + np.log1p(-1 / _ORDERS)
+
+
+@functools.lru_cache(4096)
+def _most_rho_nanos(epsilon_nanos: int, delta: float, exposure_nanos: int) -> int:
+    best = np.argmax((epsilon_nanos / NANOS - _offsets(delta, exposure_nanos)) / _ORDERS)
+    with localcontext(prec=60):
+        order = Decimal(float(_ORDERS[best]))
+        odds = Decimal(exposure_nanos) / NANOS - Decimal(delta).ln()
+        offset = (odds - order.ln()) / (order - 1) + (1 - 1 / order).ln()
+        # Sixty digits err by far less than the billionth that is taken off.
+        return max(math.floor((epsilon_nanos - offset * NANOS) / order) - 1, 0)

@@ -1,0 +1,1 @@
+"""Amounts, growth, funnels, cohorts, changes and ratios. All of it is post-processing."""

@@ -1,0 +1,81 @@
+"""Released counts of users, kept for as long as later releases refer to them. They are public."""
+
+import msgspec
+
+from panstream.core.budget.circle import POINTS, Arcs, folded, length, union
+from panstream.core.plan import Plan
+from panstream.estimate.questions.intervals import Normal
+
+# The flags that pass from a window to every figure that rests on it.
+INHERITED = frozenset({"partial", "data_loss"})
+
+
+class Figure(msgspec.Struct, frozen=True, array_like=True):
+    start_ms: int
+    next_ms: int
+    end_ms: int
+    value: float
+    variance: float
+    flags: tuple[str, ...]
+    # Who was measured: the ids on these arcs, or in one of the groups that share this salt.
+    arcs: Arcs
+    salt: int | None
+
+    @classmethod
+    def of(cls, plan: Plan, users: Normal, flags: tuple[str, ...]) -> "Figure":
+        layout, inherited = plan.layout, tuple(sorted(INHERITED.intersection(flags)))
+        salt = None if plan.user_in_group or layout.arcs else layout.salt
+        arcs = union(folded(layout.arcs))
+        return cls(plan.start_ms, plan.next_ms, plan.end_ms, *users, inherited, arcs, salt)
+
+    @property
+    def users(self) -> Normal:
+        return Normal(self.value, self.variance)
+
+    def covariance(self, other: "Figure", common: float | None = None) -> float:
+        """Of the two sampling errors, if so many users are in both.
+
+        Where that is not known, it errs toward a wider interval for the difference.
+        """
+        factor = -1.0 if self.salt is not None and self.salt == other.salt else 0.0
+        if self.arcs and other.arcs:
+            own, theirs = length(self.arcs), length(other.arcs)
+            factor = (
+                own + theirs - length(union(self.arcs + other.arcs))
+            ) * POINTS / own / theirs - 1
+        if common is None:
+            common = min(self.value, other.value) * (0.25 if factor > 0 else 0.5)
+        return factor * common
+
+
+class Lost(msgspec.Struct, frozen=True, array_like=True):
+    """The table over two windows. Its figure is the share of cells that are set."""
+
+    figure: Figure
+    spread: float
+    dense: bool
+    clears: bool
+
+
+class Figures(msgspec.Struct):
+    # By query and then by group, in order of time.
+    users: dict[str, dict[str, list[Figure]]] = {}
+    lost: dict[str, dict[str, Lost]] = {}
+    # For each ratio, the starts of the windows that it has been released for.
+    rated: dict[str, list[int]] = {}
+
+    def copy(self) -> "Figures":
+        """The lists are only ever replaced, so they can be shared."""
+        users = {query: dict(groups) for query, groups in self.users.items()}
+        return Figures(users, dict(self.lost), dict(self.rated))
+
+    def of(self, query: str, labels: dict[str, str]) -> list[Figure]:
+        return self.users.get(query, {}).get(key_of(labels), [])
+
+    def keep(self, query: str, labels: dict[str, str], figure: Figure, for_ms: int) -> None:
+        kept = [item for item in self.of(query, labels) if item.end_ms > figure.end_ms - for_ms]
+        self.users.setdefault(query, {})[key_of(labels)] = [*kept, figure]
+
+
+def key_of(labels: dict[str, str]) -> str:
+    return msgspec.json.encode(labels, order="sorted").decode()

@@ -1,0 +1,179 @@
+"""Writes each window's plan, with its part of the budget if the config has one."""
+
+import math
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from panstream.clock import DAWN_MS
+from panstream.config.budget import BudgetConfig, arc_sets, own_loss
+from panstream.config.calendar import slide_at, window_end_ms
+from panstream.config.query import LOST, QueryConfig
+from panstream.config.values import Period, Span
+from panstream.core.budget.circle import POINTS, WHOLE, length
+from panstream.core.budget.spending import UNKNOWN, Spending
+from panstream.core.budget.terms import Terms
+from panstream.core.epsilon import NANOS, to_nanos
+from panstream.core.plan import Budget, Plan
+from panstream.core.samplers import Entropy, uniform_below
+from panstream.planning.budget import refusals
+from panstream.planning.budget.arcs import Circle, Hold, cut
+from panstream.planning.budget.shares import INTERIM_SHARE, Demand, Floats, UsersByQuery
+from panstream.planning.budget.splitting import Splitter, limit_of, recent_cost, split_of
+from panstream.planning.planner import Grant, make_plan, table_epsilon
+
+# A window that would get less than this part of its arcs is skipped.
+_LEAST_PART = 0.1
+# The unrecorded past is taken as spent in this many steps.
+_STEPS = 12
+
+
+class Situation(NamedTuple):
+    """All that a window's plan depends on, beside the config."""
+
+    spending: Spending
+    users: UsersByQuery
+    # The queries whose sizes come from their releases, and not from a guess.
+    sized: Collection[str] = ()
+    holds: Collection[Hold] = ()
+    shards: int = 1
+
+
+class Allocator:
+    """`queries` are the counted ones."""
+
+    def __init__(
+        self, queries: Iterable[QueryConfig], budget: BudgetConfig | None, entropy: Entropy
+    ) -> None:
+        self._queries = {query.name: query for query in queries}
+        self._drawing = [query for query in self._queries.values() if query.draws]
+        self.limit = budget and limit_of(budget)
+        own = [query for name, query in self._queries.items() if not name.endswith(LOST)]
+        self.pure_nanos = math.ceil(own_loss(own, budget.period_ms) * NANOS) if budget else 0
+        self._entropy = entropy
+        self._salt = uniform_below(2**64, entropy) if budget else 0
+        self._chosen_for: object = None
+        self._chosen: tuple[Terms, dict[str, Floats]] | None = None
+
+    def terms(self, situation: Situation, start_ms: int = 0) -> tuple[Terms, dict[str, Floats]]:
+        """And each group's share of the circle. They are chosen again as the past moves on."""
+        assert self.limit
+        spending, period_ms = situation.spending, self.limit.period_ms
+        salt = self._salt if spending.salt is None else spending.salt
+        sizes = [tuple(situation.users[query.name]) for query in self._drawing]
+        subject = (salt, sizes, situation.shards, start_ms * _STEPS // period_ms)
+        if self._chosen is None or subject != self._chosen_for:
+            splitter = Splitter(self.limit, self.pure_nanos, self._drawing, salt)
+            self._chosen_for, self._chosen = subject, (splitter.unsplit, {})
+            if self._drawing:
+                demand = Demand(self._drawing, situation.users, period_ms, situation.shards)
+                places = [item.terms for item in spending.charges if item.terms is not None]
+                last = spending.terms[places[-1]] if places else None
+                terms = splitter.choose(demand, recent_cost(spending, period_ms), last)
+                self._chosen = terms, demand.shares(split_of(terms))
+        return self._chosen
+
+    def plan(
+        self, query: QueryConfig, stretch: Span, situation: Situation, left: Budget | None = None
+    ) -> Plan:
+        """`left` is for a window that has already spent some of its own. Raises SkippedError."""
+        window = Span(stretch.start_ms, window_end_ms(query, stretch))
+        terms = self.terms(situation, window.start_ms)[0] if self.limit else None
+        budget = self._grant(query, window, situation, left) if query.draws else left
+        users = situation.users[query.name]
+        plan = make_plan(query, window, self._entropy, budget, users, situation.shards)
+        if terms and query.draws and plan.exposure_nanos * terms.laps > terms.exposure_nanos:
+            assert isinstance(budget, Grant)
+            sole = Budget(plan.budget.state_nanos, plan.budget.released_nanos, gaussian=True)
+            budget = budget._replace(budget=sole)
+            plan = make_plan(query, window, self._entropy, budget, users, situation.shards)
+        return replace(plan, terms=terms)
+
+    def _grant(
+        self, query: QueryConfig, window: Span, situation: Situation, left: Budget | None
+    ) -> Grant:
+        terms, shares = self.terms(situation, window.start_ms)
+        circle, lengths = self._circle(situation, window.start_ms)
+        holds = [
+            hold
+            for hold in situation.holds
+            if hold.shards != situation.shards
+            or (hold.start_ms < window.end_ms + query.grace_ms and window.start_ms < hold.closes_ms)
+        ]
+        usual, interims = circle.usual_rho_nanos(query), query.interims(window.longest_ms)
+        if usual < 10 * (interims + 1):
+            reason = "the budget is too small for so many releases; use longer windows"
+            raise refusals.SkippedError(query.name, window.start_ms, reason)
+        least = max(_LEAST_PART * lengths[query.name], 2 * len(query.groups))
+        arcs, rho_nanos = circle.offer(query, window, holds)
+        if length(arcs) < least:
+            if holds and length(circle.offer(query, window, ()).arcs) >= least:
+                raise refusals.held(query.name, window.start_ms, holds)
+            charge = situation.spending.charge_for(query.name, terms, WHOLE, usual, *window)
+            raise refusals.spent(situation.spending, charge)
+
+        own = shares[query.name]
+        points = 1 + (own / own.sum() * (length(arcs) - own.size)).astype(np.int64)
+        points[-1] += length(arcs) - points.sum()
+        if left:
+            rho_nanos, interims = min(rho_nanos, left.final_nanos), 0
+        each = max(int(rho_nanos * INTERIM_SHARE) // interims, 1) if interims else 0
+        state_nanos = terms.state_nanos // terms.laps
+        budget = Budget(state_nanos, rho_nanos - each * interims, each, interims, gaussian=True)
+        return Grant(budget, cut(arcs, points.tolist()), guards=query.name not in situation.sized)
+
+    def _circle(self, situation: Situation, start_ms: int) -> tuple[Circle, dict[str, int]]:
+        terms, shares = self.terms(situation, start_ms)
+        lengths = {name: int((own * POINTS).astype(np.int64).sum()) for name, own in shares.items()}
+        return Circle(terms, situation.spending, self._queries, lengths), lengths
+
+    def assume_past(
+        self, situation: Situation, until_ms: int, known_until_ms: Mapping[str, int]
+    ) -> None:
+        """Records the period before `until_ms` as if this config had used up the whole budget.
+
+        `known_until_ms` says how far each query's windows had come, where that is known.
+        """
+        assert self.limit
+        spending, period_ms = situation.spending, self.limit.period_ms
+        terms, _ = self.terms(situation, until_ms)
+        circle, _ = self._circle(situation, until_ms)
+        for name, query in self._queries.items():
+            known_ms = known_until_ms.get(name, DAWN_MS)
+            end_ms = until_ms + 1 if known_ms == DAWN_MS else known_ms
+            pure_nanos = to_nanos(table_epsilon(query)) * query.epsilons_per_window
+            for window, step_ms, count in _runs(query, until_ms - period_ms, end_ms):
+                if query.draws:
+                    offer = circle.offer(query, window, ())
+                    charge = spending.charge_for(name, terms, *offer, *window)
+                else:
+                    charge = spending.charge_for(UNKNOWN, terms, (), pure_nanos, *window)
+                if charge.arcs or not query.draws:
+                    spending.add(replace(charge, step_ms=step_ms, count=count))
+        spare_nanos = self.limit.epsilon_nanos // self.limit.breaches - self.pure_nanos
+        if not self._drawing and spare_nanos > _STEPS:
+            first_ms, step_ms = until_ms - period_ms, max(period_ms // _STEPS, 1)
+            nanos = spare_nanos // (_STEPS + 2)
+            charge = spending.charge_for(UNKNOWN, terms, (), nanos, first_ms, first_ms + step_ms)
+            spending.add(replace(charge, step_ms=step_ms, count=_STEPS))
+
+
+def _runs(query: QueryConfig, from_ms: int, until_ms: int) -> Iterable[tuple[Span, int, int]]:
+    """The windows that start in this time, as a first window, a step and a count."""
+    period = query.slide or query.window
+    if not isinstance(period, Period):
+        if isinstance(period, Span) and period.start_ms < until_ms:
+            yield period, 1, 1
+        return
+    sets, turn = arc_sets(query), 0
+    while (stretch := slide_at(query, from_ms, turn)).start_ms < until_ms:
+        window, step_ms = Span(stretch.start_ms, window_end_ms(query, stretch)), sets * period.count
+        if period.unit != "ms":
+            yield window, 1, 1
+        elif turn < sets:
+            yield window, step_ms, len(range(window.start_ms, until_ms, step_ms))
+        else:
+            return
+        turn += 1

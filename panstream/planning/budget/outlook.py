@@ -1,0 +1,181 @@
+"""What a config with a budget will cost and how wrong it will be, before any event is read."""
+
+import heapq
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from panstream.clock import DAWN_MS, UNIT_MS, to_text
+from panstream.config.budget import BudgetConfig, arc_sets, own_loss
+from panstream.config.calendar import slide_at, span_from, stretch_from
+from panstream.config.model import Config
+from panstream.config.query import LOST, QueryConfig, counted, shown
+from panstream.config.values import Period, Span
+from panstream.core.budget.circle import POINTS, folded
+from panstream.core.budget.spending import Cost, Spending
+from panstream.core.budget.terms import Terms
+from panstream.core.epsilon import NANOS
+from panstream.core.ledger import Ledger
+from panstream.core.plan import Group, Plan
+from panstream.errors import ConfigError
+from panstream.planning.budget.allocator import Allocator, Situation
+from panstream.planning.budget.refusals import SkippedError, loss
+from panstream.planning.budget.shares import Demand, users_of
+from panstream.planning.budget.splitting import split_of
+from panstream.planning.forecast import PERIOD_DAYS, Forecast, forecast_of
+
+THREE_YEARS_MS = 1096 * UNIT_MS["d"]
+# A change is worth naming if it leaves no more than this part of the error.
+_WORTH_NAMING = 0.9
+
+
+class Outlook:
+    """The plans that a daemon would make from `now_ms` on, if its guesses of the sizes hold."""
+
+    def __init__(self, config: Config, shards: int, now_ms: int) -> None:
+        assert config.budget
+        self._config, self._budget = config, config.budget
+        self._shards, self._now_ms = shards, now_ms
+        self._queries = counted(config.queries)
+        self._allocator = Allocator(self._queries, config.budget, bytes)
+        self.terms = self._allocator.terms(self._situation(Spending()))[0]
+
+    def loss_over(self, length_ms: int) -> float:
+        """With `breaches` copies of the state in all that time."""
+        periods = math.ceil(length_ms / self.terms.limit.period_ms)
+        pure_nanos = math.ceil(own_loss(self._config.queries, length_ms) * NANOS)
+        terms = self.terms
+        cost = Cost(
+            terms.state_nanos, terms.exposure_nanos, pure_nanos, periods * terms.rho_nanos, ()
+        )
+        return round(loss(cost, terms.limit), 3)
+
+    def forecast(self, query: QueryConfig) -> Forecast:
+        stretch = stretch_from(query, self._now_ms) or query.fixed_span
+        assert stretch
+        plan = self._plan(query, stretch, Ledger())
+        losses = {name: self.loss_over(days * UNIT_MS["d"]) for name, days in PERIOD_DAYS.items()}
+        summary = (
+            f"It draws on the budget of {self._budget.epsilon:g} in any {self._budget.period}, "
+            "which covers all queries together. Its releases are priced in rho."
+        )
+        return forecast_of(query, plan, self._shards, self._budget.epsilon, losses, summary)
+
+    def advice(self) -> list[tuple[str, float]]:
+        """Changes, each with the part of the typical error that it leaves. The best comes first."""
+        queries, budget = self._config.queries, self._budget
+
+        def changed(**update: Any) -> list[QueryConfig]:
+            return [query.model_copy(update=update) if query.draws else query for query in queries]
+
+        alone = ("distinct_users",)
+        larger = budget.model_copy(update={"epsilon": 2 * budget.epsilon})
+        options = {
+            "set `grace: 0s`, if events are never late": (
+                changed(grace_ms=0, provisional_after_ms=None),
+                budget,
+                self._shards,
+            ),
+            "leave out publish_every and provisional_after": (
+                changed(publish_every_ms=None, provisional_after_ms=None),
+                budget,
+                self._shards,
+            ),
+            "ask for distinct_users alone": (changed(statistics=alone), budget, self._shards),
+            "use `scale: single`": (queries, budget, 1),
+            f"agree on a budget of {larger.epsilon:g}": (queries, larger, self._shards),
+        }
+        before = _error(queries, budget, self._shards)
+        found = [(text, _error(*option) / before) for text, option in options.items()]
+        return sorted(
+            (item for item in found if item[1] <= _WORTH_NAMING), key=lambda item: item[1]
+        )
+
+    def tables(self) -> Iterator[dict[str, Any]]:
+        """All those of the windows that touch the next two periods, in order of their starts."""
+        ledger = Ledger()
+        until_ms = self._now_ms + 2 * self.terms.limit.period_ms
+        windows = [_stretches(query, self._now_ms, until_ms) for query in self._queries]
+        for stretch, query in heapq.merge(*windows, key=lambda item: item[0].start_ms):
+            plan = self._plan(query, stretch, ledger)
+            ledger.reserve(plan)
+            for group in plan.groups:
+                yield _table(query, plan, group, self._now_ms)
+
+    def _situation(self, spending: Spending) -> Situation:
+        users = {query.name: users_of(query, query.users_by_group) for query in self._queries}
+        return Situation(spending, users, shards=self._shards)
+
+    def _plan(self, query: QueryConfig, stretch: Span, ledger: Ledger) -> Plan:
+        try:
+            return self._allocator.plan(query, stretch, self._situation(ledger.spending))
+        except SkippedError as error:
+            raise ConfigError(str(error)) from None
+
+
+def budget_line(terms: Terms) -> dict[str, Any]:
+    limit = terms.limit
+    return {
+        "epsilon": limit.epsilon_nanos / NANOS,
+        "delta": limit.delta,
+        "breaches": limit.breaches,
+        "state": terms.state_nanos / NANOS,
+        "rho": terms.rho_nanos / NANOS,
+        "period": limit.period,
+        "laps": terms.laps,
+    }
+
+
+def _error(queries: Sequence[QueryConfig], budget: BudgetConfig, shards: int) -> float:
+    """The root of the weighted mean of the relative variances."""
+    queries = counted(queries)
+    users = {query.name: users_of(query, query.users_by_group) for query in queries}
+    terms, _ = Allocator(queries, budget, bytes).terms(Situation(Spending(), users, shards=shards))
+    drawing = [query for query in queries if query.draws]
+    total = Demand(drawing, users, budget.period_ms, shards).errors([split_of(terms)])[0]
+    return math.sqrt(max(total, 1e-30) / sum(query.weight for query in drawing))
+
+
+def _stretches(
+    query: QueryConfig, from_ms: int, until_ms: int
+) -> Iterator[tuple[Span, QueryConfig]]:
+    first = span_from(query, from_ms) or query.fixed_span
+    assert first
+    instant_ms = first.start_ms
+    while instant_ms < until_ms and (stretch := stretch_from(query, instant_ms)):
+        yield stretch, query
+        instant_ms = stretch.end_ms
+
+
+def _table(query: QueryConfig, plan: Plan, group: Group, now_ms: int) -> dict[str, Any]:
+    layout, budget = group.layout, plan.budget
+    # A table can exist from when the one before it on the same arcs has closed.
+    from_ms = plan.start_ms if isinstance(query.window, Period) else min(plan.start_ms, now_ms)
+    if query.draws and isinstance(query.window, Period):
+        earlier = slide_at(query, plan.start_ms, query.overlap - arc_sets(query))
+        from_ms = earlier.start_ms + query.grace_ms
+    table: dict[str, Any] = {
+        "query": shown(query.name),
+        **({"table": "growth"} if query.name.endswith(LOST) else {}),
+        "group": group.labels,
+        "window": {"start": _text(plan.start_ms), "end": _text(plan.end_ms)},
+        "exists": {"from": _text(from_ms), "until": _text(plan.end_ms + plan.grace_ms)},
+    }
+    state = budget.state_nanos / NANOS
+    if not query.draws:
+        place, count = (
+            (plan.groups.index(group), len(plan.groups)) if query.splits_users else (0, 1)
+        )
+        arcs = [[place / count, (place + 1) / count]]
+        return table | {"arcs": arcs, "state": state, "released": budget.released_nanos / NANOS}
+    sketch = layout.sketches[0]
+    readings = [
+        {"variance": price.variance(sketch), "sensitivity_squared": sketch.squared_sensitivity}
+        for price in [*[budget.interim] * budget.interims, budget.final]
+    ]
+    arcs = [[first / POINTS, end / POINTS] for first, end in folded(layout.arcs)]
+    return table | {"arcs": arcs, "state": state, "readings": readings}
+
+
+def _text(instant_ms: int) -> str | None:
+    return to_text(instant_ms) if abs(instant_ms) < -DAWN_MS // 2 else None

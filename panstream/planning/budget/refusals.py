@@ -1,0 +1,54 @@
+"""Says why a window was skipped, what is left of the budget, and from when there is room."""
+
+import bisect
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from panstream.clock import DAWN_MS, to_text
+from panstream.config.query import shown
+from panstream.core.budget.spending import Charge, Cost, Spending
+from panstream.core.budget.terms import Limit
+from panstream.core.epsilon import NANOS
+from panstream.planning.budget.arcs import Hold
+
+
+class SkippedError(Exception):
+    """The budget has no room for a window now. Reading goes on."""
+
+    def __init__(self, query: str, start_ms: int, reason: str) -> None:
+        start = "" if start_ms <= DAWN_MS // 4 else f" from {to_text(start_ms)}"
+        super().__init__(f"query {shown(query)!r} skips its window{start}: {reason}")
+
+
+def loss(cost: Cost, limit: Limit) -> float:
+    state = limit.breaches * (cost.state_nanos + cost.pure_nanos) / NANOS
+    return state + limit.released(cost.rho_nanos, cost.exposure_nanos)
+
+
+def held(query: str, start_ms: int, holds: Sequence[Hold]) -> SkippedError:
+    times = sorted(hold.closes_ms for hold in holds)
+    return SkippedError(
+        query,
+        start_ms,
+        "open windows hold the users that it needs. It gets them as those close, "
+        f"between {to_text(times[0])} and {to_text(times[-1])}",
+    )
+
+
+def spent(spending: Spending, charge: Charge) -> SkippedError:
+    assert charge.terms is not None
+    limit = spending.terms[charge.terms].limit
+    lost = max(loss(cost, limit) for cost in spending.costs_with(replace(charge, nanos=0)))
+    left = max(limit.epsilon_nanos / NANOS - lost, 0)
+    reason = f"the budget has {left:.4g} of {limit.epsilon_nanos / NANOS:g} left in that period"
+    last_ms = max((item.end_ms for item in spending.charges), default=charge.start_ms)
+    starts = range(charge.start_ms, min(last_ms + limit.period_ms + 1000, 2**43), 1000)
+    if charge.start_ms < 0:
+        starts = range(0)
+    place = bisect.bisect(
+        starts, False, key=lambda at: spending.allows(replace(charge, start_ms=at))
+    )
+    if place < len(starts):
+        reason += f", and has room for such a window from {to_text(starts[place])}"
+    return SkippedError(charge.query, charge.start_ms, reason)

@@ -1,0 +1,119 @@
+"""How much of the circle each group gets, for the least weighted sum of relative variances.
+
+A group of n users on a share f of the circle has a relative variance of about
+
+    a / (n * f) + b * v / (n * f)^2 - 1 / n,
+
+where a comes from sampling and the cells' own noise, and v is the variance of the release noise.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from panstream.config.budget import arc_sets, most_windows
+from panstream.config.query import LOST, QueryConfig
+from panstream.core.epsilon import NANOS
+from panstream.core.plan import sketches_for
+from panstream.core.sketches import Amounts, Cropped, Incidence
+
+Floats = NDArray[np.float64]
+UsersByQuery = Mapping[str, Sequence[int]]
+
+# Of a window's rho, for all its interim releases together.
+INTERIM_SHARE = 0.3
+# What other sketches beside the density bits do to a and to b.
+_FACTORS = {Incidence: (1.6, 3.0), Cropped: (1.3, 2.0), Amounts: (1.6, 4.0)}
+# Lost users are a part of their table's, so their share errs less than its count would.
+_LOST_WEIGHT = 0.7
+# Two windows in a row are taken to have this many times the users of one.
+_TWO_WINDOWS = 1.4
+_LOADS = 1 / np.array([1.5, 2, 3, 4, 6, 8, 12, 16])
+
+
+class Split(NamedTuple):
+    state_nanos: int
+    rho_nanos: int
+    laps: int
+
+
+def windows_per_set(query: QueryConfig, period_ms: int) -> int:
+    """The most windows on one set of the query's arcs that a period can touch."""
+    windows = most_windows(query.slide or query.window, query.timezone, period_ms)
+    return math.ceil((windows + query.overlap - 1) / arc_sets(query))
+
+
+def users_of(query: QueryConfig, in_one_window: Sequence[int]) -> Sequence[int]:
+    """Lost users are counted over two windows."""
+    if query.name.endswith(LOST):
+        return [round(_TWO_WINDOWS * count) for count in in_one_window]
+    return in_one_window
+
+
+def has_interims(query: QueryConfig) -> bool:
+    return query.window != "all" and query.interims(query.window.longest_ms) > 0
+
+
+class Demand:
+    """The groups of all the queries that draw on the budget, end to end."""
+
+    def __init__(
+        self, queries: Sequence[QueryConfig], users: UsersByQuery, period_ms: int, shards: int
+    ) -> None:
+        self._names = [query.name for query in queries]
+        self._counts = [len(query.groups) for query in queries]
+        rows = np.array([_needs(query, period_ms, shards) for query in queries])
+        weights, self._sets, a, b = np.repeat(rows, self._counts, axis=0).T
+        sizes = np.concatenate([np.array(users[name], float) for name in self._names])
+        self._a, self._b, self._exact = weights * a / sizes, weights * b / sizes**2, weights / sizes
+
+    def errors(self, splits: Sequence[Split]) -> Floats:
+        """The objective under each split."""
+        a, b, shares = self._solve(splits)
+        errors: Floats = (a / shares + b / shares**2 - self._exact).sum(axis=1)
+        return errors
+
+    def shares(self, split: Split) -> dict[str, Floats]:
+        parts = np.split(self._solve([split])[2][0], np.cumsum(self._counts)[:-1])
+        return dict(zip(self._names, parts, strict=True))
+
+    def _solve(self, splits: Sequence[Split]) -> tuple[Floats, Floats, Floats]:
+        """At the best shares, more of the circle would lower every variance equally fast."""
+        state, rho, laps = np.array(splits, float).T[:, :, None]
+        lie = 1 / (1 + np.exp(state / laps / NANOS))
+        growth = np.exp(2 * _LOADS) / (1 - 2 * lie) ** 2
+        per_user = (lie * (1 - lie) * growth + np.expm1(_LOADS)) / _LOADS
+        best = per_user.argmin(axis=1)[:, None]
+        a = self._a * np.take_along_axis(per_user, best, axis=1)
+        b = self._b * np.take_along_axis(growth, best, axis=1) * laps * NANOS / (2 * rho)
+        shares = np.broadcast_to(np.minimum(laps / self._sets.sum(), 1), a.shape)
+        for _ in range(12):
+            shares = _filled(np.cbrt((a * shares + 2 * b) / self._sets), self._sets, laps)
+        return a, b, shares
+
+
+def _filled(wanted: Floats, sets: Floats, laps: Floats) -> Floats:
+    """In proportion to `wanted`, so that all sets fill the laps, but none above the circle."""
+    whole = np.zeros(wanted.shape, bool)
+    while True:
+        left = laps - (sets * whole).sum(axis=1, keepdims=True)
+        others = np.maximum((sets * wanted * ~whole).sum(axis=1, keepdims=True), 1e-300)
+        shares: Floats = np.where(whole, 1, wanted * ~whole / others * left)
+        if not (shares > 1).any():
+            return shares
+        whole |= shares > 1
+
+
+def _needs(query: QueryConfig, period_ms: int, shards: int) -> tuple[float, int, float, float]:
+    """Each group's weight, its sets of arcs, and its factors on a and on b."""
+    a, b = 1.0, float(shards * windows_per_set(query, period_ms))
+    for kind, factors in _FACTORS.items():
+        if kind in sketches_for(query.statistics):
+            a, b = a * factors[0], b * factors[1]
+    if has_interims(query):
+        b /= 1 - INTERIM_SHARE
+    weight = query.weight * (_LOST_WEIGHT if query.name.endswith(LOST) else 1)
+    return weight / len(query.groups), arc_sets(query), a, b

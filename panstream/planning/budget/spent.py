@@ -1,0 +1,135 @@
+"""What the ledger says that the worst-off id has lost in the last period."""
+
+from collections.abc import Collection, Sequence
+
+import msgspec
+import numpy as np
+
+from panstream.clock import DAWN_MS, to_text
+from panstream.config.budget import BudgetConfig
+from panstream.config.query import shown
+from panstream.core.budget.spending import MERGED, UNKNOWN, Charge, Cost, spent_in
+from panstream.core.epsilon import NANOS
+from panstream.core.ledger import Ledger
+from panstream.core.plan import Plan
+from panstream.planning.budget.splitting import limit_of
+
+# Where the config has no budget, the report is about a year.
+_A_YEAR = BudgetConfig.model_validate({"epsilon": 1, "period": "12mo"})
+
+
+class QuerySpent(msgspec.Struct, frozen=True, kw_only=True):
+    # None for spending that the ledger cannot put a name to.
+    query: str | None
+    removed: bool
+    windows: int
+    # What it cost the worst-off of the ids that it counted: its own epsilons, and its rho.
+    epsilon: float
+    rho: float
+
+
+class Spent(msgspec.Struct, frozen=True, kw_only=True):
+    """`spent` is the sum of `state`, `released`, `own` and `beyond`."""
+
+    # The limit. None where the config has no budget.
+    epsilon: float | None
+    spent: float
+    period: str
+    # The period reported ends with the start of the latest window. None before the first.
+    start: str | None
+    end: str | None
+    delta: float
+    breaches: int
+    state: float
+    released: float
+    rho: float
+    # Lost to queries that have an epsilon of their own.
+    own: float
+    intrusions: int
+    # Lost to copies of the state beyond `breaches`.
+    beyond: float
+    queries: list[QuerySpent]
+    notes: list[str]
+
+
+def state_nanos(plans: Collection[Plan]) -> int:
+    """The most that one copy of these tables shows of an id."""
+    drawn = [plan.terms.state_nanos for plan in plans if plan.terms and plan.budget.gaussian]
+    own = [
+        plan.budget.state_nanos * (len(plan.groups) if plan.user_in_group else 1)
+        for plan in plans
+        if not (plan.budget.gaussian or plan.counts_events)
+    ]
+    return max(drawn, default=0) + sum(own)
+
+
+def spent_of(ledger: Ledger, budget: BudgetConfig | None, current: Collection[str]) -> Spent:
+    """A window counts in full from when it opens. `current` are the config's queries."""
+    limit, spending = limit_of(budget or _A_YEAR), ledger.spending
+    last_ms = max((item.last_ms for item in spending.charges), default=None)
+    first_ms = (last_ms or 0) - limit.period_ms + 1
+    charges = [item for item in spending.charges if item.end_ms > first_ms]
+
+    def cost(some: Sequence[Charge]) -> Cost:
+        return next(spending.costs(some, np.array([first_ms]), limit.period_ms))
+
+    by_name: dict[str, list[Charge]] = {}
+    for item in charges:
+        by_name.setdefault(shown(item.query.removesuffix(MERGED)), []).append(item)
+    queries = [
+        QuerySpent(
+            query=None if name == UNKNOWN else name,
+            removed=name != UNKNOWN and name not in current,
+            windows=_windows(own, name, first_ms, limit.period_ms),
+            epsilon=cost(own).pure_nanos / NANOS,
+            rho=cost(own).rho_nanos / NANOS,
+        )
+        for name, own in sorted(by_name.items())
+    ]
+    whole = cost(charges)
+    seen = sorted(nanos for end_ms, nanos in ledger.intrusions if end_ms > first_ms)
+    state, own = (limit.breaches * nanos / NANOS for nanos in (whole.state_nanos, whole.pure_nanos))
+    released = limit.released(whole.rho_nanos, whole.exposure_nanos)
+    beyond = sum(seen[limit.breaches - 1 :]) / NANOS
+    dated = last_ms is not None and last_ms > DAWN_MS // 8
+    return Spent(
+        epsilon=budget.epsilon if budget else None,
+        spent=round(state + released + own + beyond, 6),
+        period=limit.period,
+        start=to_text(first_ms - 1) if dated else None,
+        end=to_text(first_ms - 1 + limit.period_ms) if dated else None,
+        delta=limit.delta,
+        breaches=limit.breaches,
+        state=state,
+        released=round(released, 6),
+        rho=whole.rho_nanos / NANOS,
+        own=own,
+        intrusions=len(seen),
+        beyond=beyond,
+        queries=queries,
+        notes=_notes(ledger, budget, charges, first_ms if charges else DAWN_MS),
+    )
+
+
+def _windows(charges: Sequence[Charge], name: str, first_ms: int, period_ms: int) -> int:
+    ones = [msgspec.structs.replace(item, nanos=1) for item in charges if item.query == name]
+    return int(spent_in(ones, np.array([first_ms]), period_ms).sum())
+
+
+def _notes(
+    ledger: Ledger, budget: BudgetConfig | None, charges: Sequence[Charge], first_ms: int
+) -> list[str]:
+    notes = []
+    if ledger.unknown_until_ms > first_ms:
+        note = f"What was spent before {to_text(ledger.unknown_until_ms)} was not recorded."
+        if ledger.spending.terms:
+            note += (
+                " It counts here as the whole budget, spent at an even pace. If that time had no "
+                "budget or a larger one, or a query was renamed in it, the real loss is higher."
+            )
+        notes.append(note)
+    if budget and any(item.terms is None for item in charges):
+        notes.append(
+            "Some of these windows opened with no budget in force, and it does not bound them."
+        )
+    return notes

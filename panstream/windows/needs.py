@@ -1,0 +1,38 @@
+"""What must be decoded from each record, for a query or for a window that is open."""
+
+from panstream.config.events import ID_EDITION
+from panstream.config.filters import ConditionConfig
+from panstream.config.query import QueryConfig
+from panstream.core.plan import Condition, Plan
+from panstream.windows.batch import Needs, TimeField
+
+
+def query_needs(query: QueryConfig) -> Needs:
+    fields = {path for path, item in query.conditions if _lists(item) or not item.compares_times}
+    times = {path for path, item in query.conditions if item.compares_times}
+    return Needs(
+        fields=frozenset(fields | ({query.amount.field} if query.amount else set())),
+        dense_numbers=query.ids_below is not None,
+        coarse_hashes=query.draws,
+        times=frozenset(
+            TimeField(path, query.timezone)
+            for path in times | ({query.cohort.field} if query.cohort else set())
+        ),
+    )
+
+
+def plan_needs(plan: Plan) -> Needs:
+    conditions, questions = plan.conditions, plan.questions
+    fields = {item.path for item in conditions if _lists(item) or not item.zone}
+    return Needs(
+        fields=frozenset(fields | {*filter(None, [questions.amount_path])}),
+        dense_numbers=plan.groups[0].layout.dense or questions.ids_below is not None,
+        coarse_hashes=plan.budget.gaussian,
+        former_ids=plan.id_edition != ID_EDITION,
+        times=frozenset(TimeField(item.path, item.zone) for item in conditions if item.zone),
+    )
+
+
+def _lists(condition: Condition | ConditionConfig) -> bool:
+    """Whether it looks at a value's text, beside any range."""
+    return (condition.one_of, condition.none_of, condition.exists) != (None, None, None)
