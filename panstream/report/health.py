@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from panstream.report.cards.spending import Spending
+from panstream.planning.budget.spent import Spent
 from panstream.report.html import render
 
 REFRESH_SECONDS = 10
@@ -29,7 +29,7 @@ class Health:
     queries: Sequence[Line]
     sinks: Sequence[Line]
     # Or why the ledger cannot be read.
-    spending: Spending | str
+    spending: Spent | str
     drawn_ms: int
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from urllib.parse import urlencode
 
 from panstream.clock import DAWN_MS, to_text
+from panstream.planning.budget.spent import Spent
 from panstream.release import Release
 from panstream.report import history
 from panstream.report.cards import spending
@@ -43,7 +44,7 @@ class Live:
 
     verdict: Verdict
     # Or why the ledger cannot be read.
-    spending: spending.Spending | str
+    spending: Spent | str
     # The time zone of each query and ratio of the config.
     zones: Mapping[str, str] = field(default_factory=dict)
     filters: Mapping[str, str] = field(default_factory=dict)

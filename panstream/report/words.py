@@ -71,6 +71,11 @@ def duration(length_ms: float) -> str:
     return counted(round(length_ms / UNIT_MS[unit]), _UNITS[unit])
 
 
+def exact_duration(length_ms: int) -> str:
+    unit = next(unit for unit in reversed(UNIT_MS) if length_ms % UNIT_MS[unit] == 0)
+    return counted(length_ms // UNIT_MS[unit], _UNITS[unit])
+
+
 def period(text: str) -> str:
     """A length as a config writes it, such as `12mo`."""
     units = _UNITS | {"mo": "month", "y": "year"}

@@ -6,7 +6,6 @@ import time
 
 import pytest
 
-from panstream.report.cards.spending import Spending
 from panstream.report.health import Verdict
 from panstream.report.page import Live, render_page
 from tests.report.browser import DESKTOP, PHONE, Visit
@@ -43,7 +42,7 @@ def awkward_page():
         *(saturated(0), withheld(1), release(2, hour=3), saturated(group={"a": "b"})),
     ]
     verdict = Verdict("Failing", "failing", [SCRIPT, LONG])
-    live = Live(verdict, Spending(9, 8, "12mo", {SCRIPT: 9}), filters={SCRIPT: LONG})
+    live = Live(verdict, SCRIPT, filters={SCRIPT: LONG})
     return render_page([*releases, *(item for item in year() if item.as_of > "2026-11")], live)
 
 

@@ -1,5 +1,6 @@
 """The real daemon's two views, in headless Chromium."""
 
+import json
 import re
 import signal
 import time
@@ -144,6 +145,25 @@ def test_rejecting_nearly_everything_is_failing(broker, look, start, tmp_path, r
         .texts(".verdict li")[0]
         .startswith(f"99% of the latest records were rejected, most of them as {reason}: ")
     )
+    if reason == "late":
+        shows(daemon, '"late":{', "/api/v1/releases")
+        page = json.loads(daemon.get("/api/v1/releases")[1])
+        assert page["late"] == {page["releases"][0]["id"]: pytest.approx(0.998, abs=0.001)}
+        assert look(daemon, "/").texts(".headlines .tag") == ["late data"]
+
+
+def test_spending_is_the_ledgers_whatever_is_renamed_or_filtered(apache, look, start, tmp_path):
+    topic = Topic(apache, 1)
+    topic.produce(item for day in range(3) for item in events([1], MARCH + day * DAY))
+    first = start(write_config(tmp_path, topic, [exact(name="old", epsilon=2)]), "--finalize")
+    assert first.exit_status() == 0
+    daemon = start(write_config(tmp_path, topic, [exact(name="new", epsilon=2)]))
+
+    for path in ("/", "/?query=new", "/?limit=1", "/health"):
+        assert look(daemon, path).texts(".spent") == [
+            "6 spent in the last 12 months. No budget caps it."
+        ]
+    assert look(daemon, "/").texts(".headlines .what") == ["old removed users"]
 
 
 def test_a_sink_and_a_reload_that_fail_are_explained_until_they_work(broker, look, start, tmp_path):

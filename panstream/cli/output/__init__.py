@@ -1,1 +1,1 @@
-"""The commands that turn releases, or a config, into something to hand on."""
+"""The commands that write a file: a page, a table or a config."""

@@ -36,3 +36,40 @@ def export(
     from panstream.cli.output.releases import write_rows
 
     write_rows(releases, output)
+
+
+@app.command()
+def init(
+    output: Annotated[Path, typer.Option("--output", "-o", help="The config to write.")],
+    sample: Annotated[
+        str | None, typer.Argument(metavar="[SAMPLE]", help="A file of events; - is stdin.")
+    ] = None,
+    kafka: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Sample a topic instead.")
+    ] = None,
+    topic: Annotated[str | None, typer.Option(metavar="NAME", help="With --kafka.")] = None,
+    user: Annotated[
+        str | None, typer.Option(metavar="FIELD", help="Where the user id is, if it is not found.")
+    ] = None,
+    time: Annotated[
+        str | None, typer.Option(metavar="FIELD", help="The same for the time.")
+    ] = None,
+    time_format: Annotated[
+        str | None, typer.Option(metavar="PATTERN", help="Such as '%d/%m/%Y %H:%M'.")
+    ] = None,
+) -> None:
+    """Write a first config from a sample of events. This look at them is not private."""
+    from panstream.cli.init.command import Given, write_config
+
+    write_config(sample, kafka, topic, Given(user, time, time_format), output)
+
+
+@app.command()
+def statement(
+    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config file.")],
+    output: Page,
+) -> None:
+    """Write one printable page for a privacy officer: what is read, kept, promised and spent."""
+    from panstream.cli.output.statement import write_statement
+
+    write_statement(config, output)

@@ -9,15 +9,15 @@ from panstream.config.model import DaemonConfig
 from panstream.config.query import QueryConfig
 from panstream.daemon.status import Ownership, Sharded, Status
 from panstream.daemon.web.verdict import moment, sink_trouble, verdict
+from panstream.planning.budget.spent import Spent
 from panstream.report import words
-from panstream.report.cards.spending import Spending
 from panstream.report.health import Health, Line
 
 _UP_TO_DATE_MS = 60_000
 
 
 def health(
-    config: DaemonConfig, status: Status, released_ms: dict[str, int], spending: Spending | str
+    config: DaemonConfig, status: Status, released_ms: dict[str, int], spending: Spent | str
 ) -> Health:
     """`released_ms` has the `as_of` of each query's newest release."""
     now = now_ms()
@@ -27,11 +27,6 @@ def health(
     ]
     sinks = [Line(name, [_sink(name, status)]) for name in status.sink_failures]
     return Health(verdict(status), dict(_facts(status, now)), queries, sinks, spending, now)
-
-
-def spending(config: DaemonConfig) -> Spending | str:
-    """Blocks."""
-    return "the ledger does not add it up"
 
 
 def _facts(status: Status, now: int) -> Iterator[tuple[str, str]]:

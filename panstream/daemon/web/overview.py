@@ -8,11 +8,11 @@ from msgspec import structs
 
 from panstream.config.model import DaemonConfig
 from panstream.daemon.publish.history import History, Selection
-from panstream.daemon.web.health import spending
 from panstream.daemon.web.parameters import NO_LIMIT
 from panstream.errors import PanstreamError
 from panstream.release import Release
 from panstream.report import words
+from panstream.report.cards.spending import ledger_total
 from panstream.report.health import Verdict
 from panstream.report.history import span_of
 from panstream.report.page import Live, render_page
@@ -36,7 +36,7 @@ class Request:
 def page(history: History, request: Request) -> tuple[int, str]:
     """Blocks. Gives the HTTP status too."""
     zones = {query.name: query.timezone for query in request.config.queries}
-    live = Live(request.verdict, spending(request.config), zones, request.filters)
+    live = Live(request.verdict, ledger_total(request.config), zones, request.filters)
     try:
         known = [*zones | history.released_ms()]
         lines, cut = _lines(history, request)

@@ -11,13 +11,14 @@ from aiohttp import web
 from panstream.daemon.context import Context
 from panstream.daemon.reloading.reloader import Reloader
 from panstream.daemon.web import overview, parameters
-from panstream.daemon.web.health import health, spending
+from panstream.daemon.web.health import health
 from panstream.daemon.web.metrics import Metrics
 from panstream.daemon.web.parameters import NO_LIMIT, ParameterError
 from panstream.daemon.web.verdict import late_windows, verdict
 from panstream.daemon.worker import Worker
 from panstream.errors import PanstreamError
 from panstream.release import Release, Window
+from panstream.report.cards.spending import ledger_total
 from panstream.report.health import render_health
 from panstream.report.history import instant_ms
 from panstream.report.html import CONTENT_SECURITY_POLICY
@@ -141,7 +142,7 @@ class Routes:
         context, released_ms = self._context, {}
         with contextlib.suppress(PanstreamError):  # the page of numbers shows this failure
             released_ms = await self._worker.run(context.history.released_ms)
-        spent = await self._worker.run(spending, context.config)
+        spent = await self._worker.run(ledger_total, context.config)
         return _html(200, render_health(health(context.config, context.status, released_ms, spent)))
 
 

@@ -1,28 +1,27 @@
 """What privacy has been spent: by a daemon's ledger, or else by what the releases say."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
+from panstream.config.model import Config
+from panstream.errors import PanstreamError
+from panstream.planning.budget.spent import Spent
 from panstream.report import words
-from panstream.report.charts.canvas import SIDE
 from panstream.report.history import QueryHistory, shares_budget, spent
+from panstream.state.spent import read_spent
 
 
-class Spending(NamedTuple):
-    """From the ledger: the most that one id has lost in the last `period`, in all and by query."""
-
-    spent: float
-    cap: float | None
-    period: str
-    by_query: Mapping[str, float]
-
-    @property
-    def place(self) -> int:
-        return round(SIDE * min(self.spent / self.cap, 1)) if self.cap else 0
-
-    @property
-    def exceeded(self) -> bool:
-        return self.cap is not None and round(self.spent - self.cap, 6) > 0
+def ledger_total(config: Config) -> Spent | str:
+    """Blocks. It gives the reason if the ledger cannot be read."""
+    if not config.state:
+        return "this config has no state folder, and so no ledger"
+    if not config.state.dir.is_dir():
+        return f"there is no state folder at {config.state.dir}; nothing has run with it here"
+    try:
+        return read_spent(config)
+    except PanstreamError as error:
+        return str(error)
+    except OSError as error:
+        return f"cannot read {error.filename}: {error.strerror}"
 
 
 def by_releases(queries: Sequence[QueryHistory]) -> Iterator[str]:

@@ -1,0 +1,116 @@
+"""The facts of a config that a privacy officer asks for, in plain words. See docs/privacy.md."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from panstream.config.budget import most_epsilons, own_loss
+from panstream.config.model import Config
+from panstream.config.query import QueryConfig
+from panstream.config.sinks import FileSinkConfig, KafkaSinkConfig, SinkConfig, SqlSinkConfig
+from panstream.config.values import Period, Span, period_ms
+from panstream.planning.budget.spent import Spent
+from panstream.report import words
+from panstream.report.html import render
+
+_YEAR = "12mo"
+_STATISTICS = {
+    "distinct_users": "how many people came",
+    "growth": "how many were gained, kept and lost",
+    **dict.fromkeys(("incidence", "heavy_hitters", "cropped_mean", "pbd"), "how often they came"),
+}
+
+
+class Published(NamedTuple):
+    name: str
+    what: str
+    window: str
+    kept: str
+    cost: str
+
+
+def render_statement(
+    name: str, config: Config, spent: Spent | str, retention: Mapping[str, str], made_ms: int
+) -> str:
+    """`spent` may say why it is not known. `retention` ends a sentence about each topic.
+
+    No value of a filter or a group is shown, since one could be an id.
+    """
+    budget = config.budget
+    period = budget.period if budget else _YEAR
+    epsilon = budget.epsilon if budget else float(own_loss(_of_people(config), period_ms(period)))
+    events = config.events
+    return render(
+        "statement.html",
+        name=name,
+        config=config,
+        made_ms=made_ms,
+        other_fields=sorted({path for query in config.queries for path in query.paths}),
+        user_fields=events.user,
+        published=[_published(query, period) for query in config.queries],
+        sinks=[_sink(sink) for sink in config.sinks],
+        retention=retention,
+        period=words.period(period),
+        epsilon=epsilon,
+        has_people=bool(_of_people(config)),
+        has_delta=any(query.draws for query in config.queries),
+        event_queries=[query.name for query in config.queries if query.counts_events],
+        beliefs={prior: _belief(prior / 100, epsilon) for prior in (1, 50)},
+        spent=spent,
+    )
+
+
+def _of_people(config: Config) -> list[QueryConfig]:
+    return [query for query in config.queries if not query.counts_events]
+
+
+def _belief(prior: float, epsilon: float) -> str:
+    """Rounded up, so that it never claims too much."""
+    percent = math.ceil(1000 * prior / (prior + (1 - prior) * math.exp(-epsilon))) / 10
+    return f"{percent:g}% sure" if percent < 100 else "all but certain"
+
+
+def _published(query: QueryConfig, period: str) -> Published:
+    capped = "their amounts" + (f", up to {query.amount.cap:g} each" if query.amount else "")
+    parts = dict.fromkeys(_STATISTICS.get(statistic, capped) for statistic in query.statistics)
+    what = "how many events there were" if query.counts_events else ", ".join(parts)
+    what += ", in some events only" * bool(query.where)
+    if query.group_by:
+        what += f", in {words.counted(len(query.groups), 'group')}"
+    cost = "shares the budget"
+    if query.epsilon and query.counts_events:
+        cost = f"{query.epsilon:g} for each event"
+    elif query.epsilon:
+        times = words.counted(most_epsilons(query, period_ms(period)), "time")
+        cost = f"{query.epsilon:g}, up to {times}"
+    return Published(query.name, what, _window(query), _kept(query), cost)
+
+
+def _window(query: QueryConfig) -> str:
+    if isinstance(query.window, Span):
+        return words.window(query.window)
+    if not isinstance(query.window, Period):
+        return "all events"
+    return _length(query.window) + (f", every {_length(query.slide)}" if query.slide else "")
+
+
+def _length(period: Period) -> str:
+    if period.unit == "ms":
+        return words.exact_duration(period.count)
+    return words.period(f"{period.count}{period.unit}")
+
+
+def _kept(query: QueryConfig) -> str:
+    """Growth keeps a table that spans this window and the next."""
+    if query.window == "all":
+        return "the run ends"
+    end = "the next window ends" if "growth" in query.statistics else "the window ends"
+    return f"{words.exact_duration(query.grace_ms)} after {end}" if query.grace_ms else end
+
+
+def _sink(sink: SinkConfig) -> str:
+    if isinstance(sink, FileSinkConfig):
+        return f"the file {sink.path.name}"
+    if isinstance(sink, SqlSinkConfig):
+        return f"the table {sink.table} in {sink.place}"
+    return f"the topic {sink.topic}" if isinstance(sink, KafkaSinkConfig) else "standard output"

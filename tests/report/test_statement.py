@@ -1,0 +1,93 @@
+import re
+
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from panstream.cli.main import app
+from tests.report.browser import PHONE, Visit
+from tests.report.samples import SCRIPT, words_of
+from tests.support.core import exact
+from tests.support.daemon import write_config
+from tests.support.exactly import events
+from tests.support.topics import Topic
+
+WEEKLY = {"name": "weekly", "window": "1w", "grace": "1h", "expected_users": 50_000}
+
+
+def statement(config):
+    page = config.with_name("statement.html")
+    result = CliRunner().invoke(app, ["statement", str(config), "-o", str(page)])
+    assert result.exit_code == 0, result.exception
+    return words_of(page.read_text("utf-8"))
+
+
+@pytest.fixture
+def of_files(tmp_path):
+    def of_files(*queries, **sections):
+        config = {"events": {"user": "id", "time": "at"}, "queries": queries} | sections
+        (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
+        return statement(tmp_path / "config.yaml")
+
+    return of_files
+
+
+def test_a_budget_in_plain_words_and_no_value_of_the_config(of_files):
+    text = of_files(
+        WEEKLY | {"statistics": ["distinct_users", "growth"], "where": {"email": "secret"}},
+        budget={"epsilon": 4, "period": "12mo", "breaches": 2},
+        sinks=[{"type": "sql", "url": "postgresql://me:secret@db/x"}],
+    )
+
+    assert "the person's id (id) and the time (at), and also email." in text
+    assert "1 week1 hour after the next window endsshares the budget" in text
+    assert "any 12 months, the loss of privacy is at most epsilon 4, with delta 1e-06," in text
+    assert "every published number and 2 separate copies" in text
+    # The odds grow by e^4 = 54.6 at most: 54.6 / (54.6 + 99), and 54.6 / (54.6 + 1).
+    assert "at most 35.6% sure; someone who thought it 50% likely, 98.3% sure" in text
+    assert "It is not known: this config has no state folder" in text
+    assert "secret" not in text
+
+
+def test_without_a_budget_the_year_is_added_up_and_events_are_set_apart(of_files):
+    refunds = {"name": "refunds", "window": "1d", "unit": "event", "epsilon": 1}
+    text = of_files(WEEKLY | {"epsilon": 0.5}, refunds)
+
+    assert "0.5, up to 54 times" in text
+    assert "at most epsilon 27, over all these queries together but those that count" in text
+    assert "No budget enforces this figure" in text
+    assert "An epsilon above 10 protects very little" in text
+    assert "protect one event, not a person (refunds)" in text
+    assert "The guarantee Counts of events" in of_files(refunds)
+
+
+@pytest.mark.slow
+def test_a_broker_that_is_away_is_no_obstacle(nowhere, tmp_path):
+    text = statement(write_config(tmp_path, nowhere, [exact()]))
+
+    assert "For the topic events, its retention is unknown (cannot reach Kafka" in text
+    assert "nothing has run with it here" in text
+
+
+def test_the_real_retention_and_what_a_removed_query_spent(apache, finalize, tmp_path):
+    topic = Topic(apache, config={"retention.ms": "7200000"})
+    topic.produce(events(range(10)))
+    finalize(write_config(tmp_path, topic, [exact(epsilon=3)]))
+
+    text = statement(write_config(tmp_path, topic, [exact(name="renamed", epsilon=3)]))
+
+    assert f"The topic {topic.name} keeps raw events for 2h" in text
+    assert "has lost epsilon 3 in the last 12 months" in text
+
+
+def test_a_teams_config_fits_one_sheet_and_a_phone(browser, of_files, tmp_path):
+    statistics = {"statistics": ["distinct_users", "growth"]}
+    queries = [WEEKLY | statistics | {"name": f"query {number}"} for number in range(7)]
+    of_files(*queries, WEEKLY | {"name": SCRIPT}, budget={"epsilon": 8, "period": "1y"})
+
+    seen = Visit(browser, (tmp_path / "statement.html").as_uri(), PHONE)
+
+    for paper in ("A4", "Letter"):
+        assert len(re.findall(rb"/Type /Page\b", seen.page.pdf(format=paper))) == 1
+    assert seen.texts("tbody th")[-1] == SCRIPT
+    assert (seen.overflowing(), seen.requests, seen.messages) == ([], [], [])
