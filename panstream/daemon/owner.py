@@ -15,6 +15,7 @@ from panstream.daemon.kafka.connection import KafkaUnavailableError
 from panstream.daemon.kafka.source import Extent, Source
 from panstream.daemon.reader import Reader
 from panstream.daemon.scale import Outlet, Scale
+from panstream.daemon.status import Refusal
 from panstream.errors import PanstreamError
 from panstream.state import hygiene
 from panstream.state.recovery import strictly
@@ -155,6 +156,7 @@ class _Owner:
         for notice in self.streams.take_notices():
             log.warning("%s", notice)
             self._context.status.skipped_windows += 1
+            self._context.status.last_skip = Refusal([notice])
         progress.report(self._outlet.ownership, self._source, [*self.streams.shards.values()])
         progress.report_spent(self._outlet.ownership, self._context.config, self.streams)
 

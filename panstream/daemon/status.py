@@ -83,6 +83,7 @@ class Status:
     tally: Tally = field(default_factory=Tally)
     checkpoint_failures: int = 0
     skipped_windows: int = 0
+    last_skip: Refusal | None = None
     trim_failures: int = 0
     # Has an entry for each configured sink.
     sink_failures: Counter[str] = field(default_factory=Counter)

@@ -28,14 +28,14 @@ from panstream.report.rows.row import as_csv, rows_of
 
 _MOST_DRAWN = 40
 _MOST_LISTED_QUERIES = 1000
-_MOST_SLICES = 24
+_SLICES_AS_CARDS, _MOST_SLICES = 3, 24
 # The queries share these out.
 _MOST_CHARTED_GROUPS = 48
 _MOST_LISTED_GROUPS = 3000
 _MOST_TABLE_ROWS = 4000
 _MOST_ROWS_OF_ONE = 400
 _MOST_CSV_BYTES = 3 << 20
-_KINDS = ("growth", "ranking", "cohorts", "funnel", "comparison", "amounts", "frequency")
+_KINDS = ("growth", "ranking", "funnel", "comparison", "amounts", "frequency", "cohorts")
 
 
 @dataclass(frozen=True)
@@ -87,21 +87,21 @@ def _cards(query: QueryHistory, periods: Periods, room: Room) -> Iterator[Part |
         return
     yield comparison(query)
     if is_cohorts(query):
-        yield _folded(cohorts(query))
+        yield from _folded(cohorts(query))
     elif is_funnel(query):
-        yield _folded(funnels(query, periods, room.charted))
+        yield from _folded(funnels(query, periods, room.charted))
     else:
         yield from rankings(query, periods, room)
 
 
-def _folded(slices: list[Part]) -> Part:
-    """The first slice is the card, and the others lie behind it."""
-    first, *rest = slices
+def _folded(slices: list[Part]) -> list[Part]:
+    """The first few slices are cards, and the others lie behind the last of those."""
+    (*cards, last), rest = slices[:_SLICES_AS_CARDS], slices[_SLICES_AS_CARDS:]
     shown = [replace(part, notes=()) for part in rest[:_MOST_SLICES]]
     if left_out := len(rest[_MOST_SLICES:]):
         shown.append(Part(notes=[f"Another {left_out:,} are only in the CSV."]))
     more = [Fold(f"{len(rest):,} more", shown)] if rest else []
-    return replace(first, folds=[*more, *first.folds])
+    return [*cards, replace(last, folds=[*more, *last.folds])]
 
 
 def _route(live: Live, period: Period) -> str:

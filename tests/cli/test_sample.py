@@ -101,12 +101,10 @@ def test_one_avro_record_is_a_sample(config, tmp_path):
     assert "is one Kafka record\nread 1 records, rejected 0\nuser 'user': text" in run.stdout
 
 
-@pytest.mark.parametrize(
-    ("library", "extra"), [("fastavro", "avro"), ("grpc_tools", "protobuf"), ("pyarrow", "parquet")]
-)
+@pytest.mark.parametrize(("library", "extra"), [("fastavro", "avro"), ("grpc_tools", "protobuf")])
 def test_a_missing_extra_is_named(config, tmp_path, library, extra):
     (tmp_path / "events").write_bytes(b"PAR1")
-    path = config() if extra == "parquet" else config(format=extra, schema_file="schema")
+    path = config(format=extra, schema_file="schema")
     code = f"import sys; sys.modules['{library}'] = None; import panstream.__main__"
     command = [sys.executable, "-c", code, "check", path, "--sample", tmp_path / "events"]
 

@@ -18,8 +18,9 @@ _OVERFLOWING = """() => [...document.querySelectorAll('body *')].filter(element 
     const card = element.parentElement.closest('section, nav') || document.documentElement;
     const limits = card.getBoundingClientRect();
     // A wide table scrolls inside its own box.
-    if (element.parentElement.closest('.scroll') || !element.checkVisibility()) return false;
-    return box.width && (box.right > limits.right + 1 || box.left < limits.left - 1);
+    if (element.parentElement.closest('.scroll, .sheet')) return false;
+    return element.checkVisibility() && box.width
+        && (box.right > limits.right + 1 || box.left < limits.left - 1);
 }).map(element => element.outerHTML.slice(0, 100))"""
 _COLLIDING = """() => [...document.querySelectorAll('.plot')].flatMap(plot => {
     const labels = [...plot.querySelectorAll('text.x')]

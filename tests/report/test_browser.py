@@ -134,7 +134,7 @@ def test_a_year_of_a_teams_questions(visit):
     ]
     assert seen.texts(".cards h2 > bdi") == [
         *("Growth", "Users by country", "Users by feature", "Users by variant"),
-        *("Retention by cohort", "Funnel", "Against variant a", "Amount for each user"),
+        *("Funnel", "Against variant a", "Amount for each user", "Retention by cohort"),
     ]
     assert seen.texts(".funnel tbody th") == ["opened", "registered", "connected", "finished"]
     assert [row.count("% to") for row in seen.texts(".cohorts tbody tr")] == [4] * 4 + [3, 2, 1, 0]

@@ -84,13 +84,12 @@ def test_monthly_cohorts_are_told_apart_by_the_calendar_and_split_by_their_other
             start_ms, length_ms=end_ms - start_ms, step_ms=1, group=group, retention=kept
         )
 
-    text = said(
-        month(1, 0), month(2, 0), month(3, 2, 0.25), month(3, 1, 0.5), month(1, 0, plan="x")
-    )
+    others = (month(1, 0, plan=plan) for plan in "xyz")
+    text = said(month(1, 0), month(2, 0), month(3, 2, 0.25), month(3, 1, 0.5), *others)
 
     assert "Retention by cohort: free daily Signed upUsers 95% rangeMonth 1Month 2" in text
     assert "January 20261,000 990 to 1,01025% 20% to 30% February 20261,000 990 to 1,01050%" in text
-    assert "1 more Retention by cohort: x" in text
+    assert "1 more Retention by cohort: z" in text
 
 
 def test_fields_called_age_and_step_are_ordinary_groups():

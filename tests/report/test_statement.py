@@ -65,7 +65,7 @@ def test_without_a_budget_the_year_is_added_up_and_events_are_set_apart(of_files
 def test_a_broker_that_is_away_is_no_obstacle(nowhere, tmp_path):
     text = statement(write_config(tmp_path, nowhere, [exact()]))
 
-    assert "For the topic events, its retention is unknown (cannot reach Kafka" in text
+    assert "Of the topic events, the retention is unknown (cannot reach Kafka" in text
     assert "nothing has run with it here" in text
 
 

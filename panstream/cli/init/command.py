@@ -45,10 +45,8 @@ def write_config(
     kafka, sample = _open(file, brokers, topic)
     fields = Fields(sample.records([given.user] if given.user else HEADER_NAMES))
     if not fields.events:
-        raise PanstreamError(
-            f"{sample.name}: there are no records of JSON or of a table. For a topic of Avro or "
-            "Protobuf, save some records as JSON, and then set events.format in the config"
-        )
+        hint = "; if they are Avro or Protobuf, save some as JSON, and give that file" * bool(kafka)
+        raise PanstreamError(f"{sample.name}: there are no records of JSON or of a table{hint}")
     events, seen = _best(sample, _candidates(sample, fields, given, dated=bool(kafka)))
     if not seen.sizes:
         raise PanstreamError(f"{sample.name}: {_places(events)}, but {_rejections(seen)}")

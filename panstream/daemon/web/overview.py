@@ -36,6 +36,7 @@ class Request:
 def page(history: History, request: Request) -> tuple[int, str]:
     """Blocks. Gives the HTTP status too."""
     zones = {query.name: query.timezone for query in request.config.queries}
+    zones |= {ratio.name: zones[ratio.of] for ratio in request.config.ratios}
     live = Live(request.verdict, ledger_total(request.config), zones, request.filters)
     try:
         known = [*zones | history.released_ms()]

@@ -10,9 +10,10 @@ from panstream.report.health import Verdict
 from panstream.windows.batch import Reason
 
 # As in deploy/alerts.yml.
-_WORRYING_REJECTED, _WORRYING_LATE, _OVERDUE_SECONDS = 0.05, 0.01, 900
+_WORRYING_REJECTED, _OVERDUE_SECONDS = 0.05, 900
 _FAILING_REJECTED = 0.5
 _STUCK_SECONDS = 20
+_SKIP_SHOWN_SECONDS = 86_400
 _MOST_NAMES = 5
 
 
@@ -27,8 +28,7 @@ def verdict(status: Status) -> Verdict:
 
 def late_windows(status: Status) -> dict[tuple[str, int], float]:
     """By query and start, the windows whose figures are too low for want of their late records."""
-    late = status.ownership.late if status.ownership else {}
-    return {window: share for window, share in late.items() if share > _WORRYING_LATE}
+    return status.ownership.late if status.ownership else {}
 
 
 def sink_trouble(sending: Sending | None) -> str | None:
@@ -62,6 +62,9 @@ def _worries(status: Status) -> Iterator[str]:
     if refusal := status.refusal:
         reasons = "; ".join(refusal.reasons[:_MOST_NAMES])
         yield f"A reload was refused at {moment(refusal.at)}, so the old config stays: {reasons}."
+    if (skip := status.last_skip) and time.time() - skip.at < _SKIP_SHOWN_SECONDS:
+        skipped = words.counted(status.skipped_windows, "window")
+        yield f"The budget has refused {skipped}, the last at {moment(skip.at)}: {skip.reasons[0]}."
     if not (ownership := status.ownership):
         return
     overdue = {query: s for query, s in ownership.overdue_seconds().items() if s > _OVERDUE_SECONDS}

@@ -62,8 +62,8 @@ def _partitioned(part: Part, request: Request) -> Iterator[Piece]:
 
 def _pieces(part: Part, request: Request) -> Iterator[Piece]:
     if starts_with(part.file, b"PAR1"):
-        with needing_extra("parquet"):
-            from panstream.input.files.parquet import parquet_pieces
+        from panstream.input.files.parquet import parquet_pieces
+
         request.on_kind("Parquet")
         return parquet_pieces(part.file, request)
     data, compression = unpacked(part.file, request.on_read)

@@ -41,7 +41,9 @@ def _triangle(name: str, members: Sequence[Member]) -> Part:
             found[_earlier(window.span, age)][age] = window.newest
     ages = sorted({age for by_age in found.values() for age in by_age} - {0})
     spans = sorted(span for span in found if 0 in found[span])[-_MOST_COHORTS:]
-    shares = [item.retention.value for s in spans for item in found[s].values() if item.retention]
+    shares = [
+        x.retention.value for s in spans for age, x in found[s].items() if age and x.retention
+    ]
     rows = []
     for span in spans:
         by_age = found[span]
