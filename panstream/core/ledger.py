@@ -84,15 +84,21 @@ class Ledger(msgspec.Struct):
         """
         if plan.counts_events:
             return
-        spending, nanos = self.spending, plan.budget.released_nanos
+        spending, budget = self.spending, plan.budget
         if plan.terms and spending.salt not in (None, plan.terms.salt):
             raise OverspendError(f"query {plan.query!r} would move the ids on the circle")
-        if not plan.budget.gaussian:
-            nanos = to_nanos(plan.epsilon) * (len(plan.groups) if plan.user_in_group else 1)
+        accounts = self.queries.get(plan.query, History()).accounts
+        # An account that another plan opened may allow more than this plan asks for.
+        allowed = [item.allowance_nanos for item in accounts if item.start_ms == plan.start_ms]
+        nanos, most_nanos = budget.released_nanos, max([budget.released_nanos, *allowed])
+        if not budget.gaussian:
+            tables = len(plan.groups) if plan.user_in_group else 1
+            nanos = to_nanos(plan.epsilon) * tables
+            most_nanos = max(nanos, (budget.state_nanos + most_nanos) * tables)
         charge = spending.charge_for(
             plan.query, plan.terms, plan.arcs, nanos, plan.start_ms, plan.end_ms
         )
-        if spending.has(charge):
+        if spending.has(msgspec.structs.replace(charge, nanos=most_nanos)):
             return
         if not spending.allows(charge):
             raise RefusedError(spending, charge)
@@ -182,7 +188,9 @@ class Ledger(msgspec.Struct):
 def _joined(ours: Spending, theirs: Spending) -> Spending:
     """Of two copies of one record, the later has it all. Those of two circles are added up."""
     if None in (ours.salt, theirs.salt) or ours.salt == theirs.salt:
-        return copy.deepcopy(theirs) if theirs.windows > ours.windows else ours
+        # A record without a salt has spent from no budget, however long it is.
+        later = max(ours, theirs, key=lambda item: (item.salt is not None, item.windows))
+        return ours if later is ours else copy.deepcopy(theirs)
     theirs = theirs.bounded(NEVER_MS, steps=24, salt=ours.salt)
     moved = [
         msgspec.structs.replace(item, terms=(item.terms or 0) + len(ours.terms))

@@ -160,6 +160,10 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
         return union(arc for group in self.groups for arc in group.layout.arcs)
 
     @property
+    def state_nanos(self) -> int:
+        return self.budget.state_nanos
+
+    @property
     def exposure_nanos(self) -> int:
         """What reading it while it is open adds to ln(1 / delta). See `Terms`."""
         kinds = sketches_for(self.interim_statistics) if self.budget.interims else set()

@@ -20,7 +20,7 @@ from panstream.core.samplers import Entropy
 from panstream.core.sketches import Cells, Indices
 from panstream.core.sums import NoisySums, Price
 from panstream.core.table import Table
-from panstream.core.verification import UnsoundPlanError, has_room, verify
+from panstream.core.verification import Tables, UnsoundPlanError, has_room, verify
 
 
 class ArcsHeldError(Exception):
@@ -38,7 +38,7 @@ class Window:
         self._counted = False
 
     @classmethod
-    def start(cls, plan: Plan, entropy: Entropy, ledger: Ledger, beside: Iterable[Plan]) -> Self:
+    def start(cls, plan: Plan, entropy: Entropy, ledger: Ledger, beside: Iterable[Tables]) -> Self:
         """`beside` are all the tables that exist, in memory or in the last complete checkpoint.
 
         Raises ArcsHeldError or RefusedError, before any cell is drawn.

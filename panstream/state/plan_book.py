@@ -149,6 +149,12 @@ class PlanBook:
     def spending(self) -> Spending:
         return self.index().shared_ledger.spending
 
+    def elsewhere(self, shards: int) -> tuple[Hold, ...]:
+        holds = self.index().holds
+        last = max((at for at, hold in enumerate(holds) if hold.shards == shards), default=0)
+        with self._unavailable_on_error():
+            return self._unerased(tuple(hold for hold in holds[:last] if hold.shards != shards))
+
     def write(self, query: str, stretch: Span, make: Callable[[Shared], Plan]) -> None:
         with self.locked():
             index = self.index()

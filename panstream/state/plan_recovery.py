@@ -13,7 +13,7 @@ from panstream.core.ledger import Ledger
 from panstream.errors import PanstreamError
 from panstream.state import disk
 from panstream.state.plan_book import Index, PlanBook
-from panstream.state.receipt import Receipt, from_metadata
+from panstream.state.receipt import Receipt, from_metadata, fuller
 from panstream.state.sealing import DamagedError
 from panstream.state.shard_folders import ShardFolders
 from panstream.windows.shards.plans import Page
@@ -61,6 +61,7 @@ def open_plans(
         ledger = Ledger()
         for receipt in receipts:
             ledger.absorb(receipt.known_ledger)
+            ledger.spending = fuller(ledger.spending, receipt.ledger.spending)
         ledger.queries = {}
         if loss and unknown and not ledger.spending.terms:
             ledger.unknown_until_ms, ledger.salt_lost = now_ms, True

@@ -14,7 +14,7 @@ from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from panstream.clock import DAWN_MS, NEVER_MS
-from panstream.core.budget.spending import UNKNOWN, Spending
+from panstream.core.budget.spending import MERGED, UNKNOWN, Spending
 from panstream.core.ledger import History, Ledger
 from panstream.state.sealing import VERSION, require_version
 from panstream.state.snapshot import Manifest, PlansMark
@@ -23,7 +23,7 @@ _PREFIX = "panstream:"
 # A broker's default for offset.metadata.max.bytes.
 _MOST_METADATA_BYTES = 4096
 _HASH_BYTES = 4
-_STEPS = 24
+_STEPS = (24, 8, 2)
 
 
 class _Versioned(msgspec.Struct):
@@ -94,6 +94,7 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
         removed = histories.keys() - set(current_queries)
         for name in sorted(removed, key=lambda name: histories[name].released_through_ms):
             del histories[name]
+            ledger.spending = _settled(ledger.spending, [name])
             yield replace(self, ledger=ledger)
 
         ends = {n: a.end_ms for n, h in histories.items() for a in h.accounts if a.spent_nanos}
@@ -106,17 +107,28 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
         for name, time_ms in dict(sorted(times)).items():
             hashed[time_ms] = hashed.get(time_ms, b"") + _hash(name)
         shard = self.shard and replace(self.shard, open_until_ms={})
-        ledger.queries = {}
+        ledger.queries, ledger.spending = {}, _settled(ledger.spending, histories)
         short = replace(self, ledger=ledger, shard=shard, hashed_through_ms=hashed)
         yield short
-        ledger.spending = ledger.spending.bounded(NEVER_MS, _STEPS)
-        yield short
+        recent = ledger.spending
+        for steps in _STEPS:
+            ledger.spending = recent.bounded(NEVER_MS, steps)
+            yield short
         ledger.spending = _recent(spending, periods=None)
         yield short
 
 
 def _hash(name: str) -> bytes:
     return hashlib.sha256(name.encode()).digest()[:_HASH_BYTES]
+
+
+def _settled(spending: Spending, names: Collection[str]) -> Spending:
+    """Without its history a query could release a window again, so it must pay again."""
+    charges = [
+        replace(item, query=item.query + MERGED) if item.query in names else item
+        for item in spending.charges
+    ]
+    return replace(spending, charges=charges)
 
 
 def _recent(spending: Spending, periods: int | None) -> Spending:
@@ -137,6 +149,11 @@ def _recent(spending: Spending, periods: int | None) -> Spending:
             place = short.place_of(spending.terms[item.terms or 0])
             short.charges.append(replace(item, terms=place))
     return short
+
+
+def fuller(ours: Spending, theirs: Spending) -> Spending:
+    """Of two copies of one moment, the later read: the disk's, which nothing has shortened."""
+    return theirs if (ours.salt, ours.windows) == (theirs.salt, theirs.windows) else ours
 
 
 def receipt_for(manifest: Manifest, store_id: bytes, generation: int) -> Receipt:

@@ -10,7 +10,7 @@ from panstream.config.query import counted
 from panstream.core.ledger import Ledger
 from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
 from panstream.errors import PanstreamError
-from panstream.state.receipt import Receipt, from_metadata
+from panstream.state.receipt import Receipt, from_metadata, fuller
 from panstream.state.sealing import DamagedError
 from panstream.state.snapshot import Outbox, PlansMark, Snapshot
 from panstream.state.store import Store
@@ -148,6 +148,7 @@ def _start_fresh(
     ledger, queries = Ledger(), counted(config.queries)
     for receipt in receipts:
         ledger.absorb(receipt.known_ledger)
+        ledger.spending = fuller(ledger.spending, receipt.ledger.spending)
         for name, through_ms in receipt.spent_until_ms(q.name for q in queries).items():
             ledger.forfeit(name, through_ms)
     if not receipts:

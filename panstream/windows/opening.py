@@ -10,10 +10,11 @@ from panstream.config.calendar import window_end_ms
 from panstream.config.query import QueryConfig
 from panstream.config.sketches import MOST_OPEN_BYTES, MOST_OPEN_WINDOWS
 from panstream.config.values import Span
+from panstream.core.budget.spending import UNKNOWN
 from panstream.core.ledger import Ledger, RefusedError
 from panstream.core.plan import Budget, Plan
 from panstream.core.samplers import Entropy
-from panstream.core.verification import UnsoundPlanError
+from panstream.core.verification import Tables, UnsoundPlanError
 from panstream.errors import PanstreamError
 from panstream.planning.budget import refusals
 from panstream.planning.budget.allocator import Allocator, Situation
@@ -85,8 +86,11 @@ class Opener:
                 break
         return self._bound(plan, query, stretch)
 
-    def start(self, plan: Plan) -> OpenWindow:
-        """Raises ArcsHeldError or SkippedError."""
+    def start(self, plan: Plan, elsewhere: Collection[Hold] | None = None) -> OpenWindow:
+        """Raises ArcsHeldError or SkippedError.
+
+        A shard passes the tables in which other shards may have its users. Its plan is paid for.
+        """
         if self._bytes + plan.size_bytes > MOST_OPEN_BYTES or len(self._open) >= MOST_OPEN_WINDOWS:
             raise PanstreamError(
                 f"query {plan.query!r}: no room beside the {len(self._open):,} open windows (the "
@@ -94,9 +98,13 @@ class Opener:
                 "longer window, a shorter grace, fewer expected_users, or a shorter stretch of "
                 "events"
             )
-        beside = [*self._open.values(), *self.unerased] if self.in_order else []
+        own = [*self._open.values(), *self.unerased] if self.in_order else []
+        counted = {(hold.query, hold.start_ms) for hold in elsewhere or ()}
+        beside: list[Tables] = [item for item in own if (item.query, item.start_ms) not in counted]
+        beside += elsewhere or ()
+        ledger = self._ledger if elsewhere is None else Ledger()
         try:
-            window = window_class(plan).start(plan, self._entropy, self._ledger, beside)
+            window = window_class(plan).start(plan, self._entropy, ledger, beside)
         except RefusedError as error:
             raise refusals.spent(error.spending, error.charge) from None
         window.deferred = None if self.in_order else []
@@ -128,3 +136,11 @@ class Opener:
         self._allocator.assume_past(situation, ledger.unknown_until_ms, known)
         if ledger.salt_lost:
             ledger.spending = ledger.spending.bounded(NEVER_MS, _STEPS_OF_A_LOST_PAST)
+        # The time before that is closed to backfills and backlogs, under any name.
+        spending = ledger.spending
+        terms = spending.terms[-1] if spending.terms else self._allocator.terms(situation)[0]
+        until_ms = ledger.unknown_until_ms - 2 * terms.limit.period_ms
+        nanos = terms.limit.epsilon_nanos
+        spending.charges.insert(
+            0, spending.charge_for(UNKNOWN, terms, (), nanos, DAWN_MS, until_ms)
+        )

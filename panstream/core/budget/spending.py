@@ -62,6 +62,10 @@ class Cost(NamedTuple):
     # Those under which some window of the period was opened.
     terms: tuple[Terms, ...]
 
+    def most_rho_nanos(self, terms: Terms) -> int:
+        parts = (self.state_nanos, self.pure_nanos, self.exposure_nanos)
+        return terms.limit.most_rho_nanos(*parts, terms.order)
+
 
 class Spending(msgspec.Struct):
     terms: list[Terms] = []
@@ -104,10 +108,7 @@ class Spending(msgspec.Struct):
         period_ms = self.terms[one.terms].limit.period_ms
         return all(
             any(
-                cost.rho_nanos
-                <= terms.limit.most_rho_nanos(
-                    cost.state_nanos, cost.pure_nanos, cost.exposure_nanos
-                )
+                cost.rho_nanos <= cost.most_rho_nanos(terms)
                 for terms in cost.terms
                 if terms.limit.period_ms == period_ms
             )

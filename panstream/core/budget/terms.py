@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from panstream.core.epsilon import NANOS
 
 # Every order gives a true bound, so floats may pick the best.
-_ORDERS = 1 + np.geomspace(1e-2, 1e6, 2000)
+_ORDERS = np.round(1 + np.geomspace(1e-2, 1e6, 2000), 4)
 
 
 class Limit(msgspec.Struct, frozen=True, kw_only=True):
@@ -30,12 +30,20 @@ class Limit(msgspec.Struct, frozen=True, kw_only=True):
     # The period in the config's words, for releases to repeat.
     period: str = ""
 
-    def most_rho_nanos(self, state_nanos: int, pure_nanos: int, exposure_nanos: int) -> int:
+    def best_order(self, state_nanos: int, pure_nanos: int, exposure_nanos: int) -> float:
+        """The one at which `most_rho_nanos` is largest."""
+        left_nanos = self.epsilon_nanos - self.breaches * (state_nanos + pure_nanos)
+        offsets = _offsets(self.delta, self.breaches * exposure_nanos)
+        return float(_ORDERS[np.argmax((left_nanos / NANOS - offsets) / _ORDERS)])
+
+    def most_rho_nanos(
+        self, state_nanos: int, pure_nanos: int, exposure_nanos: int, order: float
+    ) -> int:
         """What is left for readings after the state and the pure epsilons. Below 0 if overdrawn."""
         left_nanos = self.epsilon_nanos - self.breaches * (state_nanos + pure_nanos)
         if left_nanos <= 0:
             return left_nanos
-        return _most_rho_nanos(left_nanos, self.delta, self.breaches * exposure_nanos)
+        return _most_rho_nanos(left_nanos, self.delta, self.breaches * exposure_nanos, order)
 
     def released(self, rho_nanos: int, exposure_nanos: int) -> float:
         """The epsilon of readings that cost so much. It is for reports, and decides nothing."""
@@ -56,18 +64,20 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True):
     # The planner's pace, which the proof does not rely on: a period's rho, shared by so many laps.
     rho_nanos: int
     laps: int
+    # Of the Rényi divergence. Were it picked after the spending, it could depend on releases.
+    order: float = 2
 
 
+@functools.lru_cache(64)
 def _offsets(delta: float, exposure_nanos: int) -> NDArray[np.float64]:
     odds = exposure_nanos / NANOS - math.log(delta)
     return (odds - np.log(_ORDERS)) / (_ORDERS - 1) + np.log1p(-1 / _ORDERS)
 
 
 @functools.lru_cache(4096)
-def _most_rho_nanos(epsilon_nanos: int, delta: float, exposure_nanos: int) -> int:
-    best = np.argmax((epsilon_nanos / NANOS - _offsets(delta, exposure_nanos)) / _ORDERS)
+def _most_rho_nanos(epsilon_nanos: int, delta: float, exposure_nanos: int, at: float) -> int:
     with localcontext(prec=60):
-        order = Decimal(float(_ORDERS[best]))
+        order = Decimal(at)
         odds = Decimal(exposure_nanos) / NANOS - Decimal(delta).ln()
         offset = (odds - order.ln()) / (order - 1) + (1 - 1 / order).ln()
         # Sixty digits err by far less than the billionth that is taken off.

@@ -20,7 +20,7 @@ from panstream.core.plan import Budget, Plan
 from panstream.core.samplers import Entropy, uniform_below
 from panstream.planning.budget import refusals
 from panstream.planning.budget.arcs import Circle, Hold, cut
-from panstream.planning.budget.shares import INTERIM_SHARE, Demand, Floats, UsersByQuery
+from panstream.planning.budget.shares import INTERIM_SHARE, Demand, Floats, UsersByQuery, users_of
 from panstream.planning.budget.splitting import Splitter, limit_of, recent_cost, split_of
 from panstream.planning.planner import Grant, make_plan, table_epsilon
 
@@ -58,7 +58,10 @@ class Allocator:
         self._chosen: tuple[Terms, dict[str, Floats]] | None = None
 
     def terms(self, situation: Situation, start_ms: int = 0) -> tuple[Terms, dict[str, Floats]]:
-        """And each group's share of the circle. They are chosen again as the past moves on."""
+        """And each group's share of the circle. They are chosen again as the past moves on.
+
+        The terms go by the configured sizes: the proof needs a cap that no release has moved.
+        """
         assert self.limit
         spending, period_ms = situation.spending, self.limit.period_ms
         salt = self._salt if spending.salt is None else spending.salt
@@ -71,7 +74,9 @@ class Allocator:
                 demand = Demand(self._drawing, situation.users, period_ms, situation.shards)
                 places = [item.terms for item in spending.charges if item.terms is not None]
                 last = spending.terms[places[-1]] if places else None
-                terms = splitter.choose(demand, recent_cost(spending, period_ms), last)
+                guesses = {q.name: users_of(q, q.users_by_group) for q in self._drawing}
+                expected = Demand(self._drawing, guesses, period_ms, situation.shards)
+                terms = splitter.choose(expected, recent_cost(spending, period_ms), last)
                 self._chosen = terms, demand.shares(split_of(terms))
         return self._chosen
 

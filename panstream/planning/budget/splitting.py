@@ -99,21 +99,26 @@ class Splitter:
         terms = replace(
             self.unsplit, state_nanos=state_nanos, exposure_nanos=exposure_nanos, laps=laps
         )
-        rho_nanos = self._limit.most_rho_nanos(state_nanos, self._pure_nanos, exposure_nanos)
-        return replace(terms, rho_nanos=min(rho_nanos, self._room(terms, spent)))
+        alone, options = Cost(state_nanos, exposure_nanos, self._pure_nanos, 0, ()), []
+        for cost in (alone, self._mixed(terms, spent)):
+            order = self._limit.best_order(cost.state_nanos, cost.pure_nanos, cost.exposure_nanos)
+            terms = replace(terms, order=order)
+            rho_nanos = min(alone.most_rho_nanos(terms), self._room(terms, spent))
+            options.append(replace(terms, rho_nanos=rho_nanos))
+        return max(options, key=lambda item: item.rho_nanos)
+
+    def _mixed(self, terms: Terms, spent: Cost) -> Cost:
+        return spent._replace(
+            state_nanos=max(terms.state_nanos, spent.state_nanos),
+            exposure_nanos=max(terms.exposure_nanos, spent.exposure_nanos),
+            pure_nanos=max(self._pure_nanos, spent.pure_nanos),
+        )
 
     def _room(self, terms: Terms, spent: Cost) -> int:
         """The rho of a period that has windows under these terms and under the recent ones."""
-        limits = {self._limit, *(item.limit for item in spent.terms)}
-        return max(
-            limit.most_rho_nanos(
-                max(terms.state_nanos, spent.state_nanos),
-                max(self._pure_nanos, spent.pure_nanos),
-                max(terms.exposure_nanos, spent.exposure_nanos),
-            )
-            for limit in limits
-            if limit.period_ms == self._limit.period_ms
-        )
+        mixed, period_ms = self._mixed(terms, spent), self._limit.period_ms
+        lenders = [item for item in (terms, *spent.terms) if item.limit.period_ms == period_ms]
+        return max(map(mixed.most_rho_nanos, lenders))
 
 
 def split_of(terms: Terms) -> Split:

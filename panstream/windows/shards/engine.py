@@ -168,7 +168,7 @@ class ShardEngine(Engine):
         known = self.ledger.spending.windows
         self.ledger.spending = self._crew.plans.spending()
         self.ledger.spending.windows = max(self.ledger.spending.windows, known)
-        window = self.opener.start(plan)
+        window = self.opener.start(plan, self._crew.plans.elsewhere(sharding_of(plan).shards))
         self._insert(window)
         return window
 

@@ -77,6 +77,9 @@ class Plans(Protocol):
     def spending(self) -> Spending:
         """A copy, as it is now."""
 
+    def elsewhere(self, shards: int) -> tuple[Hold, ...]:
+        """The earlier tables under another number of shards that some shard may still have."""
+
 
 def calendar_of(query: QueryConfig) -> str:
     periods = msgspec.json.encode([query.window, query.slide, query.timezone])
