@@ -2,49 +2,70 @@
 
 import io
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from PIL import Image
 
 from panstream.cli.demo.broker import EmbeddedBroker
+from panstream.clock import now_ms
 from tests.report.browser import Visit, chromium
-from tests.support.core import DAY, HOUR
-from tests.support.daemon import Daemon, write_config
+from tests.support.core import DAY
+from tests.support.daemon import Daemon, panstream, write_config
 from tests.support.system import ROOT
 from tests.support.topics import Topic
 
-USERS_BY_DAY = [18_000, 20_000, 19_500, 14_000, 15_500, 22_000, 23_000]
-QUERY = {"name": "daily", "window": "1d", "publish_every": "3h", "epsilon": 5}
-LAST_HOUR = 15.5
+DAYS, PEOPLE = 100, 400_000
+COUNTRIES = {"US": 0.35, "IN": 0.22, "DE": 0.15, "BR": 0.12, "FR": 0.09, "JP": 0.07}
+USERS = {"grace": "1h", "statistics": ["distinct_users"]}
+QUERIES = [
+    USERS | {"name": "daily", "window": "1d", "expected_users": 45_000},
+    USERS
+    | {"name": "weekly", "window": "1w", "expected_users": 150_000}
+    | {"statistics": ["distinct_users", "growth"]},
+    USERS | {"name": "monthly", "window": "1mo", "expected_users": 250_000},
+    USERS
+    | {"name": "countries", "window": "1w", "expected_users": 25_000}
+    | {"group_by": {"fields": {"country": [*COUNTRIES]}}},
+    {"name": "revenue", "window": "1mo", "grace": "1h", "expected_users": 100_000}
+    | {"where": {"paid": {"gt": 0}}, "amount": {"field": "paid", "cap": 50}}
+    | {"statistics": ["amount"]},
+]
+SECTIONS = {
+    "budget": {"epsilon": 8, "period": "12mo"},
+    "ratios": [{"name": "stickiness", "of": "daily", "to": "monthly"}],
+    "sinks": [{"type": "file", "path": "releases.jsonl"}],
+}
 
 
-def traffic(first_ms):
-    """Busy around noon. Half the users come once or twice, and the rest about five times."""
-    generator = np.random.default_rng(0)
-    for day, count in enumerate(USERS_BY_DAY):
-        means = generator.choice([0.4, 4], count, p=[0.55, 0.45])
-        users = np.repeat(np.arange(count), 1 + generator.poisson(means))
-        hours = np.sort(24 * generator.beta(2, 1.8, users.size))
-        for user, hour in zip(generator.permutation(users).tolist(), hours.tolist(), strict=True):
-            if day < len(USERS_BY_DAY) - 1 or hour < LAST_HOUR:
-                yield {"user": user, "time": first_ms + day * DAY + int(hour * HOUR)}
+def traffic():
+    """A product that grows, and is quieter at weekends."""
+    rolls, today = np.random.default_rng(0), now_ms() // DAY
+    habit, joined = rolls.beta(0.6, 3, PEOPLE), rolls.integers(-2 * DAYS, DAYS, PEOPLE)
+    country = rolls.choice([*COUNTRIES], PEOPLE, p=[*COUNTRIES.values()])
+    for day in range(today - DAYS, today):
+        busy = 0.75 if day % 7 in (2, 3) else 1
+        came = (joined <= day - today + DAYS) & (rolls.random(PEOPLE) < busy * habit)
+        users = np.flatnonzero(came)
+        times_ms = day * DAY + np.sort(rolls.integers(DAY, size=users.size))
+        paid = rolls.integers(5, 20, users.size) * (rolls.random(users.size) < 0.08)
+        yield pa.table({"user": users, "time": times_ms, "country": country[users], "paid": paid})
 
 
 def screenshot(folder):
-    first_ms = (int(time.time() * 1000) // DAY - len(USERS_BY_DAY)) * DAY
-    events = list(traffic(first_ms))
+    pq.write_table(pa.concat_tables(traffic()), folder / "events.parquet")
     with EmbeddedBroker() as broker, chromium() as browser:
-        topic = Topic(broker)
-        topic.produce(events, {"compression.type": "zstd"})
-        daemon = Daemon(write_config(folder, topic, [QUERY | {"expected_users": 20_000}]), "daemon")
+        config = write_config(folder, Topic(broker), QUERIES, **SECTIONS)
+        panstream("backfill", config, folder / "events.parquet").check_returncode()
+        daemon = Daemon(config, "daemon")
         try:
-            daemon.wait_records(len(events))
-            daemon.wait_releases(8 * (len(USERS_BY_DAY) - 1) + int(LAST_HOUR // 3))
-            daemon.wait(lambda: "as of 15:00</small>" in daemon.get("/")[1], "the last release")
-            seen = Visit(browser, f"{daemon.url}/", device_scale_factor=1.5)
-            return seen.page.screenshot(full_page=True)
+            daemon.wait_ready()
+            page = Visit(browser, f"{daemon.url}/", device_scale_factor=1.5).page
+            cut = page.locator(".privacy").bounding_box()["y"] - 2
+            area = {"x": 0, "y": 0, "width": page.viewport_size["width"], "height": cut}
+            return page.screenshot(full_page=True, clip=area)
         finally:
             daemon.kill()
 
@@ -53,5 +74,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         picture = Image.open(io.BytesIO(screenshot(Path(folder)))).convert("RGB")
     path = ROOT / "docs" / "images" / "status.png"
-    path.parent.mkdir(exist_ok=True)
     picture.quantize(256, Image.Quantize.MAXCOVERAGE).save(path, optimize=True)

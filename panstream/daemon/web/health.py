@@ -49,7 +49,7 @@ def _behind(ownership: Ownership, now: int) -> str:
     waiting, reached_ms = sum(ownership.lag.values()), ownership.watermark_ms
     records = f"{words.counted(waiting, 'record')} waiting"
     if reached_ms is None:
-        return f"not known yet, with {records}"
+        return f"not known yet, with {records}" if waiting else "nothing to read"
     if now - reached_ms < _UP_TO_DATE_MS:
         return "up to date"
     return f"{words.duration(now - reached_ms)}, with {records}"
