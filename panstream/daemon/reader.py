@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import time
 from collections.abc import Iterator, Mapping
 
@@ -10,6 +11,7 @@ from panstream.config.events import EventsConfig
 from panstream.config.model import DaemonConfig
 from panstream.daemon.kafka.connection import KafkaUnavailableError
 from panstream.daemon.kafka.pieces import Reading
+from panstream.daemon.kafka.pool import Part, Pool
 from panstream.daemon.kafka.record_batches import KEY_FRAME, VALUE_FRAME, Records
 from panstream.daemon.kafka.source import Extent, Source
 from panstream.daemon.positions import restart_replaced
@@ -19,11 +21,13 @@ from panstream.input.decoder import Decoder, Lookup
 from panstream.input.registry.client import RegistryUnavailableError
 from panstream.state.hygiene import wipe_stack
 from panstream.windows.batch import Tally
-from panstream.windows.stream import Chunk, Partition
+from panstream.windows.stream import Chunk, Partition, Run, Turn
 from panstream.windows.streams import Streams
 
 # Junk can name a new schema in every record. Looking them all up must not hold up checkpoints.
 _LOOKUP_SECONDS = 1.0
+# A turn has a cost for each open window, of which a worker with many shards has hundreds.
+_SECONDS_PER_WINDOW, _MOST_POOLED_SECONDS = 0.02, 10.0
 
 
 class Reader:
@@ -44,6 +48,7 @@ class Reader:
         self._streams = streams
         self._worker = worker
         self._extents = dict(extents)
+        self._pool = Pool()
         self._reading = _reading(config.events)
         self._ends = {part: extent.end for part, extent in extents.items()} if finalize else {}
         self._decoder = Decoder(BatchBuilder(config.events, streams.needs), config.kafka.topics)
@@ -72,14 +77,17 @@ class Reader:
             fetched = await self._doubt(fetched)
         fresh = {partition: self._unread(partition, rows) for partition, rows in fetched.items()}
         waiting = await self._look_up_schemas(fresh) if self._decoder.registry else set()
-        fresh = {partition: rows for partition, rows in fresh.items() if rows}
-        await self._worker.run(self._offer, fresh)
-        for partition in source.partitions - streams.held:
+        parts = [Part(part, rows, self._next_offset(part)) for part, rows in fresh.items() if rows]
+        self._pool.add(parts, now_ms())
+        if self._pool.partitions and not self._may_wait():
+            await self._worker.run(self._offer, tally)
+        uncounted = streams.held | self._pool.partitions
+        for partition in source.partitions - uncounted:
             # Transaction markers and aborted records move the position without giving a record.
             progress = streams.progress[partition]
             progress.offset = max(progress.offset, self._next_offset(partition))
         await self.advance(tally)
-        active = streams.take_active() | streams.held | waiting
+        active = streams.take_active() | streams.held | self._pool.partitions | waiting
         for partition, quiet_through_ms in source.idle(active):
             streams.of[partition].follow_clock(partition, quiet_through_ms)
 
@@ -101,7 +109,7 @@ class Reader:
         """Before each checkpoint, on the thread that fetches."""
         self._source.drop_prefetched()
         wipe_stack()
-        for partition in self._streams.drop_held():
+        for partition in self._streams.drop_held() | self._pool.drop():
             self._source.seek(partition, self._streams.progress[partition].offset)
 
     def _seek_landmark(self, partition: Partition) -> None:
@@ -116,7 +124,7 @@ class Reader:
         source = self._source
         doubted, source.newly_led = source.newly_led, set()
         self._extents = await source.extents()
-        for partition in doubted | self._streams.drop_held():
+        for partition in doubted | self._streams.drop_held() | self._pool.drop():
             self._seek_landmark(partition)
             fetched.pop(partition, None)
         return fetched
@@ -156,12 +164,28 @@ class Reader:
     def _lookups(self, rows: Records) -> list[Lookup]:
         return self._decoder.lookups(rows.values, rows.keys if self._decoder.reads_keys else None)
 
-    def _offer(self, fresh: Mapping[Partition, Records]) -> None:
-        for partition, rows in fresh.items():
+    def _may_wait(self) -> bool:
+        """Whether the pool may fill up for longer, without delaying a release or a checkpoint."""
+        windows = sum(len(stream.engine.windows) for stream in self._streams.shards.values())
+        seconds = min(_SECONDS_PER_WINDOW * windows, self._config.state.checkpoint_every_ms / 3000)
+        if self._ends or self._pool.is_ripe(min(seconds, _MOST_POOLED_SECONDS)):
+            return False
+        return self._pool.latest_ms < self._streams.calm_until_ms
+
+    def _offer(self, tally: Tally) -> None:
+        for parts in self._pool.drain():
+            with_keys = self._decoder.reads_keys
+            rows = Records.joined([part.records for part in parts], with_keys=with_keys)
             batch, origins = self._decoder.decode(rows.values, rows.keys, rows.times_ms)
-            offsets, times_ms = rows.offsets.take(origins), rows.times_ms.take(origins)
-            chunk = Chunk(batch, offsets, times_ms, self._next_offset(partition))
-            self._streams.of[partition].offer(partition, chunk, now_ms())
+            counts = itertools.accumulate(len(part.records) for part in parts)
+            runs: list[Run] = []
+            for part, end in zip(parts, origins.searchsorted(list(counts)).tolist(), strict=True):
+                first = runs[-1].end if runs else 0
+                if runs and runs[-1].partition == part.partition:
+                    first = runs.pop().first
+                runs.append(Run(part.partition, first, end, part.next_offset))
+            chunk = Chunk(batch, rows.offsets.take(origins), rows.times_ms.take(origins), 0)
+            self._streams.offer_turn(Turn(chunk, origins, runs), tally, now_ms())
 
 
 def _reading(events: EventsConfig) -> Reading:

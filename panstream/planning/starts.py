@@ -36,10 +36,9 @@ def difference_sets(prime: int) -> tuple[frozenset[int], ...]:
 
 
 def _is_flat(members: frozenset[int], modulus: int) -> bool:
-    overlaps = {
-        sum((value + shift) % modulus in members for value in members)
-        for shift in range(1, modulus)
-    }
+    bits = sum(1 << value for value in members)
+    twice = bits | bits << modulus
+    overlaps = {(bits & twice >> shift).bit_count() for shift in range(1, modulus)}
     return len(overlaps) == 1 and 0 < len(members) <= modulus // 2
 
 

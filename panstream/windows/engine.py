@@ -29,6 +29,7 @@ from panstream.planning.budget.refusals import SkippedError
 from panstream.planning.budget.spent import state_nanos
 from panstream.windows.batch import Batch, Needs, Reason, Times
 from panstream.windows.counting import CountingWindow
+from panstream.windows.filters import Mask
 from panstream.windows.gaps import Gap, flags_of, is_uncovered, with_gap
 from panstream.windows.lateness import Lateness
 from panstream.windows.needs import plan_needs, query_needs
@@ -99,19 +100,20 @@ class Engine:
         needs += [plan_needs(window.plan) for window in self.windows]
         return functools.reduce(operator.or_, needs)
 
-    def add(self, batch: Batch, watermark_ms: int = DAWN_MS) -> bool:
+    def add(self, batch: Batch, watermark_ms: int = DAWN_MS) -> Mask:
         """Count the usable rows, and mark as late or future those that any query turned away.
 
-        Returns whether any row was in time, or early, for some query, whatever its filter says.
+        Returns which rows were in time, or early, for some query, whatever its filter says.
         """
-        rows = np.flatnonzero(batch.reasons == 0)
+        usable = batch.reasons == 0
+        rows, in_time = np.flatnonzero(usable), np.zeros(len(batch), bool)
         if not rows.size:
-            return False
+            return in_time
         times = batch.times_ms.take(rows)
         earliest_ms, latest_ms = int(times.min()), int(times.max())
         if self.latest_ms is not None:
             self.latest_ms = max(self.latest_ms, latest_ms)
-        in_order = in_time = False
+        in_order = False
         for name in self._open:
             runs: Iterable[tuple[Place, Rows]]
             if sole := self._sole_window(name, earliest_ms, latest_ms, watermark_ms):
@@ -129,7 +131,10 @@ class Engine:
                 if isinstance(window, Reason):
                     batch.reasons[members] = window
                     continue
-                in_time = True
+                if members.size == rows.size:
+                    in_time = usable
+                else:
+                    in_time[members] = True
                 if window is None:
                     continue
                 if isinstance(window, CountingWindow) and earliest_ms <= self.repeats_through_ms:
@@ -144,8 +149,9 @@ class Engine:
         if earliest_ms < self.covered_from_ms:
             counted_ms = batch.times_ms.min(initial=NEVER_MS, where=batch.reasons == 0)
             self.covered_from_ms = min(self.covered_from_ms, int(counted_ms))
-        awaited = (query.fixed_span for query in self.queries.values())
-        return in_time or any(span and earliest_ms < span.start_ms for span in awaited)
+        for span in filter(None, (query.fixed_span for query in self.queries.values())):
+            in_time |= usable & (batch.times_ms < span.start_ms)
+        return in_time
 
     def expect_repeats(self, now_ms: int) -> None:
         """A counter's noise allows for each event once, so it gives up those it may have had."""

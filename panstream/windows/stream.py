@@ -6,7 +6,7 @@ least of them. All of this follows from the traffic's shape.
 """
 
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -79,6 +79,29 @@ class Chunk:
         )
 
 
+class Run(NamedTuple):
+    """A partition's rows in a turn."""
+
+    partition: Partition
+    first: int
+    end: int
+    next_offset: int
+
+
+class Turn(NamedTuple):
+    """Chunks that were decoded together, laid end to end. `origins` numbers each row's record."""
+
+    rows: Chunk
+    origins: Times
+    runs: Sequence[Run]
+
+    def only(self, runs: Sequence[Run]) -> "Turn":
+        """Consecutive ones."""
+        first, end = runs[0].first, runs[-1].end
+        moved = [Run(part, a - first, b - first, offset) for part, a, b, offset in runs]
+        return Turn(self.rows[first:end], self.origins[first:end], moved)
+
+
 @dataclass
 class _Arrivals:
     """When a partition's records were first seen: the end of each chunk, and the time."""
@@ -141,13 +164,23 @@ class Stream:
         """Those of them that wait for other partitions, and not for more records of their own."""
         return self._held.keys() - self._unsure
 
+    @property
+    def calm_until_ms(self) -> int:
+        """Records that show earlier times bring no release, in whatever order they count."""
+        if self._held or self._slowest_ms == DAWN_MS or self.awaits_erasure or self.due:
+            return DAWN_MS
+        return self._deadline_after(self._slowest_ms)
+
+    def offer_turn(self, turn: Turn, tally: Tally, now_ms: int) -> None:
+        """Counts it at once if `advance` would count all of it. Or else its chunks are offered."""
+        if not self._count_calmly(turn, tally, now_ms):
+            for partition, first, end, next_offset in turn.runs:
+                chunk = turn.rows[first:end]
+                chunk.next_offset = next_offset
+                self.offer(partition, chunk, now_ms)
+
     def offer(self, partition: Partition, chunk: Chunk, now_ms: int) -> None:
-        batch = chunk.batch
-        caps = np.minimum(
-            np.where(chunk.record_times_ms < 0, now_ms, chunk.record_times_ms), now_ms
-        )
-        latest_ms = np.minimum(caps + self._future_ms, now_ms + UNIT_MS["h"])
-        batch.reasons[(batch.reasons == 0) & (batch.times_ms > latest_ms)] = Reason.FUTURE
+        caps, shown = self._shown(chunk, now_ms)
         if (progress := self.progress[partition]).gap_flag:
             # Skipped records were written before these, of which a few may have a slow clock.
             first_ms = np.sort(caps[:SURE])
@@ -155,7 +188,6 @@ class Stream:
             progress.after_gap += caps.size
             settled = progress.after_gap >= _RECORDS_AFTER_A_GAP
             self._settle_gap(progress, int(max(caps[0], early_ms)), for_good=settled)
-        shown = np.where(batch.reasons == 0, np.minimum(batch.times_ms, caps), DAWN_MS)
         votes_ms = votes_of(shown, chunk.offsets)
         if earlier := self._held.get(partition):
             chunk, votes_ms = earlier.chunk + chunk, np.concatenate([earlier.votes_ms, votes_ms])
@@ -234,6 +266,44 @@ class Stream:
         self.drop_held()
         self.engine.wipe()
 
+    def _shown(self, chunk: Chunk, now_ms: int) -> tuple[Times, Times]:
+        """Rejects the future. Returns each row's cap, and the time that it shows."""
+        batch = chunk.batch
+        caps = np.minimum(
+            np.where(chunk.record_times_ms < 0, now_ms, chunk.record_times_ms), now_ms
+        )
+        latest_ms = np.minimum(caps + self._future_ms, now_ms + UNIT_MS["h"])
+        batch.reasons[(batch.reasons == 0) & (batch.times_ms > latest_ms)] = Reason.FUTURE
+        return caps, np.where(batch.reasons == 0, np.minimum(batch.times_ms, caps), DAWN_MS)
+
+    def _count_calmly(self, turn: Turn, tally: Tally, now_ms: int) -> bool:
+        """Does what `_take` would do for each run, with one pass over the queries for all."""
+        rows, until_ms = turn.rows, self.calm_until_ms
+        progresses = [self.progress[run.partition] for run in turn.runs]
+        if any(
+            item.gap_flag or not self._slowest_ms <= item.watermark_ms < until_ms
+            for item in progresses
+        ) or self.engine.open_deleted(self._slowest_ms):
+            return False
+        firsts = np.array([run.first for run in turn.runs])
+        votes_ms = votes_of(self._shown(rows, now_ms)[1], turn.origins)
+        latest_ms = np.maximum.reduceat(votes_ms, firsts).tolist()
+        if max(latest_ms) >= until_ms:
+            return False
+        active = np.logical_or.reduceat(self.engine.add(rows.batch, self.watermark_ms), firsts)
+        tally.count(rows.batch)
+        rows.batch.wipe()
+        for run, progress, shown_ms, in_time in zip(
+            turn.runs, progresses, latest_ms, active.tolist(), strict=True
+        ):
+            progress.offset, last = run.next_offset, run.end - 1
+            progress.landmark = (rows.offsets.item(last), rows.record_times_ms.item(last))
+            progress.watermark_ms = max(progress.watermark_ms, shown_ms)
+            if in_time:
+                self._active.add(run.partition)
+        self._update_watermark()
+        return True
+
     def _take(
         self, partition: Partition, limit_ms: int, tally: Tally, settled_ms: int | None
     ) -> bool:
@@ -246,7 +316,7 @@ class Stream:
         cut, passed_ms, sure = passing(votes_ms, deadline_ms)
         if cut:
             taken = chunk.batch[:cut]
-            if self.engine.add(taken, self.watermark_ms):
+            if self.engine.add(taken, self.watermark_ms).any():
                 self._active.add(partition)
             tally.count(taken)
             taken.wipe()

@@ -1,10 +1,11 @@
 """Shows the streams of a worker's shards to the reader as one."""
 
+import itertools
 from collections.abc import Collection, Mapping
 
 from panstream.clock import NEVER_MS
 from panstream.windows.batch import Needs, Tally
-from panstream.windows.stream import Partition, Stream
+from panstream.windows.stream import Partition, Stream, Turn
 
 
 class Streams:
@@ -33,6 +34,14 @@ class Streams:
     @property
     def due(self) -> bool:
         return any(stream.due for stream in self.shards.values())
+
+    @property
+    def calm_until_ms(self) -> int:
+        return min(stream.calm_until_ms for stream in self.shards.values())
+
+    def offer_turn(self, turn: Turn, tally: Tally, now_ms: int) -> None:
+        for stream, runs in itertools.groupby(turn.runs, lambda run: self.of[run.partition]):
+            stream.offer_turn(turn.only(list(runs)), tally, now_ms)
 
     def advance(
         self,

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from random import Random
 
 import numpy as np
@@ -7,7 +8,7 @@ from hypothesis import strategies as st
 
 from panstream.windows.batch import Reason, Tally
 from panstream.windows.engine import Engine
-from panstream.windows.stream import Chunk, Partition, Progress, Stream
+from panstream.windows.stream import Chunk, Partition, Progress, Run, Stream, Turn
 from tests.support.core import DAY, HOUR, MARCH, batch, chunk, exact, query, seeded, users_in
 
 A, B = Partition("t", 0), Partition("t", 1)
@@ -216,3 +217,42 @@ def test_a_checkpoint_at_any_moment_covers_whole_records(hours_a, hours_b, rando
 
     counted = sum(users_in(item) for item in released if item.final)
     assert counted + tally.rejected[Reason.LATE] == next(users)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_turn_counts_as_its_chunks_would(seed, monkeypatch):
+    """With late, early and rejected rows, and a second query that takes some of the late."""
+    random, calm = np.random.default_rng(seed), []
+    week = query(**exact(name="week", window="1w", statistics=["incidence"]))
+    together, apart = streams = [stream_of(A, B, others=[week]) for _ in range(2)]
+    tallies, released = [Tally(), Tally()], [[], []]
+    count_calmly = together._count_calmly
+
+    def spy(*arguments):
+        calm.append(count_calmly(*arguments))
+        return calm[-1]
+
+    monkeypatch.setattr(together, "_count_calmly", spy)
+    for step in range(60):
+        size = int(random.integers(1, 6))
+        users = random.integers(1000, size=2 * size)
+        jumps = random.choice([0, -2, -20, 1], 2 * size, p=[0.84, 0.07, 0.07, 0.02])
+        times_ms = MARCH + step * 3 * HOUR + jumps * DAY
+        offsets, rejected = np.tile(10 * step + np.arange(size), 2), random.random(2 * size) < 0.1
+        runs = [Run(A, 0, size, 10 * step + 9), Run(B, size, 2 * size, 10 * step + 8)]
+        for stream, tally, found in zip(streams, tallies, released, strict=True):
+            rows = Chunk(batch(users, times_ms), offsets, times_ms.copy(), 0)
+            rows.batch.reasons[rejected] = Reason.MALFORMED
+            if stream is together:
+                stream.offer_turn(Turn(rows, np.arange(2 * size), runs), tally, NOW)
+            for run in runs * (stream is apart):
+                own = replace(rows[run.first : run.end], next_offset=run.next_offset)
+                stream.offer(run.partition, own, NOW)
+            found += feed(stream, {}, tally=tally)
+
+        assert (together.progress, tallies[0]) == (apart.progress, tallies[1])
+        assert together.take_active() == apart.take_active()
+
+    counts = [[round(users_in(m)) for m in found if m.plan.query == "q"] for found in released]
+    assert counts[0] == counts[1]
+    assert set(calm) == {False, True}

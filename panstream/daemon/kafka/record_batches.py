@@ -58,21 +58,28 @@ class Records:
         )
 
     @classmethod
-    def joined(cls, parts: Sequence["Records"]) -> "Records":
+    def joined(cls, parts: Sequence["Records"], *, with_keys: bool) -> "Records":
         """Laid end to end, whatever partitions they are of."""
         if len(parts) == 1:
             return parts[0]
         return cls(
             np.concatenate([part.offsets for part in parts]),
             np.concatenate([part.times_ms for part in parts]),
-            _joined([part.keys for part in parts]),
+            _joined([part.keys for part in parts]) if with_keys else (),
             _joined([part.values for part in parts]),
         )
 
     @property
-    def buffer(self) -> int:
-        """The same for records that can be joined without copying them."""
-        return id(self.values.data) if isinstance(self.values, Spans) else 0
+    def buffer(self) -> object:
+        """What holds their bytes. Other partitions' records may share it."""
+        return self.values.data if isinstance(self.values, Spans) else self.values
+
+    @property
+    def size_bytes(self) -> int:
+        """Of the whole buffer."""
+        if isinstance(self.values, Spans):
+            return len(self.values.data)
+        return sum(len(item) for item in (*self.keys, *self.values) if item)
 
     def __len__(self) -> int:
         return len(self.offsets)
@@ -95,11 +102,13 @@ def _joined(columns: list[Any]) -> Sequence[bytes | None]:
         return list(itertools.chain.from_iterable(columns))
     # numpy is slow to join arrays of a type with fields.
     spans = np.concatenate([column.spans.view(np.int64) for column in columns]).view(SPAN)
-    if all(column.data is columns[0].data for column in columns):
+    buffers = {id(column.data): column.data for column in columns}
+    if len(buffers) == 1:
         return Spans(columns[0].data, spans)
-    shifts = np.cumsum([0, *(len(column.data) for column in columns[:-1])])
-    spans["start"] += np.repeat(shifts, list(map(len, columns)))
-    return Spans(b"".join(column.data for column in columns), spans)
+    starts = itertools.accumulate(map(len, buffers.values()), initial=0)
+    shifts = dict(zip(buffers, starts, strict=False))
+    spans["start"] += np.repeat([shifts[id(c.data)] for c in columns], list(map(len, columns)))
+    return Spans(b"".join(buffers.values()), spans)
 
 
 class RawBatch:
