@@ -1,9 +1,11 @@
 """The real daemon's two views, in headless Chromium."""
 
 import json
+import os
 import re
 import signal
 import time
+from pathlib import Path
 
 import pytest
 
@@ -107,10 +109,21 @@ def test_every_window_is_shown_however_many_interim_releases_there_are(look, wit
 def test_a_year_loads_within_a_second_and_filters_are_seen(look, with_history):
     names = dict.fromkeys(item.query for item in year())
     daemon = with_history(year(), [exact(name=name) for name in names])
-    load_ms = "performance.getEntriesByType('navigation')[0].duration"
+    page = look(daemon, "/").page
+    browser = page.context.new_cdp_session(page)
+    browser.send("Performance.enable", {"timeDomain": "threadTicks"})
 
-    # The best of several, since other tests share the processor.
-    assert any(look(daemon, "/").page.evaluate(load_ms) < 1000 for _ in range(10))
+    def busy_seconds():
+        """Of the daemon and of the page's thread. Other tests would stretch the clock's."""
+        ticks = Path(f"/proc/{daemon.process.pid}/stat").read_text().rpartition(")")[2].split()
+        metrics = {x["name"]: x["value"] for x in browser.send("Performance.getMetrics")["metrics"]}
+        return (int(ticks[11]) + int(ticks[12])) / os.sysconf("SC_CLK_TCK") + metrics["ThreadTime"]
+
+    before = busy_seconds()
+    page.reload()
+    took = busy_seconds() - before
+
+    assert 0 < took < 1
     mistyped, limited = look(daemon, "/?query=dayly"), look(daemon, "/?query=daily&limit=3")
     assert mistyped.response.status == 404
     assert "No query is called “dayly” Did you mean “daily”?" in mistyped.texts(".empty")[0]
