@@ -96,7 +96,12 @@ class PlanBook:
         self._seen = index
 
     def begin(
-        self, shards: int, pages: dict[str, Page], replaces: frozenset[str], ledger: Ledger
+        self,
+        shards: int,
+        pages: dict[str, Page],
+        replaces: frozenset[str],
+        ledger: Ledger,
+        holds: tuple[Hold, ...] = (),
     ) -> None:
         """The caller holds the lock."""
         name = os.urandom(16).hex()
@@ -109,6 +114,7 @@ class PlanBook:
                 first_shards=shards,
                 pages=pages,
                 ledger=ledger,
+                holds=holds,
             )
         )
 

@@ -5,12 +5,15 @@ import functools
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from panstream.clock import DAWN_MS
+from panstream.clock import DAWN_MS, NEVER_MS
 from panstream.config.calendar import stretch_from
 from panstream.config.model import DaemonConfig
 from panstream.config.query import counted as counted_queries
+from panstream.core.budget.circle import WHOLE
+from panstream.core.budget.spending import UNKNOWN
 from panstream.core.ledger import Ledger
 from panstream.errors import PanstreamError
+from panstream.planning.budget.arcs import Hold
 from panstream.state import disk
 from panstream.state.plan_book import Index, PlanBook
 from panstream.state.receipt import Receipt, from_metadata, fuller
@@ -65,8 +68,30 @@ def open_plans(
         ledger.queries = {}
         if loss and unknown and not ledger.spending.terms:
             ledger.unknown_until_ms, ledger.salt_lost = now_ms, True
-        book.begin(shards, pages, replaces, ledger)
+        book.begin(shards, pages, replaces, ledger, _holds_after_loss(ledger, receipts))
     return Opened(book, loss)
+
+
+def _holds_after_loss(ledger: Ledger, receipts: Sequence[Receipt]) -> tuple[Hold, ...]:
+    """The shards' tables may be anywhere on the circle.
+
+    Each shard allows for its own, so these holds bar only plans with another number of shards.
+    """
+    closing = sorted(item for r in receipts if r.shard for item in r.shard.closes_ms.items())
+    terms = ledger.spending.terms
+    return tuple(
+        Hold(
+            query=UNKNOWN,
+            start_ms=NEVER_MS,
+            closes_ms=closes_ms,
+            arcs=WHOLE,
+            state_nanos=max(item.limit.epsilon_nanos for item in terms),
+            exposure_nanos=0,
+            laps=1,
+            shards=shards,
+        )
+        for shards, closes_ms in dict(closing).items()
+    )
 
 
 def _erased_through_ms(folders: ShardFolders, shard: int) -> int:

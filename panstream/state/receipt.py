@@ -38,6 +38,8 @@ class ShardNote(msgspec.Struct, frozen=True):
     open_until_ms: dict[str, int]
     # The shard has no table that closes by this time, and never will.
     erased_through_ms: int = DAWN_MS
+    # By the number of shards in their plans: when the last of its tables on the circle closes.
+    closes_ms: dict[int, int] = {}
 
 
 class Receipt(msgspec.Struct, frozen=True, kw_only=True):
@@ -165,6 +167,12 @@ def receipt_for(manifest: Manifest, store_id: bytes, generation: int) -> Receipt
     open_until_ms = {plan.query: plan.next_ms for plan in plans}
     plans_mark = manifest.plans and replace(manifest.plans, calendars={})
     erased_ms = min([manifest.watermark_ms, *(p.end_ms + p.grace_ms - 1 for p in plans)])
+    drawing = [
+        (p.sharding.shards, p.end_ms + p.grace_ms)
+        for p in plans
+        if p.sharding and p.budget.gaussian
+    ]
+    note = plans_mark and ShardNote(plans_mark, open_until_ms, erased_ms, dict(sorted(drawing)))
     return Receipt(
         version=VERSION,
         store_id=store_id.hex(),
@@ -172,7 +180,7 @@ def receipt_for(manifest: Manifest, store_id: bytes, generation: int) -> Receipt
         watermark_ms=manifest.watermark_ms,
         lossy_through_ms=None if unsettled else max(lossy, default=DAWN_MS),
         ledger=manifest.ledger,
-        shard=ShardNote(plans_mark, open_until_ms, erased_ms) if plans_mark else UNSET,
+        shard=note or UNSET,
     )
 
 

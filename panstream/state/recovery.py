@@ -68,6 +68,9 @@ def recover(
             "to go on without it; the windows that were open will be flagged data_loss"
         )
     stream = _start_fresh(config, store, receipts, now_ms, entropy, make_engine)
+    # The stale checkpoint can be opened until the next one is complete, so reading waits for that.
+    stale = [saved.plan for saved in state.manifest.windows] if state else []
+    stream.engine.opener.unerased += [plan for plan in stale if plan.budget.gaussian]
     return Recovered(stream, Outbox(), loss)
 
 

@@ -17,7 +17,7 @@ from panstream.core.samplers import Entropy
 from panstream.core.verification import Tables, UnsoundPlanError
 from panstream.errors import PanstreamError
 from panstream.planning.budget import refusals
-from panstream.planning.budget.allocator import Allocator, Situation
+from panstream.planning.budget.allocator import Allocator, Situation, afforded
 from panstream.planning.budget.arcs import Hold
 from panstream.planning.budget.splitting import limit_of
 from panstream.planning.planner import table_epsilon
@@ -84,7 +84,7 @@ class Opener:
             plan = self._allocator.plan(query, stretch, situation, left)
             if (self._bytes + plan.size_bytes) * shards <= MOST_OPEN_BYTES:
                 break
-        return self._bound(plan, query, stretch)
+        return self._bound(afforded(plan, ledger.spending), query, stretch)
 
     def start(self, plan: Plan, elsewhere: Collection[Hold] | None = None) -> OpenWindow:
         """Raises ArcsHeldError or SkippedError.

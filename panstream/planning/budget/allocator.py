@@ -28,6 +28,7 @@ from panstream.planning.planner import Grant, make_plan, table_epsilon
 _LEAST_PART = 0.1
 # The unrecorded past is taken as spent in this many steps.
 _STEPS = 12
+_PARTS_OF_A_PRICE = (1, 0.7, 0.5, 0.25)
 
 
 class Situation(NamedTuple):
@@ -163,6 +164,23 @@ class Allocator:
             nanos = spare_nanos // (_STEPS + 2)
             charge = spending.charge_for(UNKNOWN, terms, (), nanos, first_ms, first_ms + step_ms)
             spending.add(replace(charge, step_ms=step_ms, count=_STEPS))
+
+
+def afforded(plan: Plan, spending: Spending) -> Plan:
+    """The plan, with noisier readings if the ledger would refuse it.
+
+    After an edit or a loss of state, the pace can misjudge what a window's arcs have left.
+    """
+    budget = plan.budget
+    for part in _PARTS_OF_A_PRICE if budget.gaussian else ():
+        final, interim = (math.ceil(n * part) for n in (budget.final_nanos, budget.interim_nanos))
+        cheaper = replace(budget, final_nanos=final, interim_nanos=interim)
+        charge = spending.charge_for(
+            plan.query, plan.terms, plan.arcs, cheaper.released_nanos, plan.start_ms, plan.end_ms
+        )
+        if spending.has(charge) or spending.allows(charge):
+            return replace(plan, budget=cheaper)
+    return plan
 
 
 def _runs(query: QueryConfig, from_ms: int, until_ms: int) -> Iterable[tuple[Span, int, int]]:

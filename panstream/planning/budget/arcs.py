@@ -151,10 +151,14 @@ class Circle:
         ).tolist()
 
     def _past(self, query: QueryConfig, window: Span) -> Iterable[Charge]:
-        """Earlier windows, as they weigh on these laps at the pace of these terms."""
+        """Earlier windows, as they weigh on these laps at the pace of these terms.
+
+        Those of other queries count too if they start later and have been charged already.
+        """
         terms = self._terms
         for item in self._spending.charges:
-            until_ms = window.start_ms + (item.query != query.name)
+            own = item.query == query.name
+            until_ms = window.start_ms if own else window.end_ms + terms.limit.period_ms
             count = len(item.starts_ms(item.start_ms, until_ms)) if item.arcs else 0
             if not count or item.end_ms <= window.start_ms - terms.limit.period_ms:
                 continue

@@ -1,0 +1,163 @@
+"""What the budget takes as spent when the ledger is short, old or gone."""
+
+import shutil
+
+import pytest
+
+from panstream.config.values import Span
+from panstream.core.budget.circle import POINTS
+from panstream.core.budget.spending import Charge, Spending
+from panstream.core.budget.terms import Limit, Terms
+from panstream.core.ledger import History, Ledger
+from panstream.planning.budget.refusals import SkippedError
+from panstream.state.receipt import Receipt, from_metadata
+from tests.budget.deployment import Deployment, drawing
+from tests.support.core import DAY, MARCH, seeded
+from tests.support.system import ROOT
+
+YEARLY = {"epsilon": 4, "period": "12mo"}
+YEAR = 366 * DAY
+FIXTURES = ROOT / "tests/fixtures"
+
+
+def receipt_of(ledger):
+    return Receipt(
+        version=2,
+        store_id="0" * 32,
+        generation=1,
+        watermark_ms=0,
+        lossy_through_ms=0,
+        ledger=ledger,
+    )
+
+
+def years_of_spending(names, edits):
+    """Every query spends at an even pace. Each edit brings other terms and moves the arcs."""
+    limit, spending = (
+        Limit(epsilon_nanos=4 * 10**9, period_ms=YEAR, delta=1e-6, breaches=1),
+        Spending(),
+    )
+    days, width = 5 * 366 // edits, POINTS // len(names) - edits
+    for edit in range(edits):
+        terms = Terms(
+            limit=limit,
+            salt=7,
+            state_nanos=2 * 10**9 + edit,
+            exposure_nanos=0,
+            rho_nanos=1,
+            laps=1,
+            order=14,
+        )
+        for place, name in enumerate(names):
+            arcs = ((place * width + edit, (place + 1) * width + edit),)
+            first_ms = MARCH + edit * days * DAY
+            run = Charge(name, spending.place_of(terms), arcs, 10**5, first_ms, DAY, DAY, days)
+            spending.add(run)
+    through_ms = MARCH + edits * days * DAY
+    return Ledger({name: History(through_ms) for name in names}, spending), through_ms
+
+
+@pytest.mark.parametrize("edits", [1, pytest.param(15, marks=pytest.mark.slow)])
+def test_kafkas_receipt_fits_with_200_long_names_after_five_years(edits):
+    names = [seeded(number)(32).hex() for number in range(200)]
+    ledger, through_ms = years_of_spending(names, edits)
+
+    metadata = receipt_of(ledger).to_metadata(names)
+
+    assert len(metadata) <= 4096
+    short = from_metadata(metadata)
+    assert short.spent_until_ms(names) == dict.fromkeys(names, through_ms)
+    assert short.ledger.spending.salt == 7
+    assert ledger.covers(short.ledger)
+    for spending in (ledger.spending, short.ledger.spending):
+        cheap, dear = (
+            spending.charge_for(
+                "q", spending.terms[-1], ((99, 100),), n, through_ms, through_ms + DAY
+            )
+            for n in (10**5, 7 * 10**7)
+        )
+        assert (spending.allows(cheap), spending.allows(dear)) == (True, False)
+
+
+def test_a_query_whose_history_did_not_fit_pays_again():
+    names = [seeded(number)(32).hex() for number in range(200)]
+    ledger, _ = years_of_spending(names[:1], 1)
+    ledger.queries |= {name: History(MARCH + 9 * YEAR) for name in names[1:]}
+    (charge,) = ledger.spending.charges
+    assert ledger.spending.has(charge)
+
+    for current in (names, []):
+        short = from_metadata(receipt_of(ledger).to_metadata(current)).ledger
+
+        assert names[0] not in short.queries
+        assert not short.spending.has(charge)
+
+
+def test_a_longer_record_without_a_budget_does_not_displace_one_with():
+    ledger, _ = years_of_spending(["q"], 1)
+    unbudgeted = Ledger(spending=Spending(windows=99))
+
+    unbudgeted.absorb(ledger)
+
+    assert unbudgeted.spending == ledger.spending
+
+
+def test_reading_waits_until_a_stale_checkpoint_is_replaced(tmp_path):
+    deployment = Deployment(tmp_path / "state", [drawing("q", "1d")], YEARLY).live(2, DAY)
+    shutil.copytree(tmp_path / "state", tmp_path / "backup")
+    deployment.live(2, DAY).lose(0)
+    shutil.copytree(tmp_path / "backup", tmp_path / "state")
+    deployment.produce(0)
+
+    worker = deployment.start(0)
+
+    assert worker.stream.awaits_erasure
+
+
+def test_lost_plans_still_hold_their_arcs_against_a_new_shard(tmp_path, observer):
+    deployment = Deployment(tmp_path, [drawing("q", "4d", grace="0s")], YEARLY, observer, 2)
+    deployment.live(5, DAY).lose_plans()
+
+    deployment.shards = 3
+    deployment.produce(4 * DAY)
+    deployment.work(2)
+
+    assert observer.worst_share() <= 1
+    assert "open windows hold the users" in deployment.notices[0]
+    assert deployment.live(3, 4 * DAY).workers[2].stream.engine.windows
+
+
+def test_with_no_record_at_all_the_past_is_spent_and_the_future_is_not(tmp_path, observer):
+    deployment = Deployment(
+        tmp_path, [drawing("q", "2d")], {"epsilon": 4, "period": "20d"}, observer
+    )
+    deployment.live(15, 2 * DAY).lose(0, kafka_too=True)
+    deployment.queries = [drawing("renamed", "2d")]
+
+    deployment.live(15, 2 * DAY)
+
+    assert sum(item.plan.query == "renamed" for item in deployment.measurements) >= 10
+    assert observer.worst_share() <= 1
+
+
+@pytest.mark.parametrize("kept", ["checkpoint", "ledger.json", "kafka"])
+def test_a_version_1_ledger_takes_its_past_as_spent(tmp_path, kept):
+    deployment = Deployment(
+        tmp_path / "state", [drawing("daily", "1d"), drawing("new", "1d")], YEARLY
+    )
+    if kept == "kafka":
+        deployment.metadata[0] = (FIXTURES / "metadata-v1.txt").read_text().strip()
+    else:
+        ignored = shutil.ignore_patterns("checkpoint.*" if kept == "ledger.json" else "none")
+        shutil.copytree(FIXTURES / "state-v1", deployment.folder, ignore=ignored)
+    engine = deployment.start(0).stream.engine
+
+    def day(number):
+        stretch = Span(MARCH + number * DAY, MARCH + (number + 1) * DAY)
+        return engine.open(engine.queries["new"], stretch).plan
+
+    assert MARCH + DAY < engine.ledger.unknown_until_ms < MARCH + 2 * DAY
+    for long_ago in (-500, -900, -3000):
+        with pytest.raises(SkippedError, match="left in that period"):
+            day(long_ago)
+    assert day(2).budget.gaussian
