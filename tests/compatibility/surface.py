@@ -125,8 +125,9 @@ def _keys(node, definitions, owner, key, required):
     if "$ref" in node:
         node = definitions[node["$ref"].rpartition("/")[2]] | node
     path = key if owner == "schema" else f"{owner}.{key}"
-    if tag := node.get("properties", {}).get("type", {}).get("const"):
-        path += f"({tag})"  # each type of sink has keys of its own
+    # Each type of sink requires keys of its own.
+    choices = node.get("properties", {}).get("type", {}).get("anyOf", [{}])
+    tag = "".join(f"({value})" for value in choices[0].get("enum", []))
     yield owner, key, EXISTS
     if "default" in node:
         yield owner, key, f"defaults to {json.dumps(node['default'], sort_keys=True)}"
@@ -136,7 +137,7 @@ def _keys(node, definitions, owner, key, required):
     for kind in [kinds] if isinstance(kinds, str) else kinds:
         yield owner, key, f"can be of type {kind}"
     for name in node.get("required", []):
-        yield path, name, required
+        yield path + tag, name, required
     for name, child in node.get("properties", {}).items():
         yield from _keys(child, definitions, path, name, required)
     for child in [*node.get("anyOf", []), *node.get("oneOf", []), *node.get("allOf", [])]:
