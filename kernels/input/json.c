@@ -40,7 +40,10 @@ static inline Place blanks(Place at, Place end) {
 
 static Place escape(Place at, Place end) {
     uint8_t letter = peek(at, end);
-    if (letter != 'u') return letter && strchr("\"\\/bfnrt", letter) ? at + 1 : NULL;
+    switch (letter) {
+    case '"': case '\\': case '/': case 'b': case 'f': case 'n': case 'r': case 't': return at + 1;
+    }
+    if (letter != 'u') return NULL;
     if (end - at < 5) return NULL;
     for (int digit = 1; digit < 5; digit++)
         if (!is_digit(at[digit]) && (uint8_t)((at[digit] | 0x20) - 'a') > 5) return NULL;

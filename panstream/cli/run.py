@@ -1,5 +1,6 @@
 """`panstream run`."""
 
+import gc
 import logging
 import signal
 import sys
@@ -22,6 +23,8 @@ def run_daemon(
     # Until the daemon takes over there is nothing to save.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1 if finalize else 0))
 
+    # Imports make no garbage, and `serve` puts what they made out of the collector's sight.
+    gc.disable()
     from panstream.daemon.logs import start_logging
     from panstream.daemon.reloading.config_file import ConfigFile
 

@@ -8,8 +8,6 @@ import resource
 import sys
 from pathlib import Path
 
-import numpy as np
-
 # glibc overwrites what is freed, and uses neither its caches nor mmap, which would skip that step.
 _TUNABLES = ":".join(
     f"glibc.malloc.{setting}"
@@ -90,6 +88,8 @@ def wipe_stack() -> None:
 
 def scrub() -> None:
     """Free what only cycles hold, and overwrite numpy's cache of small temporary arrays."""
+    import numpy as np  # not before the restart above
+
     gc.collect()
     for size in range(1, _NUMPY_CACHE_BYTES):
         blocks = [np.zeros(size, np.uint8) for _ in range(_NUMPY_CACHE_DEPTH)]

@@ -21,8 +21,9 @@ POLL_MS = 100
 _STALL_MS = 3000
 _COMMIT_SECONDS = 5.0
 _NOT_EVENTS = Reading()
-# While nothing is in a hurry, a turn of reading waits for so many polls.
-_POLLS_AT_LEISURE = 8
+# While nothing is in a hurry, a turn of reading waits for so many polls, each so long.
+_POLLS_AT_LEISURE, _LEISURELY_POLL_MS = 4, 250
+_LONGEST_WAIT_MS = 1000
 
 
 class Extent(NamedTuple):
@@ -44,14 +45,14 @@ class _Contact:
 
 
 async def poll(
-    consumer: AIOKafkaConsumer, reading: Reading = _NOT_EVENTS
+    consumer: AIOKafkaConsumer, reading: Reading = _NOT_EVENTS, wait_ms: int = POLL_MS
 ) -> dict[TopicPartition, Piece]:
     """Returns soon even during a rebalance, when `getmany` would wait for the next assignment."""
 
     async def briefly() -> dict[TopicPartition, Piece]:
         try:
-            async with asyncio.timeout(3 * POLL_MS / 1000):
-                return await fetching.take(consumer, POLL_MS, reading)
+            async with asyncio.timeout((wait_ms + 2 * POLL_MS) / 1000):
+                return await fetching.take(consumer, wait_ms, reading)
         except TimeoutError:
             return {}
 
@@ -148,8 +149,9 @@ class Source:
         """At the log's end the broker gathers records, since each turn has a fixed cost."""
         self._pause_only(set(paused))
         for _ in range(_POLLS_AT_LEISURE):
-            polled = await poll(self._consumer, reading)
-            if polled or self._paused or self._hurried is None or self._hurried():
+            hurried = self._paused or (self._hurried and self._hurried())
+            polled = await poll(self._consumer, reading, POLL_MS if hurried else _LEISURELY_POLL_MS)
+            if polled or hurried or self._hurried is None:
                 break
         fetched = {}
         for handle, piece in polled.items():
@@ -162,7 +164,7 @@ class Source:
                 fetched[partition] = piece.records
         for partition in self._handles.keys() - self._paused:
             self._note_answer(partition)
-        self._pace(at_end=not self.behind() - self._paused)
+        self._pace(at_end=not self.behind() - self._paused, quiet=not polled)
         await self.require_same_topics(Partition(*handle) for handle in polled)
         return fetched
 
@@ -198,15 +200,17 @@ class Source:
             brokers = ", ".join(self.kafka.bootstrap_servers)
             raise KafkaUnavailableError(f"Kafka at {brokers} has stopped answering fetches")
 
-    def _pace(self, *, at_end: bool) -> None:
-        """A partition that is resumed must wait for the fetch that is under way."""
+    def _pace(self, *, at_end: bool, quiet: bool = False) -> None:
         client = self.kafka.client
+        least_bytes = client.fetch_min_bytes if at_end and self._hurried else 1
         wait_ms = client.fetch_max_wait_ms
-        fetching.gather(
-            self._consumer,
-            client.fetch_min_bytes if at_end and self._hurried else 1,
-            wait_ms if at_end and not self._paused else min(wait_ms, POLL_MS),
-        )
+        if self._paused or not at_end:
+            # A partition that is resumed must wait for the fetch that is under way.
+            wait_ms = min(wait_ms, POLL_MS)
+        elif quiet:
+            # The first record ends this wait.
+            least_bytes, wait_ms = 1, min(2 * wait_ms, _LONGEST_WAIT_MS)
+        fetching.gather(self._consumer, least_bytes, wait_ms)
 
     def _note_answer(self, partition: Partition) -> None:
         handle, contact = self._handles[partition], self._contacts[partition]
