@@ -25,6 +25,8 @@ typedef struct {
     /* For the record itself and then each name, the names directly below it, as bits. */
     uint64_t below[MOST_NAMES + 1], seen;
     int source[MOST_NAMES];
+    /* The one column that may hold a list, whose span then has the kind BYTES. Or -1. */
+    int list_column;
     Span *cells;
     Py_ssize_t rows;
 } Scan;
@@ -144,7 +146,10 @@ static inline __attribute__((always_inline)) Place value(Scan *scan, Place at, i
         at = string(scan, at + 1, &traits), kind = TEXT;
         break;
     case '{': return column < 0 ? container(scan, at, wanted, depth + 1) : NULL;
-    case '[': return name < 0 ? container(scan, at, 0, depth + 1) : NULL;
+    case '[':
+        if (name >= 0 && (wanted || column < 0 || column != scan->list_column)) return NULL;
+        at = container(scan, at, 0, depth + 1), kind = BYTES;
+        break;
     case 'n': return word(at, end, "null", 4);
     case 't': at = word(at, end, "true", 4); break;
     case 'f': at = word(at, end, "false", 5); break;
@@ -205,12 +210,13 @@ WORKER void scan_all(Scan scan, const Span *records, int columns, Py_ssize_t mos
 PyObject *scan_json(PyObject *module, PyObject *arguments) {
     BUFFER(data); BUFFER(records); BUFFER(names); BUFFER(spellings); BUFFER(cells); BUFFER(taken);
     Py_ssize_t most_bytes;
-    int framed;
-    if (!PyArg_ParseTuple(arguments, "y*y*y*y*npw*w*", &data, &records, &names, &spellings,
-                          &most_bytes, &framed, &cells, &taken))
+    int list_column, framed;
+    if (!PyArg_ParseTuple(arguments, "y*y*y*y*inpw*w*", &data, &records, &names, &spellings,
+                          &list_column, &most_bytes, &framed, &cells, &taken))
         return NULL;
     Scan scan = {.data = data.buf, .data_end = (Place)data.buf + data.len, .names = names.buf,
-                 .spellings = spellings.buf, .cells = cells.buf, .rows = COUNT(records, Span)};
+                 .spellings = spellings.buf, .cells = cells.buf, .rows = COUNT(records, Span),
+                 .list_column = list_column};
     if (!scan.rows) Py_RETURN_NONE;
     Py_ssize_t columns = COUNT(cells, Span) / scan.rows;
     if (!spans_fit(&data, &records) || taken.len != scan.rows || columns > MOST_NAMES ||
@@ -224,5 +230,34 @@ PyObject *scan_json(PyObject *module, PyObject *arguments) {
         scan.below[name.parent + 1] |= 1ULL << index;
     }
     RUN(scan_all(scan, records.buf, columns, most_bytes, framed, taken.buf));
+    Py_RETURN_NONE;
+}
+
+/* Gives how many items the list has, and the spans of as many as there is room for. */
+static int64_t items_of(Scan *scan, Span list, Span *items, Py_ssize_t room) {
+    Place at = scan->data + list.start, end = scan->end = at + list.size;
+    if (list.kind != BYTES || peek(at, end) != '[') return 0;
+    for (int64_t count = 0;; count++) {
+        Place first = blanks(at + 1, end);
+        if (!(at = value(scan, first, -1, 1))) return 0;
+        if (count < room) items[count] = span_of(scan->data, first, at, BYTES);
+        if (peek(at = blanks(at, end), end) != ',') return count + 1;
+    }
+}
+
+WORKER void list_all(Scan scan, const Span *lists, int64_t *counts, Span *items, Py_ssize_t room) {
+    for (Py_ssize_t row = 0; row < scan.rows; row++) {
+        int64_t count = counts[row] = items_of(&scan, lists[row], items, room);
+        if (count > room) count = room;
+        if (count) items += count, room -= count;
+    }
+}
+
+PyObject *list_items(PyObject *module, PyObject *arguments) {
+    BUFFER(data); BUFFER(lists); BUFFER(counts); BUFFER(items);
+    if (!PyArg_ParseTuple(arguments, "y*y*w*|w*", &data, &lists, &counts, &items)) return NULL;
+    Scan scan = {.data = data.buf, .data_end = (Place)data.buf + data.len, .rows = COUNT(lists, Span)};
+    if (!spans_fit(&data, &lists) || COUNT(counts, int64_t) != scan.rows) return misfit();
+    RUN(list_all(scan, lists.buf, counts.buf, items.buf, COUNT(items, Span)));
     Py_RETURN_NONE;
 }

@@ -6,6 +6,7 @@ static PyMethodDef functions[] = {
     {"plain_batches", plain_batches, METH_VARARGS, NULL},
     {"split_records", split_records, METH_VARARGS, NULL},
     {"scan_json", scan_json, METH_VARARGS, NULL},
+    {"list_items", list_items, METH_VARARGS, NULL},
     {"scan_csv", scan_csv, METH_VARARGS, NULL},
     {"hash_ids", hash_ids, METH_VARARGS, NULL},
     {"hash_coarse_ids", hash_coarse_ids, METH_VARARGS, NULL},

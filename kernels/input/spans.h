@@ -33,6 +33,7 @@ PyObject *crc32c(PyObject *, PyObject *);
 PyObject *plain_batches(PyObject *, PyObject *);
 PyObject *split_records(PyObject *, PyObject *);
 PyObject *scan_json(PyObject *, PyObject *);
+PyObject *list_items(PyObject *, PyObject *);
 PyObject *scan_csv(PyObject *, PyObject *);
 PyObject *hash_ids(PyObject *, PyObject *);
 PyObject *hash_coarse_ids(PyObject *, PyObject *);

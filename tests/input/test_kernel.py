@@ -78,6 +78,45 @@ def test_json_records(events, needs):
         assert sum(type(row) is list for _, row in fast) > 10
 
 
+@pytest.mark.parametrize("path", ["events", "a.events"])
+@pytest.mark.parametrize(("events", "needs"), SETTINGS)
+def test_wrapped_events(events, needs, path):
+    def wrapper(random):
+        usual = [b'{"user":"a","time":1772323200000}', b'{"user":null,"kind":"b"}', b"{ }"]
+        items = [
+            random.choice(usual) if random.random() < 0.7 else odd_events.json_record(random) or b""
+            for _ in range(random.randrange(4))
+        ]
+        found = b'"events" : [ %b ]' % random.choice([b",", b" ,\n"]).join(items)
+        found = found if path == "events" else b'"a":{%b}' % found
+        rest = odd_events.json_record(random) or b""
+        return random.choice([b"{%b}" % found, b"{%b,%b" % (found, rest[1:]), rest])
+
+    for seed in range(ROUNDS):
+        random = Random(f"{seed}{events}")
+        values = [wrapper(random) for _ in range(1000)]
+        keys = [random.choice([None, b"k", b"7"]) for _ in values]
+        builder = builder_of(events | {"batch": path}, needs)
+
+        def decode(values=values, keys=keys, builder=builder):
+            batch, origins = Decoder(builder).decode(values, keys, MARCH + np.arange(len(values)))
+            return list(zip(origins.tolist(), contents(batch), strict=True))
+
+        fast, plain = both_ways(decode)
+
+        assert fast == plain
+
+
+def test_usual_wrapped_events_never_reach_pythons_parser(monkeypatch):
+    monkeypatch.setattr(Parser, "parse_all", None)
+    decoder = Decoder(builder_of({"user": "user", "batch": "events"}, Needs()))
+
+    batch, origins = decoder.decode([b'{"events":[{"user":"a"},{}],"user":"b"}'] * 2)
+
+    assert batch.hashes.tolist() == hash_ids([b"a", b"b"] * 2).tolist()
+    assert origins.tolist() == [0, 0, 1, 1]
+
+
 def test_usual_records_never_reach_pythons_parser(monkeypatch):
     values = [
         b'{"user":"alice","time":1772323200000}',

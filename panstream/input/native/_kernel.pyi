@@ -27,6 +27,7 @@ def scan_json(
     records: _Array,
     names: _Array,
     spellings: bytes,
+    list_column: int,
     most_bytes: int,
     framed: bool,
     cells: _Array,
@@ -34,6 +35,12 @@ def scan_json(
     /,
 ) -> None:
     """Fills cells[column, row] for each record that it marks as taken."""
+
+def list_items(data: _Data, lists: _Array, counts: _Array, items: _Array = ..., /) -> None:
+    """Fills `counts` for the lists that `scan_json` found, with 0 for any other span.
+
+    Given `items`, it fills that with the spans of all their items.
+    """
 
 def scan_csv(
     data: _Data,

@@ -8,14 +8,15 @@ from numpy.typing import NDArray
 
 from panstream.input.columns import BatchBuilder
 from panstream.input.native import compiled
-from panstream.input.native.spans import SPAN, Spans, pick
+from panstream.input.native.spans import ABSENT, SPAN, Spans, pick
 from panstream.input.paths import column
-from panstream.input.records import Rows
+from panstream.input.records import MOST_EVENTS_PER_RECORD, Rows
 from panstream.input.scalars import plain_values
 from panstream.windows.batch import Batch, Times
 
 _MOST_NAMES = 64
 
+Cells = NDArray[np.void]
 Declined = Callable[[NDArray[np.intp]], Rows]
 
 
@@ -23,7 +24,9 @@ class JsonScanner:
     def __init__(self, builder: BatchBuilder) -> None:
         self._builder = builder
         self._paths = sorted(builder.paths - builder.key_paths)
-        tree = _tree(self._paths)
+        # The column after those of the paths holds a record's list of events.
+        self._lists = [builder.events.batch] if builder.events.batch else []
+        tree = _tree([*self._paths, *self._lists])
         places = {route: place for place, route in enumerate(tree)}
         spellings = Spans.of([route[-1].encode() for route in tree])
         self._spellings = spellings.data
@@ -37,7 +40,7 @@ class JsonScanner:
 
     @property
     def usable(self) -> bool:
-        fits = len(self._names) <= _MOST_NAMES and not self._builder.events.batch
+        fits = len(self._names) <= _MOST_NAMES and set(self._lists).isdisjoint(self._paths)
         return compiled.AVAILABLE and fits
 
     def rows(
@@ -52,27 +55,58 @@ class JsonScanner:
     ) -> Rows:
         """`declined` decodes the records at these places, which the kernel leaves to Python."""
         builder, count = self._builder, len(values)
-        cells, taken = np.empty((len(self._paths), count), SPAN), np.empty(count, bool)
-        rules = self._names, self._spellings, builder.events.max_record_bytes, framed
-        compiled.kernel.scan_json(values.data, values.spans, *rules, cells, taken)
+        cells, taken = self._scan(values, framed)
+        if self._lists:
+            cells, places = self._unwrap(values.data, cells, taken)
+        else:
+            places = np.flatnonzero(taken)
+            cells = cells if places.size == count else cells.take(places, axis=1)
         columns: dict[str, Sequence[Any]] = {
             path: Spans(values.data, spans) for path, spans in zip(self._paths, cells, strict=True)
         }
         for path in builder.key_paths:
-            found = column(keys or [None] * count, path.split(".")[1:])
+            found = pick(column(keys or [None] * count, path.split(".")[1:]), places)
             columns[path] = plain_values(found) if typed else found
-        places = np.flatnonzero(taken)
-        if places.size < count:
-            columns = {path: pick(found, places) for path, found in columns.items()}
-            record_times_ms = None if record_times_ms is None else record_times_ms[places]
-        batch = builder.build(columns, np.zeros(places.size, np.uint8), record_times_ms)
-        if places.size == count:
+        times_ms = None if record_times_ms is None else record_times_ms.take(places)
+        batch = builder.build(columns, np.zeros(places.size, np.uint8), times_ms)
+        if taken.all():
             return Rows(batch, places)
         others = np.flatnonzero(~taken)
         rest = declined(others)
         origins = np.concatenate([places, others[rest.origins]])
         order = np.argsort(origins, kind="stable")
         return Rows(Batch.merged([batch, rest.batch], order), origins[order])
+
+    def _scan(self, values: Spans, framed: bool) -> tuple[Cells, NDArray[np.bool_]]:
+        cells = np.empty((len(self._paths) + len(self._lists), len(values)), SPAN)
+        taken = np.empty(len(values), bool)
+        names = self._names, self._spellings, len(self._paths) if self._lists else -1
+        most_bytes = self._builder.events.max_record_bytes
+        compiled.kernel.scan_json(
+            values.data, values.spans, *names, most_bytes, framed, cells, taken
+        )
+        return cells, taken
+
+    def _unwrap(
+        self, data: bytes, outer: Cells, taken: NDArray[np.bool_]
+    ) -> tuple[Cells, NDArray[np.intp]]:
+        """The events' cells, and the record of each. One odd event takes its record off `taken`."""
+        lists, counts = outer[-1], np.empty(taken.size, np.int64)
+        compiled.kernel.list_items(data, lists, counts)
+        taken &= (counts > 0) & (counts <= MOST_EVENTS_PER_RECORD)
+        lists["kind"][~taken] = ABSENT
+        items = np.empty(counts.sum(where=taken), SPAN)
+        compiled.kernel.list_items(data, lists, counts, items)
+        cells, plain = self._scan(Spans(data, items), framed=False)
+        places = np.repeat(np.arange(taken.size), counts)
+        if not plain.all():
+            taken[places[~plain]] = False
+            rows = np.flatnonzero(taken[places])
+            cells, places = cells.take(rows, axis=1), places.take(rows)
+        for own, shared in zip(cells[:-1], outer[:-1], strict=True):
+            lacking = np.flatnonzero(own["kind"] == ABSENT)
+            own[lacking] = shared.take(places.take(lacking))
+        return cells[:-1], places
 
 
 def _tree(paths: Iterable[str]) -> dict[tuple[str, ...], int]:
