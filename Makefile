@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Tests of the daemon mostly wait, so there are more workers than cores.
 WORKERS ?= 4
 
-.PHONY: demo test test-quick lint kafka benchmarks clean
+.PHONY: demo test test-quick lint kafka benchmarks wheel clean
 
 demo: $(VENV)/demo.installed ## Run the daemon on an embedded broker, beside the truth
 	@$(BIN)/panstream demo
@@ -37,6 +37,11 @@ benchmarks: $(VENV)/dev.installed
 	$(BIN)/python -m benchmarks.smoothing
 	$(BIN)/python -m benchmarks.learn_rule
 	$(BIN)/python -m benchmarks.anonymity
+
+wheel: ## Build into dist/ a wheel with the kernels, for any Linux of this processor's kind
+	$(PYTHON) -m venv .cache/wheel && .cache/wheel/bin/pip install --quiet auditwheel patchelf
+	rm -rf .cache/wheel/plain && .cache/wheel/bin/pip wheel --quiet --no-deps -w .cache/wheel/plain .
+	PATH=.cache/wheel/bin:$$PATH auditwheel repair --strip -w $(or $(DIST),dist) .cache/wheel/plain/*.whl
 
 clean:
 	rm -rf $(VENV) .cache
