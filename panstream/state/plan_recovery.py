@@ -16,7 +16,7 @@ from panstream.errors import PanstreamError
 from panstream.planning.budget.arcs import Hold
 from panstream.state import disk
 from panstream.state.plan_book import Index, PlanBook
-from panstream.state.receipt import Receipt, from_metadata, fuller
+from panstream.state.receipt import Receipt, from_metadata, ledger_of
 from panstream.state.sealing import DamagedError
 from panstream.state.shard_folders import ShardFolders
 from panstream.windows.shards.plans import Page
@@ -61,10 +61,7 @@ def open_plans(
         unknown = not receipts or not all(receipt and receipt.shard for receipt in committed)
         pages = _pages_after_loss(config, receipts, now_ms if unknown else None) if loss else {}
         replaces = frozenset(receipt.shard.plans.id for receipt in receipts if receipt.shard)
-        ledger = Ledger()
-        for receipt in receipts:
-            ledger.absorb(receipt.known_ledger)
-            ledger.spending = fuller(ledger.spending, receipt.ledger.spending)
+        ledger = ledger_of(receipts)
         ledger.queries = {}
         if loss and unknown and not ledger.spending.terms:
             ledger.unknown_until_ms, ledger.salt_lost = now_ms, True

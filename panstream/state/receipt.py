@@ -5,16 +5,17 @@ released even when the checkpoint is gone.
 """
 
 import base64
+import copy
 import hashlib
 import zlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import msgspec
 from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from panstream.clock import DAWN_MS, NEVER_MS
-from panstream.core.budget.spending import MERGED, UNKNOWN, Spending
+from panstream.core.budget.spending import MERGED, UNKNOWN, Charge, Spending
 from panstream.core.ledger import History, Ledger
 from panstream.state.sealing import VERSION, require_version
 from panstream.state.snapshot import Manifest, PlansMark
@@ -153,9 +154,38 @@ def _recent(spending: Spending, periods: int | None) -> Spending:
     return short
 
 
-def fuller(ours: Spending, theirs: Spending) -> Spending:
-    """Of two copies of one moment, the later read: the disk's, which nothing has shortened."""
-    return theirs if (ours.salt, ours.windows) == (theirs.salt, theirs.windows) else ours
+def ledger_of(receipts: Sequence[Receipt]) -> Ledger:
+    """All that any of them knows. Pass the disk's last: of equal copies, they are the fullest."""
+    ledger = Ledger()
+    for receipt in receipts:
+        ledger.absorb(receipt.known_ledger)
+        ours, theirs = ledger.spending, receipt.ledger.spending
+        if (ours.salt, ours.windows) == (theirs.salt, theirs.windows):
+            ledger.spending = copy.deepcopy(theirs)
+    for receipt in receipts:
+        if receipt.ledger.spending.salt == ledger.spending.salt:
+            _add_missing(ledger.spending, receipt.ledger.spending)
+    return ledger
+
+
+def _add_missing(ours: Spending, theirs: Spending) -> None:
+    """The later copy lacks something only if it went on from a backup, as a backfill can."""
+
+    def is_named(charge: Charge) -> bool:
+        return charge.query != UNKNOWN and not charge.query.endswith(MERGED)
+
+    vague = [item for item in ours.charges if not is_named(item)]
+    for run in filter(is_named, theirs.charges):
+        if run.terms is None:
+            continue
+        place, missing = ours.place_of(theirs.terms[run.terms]), []
+        for start_ms in reversed(run.starts_ms(run.start_ms, run.end_ms)):
+            one = replace(run, terms=place, start_ms=start_ms, step_ms=1, count=1)
+            if ours.has(one) or any(item.start_ms <= start_ms < item.end_ms for item in vague):
+                break
+            missing.append(one)
+        for one in reversed(missing):
+            ours.add(one)
 
 
 def receipt_for(manifest: Manifest, store_id: bytes, generation: int) -> Receipt:

@@ -7,10 +7,9 @@ from panstream.clock import DAWN_MS, NEVER_MS
 from panstream.config.calendar import stretch_from
 from panstream.config.model import DaemonConfig
 from panstream.config.query import counted
-from panstream.core.ledger import Ledger
 from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
 from panstream.errors import PanstreamError
-from panstream.state.receipt import Receipt, from_metadata, fuller
+from panstream.state.receipt import Receipt, from_metadata, ledger_of
 from panstream.state.sealing import DamagedError
 from panstream.state.snapshot import Outbox, PlansMark, Snapshot
 from panstream.state.store import Store
@@ -148,10 +147,8 @@ def _start_fresh(
     entropy: Entropy,
     make_engine: MakeEngine,
 ) -> Stream:
-    ledger, queries = Ledger(), counted(config.queries)
+    ledger, queries = ledger_of(receipts), counted(config.queries)
     for receipt in receipts:
-        ledger.absorb(receipt.known_ledger)
-        ledger.spending = fuller(ledger.spending, receipt.ledger.spending)
         for name, through_ms in receipt.spent_until_ms(q.name for q in queries).items():
             ledger.forfeit(name, through_ms)
     if not receipts:

@@ -1,8 +1,10 @@
 """What the budget takes as spent when the ledger is short, old or gone."""
 
+import copy
 import shutil
 
 import pytest
+from msgspec.structs import replace
 
 from panstream.config.values import Span
 from panstream.core.budget.circle import POINTS
@@ -10,7 +12,7 @@ from panstream.core.budget.spending import Charge, Spending
 from panstream.core.budget.terms import Limit, Terms
 from panstream.core.ledger import History, Ledger
 from panstream.planning.budget.refusals import SkippedError
-from panstream.state.receipt import Receipt, from_metadata
+from panstream.state.receipt import Receipt, from_metadata, ledger_of
 from tests.budget.deployment import Deployment, drawing
 from tests.support.core import DAY, MARCH, seeded
 from tests.support.system import ROOT
@@ -100,6 +102,39 @@ def test_a_longer_record_without_a_budget_does_not_displace_one_with():
     unbudgeted.absorb(ledger)
 
     assert unbudgeted.spending == ledger.spending
+
+
+def test_two_ledgers_that_went_on_from_one_backup_add_up():
+    backup, through_ms = years_of_spending(["q"], 1)
+    (run,) = backup.spending.charges
+    daemon, backfill = copy.deepcopy(backup), copy.deepcopy(backup)
+    for day in range(3):
+        daemon.spending.add(replace(run, start_ms=through_ms + day * DAY, count=1))
+    for day in range(1, 6):
+        backfill.spending.add(replace(run, start_ms=MARCH - day * DAY, count=1))
+
+    ledger = ledger_of([receipt_of(item) for item in (daemon, backup, backfill)])
+
+    assert sum(item.count for item in ledger.spending.charges) == run.count + 3 + 5
+
+
+def test_the_disks_full_record_is_preferred_to_kafkas_short_one():
+    names = [seeded(number)(32).hex() for number in range(200)]
+    on_disk = receipt_of(years_of_spending(names, 1)[0])
+
+    ledger = ledger_of([from_metadata(on_disk.to_metadata(names)), on_disk])
+
+    assert ledger.spending == on_disk.ledger.spending
+
+
+def test_a_shard_never_charges_its_copy_of_the_shared_ledger(tmp_path, monkeypatch):
+    """It would then pass for later than the copies that know more."""
+    monkeypatch.setattr(Spending, "has", lambda *_: False)
+
+    deployment = Deployment(tmp_path, [drawing("q", "1d")], YEARLY, shards=2).live(3, DAY)
+
+    for worker in deployment.workers.values():
+        assert worker.stream.engine.ledger.spending == worker.book.spending()
 
 
 def test_reading_waits_until_a_stale_checkpoint_is_replaced(tmp_path):

@@ -1,5 +1,6 @@
 """The guarantee for one cell, computed exactly through the real sampling and update code."""
 
+from collections import defaultdict
 from fractions import Fraction
 
 import numpy as np
@@ -8,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from panstream.config.values import Span
 from panstream.core.epsilon import NANOS
-from panstream.core.sketches import Cropped, Density, Incidence
+from panstream.core.sketches import Amounts, Cropped, Density, Incidence
 from panstream.planning.planner import make_plan
 from tests.support import distributions
 from tests.support.core import query, seeded
@@ -100,7 +101,106 @@ def test_one_cell_moves_the_sums_by_no_more_than_the_sensitivity(kind):
         sketch.sums(np.array([v], sketch.dtype)) for v in distributions.start_distribution(sketch)
     ]
 
-    assert max(np.abs(one - other).sum() for one in sums for other in sums) == sketch.sensitivity
+    moves = [one - other for one in sums for other in sums]
+    assert max(np.abs(move).sum() for move in moves) == sketch.sensitivity
+    assert max(move @ move for move in moves) == sketch.squared_sensitivity
+
+
+def amounts(kind=Amounts, bins=3):
+    bits = sketch_of(Density, layout_for(1))
+    return kind(bits.light, bits.heavy, crop=6, bins=bins, size=1)
+
+
+def after(sketch, distribution, event):
+    """`event(cells, entropy)` may draw one word."""
+    result = defaultdict(Fraction)
+    for value, probability in distribution.items():
+
+        def draw(entropy, value=value):
+            cells = np.array([value], sketch.dtype)
+            event(cells, entropy)
+            return int(cells[0])
+
+        for outcome, chance in distributions.distribution_of(draw).items():
+            result[outcome] += probability * chance
+    return dict(result)
+
+
+def adding(sketch, *units):
+    hits = np.zeros(len(units), np.intp)
+    return lambda cells, entropy: sketch.add(cells, hits, np.array(units), entropy)
+
+
+def reachable(sketch, events):
+    """The distributions after every sequence of these events."""
+    reached = [distributions.start_distribution(sketch)]
+    for distribution in reached:
+        following = (after(sketch, distribution, event) for event in events)
+        reached.extend(item for item in following if item not in reached)
+    return reached
+
+
+def lost_users(sketch):
+    hits = np.zeros(1, np.intp)
+    updates = (sketch.update, sketch.clear)
+    return reachable(sketch, [lambda c, e, update=update: update(c, hits, e) for update in updates])
+
+
+def test_clearing_a_bit_gives_it_the_distribution_of_one_that_saw_nothing():
+    layout = layout_for(1)
+
+    reached = lost_users(replace(sketch_of(Density, layout), size=1))
+
+    assert len(reached) == 2
+    assert distributions.worst_ratio(reached) <= bound(layout)
+
+
+def test_no_two_histories_of_amounts_differ_by_more_than_e_to_the_state():
+    sketch = amounts()
+
+    reached = reachable(sketch, [adding(sketch, units) for units in (1, 6)])
+
+    assert len(reached) == sketch.crop + 1
+    assert distributions.worst_ratio(reached) <= bound(sketch)
+
+
+@pytest.mark.parametrize("units", [(2, 3), (0, 5, 4), (6, 6, 1)])
+def test_a_batch_of_amounts_equals_its_events_one_by_one(units):
+    sketch = amounts()
+    start = one_by_one = distributions.start_distribution(sketch)
+    for each in units:
+        one_by_one = after(sketch, one_by_one, adding(sketch, each))
+
+    assert after(sketch, start, adding(sketch, *units)) == one_by_one
+
+
+@pytest.mark.parametrize("bins", [1, 3, 6])
+def test_pooled_sums_move_by_no_more_than_the_sensitivity(bins):
+    sketch = amounts(bins=bins)
+    sums = [sketch.sums(np.array([value], sketch.dtype)) for value in range(2 * sketch.crop)]
+
+    moves = [one - other for one in sums for other in sums]
+    assert max(np.abs(move).sum() for move in moves) == sketch.sensitivity
+    assert max(move @ move for move in moves) == sketch.squared_sensitivity
+
+
+class ClearsToZero(Density, frozen=True, tag="zeroes"):
+    def clear(self, cells, hits, entropy):
+        cells[hits] = 0
+
+
+class StopsAtTheCap(Amounts, frozen=True, tag="stops"):
+    def add(self, cells, hits, units, entropy):
+        super().add(cells, hits, np.minimum(units, self.crop - 1 - cells[hits] // 2), entropy)
+
+
+def test_the_ratio_check_catches_planted_bugs_in_lost_users_and_amounts():
+    layout, capped = layout_for(1), amounts(StopsAtTheCap)
+
+    zeroed = lost_users(replace(planted(ClearsToZero, layout), size=1))
+
+    assert distributions.worst_ratio(zeroed) > bound(layout)
+    assert distributions.worst_ratio(reachable(capped, [adding(capped, 4)])) > bound(capped)
 
 
 class HalvedNoise(Density, frozen=True, tag="halved"):

@@ -6,13 +6,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from panstream.config.budget import BudgetConfig
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
+from panstream.core.budget.circle import MOST_LAPS, POINTS, WHOLE
 from panstream.core.counters import Counters
-from panstream.core.ledger import Ledger, OverspendError
+from panstream.core.ledger import Ledger, OverspendError, RefusedError
+from panstream.core.plan import Budget
 from panstream.core.sketches import Density, Incidence
 from panstream.core.verification import UnsoundPlanError
-from panstream.core.window import Window
+from panstream.core.window import ArcsHeldError, Window
 from panstream.planning.budget import allocator
 from panstream.planning.planner import make_plan
 from panstream.windows import engine
@@ -29,6 +32,10 @@ EVENTS = make_plan(
     HOUR,
     seeded(0),
 )
+
+BUDGET = BudgetConfig.model_validate({"epsilon": 4, "period": "1d"})
+DRAWS = QueryConfig(name="q", **SMALL, grace="0s", group_by=GROUPS)
+DRAWING = engine.Engine([DRAWS], entropy=seeded(0), budget=BUDGET).opener.plan(DRAWS, HOUR, {})
 
 
 class Leaky(Density, frozen=True, tag="leaky"):
@@ -49,6 +56,14 @@ def with_sketch(plan, index, change, kind=Density):
 
 def with_budget(plan, **changes):
     return replace(plan, budget=replace(plan.budget, **changes))
+
+
+def with_terms(plan, **changes):
+    return replace(plan, terms=replace(DRAWING.terms, **changes))
+
+
+def on_arcs(plan, arcs):
+    return plan.narrowed(with_layout(plan, 0, arcs=arcs).groups[0])
 
 
 def overlapping(plan, index, n):
@@ -108,10 +123,37 @@ HOSTILE = {
     "one group that shares less": lambda i, n: counters(EVENTS, i, memberships=1 + n),
     "extra steps": lambda i, n: with_budget(EVENTS, interims=EVENTS.budget.interims + n),
     "rolling events": lambda i, n: replace(EVENTS, end_ms=EVENTS.end_ms + n),
+    "events under a budget": lambda i, n: with_terms(EVENTS),
+    "events priced in rho": lambda i, n: on_arcs(
+        with_budget(EVENTS, gaussian=True, final_nanos=n * 10**10), WHOLE
+    ),
+    "rho without terms": lambda i, n: replace(DRAWING, terms=None),
+    "a group without arcs": lambda i, n: with_layout(DRAWING, i, arcs=()),
+    "no arcs at all": lambda i, n: on_arcs(DRAWING, ()),
+    "arcs without rho": lambda i, n: with_layout(USERS, i, arcs=WHOLE),
+    "shared arcs": lambda i, n: with_layout(DRAWING, i, arcs=((n, n + 1),)),
+    "an arc twice": lambda i, n: on_arcs(DRAWING, ((0, n), (0, n))),
+    "a backward arc": lambda i, n: on_arcs(DRAWING, ((n, 0),)),
+    "an arc before the circle": lambda i, n: on_arcs(DRAWING, ((-n, n),)),
+    "an arc past the laps": lambda i, n: on_arcs(DRAWING, ((0, MOST_LAPS * POINTS + n),)),
+    "one lap too many": lambda i, n: on_arcs(DRAWING, ((0, DRAWING.terms.laps * POINTS + n),)),
+    "lighter lies on an arc": lambda i, n: with_sketch(DRAWING, i, lambda s: lighter(s, n)),
+    "more state than the terms": lambda i, n: with_terms(
+        DRAWING, state_nanos=DRAWING.state_nanos - n
+    ),
+    "an unpaid exposure": lambda i, n: with_terms(
+        DRAWING, exposure_nanos=DRAWING.exposure_nanos - n
+    ),
+    "a refund of exposure": lambda i, n: with_terms(USERS, exposure_nanos=-n),
+    "a refund of state": lambda i, n: with_terms(USERS, state_nanos=-n),
+    "an order below 1": lambda i, n: with_terms(DRAWING, order=1 / n),
+    "a price that wraps around": lambda i, n: with_budget(DRAWING, final_nanos=2**62 + n),
+    "the name of unknown spending": lambda i, n: replace(DRAWING, query=""),
+    "the name of merged runs": lambda i, n: replace(DRAWING, query="q\0"),
 }
 
 
-@pytest.mark.parametrize("plan", [USERS, EVENTS])
+@pytest.mark.parametrize("plan", [USERS, EVENTS, DRAWING])
 def test_the_planners_own_plans_pass(plan):
     arrays = Window.start(plan, seeded(0), Ledger(), ()).arrays
 
@@ -127,6 +169,42 @@ def test_a_hostile_plan_is_refused(fault, index, number):
         Window.start(plan, seeded(0), Ledger(), ())
     with pytest.raises(UnsoundPlanError):
         Window.resume(plan, [], 0, seeded(0))
+
+
+def test_no_cell_is_drawn_for_a_window_that_has_no_room():
+    ledger = Ledger()
+    dear = with_budget(DRAWING, final_nanos=DRAWING.terms.rho_nanos)
+
+    with pytest.raises(ArcsHeldError):
+        Window.start(DRAWING, None, ledger, [DRAWING])
+    with pytest.raises(RefusedError):
+        Window.start(dear, None, ledger, ())
+    with pytest.raises(OverspendError, match="move the ids"):
+        Window.start(with_terms(DRAWING, salt=1), None, ledger, ())
+    assert not ledger.spending.charges
+
+
+def test_tables_that_are_read_while_open_share_the_terms_exposure():
+    limit = replace(DRAWING.terms.limit, epsilon_nanos=10**11)
+    roomy = with_terms(DRAWING, state_nanos=2 * DRAWING.terms.state_nanos, limit=limit)
+    closed = replace(DRAWING, budget=Budget(DRAWING.state_nanos, 1, gaussian=True))
+
+    Window.start(roomy, seeded(0), Ledger(), [closed])
+    with pytest.raises(ArcsHeldError):
+        Window.start(roomy, seeded(0), Ledger(), [DRAWING])
+
+
+def test_a_window_that_opens_again_and_again_pays_for_every_reading():
+    """The first plan opens a large account on one arc, and later ones read another arc on it."""
+    ledger, first, second = Ledger(), ((0, 100),), ((100, 200),)
+    lives = [(first, 9000, 1), (second, 1, 500), (second, 1001 - 2, 1)]
+
+    for number, (arcs, final_nanos, interim_nanos) in enumerate(lives, 1):
+        budget = Budget(DRAWING.state_nanos, final_nanos, interim_nanos, 2, gaussian=True)
+        window = Window.start(on_arcs(replace(DRAWING, budget=budget), arcs), seeded(0), ledger, ())
+        window.measure(ledger, number, number, (), final=number == 3)
+
+    assert sum(item.nanos for item in ledger.spending.charges if item.arcs == second) >= 500 + 999
 
 
 @pytest.mark.parametrize("spoil", [lambda a: a[1:], lambda a: a + 2, lambda a: a.astype("<u4")])

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from panstream.cli.main import app
 from panstream.core import sums as mechanism
 from panstream.core.counters import Counters
-from panstream.core.sketches import BitSketch, Incidence
+from panstream.core.sketches import Amounts, BitSketch, Cropped, Density, Incidence
 from panstream.core.table import Table
 from panstream.errors import PanstreamError
 from panstream.tools.audit.bounds import loss_at_least
@@ -23,7 +23,9 @@ def findings(sketch, trials):
 
 @pytest.mark.parametrize("sketch", SKETCHES)
 def test_a_correct_sketch_passes_with_a_nearly_tight_bound(sketch):
-    snapshot, with_release = findings(sketch, 20_000)
+    snapshot, with_release = findings(
+        sketch, 10_000 if sketch in ("lost users", "amounts") else 20_000
+    )
 
     assert 0.8 * snapshot.claim <= snapshot.loss_at_least <= snapshot.claim
     assert snapshot.claim < with_release.loss_at_least <= with_release.claim
@@ -32,6 +34,29 @@ def test_a_correct_sketch_passes_with_a_nearly_tight_bound(sketch):
 def test_the_counters_pass_with_nearly_tight_bounds():
     for finding in findings("counters", 10_000):
         assert 0.8 * finding.claim <= finding.loss_at_least <= finding.claim
+
+
+@pytest.mark.slow
+def test_the_gaussian_noise_passes_with_over_a_third_of_its_rho():
+    (finding,) = findings("gaussian noise", 3000)
+
+    assert finding.claim / 3 <= finding.loss_at_least <= finding.claim
+
+
+def take_the_l1_norm_for_the_squared_l2_norm(monkeypatch):
+    monkeypatch.setattr(Cropped, "squared_sensitivity", Cropped.sensitivity)
+
+
+def drop_the_gaussian_noise(monkeypatch):
+    monkeypatch.setattr(mechanism, "discrete_gaussian", lambda *_: 0)
+
+
+def clear_to_zero(monkeypatch):
+    monkeypatch.setattr(Density, "clear", lambda _, cells, hits, __: cells.put(hits, 0))
+
+
+def fire_without_noise(monkeypatch):
+    monkeypatch.setattr(Amounts, "_fired_bits", lambda _, count, __: np.ones(count, np.intp))
 
 
 def give_the_tree_its_budget_twice(monkeypatch):
@@ -75,6 +100,12 @@ def use_two_cells(monkeypatch):
         (drop_the_release_noise, "incidence", 2000),
         (understate_the_sensitivity, "incidence", 10_000),
         (use_two_cells, "density", 3000),
+        pytest.param(
+            take_the_l1_norm_for_the_squared_l2_norm, "gaussian noise", 5000, marks=pytest.mark.slow
+        ),
+        (drop_the_gaussian_noise, "gaussian noise", 100),
+        (clear_to_zero, "lost users", 500),
+        (fire_without_noise, "amounts", 1500),
         (give_the_tree_its_budget_twice, "counters", 1000),
         (drop_the_release_noise, "counters", 200),
     ],
@@ -89,7 +120,7 @@ def test_the_command_fails_when_a_claim_is_broken(monkeypatch):
     assert CliRunner().invoke(app, ["audit", "--trials", "200"]).exit_code == 0
     drop_the_release_noise(monkeypatch)
 
-    result = CliRunner().invoke(app, ["audit", "--trials", "3000"])
+    result = CliRunner().invoke(app, ["audit", "--trials", "1500"])
 
     assert isinstance(result.exception, PanstreamError)
     assert "incidence" in str(result.exception)

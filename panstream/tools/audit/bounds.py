@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import betaincinv
+from scipy.special import betaincinv, rel_entr
 
 # One row per run, one column per observed feature, each a small whole number.
 Sample = NDArray[np.int64]
@@ -23,6 +23,18 @@ def loss_at_least(one: Sample, other: Sample, error_rate: float) -> float:
     """Above the true loss with probability at most `error_rate`."""
     # Two directions, and in each a lower and an upper bound.
     return max(0.0, _directed(one, other, error_rate / 4), _directed(other, one, error_rate / 4))
+
+
+def rho_at_least(hits: int, misses: int, runs: int, error_rate: float) -> float:
+    """From how often one event came about under each stream.
+
+    Under rho-zCDP, the relative entropy of any two such coins is at most rho.
+    """
+    if hits == 0 or misses == runs:
+        return 0
+    likely, unlikely = _rates(hits, misses, runs, error_rate / 2)
+    entropy = rel_entr(likely, unlikely) + rel_entr(1 - likely, 1 - unlikely)
+    return float(entropy) if likely > unlikely else 0
 
 
 def _directed(likely: Sample, unlikely: Sample, error_rate: float) -> float:
@@ -50,9 +62,14 @@ def _weights(likely: Sample, unlikely: Sample, values: int) -> NDArray[np.float6
 
 
 def _log_ratio_at_least(hits: int, misses: int, runs: int, error_rate: float) -> float:
-    """Clopper and Pearson's exact bounds: the first rate from below, the second from above."""
     if hits == 0 or misses == runs:
         return -math.inf
+    at_least, at_most = _rates(hits, misses, runs, error_rate)
+    return math.log(at_least / at_most)
+
+
+def _rates(hits: int, misses: int, runs: int, error_rate: float) -> tuple[float, float]:
+    """Clopper and Pearson's exact bounds: the first rate from below, the second from above."""
     at_least = betaincinv(hits, runs - hits + 1, error_rate)
     at_most = betaincinv(misses + 1, runs - misses, 1 - error_rate)
-    return math.log(at_least / at_most)
+    return float(at_least), float(at_most)

@@ -15,18 +15,21 @@ from numpy.typing import NDArray
 from panstream.clock import DAWN_MS, NEVER_MS
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
-from panstream.core.epsilon import NANOS
+from panstream.core.budget.circle import WHOLE
+from panstream.core.budget.terms import Limit, Terms
+from panstream.core.epsilon import HEAVY, MOST_STATE_NANOS, NANOS, light_weight
 from panstream.core.ledger import Ledger
 from panstream.core.names import Statistic
 from panstream.core.placement import hashed_slots
-from panstream.core.plan import Budget, Plan
+from panstream.core.plan import Budget, Plan, Questions
 from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
-from panstream.core.sketches import Cells, Cropped, Density, Incidence
-from panstream.core.table import AnySketch, Table
+from panstream.core.sketches import Amounts, Cells, Cropped, Density, Incidence
+from panstream.core.table import AnySketch
+from panstream.planning.layouts import AMOUNT_UNITS
 from panstream.planning.planner import make_plan
-from panstream.tools.audit.bounds import Sample, loss_at_least
+from panstream.tools.audit.bounds import Sample, loss_at_least, rho_at_least
 from panstream.tools.audit.counters import CountersGame
-from panstream.windows.batch import Batch
+from panstream.windows.batch import Batch, Texts
 from panstream.windows.window import OpenWindow
 
 CONFIDENCE = 0.999
@@ -34,17 +37,23 @@ SKETCHES: dict[str, tuple[type[AnySketch], Statistic]] = {
     "density": (Density, "distinct_users"),
     "incidence": (Incidence, "incidence"),
     "cropped": (Cropped, "cropped_mean"),
+    "lost users": (Density, "growth"),
+    "amounts": (Amounts, "amount"),
 }
 
 COUNTERS = "counters"
-AUDITED = (*SKETCHES, COUNTERS)
-# For each bound: two for every sketch, and two for the PBD learner.
+GAUSSIAN = "gaussian noise"
+AUDITED = (*SKETCHES, COUNTERS, GAUSSIAN)
+# For each bound: at most two for every mechanism, and two for the PBD learner.
 ERROR_RATE = (1 - CONFIDENCE) / (2 * len(AUDITED) + 2)
 
 # Equal parts, so that a fault in either stands out of the sampling error.
 _BUDGET = Budget(state_nanos=NANOS, final_nanos=NANOS)
+# Its cells all but never lie, so the reading's noise alone hides the user.
+_DRAWING = Budget(state_nanos=MOST_STATE_NANOS, final_nanos=NANOS // 2, gaussian=True)
 _CELLS_PER_SKETCH = 2
 _STEP = 100
+_ALL_THE_WAY = 3
 
 
 class Finding(NamedTuple):
@@ -76,6 +85,11 @@ def audit(
     def bound(absent: Sample, present: Sample) -> float:
         return loss_at_least(absent, present, ERROR_RATE)
 
+    if sketch == GAUSSIAN:
+        misses, hits = (int(np.sum(sample[:, -1] == _ALL_THE_WAY)) for sample in (absent, present))
+        rho = rho_at_least(hits, misses, trials, ERROR_RATE)
+        yield Finding(sketch, "release, as rho", rho, _DRAWING.final_nanos / NANOS)
+        return
     if sketch == COUNTERS:
         yield Finding(sketch, "snapshot", bound(absent[:, :2], present[:, :2]), state)
         yield Finding(sketch, "release, past it", bound(absent[:, 2:], present[:, 2:]), released)
@@ -86,24 +100,32 @@ def audit(
 
 class _Game:
     def __init__(self, sketch: str, entropy: Entropy) -> None:
-        kind, statistic = SKETCHES[sketch]
-        self.plan = replace(_small_plan(entropy), statistics=(statistic,))
-        self._entropy = entropy
+        kind, statistic = SKETCHES["cropped" if sketch == GAUSSIAN else sketch]
+        self.plan = replace(_small_plan(sketch, entropy), statistics=(statistic,))
+        self._entropy, self._ledger = entropy, Ledger()
         layout = self.plan.layout
         self._index = [type(item) for item in layout.sketches].index(kind)
         hashes = np.arange(1000, dtype=np.uint64)
         slots = hashed_slots(hashes, layout.salt, layout.slots)
         user = hashes[slots == self._index * _CELLS_PER_SKETCH][0]
         events = self.plan.crop  # enough to fire a cropped cell for certain
+        ids = np.full(events, user)
         self._events = Batch(
-            np.zeros(events, np.uint8), np.zeros(events, np.int64), np.full(events, user)
+            np.zeros(events, np.uint8),
+            np.zeros(events, np.int64),
+            ids,
+            fields={"amount": Texts.of(["3"] * events)},
+            coarse_hashes=ids,
         )
         self._known: dict[bytes, tuple[NDArray[np.int64], NDArray[np.int64]]] = {}
 
     def play(self, *, present: bool) -> list[int]:
         """Every cell of the snapshot, and then what the release adds to it."""
-        window = OpenWindow.start(self.plan, self._entropy, Ledger(), ())
-        if present:
+        window = OpenWindow.start(self.plan, self._entropy, self._ledger, ())
+        if self.plan.questions.clears:
+            # In both streams the user came in the first of the two windows.
+            window.add_users(0, self._events.hashes[:1].copy())
+        if present and not self.plan.budget.gaussian:
             window.add(self._events, np.arange(len(self._events)))
         snapshot = [cells.copy() for cells in window.arrays]
         if present:
@@ -112,22 +134,25 @@ class _Game:
         assert released is not None
 
         sums, direction = self._expectation(snapshot)
-        # 0: the later events could not show; 1: no sum moved their way; 2: one did.
-        moved = ((np.array(released.values) - sums) * direction > 0).any()
-        return [*np.concatenate(snapshot).tolist(), int(direction.any()) + int(moved)]
+        # 0: the later events could not show; 1: no sum moved their way; 2: one did; 3: as far.
+        moves = (np.array(released.values) - sums) * direction
+        steps = [direction.any(), (moves > 0).any()]
+        if self.plan.budget.gaussian:
+            steps.append(moves.sum() >= direction @ direction)
+        return [*np.concatenate(snapshot).tolist(), int(sum(steps))]
 
     def _expectation(self, snapshot: list[Cells]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """The snapshot's sums, and how the user's later events would most likely move them."""
         sketch, cells = self.plan.layout.sketches[self._index], snapshot[self._index]
         if (key := cells.tobytes()) not in self._known:
-            later = Table(self.plan.layout, [array.copy() for array in snapshot], _truthful_words)
-            later.add(self._events.hashes)
+            later = OpenWindow.resume(self.plan, map(np.copy, snapshot), 0, _truthful_words)
+            later.add(self._events, np.arange(len(self._events)))
             sums = sketch.sums(cells)
             self._known[key] = sums, sketch.sums(later.arrays[self._index]) - sums
         return self._known[key]
 
 
-def _small_plan(entropy: Entropy) -> Plan:
+def _small_plan(audited: str, entropy: Entropy) -> Plan:
     """The planner's sketches, cut down to so few cells that the intruder can study each."""
     epsilon = (_BUDGET.state_nanos + _BUDGET.released_nanos) / NANOS
     query = QueryConfig(name="audit", window="all", epsilon=epsilon, expected_users=1000)
@@ -135,7 +160,23 @@ def _small_plan(entropy: Entropy) -> Plan:
     sketches = tuple(
         replace(sketch, size=_CELLS_PER_SKETCH, stride=1) for sketch in plan.layout.sketches
     )
-    layout = replace(plan.layout, slots=_CELLS_PER_SKETCH * len(sketches), sketches=sketches)
+    bits = sketches[0]
+    assert isinstance(bits, Density)
+    if audited == "lost users":
+        plan = replace(plan, next_ms=0, questions=Questions(clears=True))
+    if audited == "amounts":
+        sketches = (Amounts(bits.light, bits.heavy, crop=4, bins=2, size=_CELLS_PER_SKETCH),)
+        plan = replace(plan, questions=Questions(amount_path="amount", cap=AMOUNT_UNITS))
+    layout = plan.layout
+    if audited == GAUSSIAN:
+        light = light_weight(_DRAWING.state_nanos - 1)
+        sketches = (Cropped(light, HEAVY, plan.crop, size=_CELLS_PER_SKETCH),)
+        limit = Limit(epsilon_nanos=100 * NANOS, period_ms=1, delta=1e-6, breaches=1)
+        terms = Terms(
+            limit=limit, salt=0, state_nanos=MOST_STATE_NANOS, exposure_nanos=0, rho_nanos=0, laps=1
+        )
+        plan, layout = replace(plan, budget=_DRAWING, terms=terms), replace(layout, arcs=WHOLE)
+    layout = replace(layout, slots=_CELLS_PER_SKETCH * len(sketches), sketches=sketches)
     return plan.narrowed(replace(plan.groups[0], layout=layout))
 
 
