@@ -4,28 +4,29 @@ kafka:
   topics: [events]
   group_id: panstream-active-users
 events:
-  user: [userId, anonymousId]
+  user: userId # not with anonymousId: who logs in would count twice
   time: timestamp
+budget:
+  epsilon: 4
+  period: 12mo
 queries:
   - name: daily
     window: 1d
-    epsilon: 0.5
     expected_users: 100000
     statistics: [distinct_users]
     where: &activity {type: [track, page, screen]}
     grace: 1h # phones send their events late
   - name: weekly
     window: 1w
-    epsilon: 0.5
     expected_users: 250000
     statistics: [distinct_users]
     where: *activity
     grace: 1h
-  # For the last 28 days on every day, write `window: 28d` and `slide: 1d`: 28 times the loss.
+  # For the last 28 days on every day, write `window: 28d` and `slide: 1d`.
   - name: monthly
     window: 1mo
-    epsilon: 1
     expected_users: 500000
+    statistics: [distinct_users]
     where: *activity
     grace: 1h
 state:

@@ -6,11 +6,13 @@ kafka:
 events:
   user: device_id
   time: timestamp
+budget:
+  epsilon: 2
+  period: 12mo
 queries:
   - name: spring
     window: {start: 2026-03-01, end: 2026-04-01}
     timezone: Europe/Berlin
-    epsilon: 2
     expected_users: 1000000
     where: {campaign: spring, kind: impression, viewable: {not: false}}
     max_count: 20

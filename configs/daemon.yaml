@@ -10,16 +10,19 @@ events:
   user: user_id
   time: timestamp
 
+budget:
+  epsilon: 8
+  period: 12mo
+
 queries:
   - name: daily
     window: 1d
-    epsilon: 1.0
     expected_users: 100000
-    publish_every: 1h
+    statistics: [distinct_users]
+    publish_every: 6h
 
   - name: monthly-buyers
     window: 1mo
-    epsilon: 1.0
     expected_users: 50000
     where: {event: purchase}
     statistics: [distinct_users, cropped_mean]

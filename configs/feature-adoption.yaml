@@ -4,12 +4,14 @@ kafka:
   topics: [events]
   group_id: panstream-feature-adoption
 events:
-  user: [userId, anonymousId]
+  user: userId # not with anonymousId: who logs in would count twice
   time: timestamp
+budget:
+  epsilon: 4
+  period: 12mo
 queries:
   - name: features
     window: 1w
-    epsilon: 1
     statistics: [distinct_users]
     where: {type: track}
     group_by:
@@ -18,7 +20,6 @@ queries:
         export: {event: [Report Exported, Data Downloaded]}
         large upload: {event: File Uploaded, properties.megabytes: {gte: 100}}
       total: true
-      unit: user # the four groups split the users, so that together they cost one epsilon
     expected_users: {search: 120000, default: 30000, total: 250000}
     min_users: 1000
     grace: 1h

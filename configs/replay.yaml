@@ -3,8 +3,11 @@
 events:
   user: user_id
 
+budget:
+  epsilon: 4
+  period: 12mo
+
 queries:
   - name: everyone
     window: all
-    epsilon: 4.0
     expected_users: 20000

@@ -141,3 +141,25 @@ groups:
         annotations:
           summary: A window of {{ $labels.query }} has spent more than its epsilon.
           runbook_url: docs/runbook.md#panstreambudgetexceeded
+
+      - alert: PanstreamBudgetOverdrawn
+        expr: panstream_budget_spent_epsilon{job=~".*panstream.*"} > panstream_budget_limit_epsilon{job=~".*panstream.*"} + 1e-5
+        labels: {severity: warning}
+        annotations:
+          summary: Some id has lost more in the last period than the budget allows.
+          runbook_url: docs/runbook.md#panstreambudgetoverdrawn
+
+      - alert: PanstreamWindowSkipped
+        expr: increase(panstream_windows_skipped_total{job=~".*panstream.*"}[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The budget had no room for a window. The log says from when it has.
+          runbook_url: docs/runbook.md#panstreamwindowskipped
+
+      # It ends a day after the window was marked.
+      - alert: PanstreamLateData
+        expr: max by (namespace, job, query) (panstream_window_late_ratio{job=~".*panstream.*"} unless panstream_window_late_ratio{job=~".*panstream.*"} offset 1d) > 0.01
+        labels: {severity: warning}
+        annotations:
+          summary: Over 1% of the records of a window of {{ $labels.query }} came after its release.
+          runbook_url: docs/runbook.md#panstreamlatedata

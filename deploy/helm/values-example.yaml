@@ -13,10 +13,12 @@ config:
   events:
     user: user_id
     time: timestamp
+  budget:
+    epsilon: 4
+    period: 12mo
   queries:
     - name: daily
       window: 1d
-      epsilon: 1.0
       expected_users: 1000000
       publish_every: 1h
   sinks:

@@ -104,6 +104,8 @@ def make_layout(wants: Wants, room: Room, budget: Budget, proportions: Proportio
         else:
             epsilon = min((budget.state_nanos + budget.final_nanos) / NANOS, 4)
             readable = room.users * room.slots / slots * epsilon**2 >= _READABLE_PBD
+            # Each residue takes noise of its own, which under a budget is much.
+            readable &= not budget.gaussian or size * budget.final_nanos > _PRIME_FOR_PBD * NANOS
             sketches += _counters(wants, size, stride, budget, readable=readable)
     return Layout(0, slots, bool(wants.dense_size), (*sketches, *guards))
 

@@ -37,11 +37,20 @@ HEALTHY = {
     'epsilon_limit{instance="a",query="q"}': "0.3x120",
     'epsilon_spent{instance="a",query="q",part="state"}': "0.2x120",
     'epsilon_spent{instance="a",query="q",part="released"}': "0.1x120",
+    'budget_limit_epsilon{instance="a"}': "4x120",
+    'budget_spent_epsilon{instance="a"}': "4x120",
+    'windows_skipped_total{instance="a"}': "2x120",
 }
 
 # What changes, and the labels of the alert that it must raise.
 TROUBLE = {
     "Down": ({'up{instance="a"}': "0x120", 'up{instance="b"}': "0x120"}, JOB),
+    "BudgetOverdrawn": ({'budget_spent_epsilon{instance="a"}': "7.2x120"}, A),
+    "WindowSkipped": ({'windows_skipped_total{instance="a"}': "0+1x120"}, A),
+    "LateData": (
+        {'window_late_ratio{instance="a",query="q",window_start="2026-03-01"}': "0.22x120"},
+        JOB | QUERY,
+    ),
     "NoOwner": ({'owner{instance="a"}': "0x120"}, JOB),
     "SeveralOwners": ({'owner{instance="b"}': "1x120"}, JOB),
     "NotReady": ({'ready{instance="a"}': "0x120"}, A),

@@ -7,19 +7,23 @@ kafka:
 events:
   user: user_id
 
+budget:
+  epsilon: 8
+  period: 12mo
+
 queries:
   - name: daily
     window: 1d
-    epsilon: 1.0
     expected_users: 100000
+    statistics: [distinct_users]
     publish_every: 1h
 
-  # To see something soon. It costs a constant visitor 1,440 epsilon a day: drop it for real users.
+  # To see something soon. So many releases are noisy, and take users from `daily`: drop it later.
   - name: by-minute
     window: 1m
     grace: 5s
-    epsilon: 1.0
     expected_users: 20000
+    statistics: [distinct_users]
 
 sinks:
   - {type: stdout}

@@ -5,8 +5,9 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# panstream's config, which needs `kafka`, `events` and `queries`. The chart sets state.dir,
-# state.key_dir and http.listen. Helm reads NO, on and 007 as other things, so quote such text.
+# panstream's config, which needs `kafka`, `events`, `budget` and `queries`, as in
+# ../values-example.yaml. The chart sets state.dir, state.key_dir and http.listen.
+# Helm reads NO, on and 007 as other things, so quote such text.
 config: {}
 logLevel: info
 logFormat: json

@@ -10,66 +10,112 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from datetime import datetime
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from rich.console import Console
 
 from panstream.cli.demo.broker import EmbeddedBroker
-from panstream.cli.demo.comparison import compare, truth_of
-from panstream.cli.demo.traffic import Integers, Traffic, record
-from panstream.clock import UNIT_MS, now_ms, to_ms
+from panstream.cli.demo.comparison import compare
+from panstream.cli.demo.traffic import STEPS, Shape, Traffic, record
+from panstream.cli.demo.truth import Truth
+from panstream.clock import UNIT_MS, now_ms, to_text
+from panstream.config.loading.loader import load_config
 from panstream.errors import PanstreamError
 from panstream.release import Release
 from panstream.report.terminal import print_line
 
-Results = dict[str, list[tuple[Release, Integers]]]
-
 _TOPIC = "events"
-_USERS = 100_000
-_EPSILON = 2
+_SHAPE = Shape(weekly_users=70_000, weeks=3, onboarding=0.4, buying=0.3, reminded=0.5)
+_BUDGET = {"epsilon": 8, "period": "12mo"}
 _PATIENCE_SECONDS = 120
-_DAILY = {"window": "1d", "grace": "0s", "epsilon": _EPSILON, "expected_users": _USERS}
-_QUERIES = [
-    _DAILY | {"name": "view", "where": {"event": "view"}, "max_count": 6, "publish_every": "6h"},
-    _DAILY | {"name": "reminder", "where": {"event": "reminder"}, "max_count": 4},
+_A_MONDAY_MS = 4 * UNIT_MS["d"]
+_WEEKLY = {"window": "1w", "grace": "0s", "statistics": ["distinct_users"]}
+_QUERIES: list[dict[str, Any]] = [
+    _WEEKLY | {"name": "daily", "window": "1d", "expected_users": 28_000, "weight": 0.5},
+    _WEEKLY
+    | {"name": "weekly", "expected_users": 70_000, "statistics": ["distinct_users", "growth"]},
+    _WEEKLY
+    | {
+        "name": "countries",
+        "expected_users": 11_000,
+        "group_by": {"fields": {"country": ["DE", "IN", "US"]}},
+    },
+    _WEEKLY
+    | {
+        "name": "cohorts",
+        "expected_users": {"0": 5600, "default": 2000},
+        "group_by": {"cohort": {"field": "signed_up", "ages": [0, 1, 2]}},
+    },
+    _WEEKLY
+    | {
+        "name": "onboarding",
+        "expected_users": 12_000,
+        "group_by": {"steps": {step: {"event": step} for step in STEPS}},
+    },
+    _WEEKLY
+    | {
+        "name": "revenue",
+        "expected_users": 13_000,
+        "where": {"event": "purchase"},
+        "amount": {"field": "amount", "cap": 100},
+        "statistics": ["distinct_users", "amount"],
+    },
+    _WEEKLY
+    | {
+        "name": "reminders",
+        "expected_users": 22_000,
+        "weight": 4,
+        "where": {"event": "reminder"},
+        "max_count": 4,
+        "crop": 4,
+        "statistics": ["distinct_users", "incidence", "pbd"],
+    },
 ]
-_LIVE = _DAILY | {"name": "live", "window": "10s", "expected_users": 15_000, "max_count": 4}
-_TITLES = {
-    "view": "Page views: a heavy tail, which no single PBD should fit",
-    "reminder": "Reminders opened: four coins per user, so a true PBD",
+_REPORT = {
+    "budget": _BUDGET,
+    "queries": _QUERIES,
+    "ratios": [{"name": "stickiness", "of": "daily", "to": "weekly"}],
 }
+_LIVE = {"name": "live", "window": "10s", "expected_users": 15_000, "max_count": 4, "grace": "0s"}
 
 
 def run_demo(*, keep: bool, as_json: bool) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    yesterday_ms = (now_ms() // UNIT_MS["d"] - 1) * UNIT_MS["d"]
-    traffic = Traffic.day(yesterday_ms, _USERS)
+    end_ms = now_ms() - (now_ms() - _A_MONDAY_MS) % UNIT_MS["w"]
+    traffic = Traffic.made(end_ms - _SHAPE.weeks * UNIT_MS["w"], _SHAPE, np.random.default_rng())
     with EmbeddedBroker() as broker, tempfile.TemporaryDirectory() as folder:
         config = Path(folder) / "demo.yaml"
-        _say(f"Producing {traffic.users.size:,} events of {_USERS:,} users to an embedded broker.")
+        _say(f"Producing three weeks of an app's events ({traffic.users.size:,}) to a broker.")
         broker.produce(_TOPIC, traffic.records())
-        _say(f"Running the daemon, at epsilon {_EPSILON} per query.")
-        with _daemon(config, broker, _QUERIES, log_level="error") as daemon:
-            _show(_await_finals(daemon, traffic), as_json=as_json)
+        _say(f"Running the daemon. The whole report costs epsilon {_BUDGET['epsilon']} a year.")
+        with _daemon(config, broker, _REPORT, log_level="error") as daemon:
+            releases = _await_week(daemon, to_text(end_ms))
+        truth = Truth(traffic, load_config(config))
+        _show([(release, truth.of(release)) for release in releases], as_json=as_json)
         if keep:
-            _say("\nLive traffic follows, with a release every ten seconds. Ctrl-C stops it.")
+            _say(
+                "\nLive traffic follows, with a release every ten seconds. So many releases need "
+                "an epsilon of their own, and the budget is lifted for them. Ctrl-C stops it."
+            )
+            live = {"queries": [_LIVE | {"epsilon": 2}]}
             with (
                 contextlib.suppress(KeyboardInterrupt),
-                _daemon(config, broker, [*_QUERIES, _LIVE], log_level="info") as daemon,
+                _daemon(config, broker, live, log_level="info") as daemon,
             ):
                 _stay_up(broker, daemon, as_json=as_json)
 
 
 @contextlib.contextmanager
 def _daemon(
-    path: Path, broker: EmbeddedBroker, queries: list[dict[str, object]], log_level: str
+    path: Path, broker: EmbeddedBroker, sections: dict[str, Any], log_level: str
 ) -> Iterator["subprocess.Popen[str]"]:
     kafka = {"bootstrap_servers": broker.address, "topics": [_TOPIC], "group_id": "demo"}
     config = {
         "kafka": kafka | {"idle_after": "1s"},
         "events": {"user": "user_id", "time": "timestamp"},
-        "queries": queries,
+        **sections,
         "state": {"dir": "state"},
         "http": {"listen": "127.0.0.1:0"},
     }
@@ -82,30 +128,28 @@ def _daemon(
             daemon.terminate()
 
 
-def _await_finals(daemon: "subprocess.Popen[str]", traffic: Traffic) -> Results:
-    """Traffic has stopped, so it is the clock that closes the day."""
+def _await_week(daemon: "subprocess.Popen[str]", end: str) -> list[Release]:
+    """Traffic has stopped, so it is the clock that closes the last week."""
     assert daemon.stdout
-    results: Results = {name: [] for name in _TITLES}
+    releases = []
     watchdog = threading.Timer(_PATIENCE_SECONDS, daemon.kill)
     watchdog.start()
     try:
         for release in map(Release.from_json, daemon.stdout):
-            as_of_ms = to_ms(datetime.fromisoformat(str(release.as_of)))
-            results[release.query].append((release, traffic.counts(release.query, as_of_ms)))
-            if all(releases and releases[-1][0].final for releases in results.values()):
-                return results
+            releases += [release] * (release.window.end == end)
+            if len({item.query for item in releases}) > len(_QUERIES):
+                return releases
     finally:
         watchdog.cancel()
     raise PanstreamError("the daemon stopped before its final releases")
 
 
-def _show(results: Results, *, as_json: bool) -> None:
-    for name, releases in results.items():
-        if not as_json:
-            Console().print(compare(_TITLES[name], releases))
-            continue
-        for release, counts in releases:
-            print(json.dumps(json.loads(release.to_json()) | {"truth": truth_of(release, counts)}))
+def _show(results: list[tuple[Release, dict[str, Any]]], *, as_json: bool) -> None:
+    if as_json:
+        for release, truth in results:
+            print(json.dumps(json.loads(release.to_json()) | {"truth": truth}))
+    else:
+        Console().print(compare(results))
     sys.stdout.flush()
 
 
@@ -116,8 +160,8 @@ def _stay_up(broker: EmbeddedBroker, daemon: "subprocess.Popen[str]", *, as_json
 
     threading.Thread(target=relay, args=[daemon.stdout], daemon=True).start()
     while daemon.poll() is None:
-        users = random.choices(range(_USERS // 5), k=300)
-        broker.produce(_TOPIC, ((user, record(user, now_ms(), "view")) for user in users))
+        users = random.choices(range(20_000), k=300)
+        broker.produce(_TOPIC, ((user, record(user, now_ms(), "visit")) for user in users))
         time.sleep(0.1)
     raise PanstreamError("the daemon has stopped")
 

@@ -1,50 +1,67 @@
-"""Sets a release beside the truth."""
+"""Sets the last week's report beside the truth."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-import numpy as np
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from panstream.cli.demo.traffic import Integers
 from panstream.release import Estimate, Release
-from panstream.report.terminal import bar, interval, number, table, verdict
+from panstream.report.terminal import table, verdict
+
+# For each query, a heading, and the figures to show with their names.
+_SHOWN = {
+    "weekly": (
+        "Users",
+        {
+            "distinct_users": "this week",
+            "growth.gained": "gained",
+            "growth.lost": "lost",
+            "growth.retention": "last week's who came back",
+        },
+    ),
+    "stickiness": ("", {"ratio": "who come on a given day"}),
+    "countries": ("By country", {"distinct_users": "{country}"}),
+    "cohorts": ("Still active, by weeks of age", {"retention": "{age}"}),
+    "onboarding": ("Onboarding, of those who opened", {"conversion.from_first": "{step}"}),
+    "revenue": (
+        "Revenue, up to 100 a user",
+        {"distinct_users": "buyers", "amount.total": "total", "amount.mean": "per buyer"},
+    ),
+    "reminders": (
+        "Reminders opened, of four",
+        {"incidence": "users with {k}"},
+    ),
+}
 
 
-def truth_of(release: Release, counts: Integers) -> dict[str, object]:
-    truth: dict[str, object] = {"distinct_users": counts.size}
-    if release.incidence:
-        truth["incidence"] = [int(np.sum(counts == item.k)) for item in release.incidence]
-    if release.heavy_hitters:
-        truth["heavy_hitters"] = [int(np.sum(counts >= item.k)) for item in release.heavy_hitters]
-    if release.cropped_mean:
-        truth["cropped_mean"] = float(np.minimum(counts, release.cropped_mean.crop).mean())
-    return truth
+def compare(releases: Sequence[tuple[Release, dict[str, Any]]]) -> RenderableType:
+    rows = table("", "truth", "estimate", "95% interval")
+    for query, (heading, names) in _SHOWN.items():
+        if heading:
+            rows.add_row(Text(heading, "bold"))
+        for release, truth in (item for item in releases if item[0].query == query):
+            for label, exact, estimate in _figures(release, truth, names):
+                form = ".1%" if exact <= 1 else ".2f" if exact < 100 else ",.0f"
+                numbers = [
+                    format(x, form) for x in (exact, estimate.value, estimate.low, estimate.high)
+                ]
+                rows.add_row(f"  {label}", *numbers[:2], " to ".join(numbers[2:]))
+    shapes = [Text(verdict(release.pbd)) for release, _ in releases if release.pbd]
+    return Group(Text(), rows, *shapes)
 
 
-def compare(title: str, releases: list[tuple[Release, Integers]]) -> RenderableType:
-    """One query's releases of one window, each with the true counts as of its time."""
-    rows = table("", "truth", "estimate", "95% interval", "")
-    final, counts = releases[-1]
-    for label, truth, estimate, digits in _rows(releases):
-        drawn = bar(estimate.value, counts.size) if label.startswith("  with") else ""
-        numbers = [f"{x:.2f}" if digits else number(x) for x in (truth, estimate.value)]
-        rows.add_row(label, *numbers, interval(estimate, digits), drawn)
-    closing = [Text(verdict(final.pbd))] if final.pbd else []
-    return Group(Text(), Text(title, "bold"), rows, *closing)
-
-
-def _rows(releases: list[tuple[Release, Integers]]) -> Iterator[tuple[str, float, Estimate, int]]:
-    for release, counts in releases:
-        if release.distinct_users and release.as_of:
-            when = "all day" if release.final else f"by {release.as_of[11:16]}"
-            yield f"users {when}", counts.size, release.distinct_users, 0
-    final, counts = releases[-1]
-    for item in final.incidence or []:
-        label = f"  with {item.k} event{'s' * (item.k > 1)}"
-        yield label, int(np.sum(counts == item.k)), item, 0
-    for item in (final.heavy_hitters or [])[-1:]:
-        yield f"  with {item.k} or more", int(np.sum(counts >= item.k)), item, 0
-    if mean := final.cropped_mean:
-        truth = float(np.minimum(counts, mean.crop).mean())
-        yield f"mean, cropped at {mean.crop}", truth, mean, 2
+def _figures(
+    release: Release, truth: dict[str, Any], names: dict[str, str]
+) -> Iterator[tuple[str, float, Estimate]]:
+    for path, label in names.items():
+        if path not in truth:
+            continue
+        found: Any = functools.reduce(getattr, path.split("."), release)
+        if isinstance(found, list):
+            yield from (
+                (label.format(k=a.k), b, a) for a, b in zip(found, truth[path], strict=True)
+            )
+        else:
+            yield label.format_map(release.group), truth[path], found

@@ -26,7 +26,7 @@ UsersByQuery = Mapping[str, Sequence[int]]
 # Of a window's rho, for all its interim releases together.
 INTERIM_SHARE = 0.3
 # What other sketches beside the density bits do to a and to b.
-_FACTORS = {Incidence: (1.6, 3.0), Cropped: (1.3, 2.0), Amounts: (1.6, 4.0)}
+_FACTORS = {Incidence: (2.5, 12.0), Cropped: (1.3, 2.0), Amounts: (1.6, 4.0)}
 # Lost users are a part of their table's, so their share errs less than its count would.
 _LOST_WEIGHT = 0.7
 # Two windows in a row are taken to have this many times the users of one.

@@ -1,0 +1,1 @@
+"""The accuracy of a product team's whole report, on one budget."""

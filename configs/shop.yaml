@@ -1,0 +1,40 @@
+# A shop's visitors, its funnel and what its customers spend, on one budget.
+kafka:
+  bootstrap_servers: localhost:9092
+  topics: [events]
+  group_id: panstream-shop
+events:
+  user: customer_id
+  time: timestamp
+budget:
+  epsilon: 8
+  period: 12mo
+queries:
+  - name: visitors
+    window: 1w
+    grace: 1h
+    expected_users: 200000
+    statistics: [distinct_users, growth]
+  - name: checkout
+    window: 1w
+    grace: 1h
+    expected_users: {viewed: 150000, carted: 40000, paid: 15000}
+    statistics: [distinct_users]
+    group_by:
+      steps:
+        viewed: {event: product_viewed}
+        carted: {event: added_to_cart}
+        paid: {event: order_paid}
+  - name: spending
+    window: 1mo
+    grace: 1h
+    weight: 4
+    expected_users: 50000
+    where: {event: order_paid}
+    # If many customers are at the cap, the total is far below the real one: raise it.
+    amount: {field: total, cap: 300}
+    statistics: [distinct_users, amount, amount_quantiles]
+ratios:
+  - {name: share_of_visitors, of: checkout, to: visitors}
+state:
+  dir: ./state
