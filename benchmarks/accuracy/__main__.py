@@ -10,11 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.accuracy import plots, tables
+from benchmarks.accuracy import plots, sweep, tables
 
 TABLES = {
     "targets": tables.targets,
     "coverage": tables.coverage,
+    "sweep": sweep.sweep,
     "plan": tables.predictions,
     "pbd": tables.pbd,
     "large-counts": tables.large_counts,

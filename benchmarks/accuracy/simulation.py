@@ -13,16 +13,19 @@ from numpy.typing import NDArray
 from scipy.linalg import circulant
 from scipy.stats import poisson
 
+from panstream.config.calendar import slide_at
+from panstream.config.model import Config
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.core.epsilon import NANOS
 from panstream.core.names import Statistic
 from panstream.core.plan import Measurement, Plan, sketches_for
 from panstream.core.sketches import BitSketch, Cropped, Incidence
-from panstream.core.sums import NoisySums
+from panstream.core.sums import NoisySums, Price
 from panstream.core.table import AnySketch
 from panstream.estimate.readings import Floats
 from panstream.planning.planner import make_plan
+from panstream.windows.engine import Engine
 
 Counts = NDArray[np.int64]
 Generator = np.random.Generator
@@ -39,6 +42,18 @@ def plan_for(**settings: Any) -> Plan:
     return make_plan(query, Span(0, 1), bytes)
 
 
+def drawing_plan_for(epsilon: float, **settings: Any) -> Plan:
+    """Of a weekly query that has a thin arc of a yearly budget, beside a larger one."""
+    query = {"name": "q", "window": "1w"} | settings
+    other = query | {"name": "other", "weight": 100}
+    budget = {"epsilon": epsilon, "period": "12mo"}
+    config = Config.model_validate(
+        {"events": {"user": "u"}, "budget": budget, "queries": [query, other]}
+    )
+    opener = Engine(config.queries, budget=config.budget).opener
+    return opener.plan(config.queries[0], slide_at(config.queries[0], 0), {})
+
+
 def simulate(plan: Plan, users: float, shape: Floats, generator: Generator) -> Run:
     layout, depth = plan.layout, max(plan.crop, plan.max_count) + 1
     capped = _pooled(shape, np.minimum(np.arange(shape.size), depth), depth + 1)
@@ -53,7 +68,7 @@ def simulate(plan: Plan, users: float, shape: Floats, generator: Generator) -> R
         truth += drawn
         unsampled -= load * sketch.size
         exact = _exact_sums(sketch, cells, generator)
-        sums.append(_released(sketch, exact, plan.budget.final_nanos, plan.statistics, generator))
+        sums.append(_released(sketch, exact, plan.budget.final, plan.statistics, generator))
     truth += generator.poisson(max(unsampled, 0) * capped)
     measurement = Measurement(
         id="",
@@ -136,11 +151,16 @@ def _exact_sums(sketch: AnySketch, cells: Counts, generator: Generator) -> Count
 def _released(
     sketch: AnySketch,
     exact: Counts,
-    nanos: int,
+    price: Price,
     statistics: Collection[Statistic],
     generator: Generator,
 ) -> NoisySums | None:
     if type(sketch) not in sketches_for(statistics):
         return None
+    nanos = price.nanos
+    if price.gaussian:
+        noise = np.round(generator.normal(0, price.variance(sketch) ** 0.5, exact.size))
+        values = tuple((exact + noise.astype(np.int64)).tolist())
+        return NoisySums(values, sketch.squared_sensitivity, 0, rho_nanos=nanos)
     up, down = generator.geometric(-np.expm1(-nanos / NANOS / sketch.sensitivity), (2, exact.size))
     return NoisySums(tuple((exact + up - down).tolist()), sketch.sensitivity, nanos)

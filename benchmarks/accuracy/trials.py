@@ -30,7 +30,7 @@ def score(results: Iterable[tuple[Release, Counts]]) -> dict[str, Score]:
     for release, truth in results:
         users = max(float(truth.sum()), 1)
         compared: list[tuple[str, Estimate | None, float, float, float]]
-        compared = [(USERS, release.distinct_users, users, users, users)]
+        compared = [(USERS, release.distinct_users, float(truth.sum()), users, users)]
         if release.incidence:
             once = int(truth[1])
             compared.append((ONE_BIN, release.incidence[0], once, users, min(once, users - once)))
@@ -38,7 +38,7 @@ def score(results: Iterable[tuple[Release, Counts]]) -> dict[str, Score]:
             heavy = int(truth[3:].sum())
             room = min(heavy, users - heavy)
             compared.append((HEAVY, release.heavy_hitters[2], heavy, users, room))
-        if cropped := release.cropped_mean:
+        if (cropped := release.cropped_mean) and truth.sum():
             mean = float(truth @ np.minimum(np.arange(truth.size), cropped.crop)) / users
             compared.append((MEAN, cropped, mean, mean, min(mean - 1, cropped.crop - mean)))
         for name, estimate, true, scale, room in compared:

@@ -112,7 +112,12 @@ def solve_primes(
     at = model.load_of(fit.population)
     total = per_cell.through(np.ones((1, first)))
     empty = math.exp(-at)
-    level = Level(spread, empty * (1 + at - float(total.mean[0])), empty * float(total.errors[0]))
+    level = Level(
+        spread,
+        empty * (1 + at - float(total.mean[0])),
+        empty * float(total.errors[0]),
+        readings.cells,
+    )
     return per_cell, level, high_counts
 
 

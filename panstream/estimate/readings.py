@@ -21,6 +21,8 @@ _FEWEST_BINS = 10
 _FAINTEST = 1e-7
 # Variances are set from the sums, so without a floor an empty bin would look sure.
 _LEAST_VARIANCE = 0.01
+# A sketch that has only some of the users can show none of a kind by chance.
+_LEAST_SAMPLED_VARIANCE = 1
 # A chi-squared test goes wrong on bins that expect only a few cells.
 _LEAST_FITTED_VARIANCE = 10
 
@@ -51,6 +53,7 @@ class Readings:
     # Counts from 1 to `bins` are resolved one by one.
     bins: int
     moduli: tuple[int, ...]
+    cells: int
 
 
 def take_readings(measurement: Measurement, *, for_fitting: bool = False) -> Readings:
@@ -64,6 +67,8 @@ def take_readings(measurement: Measurement, *, for_fitting: bool = False) -> Rea
     counters = [(sketch, sums) for sketch, sums in read if isinstance(sketch, Incidence)]
     for_fitting |= len(counters) > 1
     least_variance = _LEAST_FITTED_VARIANCE if for_fitting else _LEAST_VARIANCE
+    if len(read) > 1 or sum(sketch.size for sketch, _ in read) < plan.layout.spread():
+        least_variance = max(least_variance, _LEAST_SAMPLED_VARIANCE)
     parts: list[Gaussian] = []
     depths: list[int] = []  # a reading of depth d is P(N < d)
     for sketch, sums in read:
@@ -99,6 +104,7 @@ def take_readings(measurement: Measurement, *, for_fitting: bool = False) -> Rea
         on_counts=np.vstack([on_counts, np.zeros((len(pooling), depth))]),
         on_residues=np.vstack([np.zeros((len(depths), pooling.shape[1])), pooling]),
         bins=bins,
+        cells=sum(sketch.size for sketch, _ in read),
         moduli=tuple(sketch.modulus for sketch, _ in counters),
     )
 

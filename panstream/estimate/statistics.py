@@ -12,6 +12,7 @@ import numpy as np
 
 from panstream.core.names import Statistic
 from panstream.core.plan import Plan
+from panstream.core.sketches import Amounts, Guard
 from panstream.estimate.lp import Projection, at_least_rows, monotone_histogram
 from panstream.estimate.readings import Floats, Interval
 from panstream.estimate.users import UserEstimate
@@ -40,6 +41,9 @@ class Population:
             most = None
         self._most = math.inf if most is None else most
         self.histogram = (monotone_histogram if users.vague else project)(users.histogram, most)
+        # Each user in the smallest sketch stands for this many others. Counts of few are skewed.
+        sketches = [item for item in plan.layout.sketches if not isinstance(item, Guard | Amounts)]
+        self._others = max(plan.layout.spread() / min(item.size for item in sketches) - 1, 0)
         self._at_least = at_least_rows(self.histogram.size)
 
     def counts(self, wanted: Collection[Statistic]) -> Statistics:
@@ -113,7 +117,7 @@ class Population:
             return 0, math.inf
         sum_ = self._users.histogram.through(row[None, :])
         centre, margin = float(sum_.mean[0]), _ERRORS * float(sum_.errors[0])
-        return centre - margin, max(centre, 0) + margin
+        return centre - margin, max(centre, 0) + margin + self._others * float(row.max())
 
     @property
     def _cropped_row(self) -> Floats:

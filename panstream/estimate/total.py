@@ -12,6 +12,8 @@ from panstream.estimate.readings import Floats, empty_share
 
 # Even a level that has no noise and no empty cell cannot be sure of more users per cell.
 _MOST_LOAD = 30
+# In cells squared.
+_LEAST_NOISE = 0.01
 _GRID, _ZOOMS = 400, 3
 
 
@@ -22,15 +24,20 @@ class Level(NamedTuple):
     empty: float
     # It treats cells as independent, and so includes a Poisson variation of n itself.
     error: float
+    cells: int
 
 
 class Total:
-    """Least squares over the levels. The noise is normal in the shares, not in their logarithms,
-    so an interval is the stretch of n over which the misfit stays near its least.
+    """Quasi-likelihood over the levels. An interval is the stretch of n over which the misfit stays
+    near its least. A level's variance is that of the n being tried, and not of what the level saw,
+    or one that saw nobody would seem sure.
     """
 
     def __init__(self, levels: Sequence[Level]) -> None:
-        self._spreads, self._empties, self._errors = np.array(levels).T
+        self._spreads, self._empties, errors, self._cells = np.array(levels).T
+        seen = np.clip(self._empties, 0, 1)
+        self._noises = errors**2 - seen * (1 - seen) / self._cells
+        self._noises = np.maximum(self._noises, _LEAST_NOISE / self._cells**2)
         least, most = 1e-2, _MOST_LOAD * float(self._spreads.max())
         # Below zero the estimate is still unbiased, and says how far noise has gone.
         below = np.geomspace(least, max(3 * float(self._spreads.min()), 1), _GRID // 2)
@@ -44,7 +51,8 @@ class Total:
         self._least = float(self._misfit(np.array([self.value]))[0])
 
         users = max(self.value, 0)
-        slopes = np.exp(-users / self._spreads) / self._spreads / self._errors
+        empty = np.exp(-users / self._spreads)
+        slopes = empty / self._spreads / np.sqrt(self._noises + empty * (1 - empty) / self._cells)
         self.variance = 1 / max(float(slopes @ slopes), 1e-200)
         # The variation of n is no error here: these are the very users that are asked about.
         self._own_share = max(1 - users / self.variance, 1e-4)
@@ -57,11 +65,22 @@ class Total:
             to_zero = max(float(self._misfit(np.zeros(1))[0]) - self._least, 0)
             limit = (math.sqrt(to_zero) + errors) ** 2
         high = self._edge(self._grid, self._least + limit)
-        return low, math.inf if high == self._grid[-1] else high
+        if high == self._grid[-1]:
+            return low, math.inf
+        # Users are counted whole, and each that the cells took stands for this many others.
+        others = max(1 / float((self._cells / self._spreads).sum()) - 1, 0)
+        return low - others / 3, high + others
 
     def _misfit(self, users: Floats) -> Floats:
-        expected = np.exp(-users[:, None] / self._spreads)
-        misfit: Floats = (((expected - self._empties) / self._errors) ** 2).sum(axis=1)
+        """Twice the integral of (expected - seen) / variance, from all cells being empty."""
+        hit, seen = -np.expm1(-users[:, None] / self._spreads), 1 - self._empties
+        # A level's variance is (hit + shift) * (1 + shift - hit) / cells.
+        shift = self._noises * self._cells / (0.5 + np.sqrt(0.25 + self._noises * self._cells))
+        above, below = np.maximum(hit, 0), np.minimum(hit, 0)
+        logs = (seen + shift) * np.log1p(above / shift)
+        logs += (1 + shift - seen) * np.log1p(-above / (1 + shift))
+        parts = below * (below - 2 * seen) / self._noises - 2 * self._cells * logs / (1 + 2 * shift)
+        misfit: Floats = parts.sum(axis=1)
         return misfit
 
     def _edge(self, grid: Floats, limit: float) -> float:
@@ -79,7 +98,7 @@ class Total:
 def levels(measurement: Measurement, *, guards_only: bool) -> list[Level]:
     layout = measurement.plan.layout
     return [
-        Level(layout.spread(sketch), *empty_share(sketch, sums))
+        Level(layout.spread(sketch), *empty_share(sketch, sums), sketch.size)
         for sketch, sums in zip(layout.sketches, measurement.sums, strict=True)
         if sums and isinstance(sketch, Guard if guards_only else Density)
     ]
@@ -87,5 +106,5 @@ def levels(measurement: Measurement, *, guards_only: bool) -> list[Level]:
 
 def rough_total(measurement: Measurement) -> Total:
     """From the density bits alone. It needs no solver, so it can neither fail nor take long."""
-    unknown = Level(measurement.plan.layout.spread(), empty=0.5, error=1e6)
+    unknown = Level(measurement.plan.layout.spread(), empty=0.5, error=1e3, cells=1)
     return Total([unknown, *levels(measurement, guards_only=False)])

@@ -45,7 +45,7 @@ def estimate_users(measurement: Measurement, project: Projection) -> UserEstimat
         per_cell, main, high_counts = solve_primes(readings, measurement)
     else:
         per_cell, aliased = estimate_cells(readings)
-        main = Level(spread, 1 - float(per_cell.mean.sum()), _total_error(per_cell))
+        main = Level(spread, 1 - float(per_cell.mean.sum()), _total_error(per_cell), readings.cells)
         if not layout.dense:
             per_cell = undo_collisions(per_cell, project(per_cell, 1 - min(main.error, 0.5)))
     users = per_cell.through(spread * np.eye(per_cell.mean.size))

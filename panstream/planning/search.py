@@ -105,7 +105,9 @@ def _cost(wants: Wants, room: Room, choice: Choice) -> float:
             [_WEIGHTS[name] for name in found],
         )
 
-    cost = log_variance(wants.final, budget.final)
+    # A mean amount and its quantiles rest on the users too.
+    users: tuple[Statistic, ...] = ("distinct_users",) if Amounts in wants.kinds else ()
+    cost = log_variance(wants.final + users, budget.final)
     if wants.interim:
         cost += _INTERIM_WEIGHT * log_variance(wants.interim, budget.interim)
     # A guard too small to rise above the release noise must not bend the split for all the others.

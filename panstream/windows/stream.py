@@ -192,6 +192,7 @@ class Stream:
         if earlier := self._held.get(partition):
             chunk, votes_ms = earlier.chunk + chunk, np.concatenate([earlier.votes_ms, votes_ms])
         self._held[partition] = _Held(chunk, votes_ms)
+        self._unsure.discard(partition)
         self._arrivals.setdefault(partition, _Arrivals()).note(chunk.next_offset, now_ms)
 
     def advance(
