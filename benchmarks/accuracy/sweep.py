@@ -52,9 +52,7 @@ def sweep(runs: int, generator: Generator) -> Iterator[list[str]]:
 def _scores(plan: Plan, users: int, runs: int, generator: Generator) -> dict[str, Score]:
     results, step = [], _FIRST_RUNS
     while True:
-        results += [
-            without_pbd(simulate(plan, users, shapes.ZIPF, generator)) for _ in range(step)
-        ]
+        results += [without_pbd(simulate(plan, users, shapes.ZIPF, generator)) for _ in range(step)]
         scores, step = score(results), len(results)
         least = min(item.coverage for item in scores.values())
         doubt = 1.5 * np.sqrt(LEAST_COVERAGE * (1 - LEAST_COVERAGE) / len(results))

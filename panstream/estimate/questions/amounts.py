@@ -67,7 +67,7 @@ def estimate_amount(measurement: Measurement, users: Normal) -> Amount | None:
         else None,
         mean=ratio(total, users, together, cap, digits) if sums_wanted else None,
         quantiles=_quantiles(above, users, cap, digits) if spread_wanted else None,
-        at_cap=_at_cap(histogram, users) if spread_wanted else None,
+        at_cap=_at_cap(above, users) if spread_wanted else None,
     )
 
 
@@ -97,15 +97,15 @@ def _quantiles(above: Gaussian, users: Normal, cap: float, digits: int) -> list[
     return result
 
 
-def _at_cap(histogram: Gaussian, users: Normal) -> Estimate:
-    """The last bin also has half of those just below the cap, as many as the bins before show."""
-    bins = histogram.mean.size
-    near = np.zeros(bins)
-    near[-4:-1] = 0.5 / 3
-    last = histogram.through((np.eye(bins)[-1] - near)[None, :])
-    value, variance = float(last.mean[0]), float(last.covariance[0, 0])
-    variance = (
-        max(variance - max(value, 0), 0.02 * variance) + float(0.3 * near @ histogram.mean) ** 2
-    )
+def _at_cap(above: Gaussian, users: Normal) -> Estimate:
+    """A line through the last two quarters of the cap, since one bin alone is too noisy."""
+    quarter = above.mean.size // 4
+    third, fourth = np.repeat(np.eye(4)[2:], quarter, axis=1) / quarter
+    fall = (third - fourth) / 2
+    at_cap = above.through((fourth - fall)[None, :])
+    value, variance = float(at_cap.mean[0]), float(at_cap.covariance[0, 0])
+    # Prices come in steps, so the line is only roughly right.
+    sure_fall = float(fall @ above.mean) ** 2 - float(fall @ above.covariance @ fall)
+    variance = max(variance - max(value, 0), 0.02 * variance) + max(sure_fall, 0) / 4
     found = around(Normal(value, variance))
     return bounded(min(found.value, users.value), found.low, found.high, digits=0)
