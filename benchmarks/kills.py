@@ -17,11 +17,19 @@ LANES = 2
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=200)
-    each = -(-parser.parse_args().kills // LANES)
+    parser.add_argument("--own-epsilon", action="store_true", help="and not a yearly budget")
+    arguments = parser.parse_args()
+    each = -(-arguments.kills // LANES)
     with tempfile.TemporaryDirectory() as folder, ApacheKafka(folder) as kafka:
 
         def lane(seed: int) -> Any:
-            return run_kills(kafka, Path(tempfile.mkdtemp(dir=folder)), each, seed)
+            return run_kills(
+                kafka,
+                Path(tempfile.mkdtemp(dir=folder)),
+                each,
+                seed,
+                budgeted=not arguments.own_epsilon,
+            )
 
         with ThreadPoolExecutor(LANES) as pool:
             outcomes = list(pool.map(lane, range(LANES)))

@@ -55,20 +55,18 @@ def test_check_connect_names_an_unreachable_broker_and_an_unusable_folder(tmp_pa
     )
 
 
+@pytest.mark.slow
 def test_the_demos_estimates_are_near_its_truth():
     run = panstream("demo", "--json")
 
     assert run.returncode == 0, run.stderr
-    releases = json_lines(run.stdout)
-    assert [(item["query"], item["final"]) for item in releases] == [
-        *[("view", False)] * 3,
-        ("view", True),
-        ("reminder", True),
-    ]
+    releases, checked = json_lines(run.stdout), set()
     for release in releases:
-        users = release["distinct_users"]
-        # Three interval half-widths are six standard errors.
-        assert abs(users["value"] - release["truth"]["distinct_users"]) < 3 * (
-            users["high"] - users["value"]
-        )
-    assert releases[3]["pbd"]["fits"] is False
+        for path, truth in release["truth"].items():
+            found = functools.reduce(dict.get, path.split("."), release)
+            if isinstance(found, dict):
+                # One and a half widths are six standard errors.
+                assert abs(found["value"] - truth) < 1.5 * (found["high"] - found["low"]), release
+                checked.add(path)
+    assert checked >= {"growth.lost", "retention", "conversion.from_first", "amount.total", "ratio"}
+    assert {item["privacy"]["epsilon"] for item in releases} == {8, 0}

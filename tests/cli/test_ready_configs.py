@@ -2,8 +2,12 @@
 
 import json
 
+import pytest
+
 from tests.support.daemon import json_lines, panstream
 from tests.support.system import ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def replay(name, records):
@@ -20,7 +24,7 @@ def near(estimate, truth):
 
 
 def segment(number, day, **fields):
-    known = {"userId": f"u{number}"} if number % 2 else {"userId": None}
+    known = {"userId": f"u{number}"}
     time = f"2026-03-{day:02d}T12:00:00.000Z"
     return {"type": "track", "anonymousId": f"a{number}", "timestamp": time} | known | fields
 
@@ -71,3 +75,31 @@ def test_campaign():
     assert near(release["distinct_users"], 150_000)
     assert near(release["incidence"][0], 100_000)
     assert near(release["incidence"][1], 50_000)
+
+
+def test_shop():
+    def events(event, users, **fields):
+        at = {"event": event, "timestamp": "2026-03-10T12:00:00Z"} | fields
+        return [at | {"customer_id": user} for user in range(users)]
+
+    records = events("product_viewed", 100_000) + events("added_to_cart", 40_000)
+
+    releases = replay("shop.yaml", records + events("order_paid", 20_000, total=120))
+
+    found = {(item["query"], *item["group"].values()): item for item in releases}
+    assert near(found["checkout", "paid"]["conversion"]["from_previous"], 0.5)
+    assert near(found["spending",]["amount"]["total"], 2_400_000)
+    assert near(found["share_of_visitors", "paid"]["ratio"], 0.2)
+
+
+def test_ab_test():
+    counts = {("a", "checkout_seen"): 60_000, ("b", "checkout_seen"): 60_000}
+    counts |= {("a", "order_paid"): 12_000, ("b", "order_paid"): 18_000}
+    common = {"experiment": "new-checkout", "timestamp": "2026-03-10T12:00:00Z"}
+    records = [
+        common | {"user_id": f"{variant}{user}", "variant": variant, "event": event}
+        for (variant, event), users in counts.items()
+        for user in range(users)
+    ]
+
+    assert near(replay("ab-test.yaml", records)[-1]["versus_baseline"]["relative"], 0.5)

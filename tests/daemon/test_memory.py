@@ -81,15 +81,20 @@ def consecutive(words, wanted):
     return int(np.sum(hits[2:] & hits[1:-1] & hits[:-2] & (words[2:] != words[1:-1])))
 
 
-def findings(start, broker, tmp_path, command):
+def findings(start, broker, tmp_path, command, *, budgeted=False):
     topic = Topic(broker)
     query = {"name": "q", "window": "1d", "epsilon": 1, "expected_users": USERS}
-    config = write_config(tmp_path, topic, [query], state={"checkpoint_every": "1s"})
+    sections = {"state": {"checkpoint_every": "1s"}}
+    if budgeted:
+        del query["epsilon"]
+        query |= {"amount": {"field": "time", "cap": 9}, "statistics": ["incidence", "amount"]}
+        sections["budget"] = {"epsilon": 2, "period": "1y"}
+    config = write_config(tmp_path, topic, [query], **sections)
     daemon = start(config, "--log-level", "debug", command=command)
     topic.produce(events(["first"]))
     layout, before = settled_cells(daemon, config, 1)
     # A reload makes a second copy of the sketches, which must not outlive it.
-    write_config(tmp_path, topic, [query | {"grace": "2m"}], state={"checkpoint_every": "1s"})
+    write_config(tmp_path, topic, [query | {"grace": "2m"}], **sections)
     daemon.process.send_signal(signal.SIGHUP)
     daemon.wait_log("changed in grace")
     ids = [f"MARKED-{number:06d}" for number in range(USERS)]
@@ -101,6 +106,7 @@ def findings(start, broker, tmp_path, command):
 
     hashes = hash_ids(id_.encode() for id_ in ids + stragglers)
     slots = hashed_slots(hashes[USERS:], layout.salt, layout.slots)
+    hashes = np.concatenate([hashes, hash_ids(id_.lower().encode() for id_ in ids + stragglers)])
     slots = np.concatenate([slots, *cell_numbers(layout, slots.astype(np.int64))])
     old_runs, live_runs = (
         [cells[at : at + RUN_CELLS].tobytes() for cells in arrays for at in (999, cells.size - 999)]
@@ -128,6 +134,12 @@ def findings(start, broker, tmp_path, command):
 @pytest.mark.parametrize("command", [PANSTREAM, WITHOUT_KERNELS], ids=["compiled", "plain"])
 def test_nothing_is_left_but_one_copy_of_the_sketches(start, broker, tmp_path, command):
     found = findings(start, broker, tmp_path, command)
+
+    assert found == {"ids": 0, "hashes": 0, "slots": 0, "old cells": 0, "live cells": 6}
+
+
+def test_nor_is_more_left_under_a_budget(start, broker, tmp_path):
+    found = findings(start, broker, tmp_path, PANSTREAM, budgeted=True)
 
     assert found == {"ids": 0, "hashes": 0, "slots": 0, "old cells": 0, "live cells": 6}
 

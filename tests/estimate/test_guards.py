@@ -46,3 +46,15 @@ def test_with_full_tables_nothing_is_claimed_of_the_counts(guess):
     assert covered(releases) >= 8
     assert all(item.flags == ["saturated"] for item in releases)
     assert all(item.incidence[0].low == 0 for item in releases)
+
+
+@pytest.mark.parametrize(("count", "epsilon"), [(300, 60), (300, 20), (12, 100)])
+def test_a_guard_that_saw_nobody_does_not_make_few_users_look_sure(count, epsilon):
+    entropy, settings = seeded(0), {"expected_users": 20_000, "statistics": ALONE}
+    found = [
+        release_of(np.ones(count, int), entropy, epsilon=epsilon, **settings).distinct_users
+        for _ in range(40)
+    ]
+
+    assert sum(item.low <= count <= item.high for item in found) >= 36
+    assert all(item.high - item.low < count for item in found)

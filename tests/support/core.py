@@ -42,6 +42,22 @@ def exact(size=1000, **settings):
     } | settings
 
 
+def nearly_exact(size=1000, **settings):
+    """For a vast budget. Its ids are hashed, so a few share a cell."""
+    return {
+        "name": "q",
+        "window": "1d",
+        "grace": "0s",
+        "expected_users": size,
+        "statistics": ["distinct_users"],
+        "sketches": {"guards": False, "cells_per_user": 100, "resize": False},
+    } | settings
+
+
+def drawing(size=1000, **settings):
+    return QueryConfig.model_validate(nearly_exact(size, **settings))
+
+
 def batch(users, times_ms=MARCH, **fields):
     users = np.array(users, np.uint64)
     return Batch(
@@ -49,6 +65,7 @@ def batch(users, times_ms=MARCH, **fields):
         times_ms=np.broadcast_to(np.array(times_ms, np.int64), users.shape).copy(),
         hashes=users.copy(),
         numbers=users,
+        coarse_hashes=users.copy(),
         fields={name: Texts.of(values) for name, values in fields.items()},
     )
 

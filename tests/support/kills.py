@@ -8,7 +8,7 @@ import time
 from collections import defaultdict
 from typing import NamedTuple
 
-from tests.support.core import DAY, MARCH, exact
+from tests.support.core import DAY, MARCH, exact, nearly_exact
 from tests.support.daemon import Daemon, write_config
 from tests.support.exactly import events, incidence
 from tests.support.system import ROOT
@@ -26,10 +26,13 @@ class Outcome(NamedTuple):
     faults: list[str]
 
 
-def run_kills(kafka, folder, kills, seed):
+def run_kills(kafka, folder, kills, seed, *, budgeted=False):
     topic, moments, stop, days = Topic(kafka), random.Random(seed), threading.Event(), []
-    query = exact(USERS, statistics=["incidence"], publish_every="12h")
-    config = write_config(folder, topic, [query], state={"checkpoint_every": "300ms"})
+    query = (nearly_exact if budgeted else exact)(
+        USERS, statistics=["incidence"], publish_every="12h"
+    )
+    sections = {"budget": {"epsilon": 1e9, "period": "1y"}} if budgeted else {}
+    config = write_config(folder, topic, [query], state={"checkpoint_every": "300ms"}, **sections)
 
     def produce():
         while not stop.wait(0.5):
@@ -57,15 +60,25 @@ def run_kills(kafka, folder, kills, seed):
 
     releases = [release for daemon in daemons for release in daemon.releases]
     resent = len(releases) - len({release["id"] for release in releases})
-    return Outcome(len(days), len(days) * USERS * VISITS, resent, faults(releases, len(days)))
+    return Outcome(
+        len(days), len(days) * USERS * VISITS, resent, faults(releases, len(days), budgeted)
+    )
 
 
-def faults(releases, days):
+def is_right(release, budgeted):
+    """Under a budget a few users share a cell, which only moves them among multiples of VISITS."""
+    found = incidence(release)
+    if not budgeted:
+        return found == {VISITS: USERS}
+    return abs(found.get(VISITS, 0) - USERS) < 40 and not any(k % VISITS for k in found)
+
+
+def faults(releases, days, budgeted=False):
     contents, slots, found = defaultdict(set), defaultdict(set), []
     for release in releases:
         contents[release["id"]].add(json.dumps(release))
         slots[release["window"]["start"], release["sequence"]].add(release["id"])
-        if release["final"] and (incidence(release) != {VISITS: USERS} or release["flags"]):
+        if release["final"] and (release["flags"] or not is_right(release, budgeted)):
             found.append(f"{release['window']}: {incidence(release)} {release['flags']}")
     found += [f"release {id_} has two contents" for id_, seen in contents.items() if len(seen) > 1]
     found += [f"{slot} was released twice" for slot, ids in slots.items() if len(ids) > 1]
