@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 
 from tests.support.core import exact

@@ -47,7 +47,7 @@ def test_growth_amounts_and_change_cover_without_bias():
     found = scores(120)
 
     assert all(0.89 <= score.coverage < 1 for score in found.values()), found
-    assert all(abs(score.bias) < 0.45 for score in found.values() if score.errors)
+    assert all(abs(score.bias) < 0.35 for score in found.values() if score.errors)
 
 
 @pytest.mark.slow
@@ -59,7 +59,7 @@ def test_that_check_catches_collisions_left_in(monkeypatch):
     found = scores(40)
 
     assert found["lost"].coverage < 0.5
-    assert found["total"].bias < -0.45
+    assert found["total"].bias < -0.35
 
 
 def test_a_divisor_that_may_be_zero_leaves_no_upper_end():

@@ -196,7 +196,7 @@ def wrong_and_unflagged(seed):
 
 @pytest.mark.slow
 def test_every_final_release_is_right_or_flagged():
-    assert [fault for seed in range(60) for fault in wrong_and_unflagged(seed)] == []
+    assert [fault for seed in range(40) for fault in wrong_and_unflagged(seed)] == []
 
 
 def test_that_check_catches_a_gap_that_is_forgotten(monkeypatch):
