@@ -1,15 +1,18 @@
 """What each released format version stored must open, whole. Fixtures are never regenerated."""
 
+import copy
 import json
 import shutil
 
 import numpy as np
+import pytest
 
 from panstream import Release
+from panstream.config.query import LOST
 from panstream.estimate.record import make_release
 from panstream.input.columns import BatchBuilder
 from panstream.windows.stream import Chunk
-from tests.support.core import DAY, HOUR, MARCH, exact
+from tests.support.core import DAY, HOUR, MARCH, exact, users_in
 from tests.support.saved import Life
 from tests.support.system import ROOT
 
@@ -28,6 +31,13 @@ QUERIES = [
         slide="1d",
         group_by={"fields": {"kind": ["sale", "other"]}, "unit": "user_in_group"},
     ),
+]
+BUDGET = {"epsilon": 200, "period": "7d"}
+DRAWING = {"window": "1d", "grace": "0s", "expected_users": 300, "statistics": ["distinct_users"]}
+UNDER_A_BUDGET = [
+    DRAWING | {"name": "daily", "publish_every": "12h", "statistics": ["distinct_users", "growth"]},
+    DRAWING | {"name": "monthly", "window": "1mo"},
+    DRAWING | {"name": "own", "window": "1mo", "epsilon": 20},
 ]
 
 
@@ -82,6 +92,40 @@ def test_both_copies_of_a_version_1_ledger_are_honoured(tmp_path):
         daily = life.stream.engine.ledger.queries["daily"]
         assert daily.released_through_ms == MARCH + DAY
         assert [(item.sequence, item.intrusions) for item in daily.accounts] == [(1, 1)]
+
+
+def version_2(folder, **settings):
+    kafka = [(FIXTURES / "metadata-v2.txt").read_text().strip()]
+    return Life(folder, UNDER_A_BUDGET, settings.pop("kafka", kafka), budget=BUDGET, **settings)
+
+
+def test_a_version_2_checkpoint_goes_on_under_its_budget(tmp_path):
+    """It holds users 0 to 299 on March 1, and 0 to 99 on March 2, whose noon has been read."""
+    life = version_2(shutil.copytree(FIXTURES / "state-v2", tmp_path / "state"))
+    spending = copy.deepcopy(life.stream.engine.ledger.spending)
+    assert (life.offset, spending.windows, len(spending.terms)) == (401, 7, 1)
+
+    send(life, range(50, 300), MARCH + DAY + 14 * HOUR)
+
+    finals = [item for item in life.finalize() if not item.plan.query.endswith(LOST)]
+    # With other points or cells, the users who came again would have counted twice.
+    assert [users_in(item) for item in finals] == [pytest.approx(300, abs=45)] * 3
+    assert {item.plan.terms for item in finals} == {*spending.terms}
+    assert life.stream.engine.ledger.spending == spending
+
+
+def test_both_copies_of_a_version_2_ledger_are_honoured(tmp_path):
+    whole = version_2(shutil.copytree(FIXTURES / "state-v2", tmp_path / "state"))
+    (tmp_path / "file").mkdir()
+    shutil.copy(FIXTURES / "state-v2/ledger.json", tmp_path / "file")
+
+    for folder, settings in [("file", {"kafka": []}), ("kafka", {})]:
+        life = version_2(tmp_path / folder, on_missing="start_fresh", **settings)
+
+        ledger = life.stream.engine.ledger
+        assert ledger.spending == whole.stream.engine.ledger.spending
+        assert ledger.released_through_ms("daily") == MARCH + DAY
+        assert [(a.sequence, a.gaussian) for a in ledger.queries["daily"].accounts] == [(1, True)]
 
 
 def test_version_1_releases_read_back_whole():

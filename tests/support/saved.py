@@ -15,7 +15,7 @@ NOW = MARCH + 30 * DAY
 class Life:
     """One life of a process. `kafka` is a list that holds the group's committed metadata."""
 
-    def __init__(self, folder, queries, kafka=None, user="user", **state):
+    def __init__(self, folder, queries, kafka=None, user="user", budget=None, **state):
         self.config = DaemonConfig.model_validate(
             {
                 "kafka": {"bootstrap_servers": "localhost", "topics": "events", "group_id": "g"},
@@ -23,6 +23,7 @@ class Life:
                 "queries": queries,
                 "state": {"dir": folder, **state},
             }
+            | ({"budget": budget} if budget else {})
         )
         self.kafka = [] if kafka is None else kafka
         self.store = Store(self.config.state)
@@ -44,6 +45,9 @@ class Life:
         while self.stream.held or self.stream.due:
             self.stream.advance((), Tally())
             released += self.stream.release_due()
+            if self.stream.awaits_erasure:
+                self.commit()
+                self.stream.engine.opener.unerased.clear()
         return released
 
     def commit(self, outbox=None, *, reaches_kafka=True):

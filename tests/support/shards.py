@@ -131,6 +131,7 @@ class Worker:
                 "queries": queries,
                 "state": {"dir": cluster.folder} | settings.get("state", {}),
             }
+            | ({"budget": settings["budget"]} if "budget" in settings else {})
         )
         metadata = [entry.metadata for entry in cluster.committed.values()]
         self.book, self.loss = open_plans(self.config, cluster.partitions, metadata, NOW)
@@ -167,6 +168,7 @@ class Worker:
             outbox = Outbox(unsent=tuple(unsent))
             state = capture(stream, self.config.events.id_rules, outbox, mark)
             metadata = self.stores[number].commit(state).to_metadata(stream.engine.queries)
+            stream.engine.opener.unerased.clear()
             partition = Partition("events", number)
             offset = self.streams.progress[partition].offset
             self.cluster.committed[partition] = Committed(offset, metadata)
