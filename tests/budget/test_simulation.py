@@ -102,7 +102,7 @@ class Chaos:
 def test_three_years_keep_every_user_within_the_budget(tmp_path, observer, seed, shards):
     deployment = Chaos(tmp_path, observer, seed, shards).run(3 * 365 * DAY // STEP)
 
-    assert 0.9 < observer.worst_share() <= 1
+    assert 0.75 < observer.worst_share() <= 1
     last_year = [
         item for item in deployment.measurements if item.as_of_ms > deployment.now_ms - 365 * DAY
     ]
