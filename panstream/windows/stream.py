@@ -28,6 +28,7 @@ _LEAD_WINDOWS = 2
 _FUTURE_WINDOWS = 10
 # It takes this many records to tell when skipped ones were written.
 _RECORDS_AFTER_A_GAP = 3
+_MOST_DROPS = 2
 
 
 class Partition(NamedTuple):
@@ -109,6 +110,16 @@ class _Arrivals:
     marks: deque[tuple[int, int]] = field(default_factory=deque)
     # The records before this offset have waited for others to outvote them.
     settled: int = 0
+    # Where checkpoints have dropped records that were too few to be believed, and how often.
+    dropped_at: int = -1
+    drops: int = 0
+
+    def note_drop(self, offset: int) -> None:
+        self.dropped_at, self.drops = offset, 1 + self.drops * (offset == self.dropped_at)
+
+    def is_stuck(self, offset: int) -> bool:
+        """Whether more records than these cannot be read between two checkpoints."""
+        return offset == self.dropped_at and self.drops >= _MOST_DROPS
 
     def note(self, next_offset: int, now_ms: int) -> None:
         if next_offset > (self.marks[-1][0] if self.marks else self.settled):
@@ -243,6 +254,8 @@ class Stream:
 
     def drop_held(self) -> set[Partition]:
         """Forget the records not yet counted. These partitions must be read again from `offset`."""
+        for partition in self._unsure:
+            self._arrivals[partition].note_drop(self.progress[partition].offset)
         dropped, self._held, self._unsure = self._held, {}, set()
         for held in dropped.values():
             held.chunk.batch.wipe()
@@ -331,6 +344,7 @@ class Stream:
             return True
         progress.offset = int(chunk.offsets[cut])
         self._held[partition] = _Held(chunk[cut:], votes_ms[cut:])
+        sure = sure or (settled_ms is None and self._arrivals[partition].is_stuck(progress.offset))
         if sure or (
             settled_ms is not None
             and (

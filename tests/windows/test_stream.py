@@ -256,3 +256,14 @@ def test_a_turn_counts_as_its_chunks_would(seed, monkeypatch):
     counts = [[round(users_in(m)) for m in found if m.plan.query == "q"] for found in released]
     assert counts[0] == counts[1]
     assert set(calm) == {False, True}
+
+
+def test_a_backlog_that_comes_slower_than_checkpoints_is_counted_in_the_end():
+    stream, tally, counted = stream_of(A), Tally(), []
+    for _ in range(3):
+        stream.offer(A, chunk(range(100), MARCH), NOW)
+        stream.advance([A], tally, unread=[A])
+        counted.append(tally.records)
+        stream.drop_held()
+
+    assert counted == [0, 0, 100]
