@@ -169,10 +169,11 @@ class _Owner:
         except PanstreamError as error:
             context.refuse(str(error))
             return
-        context.adopt()
-        self._source.kafka = config.kafka
         if old is not self.streams:
             await _wipe(context, old)
+        # Nothing waits between these, so a removed series is gone when the reload is answered.
+        context.adopt()
+        self._source.kafka = config.kafka
         await self._outlet.follow_config()
 
     async def _restart(self, config: DaemonConfig) -> None:

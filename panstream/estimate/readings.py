@@ -56,8 +56,14 @@ class Readings:
     cells: int
 
 
-def take_readings(measurement: Measurement, *, for_fitting: bool = False) -> Readings:
-    """A fit wants every residue by itself. So do several primes, which are solved by one."""
+def take_readings(
+    measurement: Measurement, expected: Floats | None = None, *, for_fitting: bool = False
+) -> Readings:
+    """A fit wants every residue by itself. So do several primes, which are solved by one.
+
+    Variances follow from each sketch's own sums, or from the `expected` shares of cells with 0, 1,
+    ... events and the tail. Without those, a sketch that saw few by chance looks the surest.
+    """
     plan = measurement.plan
     read = [
         (sketch, sums)
@@ -73,10 +79,10 @@ def take_readings(measurement: Measurement, *, for_fitting: bool = False) -> Rea
     depths: list[int] = []  # a reading of depth d is P(N < d)
     for sketch, sums in read:
         if isinstance(sketch, Density):
-            parts.append(_density(sketch, sums, least_variance))
+            parts.append(_density(sketch, sums, least_variance, expected))
             depths.append(1)
         elif isinstance(sketch, Cropped):
-            parts.append(at_most(sketch, sums, least_variance))
+            parts.append(at_most(sketch, sums, least_variance, expected))
             depths.extend(range(1, sketch.crop + 1))
     depth = max(depths, default=1)
     on_counts = (np.arange(depth) < np.array(depths)[:, None]).astype(float)
@@ -92,7 +98,9 @@ def take_readings(measurement: Measurement, *, for_fitting: bool = False) -> Rea
         for row, group in zip(poolings[-1], groups, strict=False):
             row[group.start : group.stop] = 1
         parts.append(
-            _incidence(sketch, sums, least_variance, for_fitting=for_fitting).through(poolings[-1])
+            _incidence(sketch, sums, least_variance, expected, for_fitting=for_fitting).through(
+                poolings[-1]
+            )
         )
     pooling = block_diag(*poolings) if poolings else np.zeros((0, 0))
 
@@ -128,10 +136,14 @@ def _with_noise(per_cell: Floats, size: int, sums: NoisySums, least_variance: fl
     return covariance
 
 
-def _density(sketch: Density, sums: NoisySums, least_variance: float) -> Gaussian:
+def _density(
+    sketch: Density, sums: NoisySums, least_variance: float, expected: Floats | None = None
+) -> Gaussian:
     lie, size = sketch.lie_probability, sketch.size
     ones = sums.values[0] / size
     likely = min(max(ones, lie), 1 - lie)
+    if expected is not None:
+        likely = 1 - lie - sketch.contrast * expected[0]
     covariance = _with_noise(np.array([[likely * (1 - likely)]]), size, sums, least_variance)
     contrast = max(sketch.contrast, _FAINTEST)
     return Gaussian(np.array([(1 - lie - ones) / contrast]), covariance / contrast**2)
@@ -143,12 +155,19 @@ def empty_share(sketch: Density, sums: NoisySums) -> tuple[float, float]:
     return float(reading.mean[0]), float(reading.errors[0])
 
 
-def at_most(sketch: Cropped, sums: NoisySums, least_variance: float = _LEAST_VARIANCE) -> Gaussian:
+def at_most(
+    sketch: Cropped,
+    sums: NoisySums,
+    least_variance: float = _LEAST_VARIANCE,
+    expected: Floats | None = None,
+) -> Gaussian:
     """P(N <= c). Of `crop` sums, sum c has the mean size / crop * contrast * (1 - 2 P(N <= c))."""
     size, crop = sketch.size, len(sums.values)
     contrast = sketch.contrast
     signs = np.array(sums.values, float) / size
     likely = np.clip(signs, -contrast / crop, contrast / crop)
+    if expected is not None:
+        likely = contrast / crop * (1 - 2 * np.cumsum(expected)[:crop])
     per_cell = np.eye(crop) / crop - np.outer(likely, likely)
     covariance = _with_noise(per_cell, size, sums, least_variance)
     scale = crop / (2 * contrast)
@@ -156,7 +175,12 @@ def at_most(sketch: Cropped, sums: NoisySums, least_variance: float = _LEAST_VAR
 
 
 def _incidence(
-    sketch: Incidence, sums: NoisySums, least_variance: float, *, for_fitting: bool
+    sketch: Incidence,
+    sums: NoisySums,
+    least_variance: float,
+    expected: Floats | None,
+    *,
+    for_fitting: bool,
 ) -> Gaussian:
     """A counter is its start plus its events, so dividing the spectra leaves the events."""
     size, modulus = sketch.size, sketch.modulus
@@ -166,6 +190,10 @@ def _incidence(
     start = np.maximum(np.fft.ifft(spectrum).real, 0)
     shares = np.array(sums.values, float) / size
     likely = np.clip(shares, start.min(), start.max())
+    if expected is not None:
+        low = expected.size - 1
+        residues = np.append(expected[:-1], np.full(modulus - low, expected[-1] / (modulus - low)))
+        likely = np.maximum(circulant(start) @ residues, likely * (np.arange(modulus) >= low))
     if for_fitting:
         # Or the fit would lean to the bins that came out low, since they would look the surest.
         usual = float(np.median(likely))

@@ -45,6 +45,10 @@ def estimate_users(measurement: Measurement, project: Projection) -> UserEstimat
         per_cell, main, high_counts = solve_primes(readings, measurement)
     else:
         per_cell, aliased = estimate_cells(readings)
+        if readings.on_counts.shape[0] > 1:
+            rough = monotone_histogram(per_cell, 1)
+            expected = np.append(1 - rough.sum(), rough)
+            per_cell, aliased = estimate_cells(take_readings(measurement, expected))
         main = Level(spread, 1 - float(per_cell.mean.sum()), _total_error(per_cell), readings.cells)
         if not layout.dense:
             per_cell = undo_collisions(per_cell, project(per_cell, 1 - min(main.error, 0.5)))

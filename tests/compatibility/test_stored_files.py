@@ -38,13 +38,14 @@ def test_open_windows_are_finished_rightly_and_once(apache, tmp_path, monkeypatc
         daemon.wait_metric("panstream_releases_unsent", 0)
         history = json.loads(daemon.get("/api/v1/releases?limit=1000")[1])["releases"]
         assert sorted(item["id"] for item in history) == sorted(_ids(sent + unsent))
+        at_first = surface.served(daemon, requests)
         scenario.send(topic, AFTER)
         daemon.wait_records(len(AFTER))
         daemon.wait(
             lambda: daemon.metric("panstream_checkpoint_last_success_timestamp_seconds"),
             "a checkpoint",
         )
-        assert surface.breaches(served, surface.served(daemon, requests)) == []
+        assert surface.breaches(served, at_first | surface.served(daemon, requests)) == []
         daemon.stop()
         printed = daemon.releases
     printed += scenario.finalize(folder)

@@ -80,7 +80,7 @@ def test_a_backfill_gives_the_interim_releases_of_a_live_run(broker, tmp_path, f
 
 def test_the_clock_closes_a_window_when_traffic_stops(broker, tmp_path, start):
     topic = Topic(broker)
-    topic.produce(events(range(25), time.time()), partition=0)
+    topic.produce(events(range(25), time.time() // 2 * 2), partition=0)
     query = exact(window="2s", grace="1s")
     daemon = start(write_config(tmp_path, topic, [query], kafka={"idle_after": "1s"}))
 

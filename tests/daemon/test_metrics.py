@@ -19,7 +19,7 @@ from panstream.daemon.web.metrics import Metrics
 from panstream.release import CroppedMean, Estimate, Events, Release, Window
 from panstream.windows.stream import Partition
 from tests.support.core import DAY, HOUR, MARCH, exact
-from tests.support.daemon import write_config
+from tests.support.daemon import block_checkpoints, write_config
 from tests.support.exactly import events
 from tests.support.needs import missing
 from tests.support.published import published
@@ -192,12 +192,12 @@ def test_a_paused_owner_shows_its_lag_and_the_overdue_release(broker, tmp_path, 
     assert daemon.metric("panstream_checkpoint_last_success_timestamp_seconds") > 0
     assert daemon.metric("panstream_release_overdue_seconds", query="q") > 0
 
-    (tmp_path / "state/ledger.json.new").symlink_to("/dev/full")
+    obstacle = block_checkpoints(tmp_path / "state")
     daemon.wait_metric("panstream_ready", 0)
     topic.produce(events(range(7)), partition=0)
 
     daemon.wait_metric("panstream_consumer_lag_records", 7, **place)
-    (tmp_path / "state/ledger.json.new").unlink()
+    obstacle.rmdir()
     daemon.wait_metric("panstream_consumer_lag_records", 0, **place)
     daemon.stop()
 

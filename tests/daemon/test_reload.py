@@ -10,7 +10,7 @@ import time
 import pytest
 
 from tests.support.core import DAY, HOUR, MARCH, exact
-from tests.support.daemon import json_lines, write_config
+from tests.support.daemon import block_checkpoints, json_lines, write_config
 from tests.support.exactly import events, incidence, users
 from tests.support.topics import Topic
 
@@ -238,12 +238,12 @@ def test_a_watched_reload_waits_for_checkpoints_to_work_again(broker, tmp_path, 
     daemon.wait_ready()
     topic.produce(events(range(10)))
     daemon.wait_records(10)
-    (tmp_path / "state/ledger.json.new").symlink_to("/dev/full")
+    obstacle = block_checkpoints(tmp_path / "state")
 
     write_config(tmp_path, topic, [exact(name="new")], http=http)
     daemon.wait_log("reload refused, so the old config stays: cannot write a checkpoint")
     assert daemon.metric(OVERDUE, query="new") is None
-    (tmp_path / "state/ledger.json.new").unlink()
+    obstacle.rmdir()
 
     daemon.wait_metric(OVERDUE, 0, query="new")
     daemon.stop()

@@ -9,7 +9,7 @@ from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 from confluent_kafka import Producer
 
 from tests.support.core import DAY, MARCH, exact
-from tests.support.daemon import json_lines, write_config
+from tests.support.daemon import block_checkpoints, json_lines, write_config
 from tests.support.exactly import events, incidence, users
 from tests.support.topics import Topic
 
@@ -70,7 +70,7 @@ def test_an_outage_is_not_silence(apache, tmp_path, start):
     topic.produce(events(range(5, 20), begin))
 
     (release,) = daemon.wait_releases(1)
-    assert (incidence(release), release["flags"]) == ({1: 15, 2: 5}, [])
+    assert (incidence(release), release["flags"]) == ({1: 15, 2: 5}, ["partial"])
     daemon.stop()
 
 
@@ -171,8 +171,7 @@ def test_nothing_is_published_while_checkpoints_fail(broker, tmp_path, start):
     topic = Topic(broker)
     daemon = start(write_config(tmp_path, topic, [exact()]))
     daemon.wait_ready()
-    spare = tmp_path / "state" / "checkpoint.0"
-    spare.symlink_to("/dev/full")
+    obstacle = block_checkpoints(tmp_path / "state")
     for partition in range(4):
         topic.produce(events([partition]) + events([9], MARCH + DAY), partition=partition)
 
@@ -182,7 +181,7 @@ def test_nothing_is_published_while_checkpoints_fail(broker, tmp_path, start):
     assert daemon.get("/-/ready")[0] == 503
     assert "cannot write a checkpoint" in daemon.log
 
-    spare.unlink()
+    obstacle.rmdir()
     assert users(daemon.wait_releases(1)) == [4]
     daemon.wait_ready()
     daemon.stop()

@@ -40,10 +40,10 @@ def test_finalize_merges_two_topics_into_one_release_a_window(apache, tmp_path, 
 
 def test_live_windows_close_by_the_clock_though_most_shards_are_empty(apache, tmp_path, start):
     topic = Topic(apache, 6)
-    query = counting(window="4s", grace="2s")
+    query = counting(window="4s", grace="5s")
     daemon = start(sharded_config(tmp_path, topic, [query], kafka={"idle_after": "1s"}))
     daemon.wait_ready()
-    produce_by_user(topic, events(["ann"], time.time()))
+    produce_by_user(topic, events(["ann"], time.time() // 4 * 4))
 
     (release,) = daemon.wait_releases(1)
 

@@ -250,8 +250,7 @@ def test_while_a_shard_cannot_checkpoint_nothing_leaves_the_worker(apache, tmp_p
     topic = Topic(apache, 2)
     daemon = start(sharded_config(tmp_path, topic, [counting()]))
     daemon.wait_ready()
-    obstacle = tmp_path / "state/shards/1/ledger.json.new"
-    obstacle.mkdir()
+    obstacle = block_checkpoints(tmp_path / "state/shards/1")
     produce_by_user(topic, events(USERS) + events(USERS, MARCH + DAY))
 
     daemon.wait(lambda: daemon.metric("panstream_checkpoint_failures_total") >= 3, "failures")

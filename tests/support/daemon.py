@@ -1,5 +1,6 @@
 """The real command, in a process of its own."""
 
+import contextlib
 import json
 import re
 import subprocess
@@ -127,3 +128,17 @@ class Daemon:
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+
+def block_checkpoints(state_folder):
+    """Puts a folder where the ledger goes. Removing that lets checkpoints through again."""
+    ledger = state_folder / "ledger.json"
+
+    def placed():
+        ledger.unlink(missing_ok=True)
+        with contextlib.suppress(FileExistsError):
+            ledger.mkdir()
+        return ledger.is_dir()
+
+    wait_for(placed, "the ledger's place")
+    return ledger
