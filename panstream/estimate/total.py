@@ -14,6 +14,8 @@ from panstream.estimate.readings import Floats, empty_share
 _MOST_LOAD = 30
 # In cells squared.
 _LEAST_NOISE = 0.01
+# Sketches that say little of distinct users leave the others more to stand for, up to this many.
+_MOST_SKEW = 2
 _GRID, _ZOOMS = 400, 3
 
 
@@ -68,7 +70,8 @@ class Total:
         if high == self._grid[-1]:
             return low, math.inf
         # Users are counted whole, and each that the cells took stands for this many others.
-        others = max(1 / float((self._cells / self._spreads).sum()) - 1, 0)
+        others = 1 / float((self._cells / self._spreads).sum()) - 1
+        others = max(others, min(self.variance / max(self.value, 1) - 1, _MOST_SKEW), 0)
         return low - others / 3, high + others
 
     def _misfit(self, users: Floats) -> Floats:

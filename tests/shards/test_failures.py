@@ -12,6 +12,7 @@ import pytest
 
 from tests.support.core import DAY, HOUR, MARCH
 from tests.support.crashing_shards import STEPS
+from tests.support.daemon import block_checkpoints
 from tests.support.exactly import events
 from tests.support.shards import (
     counting,
