@@ -35,11 +35,11 @@ _WARMING_SECONDS = 12
 
 
 class Traffic:
-    """Each event goes out by itself, keyed by its user, and stamped with the present."""
+    """Each event is sent at once, keyed by its user, and stamped with the present."""
 
     def __init__(self, topic: Topic) -> None:
         self._topic = topic
-        sending = {"linger.ms": 0, "batch.num.messages": 1, "partitioner": "murmur2"}
+        sending = {"linger.ms": 0, "partitioner": "murmur2"}
         self._producer = Producer(topic.settings | sending)
         self._rows = itertools.cycle(rows(300_000))
         self.sent = 0
