@@ -127,9 +127,11 @@ def run_config(config: str | os.PathLike[str] | Mapping[str, Any], table: Any) -
     except ValidationError as error:
         raise _config_error(error) from None
     offline, file = Offline(parsed), io.BytesIO()
-    # Through the reader of files, so that a table's values mean what they would mean there.
-    pq.write_table(pa.table(table), file, compression="none")
+    # Polars' own conversion avoids types that Parquet cannot take.
+    arrow = table.to_arrow() if hasattr(table, "to_arrow") else pa.table(table)
+    pq.write_table(arrow, file, compression="none")
     file.seek(0)
+    # Through the reader of files, so that a table's values mean what they would mean there.
     offline.read(file, "the table")
     for warning in (*parsed.warnings(), *offline.warnings()):
         warnings.warn(warning, stacklevel=2)

@@ -26,7 +26,7 @@ START = MARCH + DAY
 def day(number):
     """Half of a day's thousand users are new."""
     first, time_ms = 500 * number, START + number * DAY
-    old = events(range(first, first + 500), time_ms, paid=5, since=time_ms - DAY)
+    old = events(range(first, first + 500), time_ms + HOUR // 2, paid=5, since=time_ms - DAY)
     return old + events(range(first + 500, first + 1000), time_ms + 2 * HOUR, paid=5, since=time_ms)
 
 
