@@ -21,6 +21,8 @@ QUANTILES = (0.25, 0.5, 0.75, 0.9)
 # Amounts that share a cell add up before they are rounded, and not after as the correction for
 # collisions assumes. This much of the correction, over the number of bins, is taken as error.
 _DOUBT = 0.3
+# A falling fit pools neighbouring bins, and so errs about this much of what one bin does.
+_POOLING = 0.7
 
 
 def estimate_amount(measurement: Measurement, users: Normal) -> Amount | None:
@@ -77,7 +79,7 @@ def _quantiles(above: Gaussian, users: Normal, cap: float, digits: int) -> list[
     middles = np.concatenate([[0], (np.arange(bins) + 0.5) / bins, [1]])
     shares = np.clip(above.mean / count, 0, 1)
     variances = np.diag(above.covariance) - count * shares * (1 - 2 * shares)
-    margins = ERRORS * np.sqrt(np.maximum(variances + shares**2 * users.variance, 0)) / count
+    margins = _POOLING * ERRORS * np.sqrt(np.maximum(variances + shares**2 * users.variance, 0)) / count
 
     def crossing(curve: Floats, share: float) -> float:
         """Where a falling fit of the curve comes down to this share."""
