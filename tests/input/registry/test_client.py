@@ -111,7 +111,8 @@ def test_tls_with_a_private_authority_and_a_client_certificate(tmp_path):
     authority = issue(tmp_path, "ca")
     issue(tmp_path, "server", authority, LOOPBACK)
     issue(tmp_path, "client", authority)
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=tmp_path / "ca.crt")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_verify_locations(tmp_path / "ca.crt")
     context.verify_mode = ssl.CERT_REQUIRED
     context.load_cert_chain(tmp_path / "server.pem")
     trust = {"ca_file": tmp_path / "ca.crt"}
