@@ -79,7 +79,9 @@ def _quantiles(above: Gaussian, users: Normal, cap: float, digits: int) -> list[
     middles = np.concatenate([[0], (np.arange(bins) + 0.5) / bins, [1]])
     shares = np.clip(above.mean / count, 0, 1)
     variances = np.diag(above.covariance) - count * shares * (1 - 2 * shares)
-    margins = _POOLING * ERRORS * np.sqrt(np.maximum(variances + shares**2 * users.variance, 0)) / count
+    margins = (
+        _POOLING * ERRORS * np.sqrt(np.maximum(variances + shares**2 * users.variance, 0)) / count
+    )
 
     def crossing(curve: Floats, share: float) -> float:
         """Where a falling fit of the curve comes down to this share."""
