@@ -21,7 +21,7 @@ lint: $(VENV)/dev.installed
 	$(BIN)/mypy
 
 kafka: $(VENV)/dev.installed ## Run the tests' Apache Kafka on 127.0.0.1:9092 until Ctrl-C
-	@$(BIN)/python -m tests.support.apache_kafka
+	@$(BIN)/python -m tests.support.servers.apache_kafka
 
 benchmarks: $(VENV)/dev.installed
 	$(BIN)/python -m benchmarks.accuracy

@@ -16,7 +16,7 @@ def fuzz(name: str, seconds: int, corpus: Path, findings: Path) -> None:
     """libFuzzer ends the process when it is done."""
     atheris = importlib.import_module("atheris")
     with atheris.instrument_imports(include=["panstream", "yaml"]):
-        from tests.support.fuzzing import TARGETS
+        from tests.support.inputs.fuzzing import TARGETS
     target, seeds = TARGETS[name]
     for number, seed in enumerate(seeds):
         (corpus / str(number)).write_bytes(seed)
@@ -42,7 +42,7 @@ def main() -> None:
     if arguments.corpus:
         fuzz(arguments.targets[0], arguments.seconds, arguments.corpus, arguments.findings)
 
-    from tests.support.fuzzing import TARGETS
+    from tests.support.inputs.fuzzing import TARGETS
 
     arguments.findings.mkdir(parents=True, exist_ok=True)
     failures = 0

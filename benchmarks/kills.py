@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from tests.support.apache_kafka import ApacheKafka
-from tests.support.kills import run_kills
+from tests.support.crashes.kills import run_kills
+from tests.support.servers.apache_kafka import ApacheKafka
 
 # Daemons on topics of their own. Most of a life is spent waiting for the group, not on a core.
 LANES = 2

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.support.apache_kafka import ApacheKafka
 from tests.support.daemon import Daemon, write_config
-from tests.support.topics import Topic
+from tests.support.servers.apache_kafka import ApacheKafka
+from tests.support.servers.topics import Topic
 
 USERS = 1_000_000
 START_MS = 1_772_323_200_000

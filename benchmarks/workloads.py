@@ -9,8 +9,13 @@ import numpy as np
 import orjson
 from confluent_kafka import Producer
 
-from tests.support.serializers import avro_record, avro_writer, message_class, protobuf_writer
-from tests.support.topics import Topic
+from tests.support.inputs.serializers import (
+    avro_record,
+    avro_writer,
+    message_class,
+    protobuf_writer,
+)
+from tests.support.servers.topics import Topic
 
 USERS = 1_000_000
 PARTITIONS = 4

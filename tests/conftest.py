@@ -13,9 +13,14 @@ import pytest
 from hypothesis import settings
 
 from panstream.cli.demo.broker import EmbeddedBroker
-from tests.support.apache_kafka import ApacheKafka, KafkaKeeper, SharedKafka, UnavailableError
 from tests.support.daemon import Daemon
 from tests.support.needs import QUICK_TEST, missing
+from tests.support.servers.apache_kafka import (
+    ApacheKafka,
+    KafkaKeeper,
+    SharedKafka,
+    UnavailableError,
+)
 from tests.support.system import DATA, free_port
 
 settings.register_profile(
@@ -116,7 +121,7 @@ def browser():
 
 @pytest.fixture(scope="module")
 def postgres():
-    from tests.support.postgres import Postgres
+    from tests.support.servers.postgres import Postgres
 
     with Postgres() as server:
         yield server

@@ -54,7 +54,7 @@ def _reader(format_: str, registry_url: str) -> Callable[[bytes], Any]:
     from confluent_kafka.schema_registry import SchemaRegistryClient, avro, protobuf
 
     from benchmarks.workloads import PROTO
-    from tests.support.serializers import VALUE, message_class
+    from tests.support.inputs.serializers import VALUE, message_class
 
     read: Any
     if format_ == "avro":

@@ -5,7 +5,7 @@ from pathlib import Path
 from benchmarks import throughput
 from benchmarks.throughput import live
 from benchmarks.throughput.backlog import PARTS, Bench
-from tests.support.apache_kafka import ApacheKafka
+from tests.support.servers.apache_kafka import ApacheKafka
 
 
 def main() -> None:

@@ -13,11 +13,11 @@ from benchmarks import workloads
 from benchmarks.processes import Usage, measure, megabytes, print_table
 from benchmarks.throughput.queries import QUERY, REPORT, REPORT_QUERIES, TEN_QUERIES
 from benchmarks.workloads import PARTITIONS, json_events, load, rows, write_csv
-from tests.support.apache_kafka import ApacheKafka
 from tests.support.daemon import PANSTREAM, write_config
 from tests.support.kernels import WITHOUT_KERNELS
-from tests.support.registry import MockRegistry
-from tests.support.topics import Topic
+from tests.support.servers.apache_kafka import ApacheKafka
+from tests.support.servers.registry import MockRegistry
+from tests.support.servers.topics import Topic
 
 FIGURES = ["Events per CPU-second", "Events per second", "Peak memory"]
 

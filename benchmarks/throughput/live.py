@@ -16,11 +16,11 @@ from confluent_kafka import Producer
 from benchmarks.processes import cpu_seconds, print_table
 from benchmarks.throughput.queries import TEN_FILTERED
 from benchmarks.workloads import json_events, rows
-from tests.support.apache_kafka import ApacheKafka
 from tests.support.daemon import Daemon, write_config
+from tests.support.servers.apache_kafka import ApacheKafka
+from tests.support.servers.topics import Topic
 from tests.support.shards import held
 from tests.support.system import wait_for
-from tests.support.topics import Topic
 
 PARTITIONS = 48
 RATES = (2000, 200, 0)

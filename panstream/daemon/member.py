@@ -19,7 +19,7 @@ from panstream.daemon.kafka.connection import (
 )
 from panstream.daemon.kafka.patches import fetching, internals
 from panstream.daemon.kafka.source import Source, count_partitions, poll
-from panstream.daemon.owner import Spell, own
+from panstream.daemon.owner import Tenure, own
 from panstream.daemon.preflight import takeover_problem
 from panstream.daemon.scale import Scale
 from panstream.daemon.shards.scale import Shards
@@ -189,7 +189,7 @@ class Member:
             try:
                 with context.owning():
                     return await own(
-                        context, Spell(scale, source, stores, counts, must_leave, problem)
+                        context, Tenure(scale, source, stores, counts, must_leave, problem)
                     )
             except UndecodedFieldsError:
                 log.info("another worker's plan reads other fields; reading again to decode them")

@@ -1,4 +1,4 @@
-"""One spell as the owner of some shards: restore, read and release, checkpoint, wipe."""
+"""One tenure as the owner of some shards: restore, read and release, checkpoint, wipe."""
 
 import asyncio
 import logging
@@ -32,7 +32,7 @@ _READ_WITH = ("queries", "budget", "events", "state")
 
 
 @dataclass
-class Spell:
+class Tenure:
     scale: Scale
     source: Source
     # By shard. They are locked.
@@ -44,18 +44,18 @@ class Spell:
     problem: str | None
 
 
-async def own(context: Context, spell: Spell) -> bool:
+async def own(context: Context, tenure: Tenure) -> bool:
     """Returns whether `--finalize` has closed the windows and sent their measurements on."""
-    scale, source = spell.scale, spell.source
+    scale, source = tenure.scale, tenure.source
     committed, extents = await source.committed(), await source.extents()
     restored = await context.worker.run(
-        scale.restore, context.config, spell.stores, committed, extents
+        scale.restore, context.config, tenure.stores, committed, extents
     )
     streams, owner = Streams(restored.streams), None
     try:
         windows = sum(len(stream.engine.windows) for stream in streams.shards.values())
         log.info("reading %d partitions, with %d windows open", len(extents), windows)
-        owner = _Owner(context, spell, scale.outlet(restored), streams, extents)
+        owner = _Owner(context, tenure, scale.outlet(restored), streams, extents)
         del restored  # delivery uses its outboxes up
         return await owner.run()
     finally:
@@ -72,14 +72,14 @@ class _Owner:
     def __init__(
         self,
         context: Context,
-        spell: Spell,
+        tenure: Tenure,
         outlet: Outlet,
         streams: Streams,
         extents: Mapping[Partition, Extent],
     ) -> None:
         self._context = context
-        self._spell = spell
-        self._source = spell.source
+        self._tenure = tenure
+        self._source = tenure.source
         self._outlet = outlet
         self._tally = context.status.tally
         self._finalized_at: float | None = None
@@ -94,7 +94,7 @@ class _Owner:
         reader = Reader(config, source, streams, context.worker, extents, finalize=context.finalize)
         self.streams, self._reader = streams, reader
         self._checkpointer = Checkpointer(
-            context, source, self._spell.stores, streams, reader, self._outlet
+            context, source, self._tenure.stores, streams, reader, self._outlet
         )
         self._report()
 
@@ -103,7 +103,7 @@ class _Owner:
         follower = asyncio.create_task(progress.follow_ends(self._source))
         try:
             async with self._outlet.running():
-                while not (self._spell.must_leave() or self._outgrown or self._done):
+                while not (self._tenure.must_leave() or self._outgrown or self._done):
                     await self._step()
         except KafkaUnavailableError:
             await self._checkpointer.write()
@@ -149,7 +149,7 @@ class _Owner:
 
     async def _commit(self) -> None:
         await self._checkpointer.commit()
-        self._context.status.set_problem(self._checkpointer.failure or self._spell.problem)
+        self._context.status.set_problem(self._checkpointer.failure or self._tenure.problem)
 
     def _report(self) -> None:
         self._context.status.mark_tally()
@@ -178,14 +178,14 @@ class _Owner:
 
     async def _restart(self, config: DaemonConfig) -> None:
         """Checkpoint, and go on from that as a new process would. A failure changes nothing."""
-        context, spell = self._context, self._spell
+        context, tenure = self._context, self._tenure
         await self._commit()
         if failure := self._checkpointer.failure:
             raise PanstreamError(failure)
         extents = await self._source.extents()
         try:
             restored = await context.worker.run(
-                spell.scale.restore, strictly(config), spell.stores, {}, extents
+                tenure.scale.restore, strictly(config), tenure.stores, {}, extents
             )
         except OSError as error:
             raise PanstreamError(f"cannot read the checkpoint: {error}") from None
@@ -200,8 +200,8 @@ class _Owner:
         streams, outlet = self.streams, self._outlet
         if not (streams.due or self._all_read):
             return
-        # A window must not close without a partition that was added. The next spell has it.
-        self._outgrown = await self._source.count_partitions() != self._spell.counts
+        # A window must not close without a partition that was added. The next tenure has it.
+        self._outgrown = await self._source.count_partitions() != self._tenure.counts
         if self._outgrown:
             return
         while streams.due:

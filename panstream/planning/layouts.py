@@ -1,4 +1,4 @@
-"""Turns a group's room and a choice of proportions into sketches."""
+"""Turns a group's capacity and a choice of proportions into sketches."""
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -44,7 +44,7 @@ AMOUNT_UNITS = 1024
 _MOST_BINS, _QUANTILE_BINS = 32, 16
 
 
-class Wants(NamedTuple):
+class Requirements(NamedTuple):
     """The parts of a query that its layouts depend on."""
 
     final: tuple[Statistic, ...]
@@ -60,7 +60,7 @@ class Wants(NamedTuple):
         return [kind for kind in (Density, Incidence, Cropped, Amounts) if kind in needed]
 
 
-class Room(NamedTuple):
+class Capacity(NamedTuple):
     """What one group expects, and what it may use."""
 
     users: int
@@ -76,44 +76,52 @@ class Proportions(NamedTuple):
     amounts: float = 1
 
 
-def make_layout(wants: Wants, room: Room, budget: Budget, proportions: Proportions) -> Layout:
+def make_layout(
+    required: Requirements, capacity: Capacity, budget: Budget, proportions: Proportions
+) -> Layout:
     """Unsalted, and starting at slot 0."""
-    light, slots = light_weight(budget.state_nanos), wants.dense_size or HASHED_SLOTS
+    light, slots = light_weight(budget.state_nanos), required.dense_size or HASHED_SLOTS
     stride, guards = 1, []
-    if not wants.dense_size:
-        users = max(room.users, _FEWEST_USERS * slots / room.slots)
+    if not required.dense_size:
+        users = max(capacity.users, _FEWEST_USERS * slots / capacity.slots)
         stride = int(slots / (users * proportions.cells_per_user))
-        guards = list(_guards(users, room, stride, light, budget)) if wants.settings.guards else []
-    free_slots = room.slots - sum(guard.size * guard.stride for guard in guards)
+        guards = (
+            list(_guards(users, capacity, stride, light, budget))
+            if required.settings.guards
+            else []
+        )
+    free_slots = capacity.slots - sum(guard.size * guard.stride for guard in guards)
     shares = {
         Density: proportions.density,
         Incidence: proportions.incidence,
         Cropped: proportions.cropped,
         Amounts: proportions.amounts,
     }
-    kinds = wants.kinds
-    sizes = _divide(min(free_slots // stride, room.most_cells), [shares[kind] for kind in kinds])
+    kinds = required.kinds
+    sizes = _divide(
+        min(free_slots // stride, capacity.most_cells), [shares[kind] for kind in kinds]
+    )
     sketches: list[AnySketch] = []
     for kind, size in zip(kinds, sizes, strict=True):
         if kind is Density:
             sketches.append(Density(light, HEAVY, size=size, stride=stride))
         elif kind is Cropped:
-            sketches.append(Cropped(light, HEAVY, wants.crop, size=size, stride=stride))
+            sketches.append(Cropped(light, HEAVY, required.crop, size=size, stride=stride))
         elif kind is Amounts:
-            sketches.append(_amounts(wants, size, stride, light, budget))
+            sketches.append(_amounts(required, size, stride, light, budget))
         else:
             epsilon = min((budget.state_nanos + budget.final_nanos) / NANOS, 4)
-            readable = room.users * room.slots / slots * epsilon**2 >= _READABLE_PBD
+            readable = capacity.users * capacity.slots / slots * epsilon**2 >= _READABLE_PBD
             # Each residue takes noise of its own, which under a budget is much.
             readable &= not budget.gaussian or size * budget.final_nanos > _PRIME_FOR_PBD * NANOS
-            sketches += _counters(wants, size, stride, budget, readable=readable)
-    return Layout(0, slots, bool(wants.dense_size), (*sketches, *guards))
+            sketches += _counters(required, size, stride, budget, readable=readable)
+    return Layout(0, slots, bool(required.dense_size), (*sketches, *guards))
 
 
-def _amounts(wants: Wants, size: int, stride: int, light: int, budget: Budget) -> Amounts:
+def _amounts(required: Requirements, size: int, stride: int, light: int, budget: Budget) -> Amounts:
     """More bins undo collisions better and give finer quantiles, but each takes release noise."""
     sketch = Amounts(light, HEAVY, AMOUNT_UNITS, 1, size=size, stride=stride)
-    bins = _QUANTILE_BINS if "amount_quantiles" in wants.final + wants.interim else 1
+    bins = _QUANTILE_BINS if "amount_quantiles" in required.final + required.interim else 1
     if budget.final.variance(sketch) < size:
         bins = max(bins, 2)
     while bins < _MOST_BINS and 2 * bins * budget.final.variance(sketch) < 0.05 * size:
@@ -122,14 +130,14 @@ def _amounts(wants: Wants, size: int, stride: int, light: int, budget: Budget) -
 
 
 def _guards(
-    users: float, room: Room, main_stride: int, light: int, budget: Budget
+    users: float, capacity: Capacity, main_stride: int, light: int, budget: Budget
 ) -> Iterator[Guard]:
     """The guard for fewer users also gets those that the cap on cells leaves out."""
-    left_out = 1 - room.most_cells * main_stride / room.slots - sum(s for _, s in _GUARDS)
+    left_out = 1 - capacity.most_cells * main_stride / capacity.slots - sum(s for _, s in _GUARDS)
     for times, share in _BUDGET_GUARDS if budget.gaussian else _GUARDS:
         share += max(left_out, 0) if times < 1 else 0
         stride = int(HASHED_SLOTS / (users * times * _GUARD_CELLS_PER_USER))
-        size = min(int(share * room.slots) // stride, room.most_cells // _GUARD_PART)
+        size = min(int(share * capacity.slots) // stride, capacity.most_cells // _GUARD_PART)
         if size >= _FEWEST_GUARD_CELLS:
             yield Guard(light, HEAVY, size=size, stride=stride)
 
@@ -143,18 +151,20 @@ def _divide(cells: int, shares: Sequence[float]) -> list[int]:
 
 
 def _counters(
-    wants: Wants, size: int, stride: int, budget: Budget, *, readable: bool
+    required: Requirements, size: int, stride: int, budget: Budget, *, readable: bool
 ) -> list[Incidence]:
-    primes, count = wants.settings.primes, 1
+    primes, count = required.settings.primes, 1
     if primes:
         count = len(primes)
-    elif wants.max_count > MOST_COUNT_FOR_ONE_PRIME:
+    elif required.max_count > MOST_COUNT_FOR_ONE_PRIME:
         count = _SEVERAL_PRIMES
-        primes = _primes_above(max(2 * wants.crop, _LEAST_OF_SEVERAL - 1))
+        primes = _primes_above(max(2 * required.crop, _LEAST_OF_SEVERAL - 1))
     else:
         # The residues above the reported counts show how much has wrapped around, so keep as many.
-        least = _PRIME_FOR_PBD if readable and "pbd" in wants.final + wants.interim else PRIMES[1]
-        primes = _primes_above(max(2 * wants.max_count, 2 * wants.crop, least - 1))
+        least = (
+            _PRIME_FOR_PBD if readable and "pbd" in required.final + required.interim else PRIMES[1]
+        )
+        primes = _primes_above(max(2 * required.max_count, 2 * required.crop, least - 1))
     count = min(count, size)
     size //= count
 
@@ -164,7 +174,7 @@ def _counters(
 
     best_by_prime = [
         min((Incidence(weights, size=size, stride=stride) for weights in choices), key=noise)
-        for choices in (_starts(p, budget.state_nanos, wants.settings.start) for p in primes)
+        for choices in (_starts(p, budget.state_nanos, required.settings.start) for p in primes)
     ]
     if count > 1:
         return sorted(sorted(best_by_prime, key=noise)[:count], key=lambda item: item.modulus)

@@ -20,7 +20,7 @@ from panstream.core.plan import Budget, Condition, Filter, Group, Plan, Question
 from panstream.core.samplers import Entropy, uniform_below
 from panstream.core.table import Layout
 from panstream.planning.counting import counting_choice
-from panstream.planning.layouts import HASHED_SLOTS, Room, Wants, make_layout
+from panstream.planning.layouts import HASHED_SLOTS, Capacity, Requirements, make_layout
 from panstream.planning.search import best_choice, splits
 
 # No group's share of the users is more than this many times another's.
@@ -56,7 +56,7 @@ def make_plan(
         budget = budget.budget
     else:
         interims = 0 if budget else query.interims(span.longest_ms)
-        budget, layouts = _choose(query, _rooms(query, users, shards), interims, budget, salt)
+        budget, layouts = _choose(query, _capacities(query, users, shards), interims, budget, salt)
     questions = _questions(query, provisional=bool(budget.interims))
     on_grid = budget.interims - (questions.provisional_ms is not None)
     return Plan(
@@ -131,35 +131,37 @@ def _on_arcs(
     query: QueryConfig, users_by_group: Sequence[int], shards: int, grant: Grant, salt: int
 ) -> list[Layout]:
     """Each group has all the slots, and is sized for the users on its arcs."""
-    wants, layouts = _wants(query, grant.budget.interims), []
+    required, layouts = _requirements(query, grant.budget.interims), []
     if not grant.guards:
-        wants = wants._replace(settings=wants.settings.model_copy(update={"guards": False}))
+        required = required._replace(
+            settings=required.settings.model_copy(update={"guards": False})
+        )
     for users, arcs in zip(users_by_group, grant.arcs_by_group, strict=True):
         sampled = math.ceil(users * min(length(arcs) / POINTS, 1) / shards)
-        room = Room(sampled, HASHED_SLOTS, _most_cells(query, shards))
-        layout = make_layout(wants, room, *best_choice(wants, room, (grant.budget,)))
+        capacity = Capacity(sampled, HASHED_SLOTS, _most_cells(query, shards))
+        layout = make_layout(required, capacity, *best_choice(required, capacity, (grant.budget,)))
         layouts.append(replace(layout, salt=salt, arcs=arcs))
     return layouts
 
 
-def _rooms(query: QueryConfig, users_by_group: Sequence[int], shards: int) -> list[Room]:
+def _capacities(query: QueryConfig, users_by_group: Sequence[int], shards: int) -> list[Capacity]:
     """Where groups split the users, shares in inverse proportion to the root of their sizes give
     the least sum of relative variances.
     """
     slots, most_cells = query.dense_size or HASHED_SLOTS, _most_cells(query, shards)
     users_by_group = [math.ceil(users / shards) for users in users_by_group]
     if not query.splits_users:
-        return [Room(users, slots, most_cells) for users in users_by_group]
+        return [Capacity(users, slots, most_cells) for users in users_by_group]
     uneven, fewest = 1 if query.dense_size else _MOST_UNEVEN, min(query.users_by_group)
     weights = [round(1000 * max(math.sqrt(fewest / n), 1 / uneven)) for n in query.users_by_group]
     return [
-        Room(users, slots * weight // sum(weights), most_cells)
+        Capacity(users, slots * weight // sum(weights), most_cells)
         for users, weight in zip(users_by_group, weights, strict=True)
     ]
 
 
-def _wants(query: QueryConfig, interims: int) -> Wants:
-    return Wants(
+def _requirements(query: QueryConfig, interims: int) -> Requirements:
+    return Requirements(
         final=query.statistics,
         interim=query.interim_statistics if interims else (),
         max_count=query.max_count,
@@ -170,25 +172,27 @@ def _wants(query: QueryConfig, interims: int) -> Wants:
 
 
 def _choose(
-    query: QueryConfig, rooms: list[Room], interims: int, budget: Budget | None, salt: int
+    query: QueryConfig, capacities: list[Capacity], interims: int, budget: Budget | None, salt: int
 ) -> tuple[Budget, list[Layout]]:
-    wants = _wants(query, interims)
+    required = _requirements(query, interims)
     budgets = (
         (budget,)
         if budget
         else splits(to_nanos(table_epsilon(query)), interims, query.sketches.released_share)
     )
     # The groups share one account in the ledger, so the split is the one that suits the middle one.
-    middle = sorted(rooms, key=lambda room: room.users * room.slots)[len(rooms) // 2]
-    budget = best_choice(wants, middle, budgets).budget
-    if len(rooms) > 1:
+    middle = sorted(capacities, key=lambda capacity: capacity.users * capacity.slots)[
+        len(capacities) // 2
+    ]
+    budget = best_choice(required, middle, budgets).budget
+    if len(capacities) > 1:
         budgets = (budget,)
     # With one salt and slots that do not overlap, a user has a cell in one group at most.
     layouts, first_slot = [], 0
-    for room in rooms:
-        layout = make_layout(wants, room, *best_choice(wants, room, budgets))
+    for capacity in capacities:
+        layout = make_layout(required, capacity, *best_choice(required, capacity, budgets))
         layouts.append(replace(layout, salt=salt, first_slot=first_slot))
-        first_slot += room.slots * query.splits_users
+        first_slot += capacity.slots * query.splits_users
     return budget, layouts
 
 

@@ -13,7 +13,13 @@ from panstream.core.names import Statistic
 from panstream.core.plan import Budget
 from panstream.core.sketches import Amounts, Guard
 from panstream.core.sums import Price
-from panstream.planning.layouts import HASHED_SLOTS, Proportions, Room, Wants, make_layout
+from panstream.planning.layouts import (
+    HASHED_SLOTS,
+    Capacity,
+    Proportions,
+    Requirements,
+    make_layout,
+)
 from panstream.planning.noise import noise_per_cell, variances
 
 _RELEASED_SHARES = (0.01, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6)
@@ -57,9 +63,13 @@ def splits(epsilon_nanos: int, interims: int, released_share: float | None) -> t
     return tuple(budgets)
 
 
-def best_choice(wants: Wants, room: Room, budgets: tuple[Budget, ...]) -> Choice:
+def best_choice(required: Requirements, capacity: Capacity, budgets: tuple[Budget, ...]) -> Choice:
     """Rooms of about one size share a search, which a thousand groups could not each afford."""
-    return _search(wants, Room(*map(_rounded, room)) if not wants.dense_size else room, budgets)
+    return _search(
+        required,
+        Capacity(*map(_rounded, capacity)) if not required.dense_size else capacity,
+        budgets,
+    )
 
 
 def _rounded(number: int) -> int:
@@ -67,16 +77,16 @@ def _rounded(number: int) -> int:
 
 
 @lru_cache(maxsize=1024)
-def _search(wants: Wants, room: Room, budgets: tuple[Budget, ...]) -> Choice:
+def _search(required: Requirements, capacity: Capacity, budgets: tuple[Budget, ...]) -> Choice:
     """Descends along one axis at a time, until no step helps."""
-    settings, shares = wants.settings, wants.settings.shares
+    settings, shares = required.settings, required.settings.shares
     axes: list[Sequence[float]] = [
         range(len(budgets)),
         (settings.cells_per_user,) if settings.cells_per_user else _CELLS_PER_USER,
         (shares.density,) if shares else _SHARES,
         (shares.incidence if shares else 1,),
         (shares.cropped,) if shares else _SHARES,
-        _AMOUNT_SHARES if Amounts in wants.kinds else (1,),
+        _AMOUNT_SHARES if Amounts in required.kinds else (1,),
     ]
 
     def choice(point: tuple[float, ...]) -> Choice:
@@ -84,7 +94,7 @@ def _search(wants: Wants, room: Room, budgets: tuple[Budget, ...]) -> Choice:
 
     @cache
     def cost(point: tuple[float, ...]) -> float:
-        return _cost(wants, room, choice(point))
+        return _cost(required, capacity, choice(point))
 
     point, before = tuple(axis[len(axis) // 3] for axis in axes), None
     while point != before:
@@ -95,21 +105,21 @@ def _search(wants: Wants, room: Room, budgets: tuple[Budget, ...]) -> Choice:
     return choice(point)
 
 
-def _cost(wants: Wants, room: Room, choice: Choice) -> float:
-    budget, layout = choice.budget, make_layout(wants, room, *choice)
+def _cost(required: Requirements, capacity: Capacity, choice: Choice) -> float:
+    budget, layout = choice.budget, make_layout(required, capacity, *choice)
 
     def log_variance(statistics: tuple[Statistic, ...], price: Price) -> float:
-        found = variances(layout, room.users, statistics, wants.crop, price)
+        found = variances(layout, capacity.users, statistics, required.crop, price)
         return fmean(
             [np.log(variance).mean() for variance in found.values()],
             [_WEIGHTS[name] for name in found],
         )
 
     # A mean amount and its quantiles rest on the users too.
-    users: tuple[Statistic, ...] = ("distinct_users",) if Amounts in wants.kinds else ()
-    cost = log_variance(wants.final + users, budget.final)
-    if wants.interim:
-        cost += _INTERIM_WEIGHT * log_variance(wants.interim, budget.interim)
+    users: tuple[Statistic, ...] = ("distinct_users",) if Amounts in required.kinds else ()
+    cost = log_variance(required.final + users, budget.final)
+    if required.interim:
+        cost += _INTERIM_WEIGHT * log_variance(required.interim, budget.interim)
     # A guard too small to rise above the release noise must not bend the split for all the others.
     guards = [item for item in layout.sketches if isinstance(item, Guard) and item.size >= 1000]
     for guard in guards:

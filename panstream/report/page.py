@@ -15,7 +15,7 @@ from panstream.report.cards.cohorts import cohorts, is_cohorts
 from panstream.report.cards.comparisons import comparison
 from panstream.report.cards.frequency import frequency
 from panstream.report.cards.funnels import funnels, is_funnel
-from panstream.report.cards.groups import Room, rankings
+from panstream.report.cards.groups import Capacity, rankings
 from panstream.report.cards.growth import growth
 from panstream.report.cards.notices import notices
 from panstream.report.cards.parts import Fold, Part
@@ -59,7 +59,7 @@ def render_page(releases: Sequence[Release], live: Live | None = None) -> str:
     queries = history.arrange(distinct, live.zones if live else {})
     drawn = queries[:_MOST_DRAWN]
     grouped = max(sum(bool(query.groups) for query in drawn), 1)
-    room = Room(_MOST_CHARTED_GROUPS // grouped, _MOST_LISTED_GROUPS // grouped)
+    room = Capacity(_MOST_CHARTED_GROUPS // grouped, _MOST_LISTED_GROUPS // grouped)
     periods = Periods.spanning(drawn, min(_MOST_TABLE_ROWS // (len(drawn) or 1), _MOST_ROWS_OF_ONE))
     cards = [(query, card) for query in drawn for card in _cards(query, periods, room) if card]
     return render(
@@ -80,7 +80,7 @@ def render_page(releases: Sequence[Release], live: Live | None = None) -> str:
     )
 
 
-def _cards(query: QueryHistory, periods: Periods, room: Room) -> Iterator[Part | None]:
+def _cards(query: QueryHistory, periods: Periods, room: Capacity) -> Iterator[Part | None]:
     if query.total:
         yield from (growth(query.total, periods), amounts(query.total), frequency(query.total))
     if not query.groups:

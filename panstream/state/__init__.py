@@ -1,1 +1,1 @@
-"""What survives a restart: sealed checkpoints, their key, and the ledger. See docs/state.md."""
+"""Checkpoints, keys, locks, recovery and memory hygiene. See docs/internals/state.md."""

@@ -26,7 +26,7 @@ from panstream.state.fence import Fence, FencedError
 from panstream.state.lock import Lock
 from panstream.state.sealing import DamagedError, require_version
 from panstream.state.snapshot import PlansMark
-from panstream.windows.shards.plans import Entry, Page, Shared, calendars_of
+from panstream.windows.shards.plans import Entry, QueryPlans, Shared, calendars_of
 from panstream.windows.sizing import Sizes
 
 VERSION = 2
@@ -45,7 +45,7 @@ class Index(msgspec.Struct, frozen=True, kw_only=True):
     replaces: frozenset[str]
     # How many partitions there were at the first start.
     first_shards: int
-    pages: dict[str, Page]
+    pages: dict[str, QueryPlans]
     # An id changes shard when partitions are added, so all shards spend from this one.
     ledger: Ledger | None = None
     holds: tuple[Hold, ...] = ()
@@ -98,7 +98,7 @@ class PlanBook:
     def begin(
         self,
         shards: int,
-        pages: dict[str, Page],
+        pages: dict[str, QueryPlans],
         replaces: frozenset[str],
         ledger: Ledger,
         holds: tuple[Hold, ...] = (),
@@ -133,8 +133,8 @@ class PlanBook:
         index = self.index()
         return PlansMark(index.id, index.generation, calendars_of(queries))
 
-    def page(self, query: str) -> Page:
-        return self.index().pages.get(query, Page())
+    def page(self, query: str) -> QueryPlans:
+        return self.index().pages.get(query, QueryPlans())
 
     def read(self, entry: Entry) -> Plan | None:
         if entry.salt not in self._last_read:
@@ -164,7 +164,7 @@ class PlanBook:
     def write(self, query: str, stretch: Span, make: Callable[[Shared], Plan]) -> None:
         with self.locked():
             index = self.index()
-            page, ledger = index.pages.get(query, Page()), index.shared_ledger
+            page, ledger = index.pages.get(query, QueryPlans()), index.shared_ledger
             if not page.has_room(stretch):
                 return
             holds = self._unerased(index.holds)
@@ -192,8 +192,8 @@ class PlanBook:
             index = self.index()
             pages = dict(index.pages)
             for name, until_ms in through_ms.items():
-                page = pages.get(name, Page())
-                pages[name] = Page(
+                page = pages.get(name, QueryPlans())
+                pages[name] = QueryPlans(
                     entries=tuple(item for item in page.entries if item.start_ms >= until_ms),
                     barred_until_ms=max(page.barred_until_ms, until_ms),
                     merged_through_ms=max(page.merged_through_ms, until_ms),

@@ -19,7 +19,7 @@ from panstream.state.plan_book import Index, PlanBook
 from panstream.state.receipt import Receipt, from_metadata, ledger_of
 from panstream.state.sealing import DamagedError
 from panstream.state.shard_folders import ShardFolders
-from panstream.windows.shards.plans import Page
+from panstream.windows.shards.plans import QueryPlans
 
 
 class Opened(NamedTuple):
@@ -119,7 +119,9 @@ def _staleness(
 def _is_barred(receipt: Receipt, index: Index) -> bool:
     """Not so if the plans that were taken for lost have been in use somewhere since."""
     reached = [*_released(receipt), *_open(receipt)]
-    return all(at_ms <= index.pages.get(name, Page()).barred_until_ms for name, at_ms in reached)
+    return all(
+        at_ms <= index.pages.get(name, QueryPlans()).barred_until_ms for name, at_ms in reached
+    )
 
 
 def _released(receipt: Receipt) -> list[tuple[str, int]]:
@@ -132,7 +134,7 @@ def _open(receipt: Receipt) -> list[tuple[str, int]]:
 
 def _pages_after_loss(
     config: DaemonConfig, receipts: Sequence[Receipt], begun_by_ms: int | None
-) -> dict[str, Page]:
+) -> dict[str, QueryPlans]:
     """A new plan for a stretch that some shard has counted might have other shards, so none is.
 
     Where a shard has left no receipt, it may have counted any window begun by `begun_by_ms`.
@@ -152,7 +154,7 @@ def _pages_after_loss(
         return max((time_ms for query, time_ms in times if query == name), default=DAWN_MS)
 
     return {
-        name: Page(
+        name: QueryPlans(
             barred_until_ms=latest_ms(name, released + counted),
             merged_through_ms=latest_ms(name, released),
         )

@@ -1,4 +1,4 @@
-"""The bytes of the key file and of a sealed checkpoint. docs/state.md gives both layouts."""
+"""The bytes of a key and of a sealed checkpoint. docs/internals/state.md gives both layouts."""
 
 import contextlib
 import errno

@@ -16,7 +16,7 @@ from panstream.state.store import Store
 from panstream.windows.batch import Tally
 from panstream.windows.engine import Engine
 from panstream.windows.needs import plan_needs
-from panstream.windows.shards.engine import Crew, ShardEngine
+from panstream.windows.shards.engine import ShardEngine, WorkerSettings
 from panstream.windows.stream import Chunk, Partition, Progress
 from tests.support.core import MARCH, seeded
 from tests.support.shards import home
@@ -126,7 +126,7 @@ class Worker:
         if deployment.shards:
             metadata = list(deployment.metadata.values())
             self.book = open_plans(config, deployment.shards, metadata, now_ms).book
-            crew = Crew(self.book, deployment.shards, "murmur2", config.events.id_rules)
+            crew = WorkerSettings(self.book, deployment.shards, "murmur2", config.events.id_rules)
             make_engine = functools.partial(ShardEngine, crew, number)
         self.store = deployment.store(number)
         self.store.prepare()

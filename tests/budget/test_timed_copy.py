@@ -18,7 +18,7 @@ from panstream.core.budget.terms import Limit, Terms
 from panstream.core.epsilon import NANOS
 from panstream.core.sketches import Incidence
 from panstream.core.sums import Price
-from tests.support import distributions
+from tests.support.inputs import distributions
 
 LIMIT = Limit(epsilon_nanos=12 * NANOS, period_ms=1, delta=1e-4, breaches=1)
 VALUES = np.arange(-25, 26)

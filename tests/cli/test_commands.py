@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.core import exact
 from tests.support.daemon import json_lines, panstream, write_config
+from tests.support.servers.topics import Topic
 from tests.support.system import ROOT
-from tests.support.topics import Topic
 
 
 @pytest.mark.parametrize("command", [["check"], ["run"], ["replay", "-"]])
@@ -15,7 +15,7 @@ def test_a_bad_config_exits_2_with_the_file_the_key_and_the_reason(tmp_path, now
     run = panstream(command[0], path, *command[1:], input="")
 
     assert run.returncode == 2
-    assert run.stderr == f"error: {path}:13: queries[0].epsilon: 0 is not above 0\n"
+    assert run.stderr == f"error: {path}:14: queries[0].epsilon: 0 is not above 0\n"
 
 
 def test_bad_usage_and_a_missing_config_exit_2(tmp_path):

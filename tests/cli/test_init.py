@@ -15,7 +15,7 @@ from panstream.config.loading.loader import load_as_written
 from tests.input.test_producers import PRODUCERS
 from tests.support.core import DAY, HOUR, MARCH
 from tests.support.daemon import panstream
-from tests.support.topics import Topic
+from tests.support.servers.topics import Topic
 
 
 @pytest.fixture

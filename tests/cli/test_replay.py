@@ -6,10 +6,10 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
-from tests.support import movietweetings
 from tests.support.core import DAY, MARCH, exact
 from tests.support.daemon import json_lines, panstream
 from tests.support.exactly import events, incidence, users
+from tests.support.inputs import movietweetings
 from tests.support.terminal import on_a_terminal
 
 

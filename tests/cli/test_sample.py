@@ -9,7 +9,7 @@ from panstream.cli.sample import show_sample
 from panstream.config.model import Config
 from tests.support.core import MARCH, exact
 from tests.support.daemon import panstream
-from tests.support.serializers import avro_record
+from tests.support.inputs.serializers import avro_record
 
 QUERY = exact(where={"plan": "MARKED-pro", "contry": "NO"})
 

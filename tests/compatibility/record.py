@@ -19,8 +19,8 @@ from confluent_kafka import TopicPartition
 import panstream
 from tests.compatibility import scenario, surface
 from tests.support import daemon as command
-from tests.support.apache_kafka import ApacheKafka
-from tests.support.topics import Topic
+from tests.support.servers.apache_kafka import ApacheKafka
+from tests.support.servers.topics import Topic
 
 RECORDING = scenario.FIXTURES / f"release-{version('panstream')}"
 REQUESTS = [

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from confluent_kafka import Consumer, Producer, TopicPartition
 
 from tests.support.daemon import Daemon
+from tests.support.servers.topics import Topic
 from tests.support.system import ROOT
-from tests.support.topics import Topic
 
 FIXTURES = ROOT / "tests/fixtures"
 RECORDINGS = sorted(FIXTURES.glob("release-*"))

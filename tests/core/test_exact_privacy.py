@@ -11,8 +11,8 @@ from panstream.config.values import Span
 from panstream.core.epsilon import NANOS
 from panstream.core.sketches import Amounts, Cropped, Density, Incidence
 from panstream.planning.planner import make_plan
-from tests.support import distributions
 from tests.support.core import query, seeded
+from tests.support.inputs import distributions
 
 
 def layout_for(epsilon, **settings):

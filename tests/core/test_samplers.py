@@ -12,8 +12,8 @@ from scipy.stats import chisquare
 from panstream.core import samplers
 from panstream.core import sums as mechanism
 from panstream.core.epsilon import HEAVY, NANOS, cost_nanos, light_weight, to_nanos
-from tests.support import distributions
 from tests.support.core import seeded
+from tests.support.inputs import distributions
 from tests.support.system import ROOT
 
 WEIGHTS = st.lists(st.integers(1, HEAVY), min_size=2, max_size=4)

@@ -5,11 +5,11 @@ import signal
 import pytest
 
 from tests.support.core import DAY, MARCH, exact
-from tests.support.crashing import STEPS
+from tests.support.crashes.crashing import STEPS
+from tests.support.crashes.kills import CRASHING, USERS, VISITS, faults, run_kills
 from tests.support.daemon import write_config
 from tests.support.exactly import events, incidence
-from tests.support.kills import CRASHING, USERS, VISITS, faults, run_kills
-from tests.support.topics import Topic
+from tests.support.servers.topics import Topic
 
 
 def test_kills_at_random_moments(apache, tmp_path):

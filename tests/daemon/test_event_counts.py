@@ -5,8 +5,8 @@ import yaml
 from tests.support.core import DAY, HOUR, MARCH
 from tests.support.daemon import json_lines, panstream, write_config
 from tests.support.exactly import events
+from tests.support.servers.topics import Topic
 from tests.support.terminal import on_a_terminal
-from tests.support.topics import Topic
 
 QUERY = {
     "name": "sales",

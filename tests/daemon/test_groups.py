@@ -5,7 +5,7 @@ import json
 from tests.support.core import DAY, MARCH, exact
 from tests.support.daemon import write_config
 from tests.support.exactly import events
-from tests.support.topics import Topic
+from tests.support.servers.topics import Topic
 
 USERS = "panstream_distinct_users"
 

@@ -6,7 +6,7 @@ from panstream.state.store import Store
 from tests.support.core import DAY, MARCH
 from tests.support.daemon import panstream, write_config
 from tests.support.exactly import events
-from tests.support.topics import Topic
+from tests.support.servers.topics import Topic
 
 QUERY = {"name": "q", "window": "1d", "grace": "0s", "epsilon": 3, "expected_users": 20_000}
 

@@ -7,11 +7,11 @@ import time
 import numpy as np
 import pytest
 
-from tests.support import movietweetings
 from tests.support.core import DAY, HOUR, MARCH, exact
 from tests.support.daemon import json_lines, write_config
 from tests.support.exactly import events, users
-from tests.support.topics import Topic
+from tests.support.inputs import movietweetings
+from tests.support.servers.topics import Topic
 
 
 def test_movietweetings(broker, real_log, tmp_path, finalize):

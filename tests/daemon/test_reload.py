@@ -12,7 +12,7 @@ import pytest
 from tests.support.core import DAY, HOUR, MARCH, exact
 from tests.support.daemon import block_checkpoints, json_lines, write_config
 from tests.support.exactly import events, incidence, users
-from tests.support.topics import Topic
+from tests.support.servers.topics import Topic
 
 SUCCESSFUL = "panstream_config_last_reload_successful"
 LOADED_AT = "panstream_config_last_reload_success_timestamp_seconds"

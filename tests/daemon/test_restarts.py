@@ -10,7 +10,7 @@ import pytest
 from tests.support.core import DAY, HOUR, MARCH, exact
 from tests.support.daemon import write_config
 from tests.support.exactly import events, incidence, users
-from tests.support.topics import Topic
+from tests.support.servers.topics import Topic
 
 COUNTING = exact(statistics=["incidence"])
 

@@ -11,7 +11,7 @@ from confluent_kafka import Producer
 from tests.support.core import DAY, MARCH, exact
 from tests.support.daemon import block_checkpoints, json_lines, write_config
 from tests.support.exactly import events, incidence, users
-from tests.support.topics import Topic
+from tests.support.servers.topics import Topic
 
 
 def test_an_unreachable_broker_is_named_and_retried(nowhere, tmp_path, start):

@@ -17,8 +17,8 @@ from tests.support.core import exact
 from tests.support.daemon import write_config
 from tests.support.deploy import DEPLOY, succeed
 from tests.support.exactly import events, users
+from tests.support.servers.topics import Topic
 from tests.support.system import ROOT
-from tests.support.topics import Topic
 
 
 def instructions():

@@ -11,7 +11,7 @@ from panstream.config.sinks import SqlSinkConfig
 from panstream.report.rows.sql import RowTable
 from tests.report.samples import by_count, release, saturated
 from tests.support.deploy import DEPLOY
-from tests.support.postgres import PASSWORD, execute
+from tests.support.servers.postgres import PASSWORD, execute
 
 DASHBOARD = json.loads((DEPLOY / "history.json").read_text())
 NAME = "it's daily"

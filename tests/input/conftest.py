@@ -1,7 +1,7 @@
 import pytest
 
 from panstream.input.registry.client import shared_registry
-from tests.support.registry import MockRegistry
+from tests.support.servers.registry import MockRegistry
 
 
 @pytest.fixture

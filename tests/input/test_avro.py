@@ -11,7 +11,7 @@ from confluent_kafka.schema_registry import Schema, SchemaReference
 from panstream.errors import ConfigError
 from panstream.windows.batch import Reason
 from tests.support.core import HOUR, MARCH
-from tests.support.serializers import KEY, avro_record, avro_writer, read, row
+from tests.support.inputs.serializers import KEY, avro_record, avro_writer, read, row
 
 EVENT = avro_record(user=["null", "string"], time="long")
 ID = UUID("6ba7b810-9dad-11d1-80b4-00c04fd430c8")

@@ -11,7 +11,7 @@ from panstream.errors import PanstreamError
 from panstream.input.formats.parsing import SchemaError
 from panstream.input.formats.protobuf_schemas import registry_schema
 from panstream.input.registry.client import Schema
-from tests.support import fuzzing
+from tests.support.inputs import fuzzing
 
 PIECES = [*(bytes([byte]) for byte in b'"{}[],;:\n\0\xff\x80 -*&!~'), b"9" * 5000, b"\\ud83d"]
 # Where, how many bytes go, and what comes in their place.

@@ -19,9 +19,9 @@ from panstream.planning import planner
 from panstream.windows.batch import Needs, Reason
 from panstream.windows.stream import Chunk
 from tests.support.core import DAY, MARCH, users_in
+from tests.support.inputs.serializers import read, row
 from tests.support.kernels import both_ways, require_kernels
 from tests.support.saved import Life
-from tests.support.serializers import read, row
 
 UUID = "6ba7b810-9dad-11d1-80b4-00c04fd430c8"
 NOTHING = ["\\N", "NA", "<NA>", "nan", "NaT", "Null", "NONE", "nil", '"null"', "'Undefined'", " "]

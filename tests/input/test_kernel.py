@@ -23,8 +23,8 @@ from panstream.input.partitioners import key_hashes
 from panstream.input.texts import field_texts
 from panstream.input.times import BAD_TIME, TimeReader
 from panstream.windows.batch import Needs, Reason
-from tests.support import odd_events
 from tests.support.core import MARCH
+from tests.support.inputs import odd_events
 from tests.support.kernels import both_ways, plain_path, require_kernels
 
 ROUNDS = int(os.environ.get("KERNEL_ROUNDS", "1"))

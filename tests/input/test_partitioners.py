@@ -9,7 +9,7 @@ from panstream.input.columns import BatchBuilder
 from panstream.input.decoder import Decoder
 from panstream.input.partitioners import key_hashes
 from panstream.windows.batch import Needs
-from tests.support.serializers import decoded
+from tests.support.inputs.serializers import decoded
 
 
 def test_murmur2_is_aiokafkas():

@@ -7,7 +7,7 @@ import pytest
 
 from panstream.windows.batch import Reason
 from tests.support.core import HOUR, MARCH
-from tests.support.serializers import decoded, decoder_of, read, row
+from tests.support.inputs.serializers import decoded, decoder_of, read, row
 
 ISO = "2026-03-01T00:00:00.000Z"
 

@@ -4,7 +4,7 @@ from panstream.errors import ConfigError
 from panstream.input.registry.client import RegistryUnavailableError
 from panstream.windows.batch import Reason
 from tests.support.core import MARCH
-from tests.support.serializers import (
+from tests.support.inputs.serializers import (
     KEY,
     descriptor_set,
     message_class,

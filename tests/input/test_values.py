@@ -18,9 +18,9 @@ from panstream.windows.batch import Needs, Reason
 from panstream.windows.engine import Engine
 from panstream.windows.filters import Matcher
 from tests.support.core import query
-from tests.support.files import as_parquet, cells_in, rows_in
+from tests.support.inputs.files import as_parquet, cells_in, rows_in
+from tests.support.inputs.serializers import avro_record, descriptor_set, message_class, read, row
 from tests.support.kernels import both_ways
-from tests.support.serializers import avro_record, descriptor_set, message_class, read, row
 
 BUILDER = BatchBuilder(EventsConfig(user="user"), Needs(frozenset({"f"})))
 

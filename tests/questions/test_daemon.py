@@ -8,8 +8,8 @@ import pytest
 from tests.support.core import DAY, HOUR, MARCH, nearly_exact
 from tests.support.daemon import json_lines, panstream, write_config
 from tests.support.exactly import events
+from tests.support.servers.topics import Topic
 from tests.support.shards import produce_by_user, sharded_config
-from tests.support.topics import Topic
 
 VAST = {"epsilon": 1e6, "period": "1y"}
 QUERIES = [

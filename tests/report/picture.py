@@ -14,8 +14,8 @@ from panstream.clock import now_ms
 from tests.report.browser import Visit, chromium
 from tests.support.core import DAY
 from tests.support.daemon import Daemon, panstream, write_config
+from tests.support.servers.topics import Topic
 from tests.support.system import ROOT
-from tests.support.topics import Topic
 
 DAYS, PEOPLE = 100, 400_000
 COUNTRIES = {"US": 0.35, "IN": 0.22, "DE": 0.15, "BR": 0.12, "FR": 0.09, "JP": 0.07}

@@ -10,7 +10,7 @@ from tests.report.samples import SCRIPT, words_of
 from tests.support.core import exact
 from tests.support.daemon import write_config
 from tests.support.exactly import events
-from tests.support.topics import Topic
+from tests.support.servers.topics import Topic
 
 WEEKLY = {"name": "weekly", "window": "1w", "grace": "1h", "expected_users": 50_000}
 
@@ -87,7 +87,7 @@ def test_a_teams_config_fits_one_sheet_and_a_phone(browser, of_files, tmp_path):
 
     seen = Visit(browser, (tmp_path / "statement.html").as_uri(), PHONE)
 
-    for paper in ("A4", "Letter"):
+    for paper in ("A4", "Outgoing"):
         assert len(re.findall(rb"/Type /Page\b", seen.page.pdf(format=paper))) == 1
     assert seen.texts("tbody th")[-1] == SCRIPT
     assert (seen.overflowing(), seen.requests, seen.messages) == ([], [], [])

@@ -9,6 +9,7 @@ from confluent_kafka import Producer
 from tests.support.core import DAY, HOUR, MARCH
 from tests.support.daemon import panstream, write_config
 from tests.support.exactly import events
+from tests.support.servers.topics import Topic
 from tests.support.shards import (
     counting,
     events_by_window,
@@ -19,7 +20,6 @@ from tests.support.shards import (
     sharded_config,
     users_in,
 )
-from tests.support.topics import Topic
 
 
 def test_finalize_merges_two_topics_into_one_release_a_window(apache, tmp_path, finalize):

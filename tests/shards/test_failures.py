@@ -11,9 +11,10 @@ from collections import defaultdict
 import pytest
 
 from tests.support.core import DAY, HOUR, MARCH
-from tests.support.crashing_shards import STEPS
+from tests.support.crashes.crashing_shards import STEPS
 from tests.support.daemon import block_checkpoints
 from tests.support.exactly import events
+from tests.support.servers.topics import Topic
 from tests.support.shards import (
     counting,
     events_by_window,
@@ -24,9 +25,8 @@ from tests.support.shards import (
     users_in,
 )
 from tests.support.system import ROOT, wait_for
-from tests.support.topics import Topic
 
-CRASHING = [sys.executable, str(ROOT / "tests/support/crashing_shards.py")]
+CRASHING = [sys.executable, str(ROOT / "tests/support/crashes/crashing_shards.py")]
 USERS = range(240)
 
 

@@ -9,10 +9,10 @@ from panstream.config.loading.loader import load_daemon_config
 from panstream.core.placement import hash_ids
 from panstream.input.partitioners import key_hashes
 from panstream.state.shard_folders import ShardFolders
-from tests.daemon.test_memory import RUN_CELLS, consecutive, memory_of
+from tests.daemon.memory.test_memory import RUN_CELLS, consecutive, memory_of
 from tests.support.exactly import events
+from tests.support.servers.topics import Topic
 from tests.support.shards import held, produce_by_user, sharded_config
-from tests.support.topics import Topic
 
 IDS = [f"MARKED-{number:06d}" for number in range(40_000)]
 

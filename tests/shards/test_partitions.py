@@ -15,9 +15,9 @@ from panstream.config.events import EventsConfig
 from panstream.input.columns import BatchBuilder
 from panstream.windows.batch import Needs
 from panstream.windows.shards.partitions import partitions_of
-from tests.support.apache_kafka import jars
 from tests.support.needs import missing
-from tests.support.topics import Topic
+from tests.support.servers.apache_kafka import jars
+from tests.support.servers.topics import Topic
 
 # Not a power of two, which would hide what becomes of the sign bit.
 PARTITIONS = 7

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 import psycopg
 
-from tests.support.postgres import execute
+from tests.support.servers.postgres import execute
 
 COLUMNS = [
     *("release_id", "query", "group", "window_start", "window_end", "as_of", "final"),

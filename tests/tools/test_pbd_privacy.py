@@ -10,7 +10,7 @@ from scipy.stats import chisquare
 from panstream.core.epsilon import NANOS
 from panstream.tools.pbd import noise
 from panstream.tools.pbd.audit import audit_learner
-from tests.support.distributions import exp_from_below
+from tests.support.inputs.distributions import exp_from_below
 
 
 def quantile_distribution(counts, rank, nanos):

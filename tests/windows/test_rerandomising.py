@@ -8,8 +8,8 @@ from panstream.core.epsilon import NANOS
 from panstream.core.sketches import BitSketch
 from panstream.estimate.record import make_release
 from panstream.windows.engine import Engine
-from tests.support import distributions
 from tests.support.core import batch, query, seeded
+from tests.support.inputs import distributions
 
 
 def intruded_release(entropy, intrusions, users=8000, **settings):

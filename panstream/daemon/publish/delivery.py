@@ -15,7 +15,7 @@ _LONGEST_RETRY_SECONDS = 30
 
 
 @dataclass
-class Letter:
+class Outgoing:
     line: str
     delivered_to: set[str]
 
@@ -27,7 +27,7 @@ class Delivery:
         self._name = name
         self.sink = sink
         self._status = status
-        self._waiting: deque[Letter] = deque()
+        self._waiting: deque[Outgoing] = deque()
         self._arrived = asyncio.Event()
         self.task = asyncio.create_task(self._run())
 
@@ -35,9 +35,9 @@ class Delivery:
     def backlog(self) -> int:
         return len(self._waiting)
 
-    def post(self, letter: Letter) -> None:
-        if self._name not in letter.delivered_to:
-            self._waiting.append(letter)
+    def post(self, outgoing: Outgoing) -> None:
+        if self._name not in outgoing.delivered_to:
+            self._waiting.append(outgoing)
             self._arrived.set()
 
     async def close(self) -> None:

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 from panstream.config.sinks import SinkConfig
 from panstream.core.plan import Measurement
 from panstream.daemon.context import Context
-from panstream.daemon.publish.delivery import Delivery, Letter
+from panstream.daemon.publish.delivery import Delivery, Outgoing
 from panstream.daemon.publish.latest import Exposed, Latest
 from panstream.daemon.publish.sinks import make_sink, sink_name
 from panstream.estimate.questions.releaser import Alone, complete, reading_of
@@ -36,9 +36,11 @@ class Publisher:
         self._measurements = deque(outbox.measurements)
         self._figures = outbox.figures
         # Letters are cleared once a checkpoint holds them and Kafka holds that one's receipt.
-        self._uncleared = deque(Letter(item.line, set(item.delivered_to)) for item in outbox.unsent)
+        self._uncleared = deque(
+            Outgoing(item.line, set(item.delivered_to)) for item in outbox.unsent
+        )
         self._uncleared_since = time.monotonic()
-        self._cleared: deque[Letter] = deque()
+        self._cleared: deque[Outgoing] = deque()
         self._deliveries: dict[str, Delivery] = {}
         self._sinks: dict[str, SinkConfig] = {}
         self._estimator: asyncio.Task[None] | None = None
@@ -48,10 +50,10 @@ class Publisher:
 
     def outbox(self) -> Outbox:
         self._forget_delivered()
-        letters = [*self._cleared, *self._uncleared]
+        items = [*self._cleared, *self._uncleared]
         return Outbox(
             tuple(self._measurements),
-            tuple(Unsent(item.line, tuple(sorted(item.delivered_to))) for item in letters),
+            tuple(Unsent(item.line, tuple(sorted(item.delivered_to))) for item in items),
             self._latest.lines(),
             self._figures,
         )
@@ -59,14 +61,14 @@ class Publisher:
     async def clear(self, saved: Outbox) -> None:
         """This outbox is safely checkpointed, so its releases may go out."""
         lines = {item.line for item in saved.unsent}
-        letters = [letter for letter in self._uncleared if letter.line in lines]
-        if not letters:
+        items = [outgoing for outgoing in self._uncleared if outgoing.line in lines]
+        if not items:
             return
-        self._show(await asyncio.to_thread(self._record, [letter.line for letter in letters]))
-        for letter in letters:
+        self._show(await asyncio.to_thread(self._record, [outgoing.line for outgoing in items]))
+        for outgoing in items:
             self._cleared.append(self._uncleared.popleft())
             for delivery in self._deliveries.values():
-                delivery.post(letter)
+                delivery.post(outgoing)
         self._uncleared_since = time.monotonic()
 
     @property
@@ -125,8 +127,8 @@ class Publisher:
         for name in sinks.keys() - self._deliveries.keys():
             sink = make_sink(sinks[name], context.config.kafka, as_json=context.as_json)
             self._deliveries[name] = Delivery(name, sink, context.status)
-            for letter in self._cleared:
-                self._deliveries[name].post(letter)
+            for outgoing in self._cleared:
+                self._deliveries[name].post(outgoing)
         removed = {name: self._deliveries.pop(name) for name in self._deliveries.keys() - sinks}
         await asyncio.gather(*(delivery.close() for delivery in removed.values()))
         context.status.name_sinks(sinks)
@@ -161,7 +163,7 @@ class Publisher:
                 self._measurements.popleft()
             if not self._uncleared:
                 self._uncleared_since = time.monotonic()
-            self._uncleared.extend(Letter(release.to_json(), set()) for release in releases)
+            self._uncleared.extend(Outgoing(release.to_json(), set()) for release in releases)
 
 
 def _exposed(lines: Iterable[str]) -> list[Exposed]:

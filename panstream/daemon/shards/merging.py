@@ -1,4 +1,4 @@
-"""One spell as the merger: gather, add up, estimate, save, and only then publish."""
+"""One tenure as the merger: gather, add up, estimate, save, and only then publish."""
 
 import asyncio
 import contextlib

@@ -15,8 +15,8 @@ from panstream.state.store import Store
 from panstream.windows.engine import Engine
 from panstream.windows.gaps import Gap
 from panstream.windows.needs import plan_needs
-from panstream.windows.shards.engine import Crew, ShardEngine
-from panstream.windows.shards.plans import Entry, Page, calendar_of
+from panstream.windows.shards.engine import ShardEngine, WorkerSettings
+from panstream.windows.shards.plans import Entry, QueryPlans, calendar_of
 from panstream.windows.stream import Partition, Stream
 
 
@@ -29,13 +29,13 @@ def restore(
     extents: Mapping[Partition, Extent],
 ) -> Restored:
     """The caller holds the stores' locks. There are `count` shards in all."""
-    crew = Crew(book, count, config.kafka.partitioner, config.events.id_rules)
+    settings = WorkerSettings(book, count, config.kafka.partitioner, config.events.id_rules)
     streams: dict[int, Stream] = {}
     outboxes: dict[int, Outbox] = {}
     try:
         for number, store in stores.items():
             own = {part: entry for part, entry in committed.items() if part.partition == number}
-            make_engine = functools.partial(ShardEngine, crew, number)
+            make_engine = functools.partial(ShardEngine, settings, number)
             recovered = recover_shard(config, store, own, make_engine)
             stream, outboxes[number], _, mark = recovered
             streams[number] = stream
@@ -54,9 +54,9 @@ def restore(
             )
         entries = [entry for page in book.index().pages.values() for entry in page.entries]
         for stream in streams.values():
-            crew.needs |= stream.engine.needs
+            settings.needs |= stream.engine.needs
         for plan in filter(None, map(book.read, entries)):
-            crew.needs |= plan_needs(plan)
+            settings.needs |= plan_needs(plan)
     except BaseException:
         for stream in streams.values():
             stream.wipe()
@@ -67,7 +67,7 @@ def restore(
 def _require_planned(engine: Engine, index: Index, store: Store) -> None:
     """Else some other shard could open the same stretch under another plan."""
     for window in engine.windows:
-        entry, page = Entry.of(window.plan), index.pages.get(window.plan.query, Page())
+        entry, page = Entry.of(window.plan), index.pages.get(window.plan.query, QueryPlans())
         if entry not in page.entries and entry.next_ms > page.barred_until_ms:
             raise PanstreamError(
                 f"{store.folder} holds a window that the shared plans do not know. Remove that "

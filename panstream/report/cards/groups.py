@@ -25,7 +25,7 @@ class Member(NamedTuple):
     release: Release
 
 
-class Room(NamedTuple):
+class Capacity(NamedTuple):
     """How many of one query's groups fit on the page."""
 
     charted: int
@@ -62,7 +62,7 @@ def bars(releases: Sequence[Release], measure: Measure) -> list[Bar | None]:
     ]
 
 
-def rankings(query: QueryHistory, periods: Periods, room: Room) -> Iterator[Part]:
+def rankings(query: QueryHistory, periods: Periods, room: Capacity) -> Iterator[Part]:
     members = present(query)
     seen = {id(member.series) for member in members}
     absent = [Member(series, series.leading) for series in query.groups if id(series) not in seen]

@@ -1,4 +1,4 @@
-"""k-anonymity, l-diversity, t-closeness and the linking attack. See docs/anonymity.md."""
+"""k-anonymity, l-diversity, t-closeness and the linking attack. See docs/tools/anonymity.md."""
 
 from collections.abc import Iterable, Sequence
 

@@ -1,1 +1,1 @@
-"""Statistical queries, and a learner that uses nothing else. See docs/learn-rule.md."""
+"""Statistical queries, and a learner that uses nothing else. See docs/tools/learn-rule.md."""

@@ -38,7 +38,7 @@ class UndecodedFieldsError(Exception):
 
 
 @dataclass
-class Crew:
+class WorkerSettings:
     """What the shards of one worker have in common."""
 
     plans: Plans
@@ -51,14 +51,16 @@ class Crew:
 
 
 class ShardEngine(Engine):
-    def __init__(self, crew: Crew, shard: int, *arguments: Any, **options: Any) -> None:
-        self._crew = crew
+    def __init__(
+        self, settings: WorkerSettings, shard: int, *arguments: Any, **options: Any
+    ) -> None:
+        self._settings = settings
         self.shard = shard
         super().__init__(*arguments, **options)
 
     @property
     def needs(self) -> Needs:
-        return super().needs | self._crew.needs | Needs(partitioner=self._crew.partitioner)
+        return super().needs | self._settings.needs | Needs(partitioner=self._settings.partitioner)
 
     def release_due(self, watermark_ms: int) -> list[Measurement]:
         """A shard that leaps past a window's end still owes the others its interim sums."""
@@ -75,11 +77,11 @@ class ShardEngine(Engine):
     def reopen_accounts(self) -> None:
         """The plan's readings after the account's last are still unspent."""
         for name, history in self.ledger.queries.items():
-            entries = {entry.start_ms: entry for entry in self._crew.plans.page(name).entries}
+            entries = {entry.start_ms: entry for entry in self._settings.plans.page(name).entries}
             for account in list(history.accounts):
                 entry = entries.get(account.start_ms)
                 with contextlib.suppress(ArcsHeldError, refusals.SkippedError):
-                    if plan := entry and self._crew.plans.read(entry):
+                    if plan := entry and self._settings.plans.read(entry):
                         self._start(plan).skip_to(account.sequence)
                         continue
                 self.ledger.forfeit(name, account.end_ms)
@@ -92,12 +94,12 @@ class ShardEngine(Engine):
             return windows[place], Span(later_ms, windows[place].plan.next_ms)
 
         while True:
-            page = self._crew.plans.page(name)
+            page = self._settings.plans.page(name)
             taken_ms = max(page.barred_until_ms, self.ledger.released_through_ms(name))
             entry = next((item for item in page.entries if item.next_ms > instant_ms), None)
             if entry and entry.start_ms <= instant_ms:
                 late = entry.start_ms < taken_ms or entry.closes_ms <= watermark_ms
-                plan = None if late else self._crew.plans.read(entry)
+                plan = None if late else self._settings.plans.read(entry)
                 stretch = Span(entry.start_ms, entry.next_ms)
                 if plan is None:
                     return Reason.LATE, stretch
@@ -123,21 +125,21 @@ class ShardEngine(Engine):
                 return written, stretch
 
     def _write(self, query: QueryConfig, stretch: Span) -> Literal[True]:
-        crew = self._crew
+        settings = self._settings
         sharding = Sharding(
-            shards=crew.shards,
-            partitioner=crew.partitioner,
-            id_rules=crew.id_rules,
+            shards=settings.shards,
+            partitioner=settings.partitioner,
+            id_rules=settings.id_rules,
             calendar=calendar_of(query),
         )
 
         def make(shared: Shared) -> Plan:
-            together = (shared.ledger, shared.holds, crew.shards)
+            together = (shared.ledger, shared.holds, settings.shards)
             plan = self.opener.plan(query, stretch, shared.sizes, shared=together)
             return replace(plan, sharding=sharding)
 
         try:
-            crew.plans.write(query.name, stretch, make)
+            settings.plans.write(query.name, stretch, make)
         except RefusedError as error:
             raise refusals.spent(error.spending, error.charge) from None
         return True
@@ -149,7 +151,7 @@ class ShardEngine(Engine):
             window = OpenWindow(plan, self._entropy)
             window.own_rows = self._own_rows
             return window
-        if plan_needs(plan) | self._crew.needs != self._crew.needs:
+        if plan_needs(plan) | self._settings.needs != self._settings.needs:
             raise UndecodedFieldsError
         query, window = self.queries.get(plan.query), self._start(plan)
         window.skip_to(window.interim_at(watermark_ms))
@@ -166,24 +168,24 @@ class ShardEngine(Engine):
     def _start(self, plan: Plan) -> OpenWindow:
         """The window was charged for when its plan was written, so the ledger takes that over."""
         known = self.ledger.spending.windows
-        self.ledger.spending = self._crew.plans.spending()
+        self.ledger.spending = self._settings.plans.spending()
         self.ledger.spending.windows = max(self.ledger.spending.windows, known)
-        window = self.opener.start(plan, self._crew.plans.elsewhere(sharding_of(plan).shards))
+        window = self.opener.start(plan, self._settings.plans.elsewhere(sharding_of(plan).shards))
         self._insert(window)
         return window
 
     def _insert(self, window: OpenWindow) -> None:
         """Every window gets in through here, a restored one too."""
         plan = window.plan
-        if self._obeyed(plan).shards != self._crew.shards:
+        if self._obeyed(plan).shards != self._settings.shards:
             # Producers now send some of its users to partitions that cannot count them.
             self._note_partial(plan)
         window.own_rows = self._own_rows
         super()._insert(window)
 
     def _obeyed(self, plan: Plan) -> Sharding:
-        sharding, crew = sharding_of(plan), self._crew
-        if (sharding.partitioner, sharding.id_rules) != (crew.partitioner, crew.id_rules):
+        sharding, settings = sharding_of(plan), self._settings
+        if (sharding.partitioner, sharding.id_rules) != (settings.partitioner, settings.id_rules):
             raise PanstreamError(
                 f"the open windows began with kafka.partitioner {sharding.partitioner} and ids "
                 f"from {list(sharding.id_rules)}; a change would put users in a second shard. "

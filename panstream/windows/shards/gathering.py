@@ -15,7 +15,7 @@ from panstream.config.query import LOST
 from panstream.core.plan import Measurement, Plan
 from panstream.windows.gaps import flags_of, is_uncovered
 from panstream.windows.shards.engine import sharding_of
-from panstream.windows.shards.messages import Message, Part, Slots, Standing
+from panstream.windows.shards.messages import Message, Part, ShardStatus, Slots
 from panstream.windows.shards.sums import merge
 
 Labels = frozenset[tuple[str, str]]
@@ -50,7 +50,7 @@ class _Window:
 class Gathering:
     def __init__(self, marks: Mapping[str, Marks], shards: int = 0) -> None:
         self.marks = dict(marks)
-        self._standings: dict[int, Standing] = {}
+        self._standings: dict[int, ShardStatus] = {}
         self._windows: dict[str, dict[int, _Window]] = {}
         # The most that any message has shown.
         self.shards = shards
@@ -63,7 +63,7 @@ class Gathering:
 
     def take(self, message: Message, offset: int) -> None:
         """The first part for a shard, slot and group stands. ValueError for one that cannot."""
-        if isinstance(message, Standing):
+        if isinstance(message, ShardStatus):
             self._standings[message.shard] = message
             self.shards = max(self.shards, message.shard + 1)
             return
@@ -171,7 +171,7 @@ class Gathering:
             lost = self._closed_through_ms(standing, plan) > plan.start_ms
         return flags | {"data_loss"} if lost else flags
 
-    def _closed_through_ms(self, standing: Standing, plan: Plan) -> int:
+    def _closed_through_ms(self, standing: ShardStatus, plan: Plan) -> int:
         """By the shard's account from just before it closed any later window that we know of."""
         for start_ms, window in sorted(self._windows[plan.query].items()):
             finals = window.first_from(standing.shard, window.plan.budget.interims + 1)
@@ -180,6 +180,6 @@ class Gathering:
         return standing.closed_through_ms.get(plan.query, DAWN_MS)
 
 
-def _slots_of(standing: Standing, plan: Plan) -> Slots | None:
+def _slots_of(standing: ShardStatus, plan: Plan) -> Slots | None:
     key = (plan.query, plan.start_ms)
     return next((item for item in standing.windows if (item.query, item.start_ms) == key), None)

@@ -35,7 +35,7 @@ class Slots(msgspec.Struct, frozen=True, kw_only=True):
     measured: int
 
 
-class Standing(msgspec.Struct, frozen=True, kw_only=True, tag="standing"):
+class ShardStatus(msgspec.Struct, frozen=True, kw_only=True, tag="standing"):
     """Where a shard stood at a checkpoint. Every part made until then is earlier in the topic."""
 
     shard: int
@@ -52,7 +52,7 @@ class Standing(msgspec.Struct, frozen=True, kw_only=True, tag="standing"):
     covered_from_ms: int = DAWN_MS
 
 
-Message = Part | Standing
+Message = Part | ShardStatus
 
 
 class _Envelope(msgspec.Struct):

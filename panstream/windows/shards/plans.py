@@ -38,7 +38,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
         )
 
 
-class Page(msgspec.Struct, frozen=True, kw_only=True):
+class QueryPlans(msgspec.Struct, frozen=True, kw_only=True):
     """One query name. Its entries are in order, and their stretches never overlap."""
 
     entries: tuple[Entry, ...] = ()
@@ -65,7 +65,7 @@ class Shared(NamedTuple):
 
 
 class Plans(Protocol):
-    def page(self, query: str) -> Page:
+    def page(self, query: str) -> QueryPlans:
         """As it is now."""
 
     def read(self, entry: Entry) -> Plan | None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from panstream.clock import DAWN_MS, NEVER_MS
 from panstream.windows.engine import Engine
-from panstream.windows.shards.messages import Part, Slots, Standing
+from panstream.windows.shards.messages import Part, ShardStatus, Slots
 from panstream.windows.shards.plans import calendars_of
 from panstream.windows.stream import Stream, next_deadline_ms
 
@@ -20,7 +20,7 @@ def parts(shards: Mapping[int, Stream], finalized_ms: int | None = None) -> list
     ]
 
 
-def standings(shards: Mapping[int, Stream], finalized_ms: int | None = None) -> list[Standing]:
+def standings(shards: Mapping[int, Stream], finalized_ms: int | None = None) -> list[ShardStatus]:
     return [_standing(*item, finalized_ms) for item in shards.items()]
 
 
@@ -53,10 +53,10 @@ def _parts(shard: int, stream: Stream, finalized_ms: int | None) -> list[Part]:
     return parts
 
 
-def _standing(shard: int, stream: Stream, finalized_ms: int | None) -> Standing:
+def _standing(shard: int, stream: Stream, finalized_ms: int | None) -> ShardStatus:
     engine = stream.engine
     measured = _measured(engine)
-    return Standing(
+    return ShardStatus(
         shard=shard,
         watermark_ms=stream.watermark_ms,
         finalized_ms=finalized_ms,

@@ -24,13 +24,13 @@ from panstream.config.loading.loader import load_daemon_config
 from panstream.daemon.kafka.tokens import bearer_token
 from panstream.daemon.preflight import findings
 from panstream.errors import PanstreamError
-from tests.support.apache_kafka import ApacheKafka, Listener, UnavailableError
 from tests.support.daemon import write_config
 from tests.support.exactly import events
 from tests.support.needs import missing
+from tests.support.servers.apache_kafka import ApacheKafka, Listener, UnavailableError
+from tests.support.servers.topics import Topic
 from tests.support.shards import counting, produce_by_user, users_in
 from tests.support.system import free_port, wait_for
-from tests.support.topics import Topic
 
 SECRET = "s3cret: +é"
 # Kafka's own validator of unsigned tokens checks their expiry and their scope.

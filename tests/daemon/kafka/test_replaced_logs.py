@@ -6,12 +6,12 @@ import signal
 import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
 
-from tests.support.apache_kafka import ApacheKafka
 from tests.support.core import MARCH, exact
 from tests.support.daemon import write_config
 from tests.support.exactly import events, incidence, users
+from tests.support.servers.apache_kafka import ApacheKafka
+from tests.support.servers.topics import Topic
 from tests.support.system import wait_for
-from tests.support.topics import Topic
 
 FRESH = {"on_missing": "start_fresh"}
 # The first broker is also the controller, and holds the group's offsets. It stays up.

@@ -14,9 +14,9 @@ import pytest
 from tests.support.core import DAY, MARCH, exact
 from tests.support.daemon import PANSTREAM, write_config
 from tests.support.exactly import events
-from tests.support.secure_kafka import LOOPBACK, issue
+from tests.support.servers.secure_kafka import LOOPBACK, issue
+from tests.support.servers.topics import Topic
 from tests.support.system import wait_for
-from tests.support.topics import Topic
 
 FEW_FILES = ["sh", "-c", 'ulimit -n 256; exec "$@"', "sh", *PANSTREAM]
 

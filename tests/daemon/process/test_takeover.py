@@ -5,7 +5,7 @@ import signal
 from tests.support.core import exact
 from tests.support.daemon import write_config
 from tests.support.exactly import events, users
-from tests.support.topics import Topic
+from tests.support.servers.topics import Topic
 
 QUICK = {"client": {"session_timeout_ms": 2500}}
 

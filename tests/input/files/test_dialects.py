@@ -7,9 +7,9 @@ import pytest
 from panstream.errors import PanstreamError
 from panstream.input.files import unpacking
 from panstream.windows.batch import Reason
-from tests.support.files import as_csv, cells_in, replayed, rows_in
+from tests.support.inputs.files import as_csv, cells_in, replayed, rows_in
+from tests.support.inputs.serializers import read, row
 from tests.support.kernels import both_ways
-from tests.support.serializers import read, row
 
 USERS = [row(user, 0) for user in "abcd"]
 SPARK = "user,props,path\n"

@@ -15,9 +15,9 @@ from panstream.errors import PanstreamError
 from panstream.input.advice import FILE_ADVICE
 from panstream.windows.batch import Reason
 from tests.support.core import MARCH
-from tests.support.files import as_avro, as_csv, as_parquet, cells_in, rows_in
+from tests.support.inputs.files import as_avro, as_csv, as_parquet, cells_in, rows_in
+from tests.support.inputs.serializers import avro_record, row
 from tests.support.kernels import both_ways
-from tests.support.serializers import avro_record, row
 
 SCHEMA = avro_record(user="string")
 WRITERS = {

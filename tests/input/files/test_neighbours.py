@@ -10,8 +10,8 @@ import pytest
 from panstream.input.files import unpacking
 from panstream.windows.batch import Reason
 from tests.support.core import MARCH
-from tests.support.files import as_avro, as_csv, as_parquet, cells_in, replayed
-from tests.support.serializers import avro_record, row
+from tests.support.inputs.files import as_avro, as_csv, as_parquet, cells_in, replayed
+from tests.support.inputs.serializers import avro_record, row
 
 NAMES = ["note", "user", "time", "amount"]
 ROWS = 8

@@ -13,8 +13,8 @@ from panstream.input.columns import BatchBuilder
 from panstream.input.files.reading import read_batches
 from panstream.windows.batch import Needs, Reason
 from tests.support.core import HOUR, MARCH
-from tests.support.files import as_parquet
-from tests.support.serializers import row, rows_of
+from tests.support.inputs.files import as_parquet
+from tests.support.inputs.serializers import row, rows_of
 
 MOMENT = datetime(2026, 3, 1, tzinfo=UTC)
 

@@ -15,10 +15,8 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 from panstream.input.registry.client import RegistryUnavailableError
 from panstream.windows.batch import Reason
 from tests.input.test_protobuf import FIELDS, FULL, ROWS, SETTINGS, SOURCES, SPARSE
-from tests.support.apache_kafka import JAVA
 from tests.support.core import MARCH
-from tests.support.needs import missing
-from tests.support.serializers import (
+from tests.support.inputs.serializers import (
     avro_record,
     avro_writer,
     message_class,
@@ -26,6 +24,8 @@ from tests.support.serializers import (
     read,
     row,
 )
+from tests.support.needs import missing
+from tests.support.servers.apache_kafka import JAVA
 from tests.support.system import ROOT, free_port, wait_for
 
 pytestmark = pytest.mark.slow

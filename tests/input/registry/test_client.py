@@ -6,8 +6,8 @@ import pytest
 from panstream.config.registry import RegistryConfig
 from panstream.input.registry import client
 from panstream.input.registry.client import Registry, RegistryUnavailableError
-from tests.support.registry import MockRegistry
-from tests.support.secure_kafka import LOOPBACK, issue
+from tests.support.servers.registry import MockRegistry
+from tests.support.servers.secure_kafka import LOOPBACK, issue
 from tests.support.system import free_port, wait_for
 
 BASIC = f"Basic {base64.b64encode('key:SECRET é'.encode()).decode()}"

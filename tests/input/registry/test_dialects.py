@@ -11,7 +11,7 @@ from panstream.config.registry import RegistryConfig
 from panstream.input.registry.client import Registry, RegistryUnavailableError
 from panstream.windows.batch import Reason
 from tests.support.core import MARCH
-from tests.support.serializers import avro_record, descriptor_set, message_class, read, row
+from tests.support.inputs.serializers import avro_record, descriptor_set, message_class, read, row
 
 AVRO = json.dumps(avro_record(user="string"))
 FORBIDDEN = (403, {"error_code": 403, "message": "Forbidden"})
