@@ -44,6 +44,11 @@ class Population:
         # Each user in the smallest sketch stands for this many others. Counts of few are skewed.
         sketches = [item for item in plan.layout.sketches if not isinstance(item, Guard | Amounts)]
         self._others = max(plan.layout.spread() / min(item.size for item in sketches) - 1, 0)
+        # Where several sketches have few users, their variances are only roughly known.
+        self._errors = _ERRORS
+        if len(sketches) > 1 and not plan.layout.dense:
+            seen = self.histogram.sum() * sum(item.size for item in sketches) / plan.layout.spread()
+            self._errors *= 1 + 1.5 / math.sqrt(max(seen, 25))
         self._at_least = at_least_rows(self.histogram.size)
 
     def counts(self, wanted: Collection[Statistic]) -> Statistics:
@@ -71,7 +76,7 @@ class Population:
         histogram = np.pad(histogram, (0, max(self._plan.max_count + 1 - histogram.size, 0)))
         at_least = np.round(np.cumsum(histogram[::-1])[::-1])
         exactly = -np.diff(at_least, append=0)
-        total_low, total_high = self._users.total_interval(_ERRORS)
+        total_low, total_high = self._users.total_interval(self._errors)
         total_high = max(total_high, at_least[0])
 
         def estimate(value: float, low: float, high: float) -> dict[str, float]:
@@ -104,19 +109,19 @@ class Population:
         size, high_counts = self.histogram.size, self._users.high_counts
         if count < size:
             return self._interval(np.eye(1, size, count - 1)[0])
-        return high_counts.exactly(count, _ERRORS) if high_counts else (0, math.inf)
+        return high_counts.exactly(count, self._errors) if high_counts else (0, math.inf)
 
     def _at_least_interval(self, count: int) -> Interval:
         size, high_counts = self.histogram.size, self._users.high_counts
         if count <= size:
             return self._interval(self._at_least[count - 1])
-        return high_counts.at_least(count, _ERRORS) if high_counts else (0, math.inf)
+        return high_counts.at_least(count, self._errors) if high_counts else (0, math.inf)
 
     def _interval(self, row: Floats) -> Interval:
         if self._users.vague:
             return 0, math.inf
         sum_ = self._users.histogram.through(row[None, :])
-        centre, margin = float(sum_.mean[0]), _ERRORS * float(sum_.errors[0])
+        centre, margin = float(sum_.mean[0]), self._errors * float(sum_.errors[0])
         return centre - margin, max(centre, 0) + margin + self._others * float(row.max())
 
     @property
@@ -130,7 +135,7 @@ class Population:
         pair = self._users.histogram.through(
             np.vstack([self._cropped_row, np.ones(self.histogram.size)])
         )
-        form = np.outer(pair.mean, pair.mean) - _ERRORS**2 * pair.covariance
+        form = np.outer(pair.mean, pair.mean) - self._errors**2 * pair.covariance
         low, high = 1.0, float(self._plan.crop)
         if form[1, 1] > 0 and pair.mean[1] > 0 and not self._users.vague:
             centre = form[0, 1] / form[1, 1]

@@ -18,4 +18,4 @@ def check(release):
     assert release["pbd"]["fits"] is False
     assert release["pbd"]["mixture"]["distance"] < release["pbd"]["distance"]
     assert release["final"] is True
-    assert release["flags"] == []
+    assert release["flags"] == ["partial"]  # the log begins at the end of February
