@@ -164,12 +164,12 @@ def test_each_row_arrives_once_through_kills_and_an_outage(
 
     expected = from_arrow(read_releases(tmp_path / "all.jsonl"))
     monkeypatch.setattr(source, "_PAGE_SIZE", "70")
-    assert len(expected) >= 890
+    assert len(expected) == 890  # 30 days of 10 groups: users, their fraction, and their change
     assert [from_database(url) for url in urls] == [expected] * 2
     assert from_csv(daemon.get("/api/v1/releases.csv")[1]) == expected
     assert from_arrow(read_releases(daemon.url, token="t" * 20)) == expected
     some = "/api/v1/releases.csv?group.plan=j&limit=2"
-    newest = [row for row in expected if row["group"] == '{"plan":"j"}'][-4:]
+    newest = [row for row in expected if row["group"] == '{"plan":"j"}'][-6:]
     assert from_csv(daemon.get(some)[1]) == newest
     assert from_arrow(read_releases(daemon.url + some, token="t" * 20)) == newest
     assert daemon.get("/api/v1/releases.csv?final=maybe")[0] == 400
