@@ -210,7 +210,7 @@ def test_only_a_standby_stands_by_and_a_hung_broker_makes_none(own_kafka, start,
 
     config = write_config(tmp_path, Topic(own_kafka), [exact()])
     daemons = [start(config), start(config)]
-    daemons[0].wait(lambda: {*map(badge, daemons)} == {"Reading", "ShardStatus by"}, "two roles")
+    daemons[0].wait(lambda: {*map(badge, daemons)} == {"Reading", "Standing by"}, "two roles")
     owner = min(daemons, key=badge)
 
     badges, deadline = set(), time.monotonic() + 60

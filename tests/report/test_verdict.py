@@ -26,7 +26,7 @@ def test_it_follows_the_latest_records_and_not_the_whole_life(status, monkeypatc
             status.mark_tally()
         titles.append(verdict(status).title)
 
-    assert titles == ["ShardStatus by", "Failing", "Failing", "Needs attention", "ShardStatus by"]
+    assert titles == ["Standing by", "Failing", "Failing", "Needs attention", "Standing by"]
 
 
 def test_a_silent_sink_fails_and_a_refused_window_is_shown_for_a_day(status):

@@ -23,7 +23,7 @@ def verdict(status: Status) -> Verdict:
         return Verdict("Not ready" if status.problem else "Failing", "failing", failures + worries)
     if worries:
         return Verdict("Needs attention", "warning", worries)
-    return Verdict("Reading" if status.ownership else "ShardStatus by", "good")
+    return Verdict("Reading" if status.ownership else "Standing by", "good")
 
 
 def late_windows(status: Status) -> dict[tuple[str, int], float]:

@@ -11,12 +11,28 @@ from msgspec.structs import replace
 from prometheus_client.openmetrics import parser as openmetrics
 from prometheus_client.parser import text_string_to_metric_families
 
+from panstream.config.budget import BudgetConfig
+from panstream.core.ledger import Ledger
 from panstream.daemon.publish.labels import group_labels
 from panstream.daemon.publish.latest import Exposed, Latest
 from panstream.daemon.publish.sinks import record_key
 from panstream.daemon.status import Ownership, Sharded, Status
 from panstream.daemon.web.metrics import Metrics
-from panstream.release import CroppedMean, Estimate, Events, Release, Window
+from panstream.planning.budget.spent import spent_of
+from panstream.release import (
+    Amount,
+    Change,
+    Conversion,
+    CroppedMean,
+    Difference,
+    Estimate,
+    Events,
+    Growth,
+    Quantile,
+    Release,
+    Window,
+)
+from panstream.windows.lateness import Lateness, Records
 from panstream.windows.stream import Partition
 from tests.support.core import DAY, HOUR, MARCH, exact
 from tests.support.daemon import block_checkpoints, write_config
@@ -98,7 +114,22 @@ def test_the_manual_names_every_metric_and_no_other(everything):
     step = Window(start=None, end=None)
     counted = Events(step=step, count=count, total=count, noisy_count=3, noise_rates=[1])
     release = published(bins=20, cropped_mean=CroppedMean(crop=5, value=2, low=1, high=3))
-    everything.ownership.latest.note(Exposed.of(replace(release, events=counted, flags=["x"])))
+    difference = Difference(value=-1, low=-2, high=1)
+    change = Change(difference=difference, relative=difference)
+    median = Quantile(q=0.5, value=3, low=0, high=9)
+    answers = {
+        "amount": Amount(cap=9, total=count, mean=count, quantiles=[median], at_cap=count),
+        "growth": Growth(gained=count, retained=count, lost=count, retention=count),
+        "conversion": Conversion(from_first=count, from_previous=count),
+        "retention": count,
+        "ratio": count,
+        "change": change,
+        "versus_baseline": change,
+    }
+    release = replace(release, events=counted, flags=["x"], **answers)
+    everything.ownership.latest.note(Exposed.of(release))
+    everything.ownership.spent = spent_of(Ledger(), BudgetConfig(epsilon=4, period="1y"), ())
+    everything.ownership.lateness = [Lateness({"q": {MARCH: Records(in_time=9, late=1)}})]
     everything.sharded = Sharded((0,), everything.ownership, {0: 1.0})
     manual = (ROOT / "docs/running/metrics.md").read_text()
     named = set(re.findall(r"panstream_\w+", manual))
