@@ -74,10 +74,8 @@ def test_every_public_name_is_there_and_documented():
     "page",
     [
         "README.md",
-        *(
-            f"docs/{name}.md"
-            for name in ("python", "learn-pbd", "smooth", "learn-rule", "anonymity")
-        ),
+        "docs/python.md",
+        *(f"docs/tools/{name}.md" for name in ("learn-pbd", "smooth", "learn-rule", "anonymity")),
     ],
 )
 def test_the_documented_example_runs(page, capsys):

@@ -73,7 +73,8 @@ def total_alone(measurement: Measurement) -> UserEstimate:
     if not plan.layout.dense:
         return _vague(rough_total(measurement), size)
     # Without density bits, anything up to the whole universe is possible.
-    spread, empty, error = [*levels(measurement, guards_only=False), (plan.layout.slots, 0.5, 1)][0]
+    unknown = Level(plan.layout.slots, empty=0.5, error=1, cells=1)
+    spread, empty, error, _ = [*levels(measurement, guards_only=False), unknown][0]
     users = Gaussian(np.array([1 - empty]), np.array([[error**2]]))
     return UserEstimate(users.through(spread * typical_shares(size)[:, None]), None, vague=True)
 

@@ -35,6 +35,7 @@ def test_the_split_adds_up_and_the_loss_counts_every_window_that_a_period_touche
     assert run.stderr == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("epsilon", "users"), [(1, 10**6), (4, 10**4)])
 def test_the_predicted_error_is_the_measured_one(epsilon, users):
     settings = {"epsilon": epsilon, "expected_users": users}

@@ -28,6 +28,7 @@ def lines(records):
     return "".join(json.dumps(record) + "\n" for record in records)
 
 
+@pytest.mark.slow
 def test_movietweetings(config, real_log):
     path = config(movietweetings.QUERY, **movietweetings.EVENTS)
 
@@ -76,6 +77,7 @@ def test_parquet_tsv_and_a_spreadsheets_numbers_under_one_range(config, tmp_path
     assert users(json_lines(run.stdout)) == [3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -112,6 +114,7 @@ def test_one_unreadable_file_gives_no_release(config, tmp_path):
     assert run.stderr.endswith(f"error: {tmp_path / 'gone'}: No such file or directory\n")
 
 
+@pytest.mark.slow
 def test_windows_need_a_time_field_but_all_does_not(config):
     refused = panstream("replay", config(exact(), time=None), "-", input="user\n1\n")
     accepted = panstream("replay", config(exact(window="all"), time=None), "-", input="user\n1\n")
@@ -121,6 +124,7 @@ def test_windows_need_a_time_field_but_all_does_not(config):
     assert json.loads(accepted.stdout)["window"] == {"start": None, "end": None}
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_table_and_a_progress_bar(config, tmp_path):
     (tmp_path / "events").write_text(lines(events([*range(900), *range(300)])))
     name = "[bold red]<b>"

@@ -31,6 +31,7 @@ def sample(plans):
     return "".join(json.dumps(record) + "\n" for record in records) + "MARKED junk\n"
 
 
+@pytest.mark.slow
 def test_it_shows_the_shape_and_nothing_of_what_a_filter_matches(config):
     run, other = (
         panstream("check", config(), "--sample", "-", input=sample(plans))

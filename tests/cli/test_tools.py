@@ -34,6 +34,7 @@ def lines_of(releases):
     return "".join(f"{item.to_json()}\n" for item in releases)
 
 
+@pytest.mark.slow
 def test_learn_pbd_prints_the_object_of_a_release(saved):
     counts = np.random.default_rng(0).binomial(400, 0.3, 20_000)
     path = saved("id;Visits\n" + "".join(f"u{at};{count}\n" for at, count in enumerate(counts)))
@@ -57,6 +58,7 @@ def test_in_learn_pbd_no_cell_decides_how_the_others_are_read(saved, last):
     assert (result.returncode, "row 1: not a whole number" in result.stderr) == (1, True)
 
 
+@pytest.mark.slow
 def test_learn_pbd_marks_a_window_in_releases(saved):
     path = saved(
         lines_of(release(day, 1000 + 7 * (day % 5) + 400 * (day == 9)) for day in range(30))
@@ -86,6 +88,7 @@ def test_smooth_reads_releases_and_draws_names_as_text(saved, tmp_path):
         assert visit.messages == visit.requests == visit.overflowing() == []
 
 
+@pytest.mark.slow
 def test_smooth_reads_a_matrix(saved):
     path = saved("country,w1,w2\nDE,900,-2\n[red]NO,,40\n")
     arguments = ["smooth", path, "--noise-rate", 9, "--noise-rate", 2, "--iterations", 100]
@@ -97,6 +100,7 @@ def test_smooth_reads_a_matrix(saved):
     assert "[red]NO" in on_a_terminal(*arguments)
 
 
+@pytest.mark.slow
 def test_learn_rule_from_a_table_and_from_the_releases_of_its_own_groups(saved):
     random = np.random.default_rng(0)
     plans, mobile = random.choice(["free", "pro"], 20_000), random.random(20_000) < 0.5
@@ -121,6 +125,7 @@ def test_learn_rule_from_a_table_and_from_the_releases_of_its_own_groups(saved):
     )
 
 
+@pytest.mark.slow
 def test_anonymity_links_and_generalises(saved, tmp_path):
     path, output = saved(SALARIES), tmp_path / "out.csv"
     arguments = ["anonymity", path, "--quasi", "age", "--sensitive", "salary"]
@@ -147,6 +152,7 @@ def test_a_written_cell_is_never_a_formula(saved, tmp_path):
     assert rows[1:] == [["-1", "'-2+3"], ["-1", "'=1+1"], ["-1", "'@x"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "status", "message"),
     [

@@ -147,6 +147,7 @@ KEYS = [
 ]
 
 
+@pytest.mark.slow
 @settings(max_examples=600)
 @given(st.sampled_from(KEYS), st.lists(st.sampled_from(PIECES), min_size=1, max_size=4))
 def test_no_pattern_refuses_what_the_loader_takes(loads, key, pieces):

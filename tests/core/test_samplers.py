@@ -60,6 +60,7 @@ def release_noise(epsilon, sensitivity):
     return np.array(noisy.values) - 1000, noisy
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("epsilon", "sensitivity"), [(0.2, 1), (0.37, 2), (3, 2)])
 def test_release_noise_is_two_sided_geometric(epsilon, sensitivity):
     noise, noisy = release_noise(epsilon, sensitivity)
@@ -68,6 +69,7 @@ def test_release_noise_is_two_sided_geometric(epsilon, sensitivity):
     assert noise.var() == pytest.approx(noisy.noise_variance, rel=0.06)
 
 
+@pytest.mark.slow
 def test_that_check_catches_a_wrong_sensitivity_and_a_doubled_zero():
     noise, _ = release_noise(0.37, sensitivity=1)
     assert agreement_with_two_sided_geometric(noise, 0.37 / 2) < 1e-9

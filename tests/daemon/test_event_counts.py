@@ -1,5 +1,6 @@
 import json
 
+import pytest
 import yaml
 
 from tests.support.core import DAY, HOUR, MARCH
@@ -42,6 +43,7 @@ def test_counts_go_on_across_a_kill(apache, tmp_path, start):
     second.stop()
 
 
+@pytest.mark.slow
 def test_replay_gives_every_step_and_plan_says_what_is_protected(tmp_path):
     config, log = tmp_path / "config.yaml", tmp_path / "events.jsonl"
     config.write_text(

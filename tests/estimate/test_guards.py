@@ -22,6 +22,7 @@ def covered(releases):
     return sum(item.distinct_users.low <= USERS <= item.distinct_users.high for item in releases)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("guess", [0.01, 0.1, 10, 100])
 def test_the_count_stays_usable_when_the_guess_is_far_off(guess):
     releases = estimates(guess, statistics=ALONE)

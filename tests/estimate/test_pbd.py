@@ -44,6 +44,7 @@ def verdicts(coins, runs=20, **settings):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("coins", "settings"),
     [

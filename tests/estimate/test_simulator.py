@@ -31,10 +31,12 @@ def differences(**settings):
     return np.abs(means).max(), np.abs(np.log(ours.var(0) / theirs.var(0))).max() * RUNS**0.5 / 3
 
 
+@pytest.mark.slow
 def test_simulated_sums_match_real_ones():
     assert max(differences()) < 4.5
 
 
+@pytest.mark.slow
 def test_that_check_catches_a_simulation_with_too_few_users(monkeypatch):
     crowding = simulation._crowding
     monkeypatch.setattr(simulation, "_crowding", lambda load: crowding(0.9 * load))

@@ -35,6 +35,7 @@ def trials(counts, runs=150, **settings):
     return np.mean(covered, axis=0), np.abs(errors.mean(axis=0)) / np.sqrt((errors**2).mean(axis=0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -55,18 +56,21 @@ def test_intervals_cover_the_truth_and_values_are_nearly_unbiased(settings):
     assert bias.max() < 0.3
 
 
+@pytest.mark.slow
 def test_intervals_hold_when_most_users_wrap_around_the_counters():
     coverage, _ = trials(HEAVY_TAIL, runs=100, epsilon=4)
 
     assert coverage.min() >= 0.90
 
 
+@pytest.mark.slow
 def test_intervals_hold_when_users_are_sub_sampled():
     coverage, _ = trials(ZIPF, runs=100, epsilon=4, sketches={"max_cells": 3000})
 
     assert coverage.min() >= 0.90
 
 
+@pytest.mark.slow
 def test_the_coverage_check_catches_forgotten_release_noise(monkeypatch):
     monkeypatch.setattr(NoisySums, "noise_variance", 0.0)
 
@@ -176,6 +180,7 @@ def test_the_lp_keeps_the_total_where_clipping_would_inflate_it():
     assert histogram.sum() == pytest.approx(1000)
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(
     users=st.sampled_from([0, 1, 30, 3000]),

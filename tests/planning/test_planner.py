@@ -17,6 +17,7 @@ from panstream.planning.planner import make_plan
 from tests.support.core import DAY, query, seeded
 
 
+@pytest.mark.slow
 @settings(max_examples=50)
 @given(
     epsilon=st.floats(0.001, 100),

@@ -196,6 +196,7 @@ def test_a_thousand_groups_are_all_listed_on_a_small_page():
     assert len(page) < 250_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [

@@ -91,6 +91,7 @@ def test_the_command_warns_of_a_cut_line(tmp_path):
     assert "Drawn from 2 releases" in words_of((tmp_path / "out.html").read_text("utf-8"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "output", "status", "message"),
     [

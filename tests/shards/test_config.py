@@ -46,6 +46,7 @@ def test_what_cannot_be_sharded_is_refused(write, sections, message):
     assert message in str(error.value)
 
 
+@pytest.mark.slow
 def test_plan_needs_the_number_of_shards_and_shows_what_they_cost(write):
     refused = panstream("plan", write())
     (few,), (many,) = (

@@ -93,6 +93,7 @@ def simulate(seeds, folder):
             raise
 
 
+@pytest.mark.slow
 def test_the_invariants_hold_in_every_schedule(tmp_path):
     simulate(range(SCHEDULES), tmp_path)
 

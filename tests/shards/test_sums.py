@@ -52,6 +52,7 @@ def judged(measurements):
     return np.mean(covered, axis=0), np.array(errors)
 
 
+@pytest.mark.slow
 def test_merged_intervals_cover_and_would_not_with_one_shards_noise():
     runs = merged_runs(config_of(epsilon=4, sketches={"released_share": 0.03}), 16, 100)
 
@@ -63,6 +64,7 @@ def test_merged_intervals_cover_and_would_not_with_one_shards_noise():
     assert judged(planted)[0].max() < 0.86
 
 
+@pytest.mark.slow
 def test_the_forecast_for_shards_is_the_measured_error():
     config = config_of(epsilon=2)
 
@@ -76,6 +78,7 @@ def test_the_forecast_for_shards_is_the_measured_error():
     assert coverage.min() >= 0.87
 
 
+@pytest.mark.slow
 def test_shards_that_missed_an_intrusion_are_brought_into_line():
     runs = merged_runs(config_of(epsilon=2.5), 4, 60, intruded={0})
 

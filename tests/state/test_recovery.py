@@ -98,6 +98,7 @@ def test_a_second_loss_does_not_erase_the_first_ones_flag(tmp_path):
     assert [item.flags for item in third.finalize()] == [("data_loss",)]
 
 
+@pytest.mark.slow
 def test_accounts_too_many_for_kafkas_metadata_are_forfeited_on_a_loss(tmp_path):
     queries = [exact(10, window="1m", grace="1d", publish_every="30s")]
     life = Life(tmp_path / "first", queries)

@@ -196,6 +196,7 @@ def simulate(seeds, tmp_path, monkeypatch):
             shutil.rmtree(tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_the_invariants_hold_in_every_schedule(tmp_path, monkeypatch):
     simulate(range(SCHEDULES), tmp_path, monkeypatch)
 

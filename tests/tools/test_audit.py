@@ -21,6 +21,7 @@ def findings(sketch, trials):
     return list(audit(sketch, trials, entropy=Random(0).randbytes))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sketch", SKETCHES)
 def test_a_correct_sketch_passes_with_a_nearly_tight_bound(sketch):
     snapshot, with_release = findings(
@@ -31,6 +32,7 @@ def test_a_correct_sketch_passes_with_a_nearly_tight_bound(sketch):
     assert snapshot.claim < with_release.loss_at_least <= with_release.claim
 
 
+@pytest.mark.slow
 def test_the_counters_pass_with_nearly_tight_bounds():
     for finding in findings("counters", 10_000):
         assert 0.8 * finding.claim <= finding.loss_at_least <= finding.claim
@@ -91,6 +93,7 @@ def use_two_cells(monkeypatch):
     monkeypatch.setattr(Table, "add", add)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("plant", "sketch", "trials"),
     [
@@ -116,6 +119,7 @@ def test_a_planted_bug_is_caught(monkeypatch, plant, sketch, trials):
     assert not all(finding.holds for finding in findings(sketch, trials))
 
 
+@pytest.mark.slow
 def test_the_command_fails_when_a_claim_is_broken(monkeypatch):
     assert CliRunner().invoke(app, ["audit", "--trials", "200"]).exit_code == 0
     drop_the_release_noise(monkeypatch)

@@ -65,6 +65,7 @@ def findings(trials):
     return list(audit_learner(trials, entropy=Random(0).randbytes))
 
 
+@pytest.mark.slow
 def test_the_audit_passes_with_a_nearly_tight_bound():
     sparse, trimmed = findings(6000)
 

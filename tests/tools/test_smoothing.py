@@ -65,6 +65,7 @@ def covered(result, truth, cells=...):
     return np.mean(((result.low <= truth) & (truth <= result.high))[cells])
 
 
+@pytest.mark.slow
 def test_intervals_cover_and_the_error_is_below_both_peers():
     random = np.random.default_rng(0)
     truth = from_the_model(30, 60, random)
@@ -78,6 +79,7 @@ def test_intervals_cover_and_the_error_is_below_both_peers():
     assert covered(panstream.smooth(noisy, [0.5], iterations=100), truth) < 0.8
 
 
+@pytest.mark.slow
 def test_bursty_real_counts_are_not_smoothed_away(real_log):
     truth = country_by_week(real_log("onlineretail.csv.gz"))
     noisy = with_noise(truth, [0.5, 0.25], np.random.default_rng(0))
@@ -98,6 +100,7 @@ def test_a_spike_is_not_put_down_to_noise():
     assert result.mean[3, 7] == pytest.approx(500, abs=15)
 
 
+@pytest.mark.slow
 def test_missing_counts_are_filled_in():
     random = np.random.default_rng(0)
     truth = from_the_model(30, 50, random)

@@ -126,6 +126,7 @@ def coverage(steps, runs, intrusions=0):
     return np.mean(held, axis=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("steps", "runs", "intrusions"), [(3, 400, 0), (3, 400, 1), (580, 100, 0)])
 def test_the_intervals_hold(steps, runs, intrusions):
     assert coverage(steps, runs, intrusions) == pytest.approx([0.95] * 2, abs=0.7 / runs**0.5)

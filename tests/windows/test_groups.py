@@ -122,6 +122,7 @@ def test_user_in_group_gives_a_cell_per_group_and_says_so(monkeypatch):
     assert most_cells_touched(monkeypatch, unit=EACH) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("universe", [None, {"size": 6000, "dense_ids": True}])
 def test_sampled_groups_are_scaled_up_with_honest_intervals(universe):
     truth, covered = {"DE": 5000, "NO": 600, "total": 5000}, []

@@ -31,6 +31,7 @@ def coverage(intrusions, runs=100, epsilon=3):
     return np.mean(held, axis=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("epsilon", "intrusions"), [(1, 1), (3, 1), (3, 3), (4, 6)])
 def test_the_estimator_follows_the_rerandomised_state(epsilon, intrusions):
     assert coverage(intrusions, epsilon=epsilon).min() >= 0.88
