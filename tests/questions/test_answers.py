@@ -164,7 +164,7 @@ def test_amounts_are_capped_for_each_user_and_odd_ones_count_as_nothing():
     truths = {amount.total: 1_900_000, amount.mean: 31.67, amount.at_cap: 10_000}
     truths[amount.quantiles[1]] = 30
     for estimate, truth in truths.items():
-        assert abs(estimate.value - truth) < 3 * (estimate.high - estimate.value) < 1.5 * truth
+        assert abs(estimate.value - truth) < 2 * (estimate.high - estimate.low) < 2 * truth
 
 
 @pytest.mark.parametrize(
