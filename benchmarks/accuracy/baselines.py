@@ -2,7 +2,6 @@
 
 import math
 
-import datasketches
 import numpy as np
 from scipy.linalg import circulant
 from scipy.optimize import linprog, minimize_scalar
@@ -86,6 +85,8 @@ def _occupied(users: int, generator: Generator) -> int:
 
 def hyperloglog(sizes: list[int], generator: Generator) -> list[float]:
     """The real DataSketches sketch with 4,096 registers, read on reaching each size."""
+    import datasketches  # it has no wheel for the newest Python, on which the rest is tested
+
     sketch, first = datasketches.hll_sketch(12), int(generator.integers(2**62))
     errors = []
     for before, size in zip([0, *sizes], sizes, strict=False):

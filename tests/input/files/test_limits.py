@@ -5,6 +5,7 @@ import csv
 import gzip
 import io
 import itertools
+import sys
 import tracemalloc
 
 import pytest
@@ -80,7 +81,10 @@ def test_a_record_of_a_document_that_is_past_a_limit_costs_only_itself(value, re
 
     tally, peak = peak_bytes(lambda: tally_of(file))
 
-    assert (tally.records, tally.rejected) == (3, {reason: 1})
+    assert tally.records == 3
+    # From 3.14 on, Python reads so deep a record, and finds no user in it.
+    read_deep = sys.version_info >= (3, 14) and reason is Reason.MALFORMED
+    assert tally.rejected == {Reason.NO_USER if read_deep else reason: 1}
     assert peak < 12 * MIB
 
 
