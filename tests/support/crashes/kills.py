@@ -31,6 +31,8 @@ def run_kills(kafka, folder, kills, seed, *, budgeted=False):
     query = (nearly_exact if budgeted else exact)(
         USERS, statistics=["incidence"], publish_every="12h"
     )
+    if budgeted:
+        query["interim_statistics"] = ["incidence"]  # or another sketch would take some users
     sections = {"budget": {"epsilon": 1e9, "period": "1y"}} if budgeted else {}
     config = write_config(folder, topic, [query], state={"checkpoint_every": "300ms"}, **sections)
 
