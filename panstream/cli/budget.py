@@ -13,11 +13,9 @@ from panstream.config.model import Config
 from panstream.core.epsilon import NANOS
 from panstream.planning.budget.outlook import THREE_YEARS_MS, Outlook
 from panstream.planning.budget.spent import Spent
-from panstream.planning.forecast import Forecast
+from panstream.planning.forecast import DROWNED, Forecast
 from panstream.report.terminal import printable, table, wants_table
 
-# Past this error the 95% interval is wider than the thing that it measures.
-_DROWNED = 0.25
 _NAMES = {"incidence": "users with k events", "cropped_mean": "cropped mean", "amount": "amount"}
 
 
@@ -69,7 +67,7 @@ def overview(
             Text(printable(item.query)),
             f"{len(item.groups):,}",
             _percent(fmean(samples)) if any(samples) else f"epsilon {item.epsilon:g}",
-            "" if users is None else Text(_percent(users), "yellow" * (users > _DROWNED)),
+            "" if users is None else Text(_percent(users), "yellow" * (users > DROWNED)),
             ", ".join(f"{_NAMES[name]} {_percent(error)}" for name, error in errors.items()),
         )
     yield rows

@@ -25,7 +25,7 @@ from panstream.planning.planner import make_plan
 
 PERIOD_DAYS = {"day": 1, "month": 31, "year": 366}
 # Past this error the 95% interval is wider than the thing that it measures.
-_DROWNED = 0.25
+DROWNED = 0.25
 
 # Relative RMS errors. That of `incidence` is of one count's users, relative to all users.
 Errors = dict[Statistic, float]
@@ -235,7 +235,7 @@ def _drowning(
 ) -> Iterator[str]:
     for stage in ("final", "interim"):
         found = [(_worst(group, stage), place) for place, group in enumerate(groups)]
-        drowned = [item for item in found if item[0][0] > _DROWNED]
+        drowned = [item for item in found if item[0][0] > DROWNED]
         if not drowned:
             continue
         (error, statistic), place = max(drowned)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from panstream.config.values import field_text, is_nothing
 from panstream.core.plan import Condition, Filter
 from panstream.windows.batch import Batch, Texts, TimeField
+from panstream.windows.needs import reads_text
 
 Mask = NDArray[np.bool_]
 
@@ -41,7 +42,7 @@ class Matcher:
 
     def _holds(self, condition: Condition) -> Mask:
         mask = np.ones(self._rows.size, bool)
-        if (condition.one_of, condition.none_of, condition.exists) != (None, None, None):
+        if reads_text(condition):
             codes, column = self._coded(condition.path)
             mask = _listed(condition, codes).take(column)
         tests = (np.greater, np.greater_equal, np.less, np.less_equal)

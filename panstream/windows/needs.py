@@ -8,7 +8,9 @@ from panstream.windows.batch import Needs, TimeField
 
 
 def query_needs(query: QueryConfig) -> Needs:
-    fields = {path for path, item in query.conditions if _lists(item) or not item.compares_times}
+    fields = {
+        path for path, item in query.conditions if reads_text(item) or not item.compares_times
+    }
     times = {path for path, item in query.conditions if item.compares_times}
     return Needs(
         fields=frozenset(fields | ({query.amount.field} if query.amount else set())),
@@ -23,7 +25,7 @@ def query_needs(query: QueryConfig) -> Needs:
 
 def plan_needs(plan: Plan) -> Needs:
     conditions, questions = plan.conditions, plan.questions
-    fields = {item.path for item in conditions if _lists(item) or not item.zone}
+    fields = {item.path for item in conditions if reads_text(item) or not item.zone}
     return Needs(
         fields=frozenset(fields | {*filter(None, [questions.amount_path])}),
         dense_numbers=plan.groups[0].layout.dense or questions.ids_below is not None,
@@ -33,6 +35,6 @@ def plan_needs(plan: Plan) -> Needs:
     )
 
 
-def _lists(condition: Condition | ConditionConfig) -> bool:
+def reads_text(condition: Condition | ConditionConfig) -> bool:
     """Whether it looks at a value's text, beside any range."""
     return (condition.one_of, condition.none_of, condition.exists) != (None, None, None)
