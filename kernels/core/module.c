@@ -7,7 +7,13 @@
 
 WORKER void place_all(const uint64_t *hashes, Py_ssize_t count, uint64_t salt, uint64_t slots,
                       uint64_t *places) {
-    for (Py_ssize_t row = 0; row < count; row++) places[row] = mix(hashes[row] ^ salt) % slots;
+    /* A division is slow. This quotient is the true one, or one less. */
+    const uint64_t inverse = UINT64_MAX / slots;
+    for (Py_ssize_t row = 0; row < count; row++) {
+        uint64_t word = mix(hashes[row] ^ salt);
+        uint64_t rest = word - (uint64_t)((unsigned __int128)word * inverse >> 64) * slots;
+        places[row] = rest >= slots ? rest - slots : rest;
+    }
 }
 
 static PyObject *hashed_slots(PyObject *module, PyObject *arguments) {

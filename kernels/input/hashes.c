@@ -29,11 +29,15 @@ static inline uint64_t lowered(uint64_t word) {
     return word | (capitals & 0x80 * ones) >> 2;
 }
 
-/* The first half of Austin Appleby's MurmurHash3 x64 128, with seed 0. */
-static inline uint64_t murmur3_of(Place at, int size, bool in_lower_case) {
-#define WORD(at, size) (in_lower_case ? lowered(load(at, size)) : load(at, size))
+/* The first half of Austin Appleby's MurmurHash3 x64 128, with seed 0.
+ * It sets some bit of `capitals` if there is one among the bytes. */
+static inline __attribute__((always_inline)) uint64_t murmur3_of(Place at, int size,
+                                                                 bool in_lower_case,
+                                                                 uint64_t *capitals) {
+#define WORD(at, size) \
+    (word = load(at, size), *capitals |= word ^ lowered(word), in_lower_case ? lowered(word) : word)
     const uint64_t first = 0x87C37B91114253D5, second = 0x4CF5AD432745937F;
-    uint64_t low = 0, high = 0;
+    uint64_t low = 0, high = 0, word;
     int left = size;
     for (; left >= 16; left -= 16, at += 16) {
         low = (turned(low ^ turned(WORD(at, 8) * first, 31) * second, 27) + high) * 5 + 0x52DCE729;
@@ -48,18 +52,17 @@ static inline uint64_t murmur3_of(Place at, int size, bool in_lower_case) {
 #undef WORD
 }
 
-static inline uint64_t murmur3(Place at, int size) { return murmur3_of(at, size, false); }
-
 static inline bool is_wrapping(uint8_t byte) {
     return byte == ' ' || (byte >= '\t' && byte <= '\r') || byte == '"' || byte == '\'';
 }
 
-/* `coarse_form` in panstream/core/placement.py is the definition. */
-static inline uint64_t coarse_murmur3(Place at, int size) {
-    while (size && is_wrapping(*at)) at++, size--;
-    while (size && is_wrapping(at[size - 1])) size--;
+/* `coarse_form` in panstream/core/placement.py is the definition. Most ids are their own. */
+static inline uint64_t coarse_murmur3(Place at, int size, uint64_t hash, uint64_t capitals) {
+    int whole = size;
+    while (size && *at <= '\'' && is_wrapping(*at)) at++, size--;
+    while (size && at[size - 1] <= '\'' && is_wrapping(at[size - 1])) size--;
     if (size >= 2 && at[size - 2] == '.' && at[size - 1] == '0') size -= 2;
-    return murmur3_of(at, size, true);
+    return size == whole && !capitals ? hash : murmur3_of(at, size, true, &capitals);
 }
 
 static inline uint32_t murmur2(Place at, int size) {
@@ -110,14 +113,8 @@ static inline uint64_t dense_number(Place at, int size) {
     return number;
 }
 
-static inline bool is_uuid_with_capitals(Place at, int size) {
+static inline bool is_uuid(Place at, int size) {
     if (size != 32 && size != 36) return false;
-    uint64_t changes = 0;
-    for (int place = 0; place < size; place += 8) {
-        uint64_t word = load(at + place, size - place);
-        changes |= word ^ lowered(word);
-    }
-    if (!changes) return false;
     const uint64_t dashes = size == 36 ? 1 << 8 | 1 << 13 | 1 << 18 | 1 << 23 : 0;
     bool fit = true;
     for (int place = 0; place < size; place++) {
@@ -128,9 +125,9 @@ static inline bool is_uuid_with_capitals(Place at, int size) {
 }
 
 /* `forms_of` in panstream/input/id_spellings.py is the definition. */
-static inline uint8_t id_form(Place at, int size) {
+static inline uint8_t id_form(Place at, int size, uint64_t capitals) {
     enum { USUAL, UUID, QUOTED, FLOAT };
-    if (is_uuid_with_capitals(at, size)) return UUID;
+    if (capitals && is_uuid(at, size)) return UUID;
     if (size >= 2 && *at == '"' && at[size - 1] == '"') return QUOTED;
     if (size && *at == '-') at++, size--;
     if (size < 3 || !is_digit(*at)) return USUAL;
@@ -139,17 +136,40 @@ static inline uint8_t id_form(Place at, int size) {
     return whole || scaled || at[1] == '.' || at[1] == ',' ? FLOAT : USUAL;
 }
 
+WORKER void describe_all(Place data, const Span *spans, Py_ssize_t count, uint64_t *hashes,
+                         uint64_t *coarse_hashes, uint8_t *forms) {
+    for (Py_ssize_t row = 0; row < count; row++) {
+        fetch_ahead(data, spans, row, count);
+        Place at = data + spans[row].start;
+        int size = spans[row].size;
+        uint64_t capitals = 0, hash = hashes[row] = murmur3_of(at, size, false, &capitals);
+        coarse_hashes[row] = coarse_murmur3(at, size, hash, capitals);
+        forms[row] = id_form(at, size, capitals);
+    }
+}
+
+PyObject *describe_ids(PyObject *module, PyObject *arguments) {
+    BUFFER(data); BUFFER(spans); BUFFER(hashes); BUFFER(coarse); BUFFER(forms);
+    if (!PyArg_ParseTuple(arguments, "y*y*w*w*w*", &data, &spans, &hashes, &coarse, &forms))
+        return NULL;
+    Py_ssize_t count = COUNT(spans, Span);
+    if (!spans_fit(&data, &spans) || COUNT(hashes, uint64_t) != count || coarse.len != hashes.len ||
+        forms.len != count)
+        return misfit();
+    RUN(describe_all(data.buf, spans.buf, count, hashes.buf, coarse.buf, forms.buf));
+    Py_RETURN_NONE;
+}
+
 typedef void Mapper(Place data, const Span *spans, Py_ssize_t count, void *results);
 
 #define MAPPER(function, Result) \
     WORKER void map_##function(Place data, const Span *spans, Py_ssize_t count, void *results) { \
-        for (Py_ssize_t row = 0; row < count; row++) \
+        for (Py_ssize_t row = 0; row < count; row++) { \
+            fetch_ahead(data, spans, row, count); \
             ((Result *)results)[row] = function(data + spans[row].start, spans[row].size); \
+        } \
     }
-MAPPER(murmur3, uint64_t)
-MAPPER(coarse_murmur3, uint64_t)
 MAPPER(dense_number, uint64_t)
-MAPPER(id_form, uint8_t)
 MAPPER(murmur2, uint32_t)
 MAPPER(crc32, uint32_t)
 MAPPER(fnv1a, uint32_t)
@@ -162,10 +182,7 @@ static PyObject *map(Mapper *mapper, Py_ssize_t width, PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
-PyObject *hash_ids(PyObject *module, PyObject *arguments) { return map(map_murmur3, 8, arguments); }
-PyObject *hash_coarse_ids(PyObject *module, PyObject *arguments) { return map(map_coarse_murmur3, 8, arguments); }
 PyObject *dense_numbers(PyObject *module, PyObject *arguments) { return map(map_dense_number, 8, arguments); }
-PyObject *id_forms(PyObject *module, PyObject *arguments) { return map(map_id_form, 1, arguments); }
 PyObject *murmur2_keys(PyObject *module, PyObject *arguments) { return map(map_murmur2, 4, arguments); }
 PyObject *crc32_keys(PyObject *module, PyObject *arguments) { return map(map_crc32, 4, arguments); }
 PyObject *fnv1a_keys(PyObject *module, PyObject *arguments) { return map(map_fnv1a, 4, arguments); }
@@ -195,8 +212,11 @@ WORKER int32_t code_all(Place data, const Span *spans, int32_t count, int32_t *t
                         int32_t *codes, Span *distinct) {
     int32_t found = 0;
     for (int32_t row = 0; row < count; row++) {
+        fetch_ahead(data, spans, row, count);
         Span span = spans[row];
-        uint64_t place = murmur3(data + span.start, span.size) + span.kind;
+        Place at = data + span.start;
+        uint64_t head = load(at, span.size), unused = 0;
+        uint64_t place = span.size > 8 ? murmur3_of(at, span.size, false, &unused) : mix(head);
         int32_t code = found;
         for (int probe = 0; probe < MOST_PROBES; probe++) {
             int32_t *entry = table + ((place + probe) & (size - 1));
@@ -206,7 +226,8 @@ WORKER int32_t code_all(Place data, const Span *spans, int32_t count, int32_t *t
             }
             Span known = distinct[*entry - 1];
             if (known.size == span.size && known.kind == span.kind &&
-                !memcmp(data + known.start, data + span.start, span.size)) {
+                load(data + known.start, span.size) == head &&
+                (span.size <= 8 || !memcmp(data + known.start, at, span.size))) {
                 code = *entry - 1;
                 break;
             }

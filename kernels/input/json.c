@@ -2,22 +2,37 @@
  *
  * It takes only records whose meaning is beyond doubt. It declines the others, valid or not, and
  * Python's parsers decide about them. Each function gives the place after what it read, or NULL.
+ *
+ * A topic's records mostly differ in their scalars alone. What lies between two of those is called
+ * glue here, such as `,"cart":[{"sku":`. The parser's state depends only on the glue that it has
+ * passed, so a record with the same glue as an earlier one needs just its scalars read. Any other
+ * is parsed in full, and its glue is remembered until the call ends. The result is the same.
  */
-#include "spans.h"
-
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
+#include "json_tokens.h"
 
 #define MOST_NAMES 64
 #define MOST_DEPTH 32
-#define LONGEST_NUMBER 40
+#define MOST_BRANCHES 16
 #define FRAME_BYTES 5
 
 /* A name in the tree of wanted paths. Of the names that fill one column, the first found wins. */
 typedef struct {
     int32_t parent, column, start, size;
 } Name;
+
+/* Some glue and the scalar after it, in a tree of the records seen. Step 0 is its root. */
+typedef struct {
+    Place glue;
+    int32_t size;
+    /* The first step that may follow, and another to try in place of this one. 0 for none. */
+    uint16_t next, other;
+    /* A bit for each byte of the glue, if one vector can hold it. */
+    uint16_t bits;
+    /* As in `value`, or END where the record ends after the glue. */
+    int8_t name, depth;
+} Step;
+
+enum { END = -2 };
 
 typedef struct {
     Place data, data_end, end, spellings;
@@ -29,98 +44,12 @@ typedef struct {
     int list_column;
     Span *cells;
     Py_ssize_t rows;
+    Step *steps;
+    int step_count, most_steps;
+    /* While a record is remembered: its last step, and where its next glue starts. Or NULL. */
+    Step *step;
+    Place glue;
 } Scan;
-
-enum { ESCAPED = 1, NOT_ASCII = 2 };
-
-static inline uint8_t peek(Place at, Place end) { return at < end ? *at : 0; }
-
-static inline Place blanks(Place at, Place end) {
-    while (at < end && *at <= ' ' && (*at == ' ' || *at == '\n' || *at == '\r' || *at == '\t')) at++;
-    return at;
-}
-
-static Place escape(Place at, Place end) {
-    uint8_t letter = peek(at, end);
-    switch (letter) {
-    case '"': case '\\': case '/': case 'b': case 'f': case 'n': case 'r': case 't': return at + 1;
-    }
-    if (letter != 'u') return NULL;
-    if (end - at < 5) return NULL;
-    for (int digit = 1; digit < 5; digit++)
-        if (!is_digit(at[digit]) && (uint8_t)((at[digit] | 0x20) - 'a') > 5) return NULL;
-    return at + 5;
-}
-
-/* `at` is past the opening quotation mark. */
-static inline __attribute__((always_inline)) Place string(const Scan *scan, Place at, int *traits) {
-    for (*traits = 0;;) {
-#ifdef __SSE2__
-        while (at < scan->end && scan->data_end - at >= 16) {
-            __m128i bytes = _mm_loadu_si128((const __m128i *)at);
-            __m128i marks = _mm_or_si128(_mm_cmpeq_epi8(bytes, _mm_set1_epi8('"')),
-                                         _mm_cmpeq_epi8(bytes, _mm_set1_epi8('\\')));
-            /* The comparison is signed, so it also finds the bytes above ASCII. */
-            int stops = _mm_movemask_epi8(_mm_or_si128(marks, _mm_cmplt_epi8(bytes, _mm_set1_epi8(' '))));
-            if (stops) {
-                at += __builtin_ctz(stops);
-                break;
-            }
-            at += 16;
-        }
-#endif
-        if (at >= scan->end) return NULL;
-        uint8_t byte = *at++;
-        if (byte == '"') return at;
-        if (byte < ' ' || (byte == '\\' && !(at = escape(at, scan->end)))) return NULL;
-        *traits |= byte == '\\' ? ESCAPED : byte >= 0x80 ? NOT_ASCII : 0;
-    }
-}
-
-static bool is_utf8(Place at, Place end) {
-    while (at < end) {
-        uint8_t lead = *at++;
-        if (lead < 0x80) continue;
-        int more = lead < 0xE0 ? 1 : lead < 0xF0 ? 2 : 3;
-        if (lead < 0xC2 || lead > 0xF4 || end - at < more) return false;
-        if (*at < (lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80)) return false;
-        if (*at > (lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF)) return false;
-        while (more--)
-            if ((*at++ & 0xC0) != 0x80) return false;
-    }
-    return true;
-}
-
-static inline Place digits(Place at, Place end) {
-    Place first = at;
-#ifdef __SSE2__
-    if (end - at >= 16) {
-        __m128i bytes = _mm_loadu_si128((const __m128i *)at);
-        __m128i below = _mm_cmplt_epi8(bytes, _mm_set1_epi8('0'));
-        __m128i above = _mm_cmpgt_epi8(bytes, _mm_set1_epi8('9'));
-        at += __builtin_ctz(_mm_movemask_epi8(_mm_or_si128(below, above)) | 1 << 16);
-    }
-#endif
-    while (at < end && is_digit(*at)) at++;
-    return at > first ? at : NULL;
-}
-
-static inline Place number(Place at, Place end, int *kind) {
-    Place first = at;
-    at += peek(at, end) == '-';
-    *kind = at > first && peek(at, end) == '0' ? JSON : INTEGER; /* -0 is spelled 0 */
-    at = peek(at, end) == '0' ? at + 1 : digits(at, end);
-    if (at && peek(at, end) == '.') at = digits(at + 1, end), *kind = JSON;
-    if (at && (peek(at, end) | 0x20) == 'e') {
-        uint8_t sign = peek(++at, end);
-        at = digits(at + (sign == '+' || sign == '-'), end), *kind = JSON;
-    }
-    return at && at - first <= LONGEST_NUMBER ? at : NULL;
-}
-
-static inline Place word(Place at, Place end, const char *spelling, int size) {
-    return end - at >= size && !memcmp(at, spelling, size) ? at + size : NULL;
-}
 
 static inline int find_name(const Scan *scan, uint64_t wanted, Place at, Py_ssize_t size) {
     for (; wanted; wanted &= wanted - 1) {
@@ -135,33 +64,94 @@ static inline int find_name(const Scan *scan, uint64_t wanted, Place at, Py_ssiz
 
 static Place container(Scan *scan, Place at, uint64_t wanted, int depth);
 
-/* `name` is -1 for a value that is only passed over. */
-static inline __attribute__((always_inline)) Place value(Scan *scan, Place at, int name, int depth) {
-    Place first = at, end = scan->end;
-    uint64_t wanted = name < 0 ? 0 : scan->below[name + 1];
-    int column = name < 0 ? -1 : scan->names[name].column, kind = JSON, traits = 0;
-    switch (peek(at, end)) {
-    case '"': /* a path may lead on into JSON that the text holds */
-        if (wanted) return NULL;
-        at = string(scan, at + 1, &traits), kind = TEXT;
-        break;
-    case '{': return column < 0 ? container(scan, at, wanted, depth + 1) : NULL;
-    case '[':
-        if (name >= 0 && (wanted || column < 0 || column != scan->list_column)) return NULL;
-        at = container(scan, at, 0, depth + 1), kind = BYTES;
-        break;
-    case 'n': return word(at, end, "null", 4);
-    case 't': at = word(at, end, "true", 4); break;
-    case 'f': at = word(at, end, "false", 5); break;
-    default: at = number(at, end, &kind);
-    }
-    if (at && column >= 0 && name < scan->source[column]) {
+/* The list in use counts as one scalar, so nothing inside it is remembered. */
+static Place whole_list(Scan *scan, Place at, int name, int depth) {
+    int column = name < 0 ? -1 : scan->names[name].column;
+    if (column < 0 || column != scan->list_column || scan->below[name + 1]) return NULL;
+    Step *step = scan->step;
+    scan->step = NULL;
+    at = container(scan, at, 0, depth + 1);
+    scan->step = step;
+    return at;
+}
+
+/* `name` is -1 for a value that is only passed over. It changes nothing where it gives NULL. */
+static inline __attribute__((always_inline)) Place scalar(Scan *scan, Place at, Place end, int name,
+                                                          int depth) {
+    Place first = at;
+    int kind = JSON, traits = 0;
+    uint8_t byte = peek(at, end);
+    if (byte == '"') at = string(at + 1, end, scan->data_end, &traits), kind = TEXT;
+    else if (byte <= '9') at = number(at, end, &kind);
+    else if (byte == 't') at = word(at, end, "true", 4);
+    else if (byte == 'f') at = word(at, end, "false", 5);
+    else if (byte == '[') at = whole_list(scan, at, name, depth), kind = BYTES;
+    else return word(at, end, "null", 4);
+    if (name < 0 || !at) return at;
+    if (kind == TEXT && scan->below[name + 1]) return NULL; /* a path may lead on into its JSON */
+    int column = scan->names[name].column;
+    if (column >= 0 && name < scan->source[column]) {
         if (traits && (traits & ESCAPED || !is_utf8(first, at))) kind = JSON;
         int marks = kind == TEXT;
         scan->source[column] = name;
         scan->cells[column * scan->rows] = span_of(scan->data, first + marks, at - marks, kind);
     }
     return at;
+}
+
+/* Goes on to the step whose glue ends `at`. It is added if it is new, and if there is room. */
+static void remember(Scan *scan, Place at, int name, int depth) {
+    Place glue = scan->glue;
+    int32_t size = at - glue;
+    uint16_t *link = &scan->step->next;
+    for (int tried = 0; *link && tried < MOST_BRANCHES; tried++, link = &scan->step->other) {
+        scan->step = scan->steps + *link;
+        if (scan->step->size == size && !memcmp(scan->step->glue, glue, size)) return;
+    }
+    scan->step = NULL;
+    if (*link || scan->step_count == scan->most_steps) return;
+    uint16_t bits = size <= 16 && scan->data_end - glue >= 16 ? (1 << size) - 1 : 0;
+    scan->step = scan->steps + (*link = scan->step_count++);
+    *scan->step = (Step){.glue = glue, .size = size, .bits = bits, .name = name, .depth = depth};
+}
+
+static inline bool has_glue(const Step *step, Place at, Place end, Place data_end) {
+    if (end - at < step->size) return false;
+#ifdef __SSE2__
+    if (step->bits && data_end - at >= 16) {
+        __m128i same = _mm_cmpeq_epi8(_mm_loadu_si128((const __m128i *)at),
+                                      _mm_loadu_si128((const __m128i *)step->glue));
+        return !(~_mm_movemask_epi8(same) & step->bits);
+    }
+#endif
+    return !memcmp(at, step->glue, step->size);
+}
+
+/* Reads a record by the steps of earlier ones. */
+static inline Place retrace(Scan *scan, Place at) {
+    Place end = scan->end, data_end = scan->data_end, after;
+    const Step *steps = scan->steps;
+    for (int index = steps->next; index;) {
+        const Step *step = steps + index;
+        index = step->other;
+        if (!has_glue(step, at, end, data_end)) continue;
+        if (step->name == END) return at + step->size;
+        if ((after = scalar(scan, at + step->size, end, step->name, step->depth)))
+            at = after, index = step->next;
+    }
+    return NULL;
+}
+
+static inline __attribute__((always_inline)) Place value(Scan *scan, Place at, int name, int depth) {
+    uint8_t byte = peek(at, scan->end);
+    if (name < 0 && (byte == '{' || byte == '[')) return container(scan, at, 0, depth + 1);
+    if (byte == '{') {
+        bool is_column = scan->names[name].column >= 0;
+        return is_column ? NULL : container(scan, at, scan->below[name + 1], depth + 1);
+    }
+    Place after = scalar(scan, at, scan->end, name, depth);
+    if (after && scan->step) remember(scan, at, name, depth), scan->glue = after;
+    return after;
 }
 
 /* An object or a list. `wanted` are the names to look for in it. */
@@ -175,7 +165,8 @@ static Place container(Scan *scan, Place at, uint64_t wanted, int depth) {
         int name = -1, traits;
         if (closer == '}') {
             Place key = at + 1;
-            if (peek(at, end) != '"' || !(at = string(scan, key, &traits))) return NULL;
+            if (peek(at, end) != '"' || !(at = string(key, end, scan->data_end, &traits)))
+                return NULL;
             if (wanted && traits & ESCAPED) return NULL;
             if ((name = find_name(scan, wanted, key, at - 1 - key)) >= 0) {
                 if (scan->seen >> name & 1) return NULL;
@@ -191,36 +182,51 @@ static Place container(Scan *scan, Place at, uint64_t wanted, int depth) {
     }
 }
 
-WORKER void scan_all(Scan scan, const Span *records, int columns, Py_ssize_t most_bytes,
-                     bool framed, uint8_t *taken) {
-    for (Py_ssize_t row = 0; row < scan.rows; row++, scan.cells++) {
-        Place at = scan.data + records[row].start, end = scan.end = at + records[row].size;
-        scan.seen = 0;
-        for (int column = 0; column < columns; column++) {
-            scan.source[column] = MOST_NAMES;
-            scan.cells[column * scan.rows] = (Span){0};
-        }
-        if (framed && end - at > FRAME_BYTES && !*at) at += FRAME_BYTES;
-        at = blanks(at, end);
-        bool fit = records[row].size <= most_bytes && peek(at, end) == '{';
-        taken[row] = fit && (at = container(&scan, at, scan.below[0], 1)) && blanks(at, end) == end;
+static inline void clear_cells(Scan *scan, int columns) {
+    for (int column = 0; column < columns; column++) {
+        scan->source[column] = MOST_NAMES;
+        scan->cells[column * scan->rows] = (Span){0};
     }
 }
 
+static Place parse(Scan *scan, Place at, int columns) {
+    clear_cells(scan, columns);
+    scan->seen = 0, scan->step = scan->steps, scan->glue = at;
+    if ((at = container(scan, at, scan->below[0], 1)) && scan->step) remember(scan, at, END, 0);
+    scan->step = NULL;
+    return at;
+}
+
+WORKER void scan_all(Scan scan, const Span *records, int columns, Py_ssize_t most_bytes,
+                     bool framed, uint8_t *taken) {
+    scan.steps[scan.step_count++] = (Step){0};
+    for (Py_ssize_t row = 0; row < scan.rows; row++, scan.cells++) {
+        Place at = scan.data + records[row].start, end = scan.end = at + records[row].size, after;
+        clear_cells(&scan, columns);
+        if (framed && end - at > FRAME_BYTES && !*at) at += FRAME_BYTES;
+        at = blanks(at, end);
+        taken[row] = records[row].size <= most_bytes && peek(at, end) == '{' &&
+                     ((after = retrace(&scan, at)) || (after = parse(&scan, at, columns))) &&
+                     blanks(after, end) == end;
+    }
+    memset(scan.steps, 0, scan.step_count * sizeof(Step));
+}
+
 PyObject *scan_json(PyObject *module, PyObject *arguments) {
-    BUFFER(data); BUFFER(records); BUFFER(names); BUFFER(spellings); BUFFER(cells); BUFFER(taken);
+    BUFFER(data); BUFFER(records); BUFFER(names); BUFFER(spellings); BUFFER(steps); BUFFER(cells);
+    BUFFER(taken);
     Py_ssize_t most_bytes;
     int list_column, framed;
-    if (!PyArg_ParseTuple(arguments, "y*y*y*y*inpw*w*", &data, &records, &names, &spellings,
-                          &list_column, &most_bytes, &framed, &cells, &taken))
+    if (!PyArg_ParseTuple(arguments, "y*y*y*y*inpw*w*w*", &data, &records, &names, &spellings,
+                          &list_column, &most_bytes, &framed, &steps, &cells, &taken))
         return NULL;
     Scan scan = {.data = data.buf, .data_end = (Place)data.buf + data.len, .names = names.buf,
                  .spellings = spellings.buf, .cells = cells.buf, .rows = COUNT(records, Span),
-                 .list_column = list_column};
+                 .list_column = list_column, .steps = steps.buf, .most_steps = COUNT(steps, Step)};
     if (!scan.rows) Py_RETURN_NONE;
     Py_ssize_t columns = COUNT(cells, Span) / scan.rows;
     if (!spans_fit(&data, &records) || taken.len != scan.rows || columns > MOST_NAMES ||
-        COUNT(names, Name) > MOST_NAMES)
+        COUNT(names, Name) > MOST_NAMES || !scan.most_steps || COUNT(steps, Step) > UINT16_MAX)
         return misfit();
     for (int index = 0; index < COUNT(names, Name); index++) {
         Name name = scan.names[index];

@@ -19,6 +19,11 @@ static inline Span span_of(Place data, Place start, Place end, int kind) {
 
 static inline bool is_digit(uint8_t byte) { return (uint8_t)(byte - '0') < 10; }
 
+/* A column's values lie far apart, so a loop over them asks for each some rows ahead. */
+static inline void fetch_ahead(Place data, const Span *spans, Py_ssize_t row, Py_ssize_t count) {
+    if (row + 12 < count) __builtin_prefetch(data + spans[row + 12].start);
+}
+
 /* Every function checks this before it follows a span. */
 static inline bool spans_fit(const Py_buffer *data, const Py_buffer *buffer) {
     const Span *spans = buffer->buf;
@@ -35,9 +40,7 @@ PyObject *split_records(PyObject *, PyObject *);
 PyObject *scan_json(PyObject *, PyObject *);
 PyObject *list_items(PyObject *, PyObject *);
 PyObject *scan_csv(PyObject *, PyObject *);
-PyObject *hash_ids(PyObject *, PyObject *);
-PyObject *hash_coarse_ids(PyObject *, PyObject *);
-PyObject *id_forms(PyObject *, PyObject *);
+PyObject *describe_ids(PyObject *, PyObject *);
 PyObject *murmur2_keys(PyObject *, PyObject *);
 PyObject *crc32_keys(PyObject *, PyObject *);
 PyObject *fnv1a_keys(PyObject *, PyObject *);

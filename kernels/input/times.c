@@ -82,6 +82,7 @@ static inline bool moment(Place at, int size, bool in_utc, double *time_ms) {
 WORKER void read_all(Place data, const Span *spans, Py_ssize_t count, bool in_utc, double *values,
                      uint8_t *forms) {
     for (Py_ssize_t row = 0; row < count; row++) {
+        fetch_ahead(data, spans, row, count);
         Span span = spans[row];
         Place at = data + span.start;
         if (span.kind == TEXT && span.size > 4 && at[4] == '-')

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Mapping
 
+from panstream.clock import DAWN_MS, now_ms
 from panstream.daemon.context import Context
 from panstream.daemon.kafka.source import Source
 from panstream.daemon.kafka.trimmer import Trimmer
@@ -20,6 +21,8 @@ log = logging.getLogger(__name__)
 
 # Releases share a checkpoint when they come faster than this, as they do in a backlog.
 _LEAST_GAP_SECONDS = 1.0
+# Even a silent topic gets one checkpoint in so many, which finds a disk that has failed.
+_MOST_RENEWALS = 9
 
 
 class Checkpointer:
@@ -42,6 +45,9 @@ class Checkpointer:
         self._outlet = outlet
         self._trimmer = Trimmer(context, source)
         self._written_at = self._looked_at = -math.inf
+        # Of the last commit: its offsets, how long they can stay current, and how often they have.
+        self._offsets: dict[Partition, int] = {}
+        self._current_until_ms, self._renewals = DAWN_MS, 0
         # Why the last attempt to write failed, if it did.
         self.failure: str | None = None
 
@@ -56,6 +62,22 @@ class Checkpointer:
             bool(self.failure) or self._outlet.awaits_checkpoint(self._streams) or self._announced()
         )
 
+    def renew(self) -> bool:
+        """Lets the last checkpoint stand for the next, if only watermarks have moved since."""
+        if (
+            self._reader.has_fetched
+            or self._renewals >= _MOST_RENEWALS
+            or now_ms() >= self._current_until_ms
+            or self._offsets != self._read_offsets()
+            or self._outlet.awaits_checkpoint(self._streams)
+            or self._any_announcement()
+        ):
+            return False
+        self._reader.drop_held()
+        self._renewals += 1
+        self._written_at, self._outlet.ownership.checkpointed_at = time.monotonic(), time.time()
+        return True
+
     async def commit(self) -> None:
         """Disk, then Kafka, and only then the outlet and the trimming of the source.
 
@@ -65,15 +87,18 @@ class Checkpointer:
         if written is None:
             return
         outboxes, receipts = written
-        offsets = {part: self._streams.progress[part].offset for part in self._source.partitions}
+        offsets = self._read_offsets()
         await self._source.commit(offsets, receipts)
         await self._outlet.clear(self._streams, outboxes)
-        await self._trimmer.trim(offsets)
+        trimmed = await self._trimmer.trim(offsets)
+        if trimmed and not any(box.unsent or box.measurements for box in outboxes.values()):
+            self._offsets, self._current_until_ms = offsets, self._streams.calm_until_ms
 
     async def write(self) -> tuple[dict[int, Outbox], dict[Partition, str]] | None:
         """The disk's part alone, which needs no broker. Returns what was saved, and receipts."""
         context = self._context
         receipts: dict[Partition, str] = {}
+        self._current_until_ms, self._renewals = DAWN_MS, 0
         self._reader.drop_held()
         outboxes = {shard: self._outlet.outbox(shard) for shard in self._stores}
         try:
@@ -111,7 +136,13 @@ class Checkpointer:
         """Listing every shard's folder after each fetch would cost more than the fetch."""
         if time.monotonic() - self._looked_at < _LEAST_GAP_SECONDS:
             return False
-        if any(store.announcements() for store in self._stores.values()):
+        if self._any_announcement():
             return True
         self._looked_at = time.monotonic()
         return False
+
+    def _any_announcement(self) -> bool:
+        return any(store.announcements() for store in self._stores.values())
+
+    def _read_offsets(self) -> dict[Partition, int]:
+        return {part: self._streams.progress[part].offset for part in self._source.partitions}

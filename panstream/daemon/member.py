@@ -18,7 +18,7 @@ from panstream.daemon.kafka.connection import (
     require_topics,
 )
 from panstream.daemon.kafka.patches import fetching, internals
-from panstream.daemon.kafka.source import Source, count_partitions, poll
+from panstream.daemon.kafka.source import POLL_MS, Source, count_partitions, poll
 from panstream.daemon.owner import Tenure, own
 from panstream.daemon.preflight import takeover_problem
 from panstream.daemon.scale import Scale
@@ -130,6 +130,7 @@ class Member:
             consumer.subscribe(list(kafka.topics), listener=assignment)
             while not self._stopping.is_set():
                 scale.raise_failure()
+                await asyncio.sleep(POLL_MS / 1000)
                 await poll(consumer)
                 if loop.time() - checked_at > _CHECK_SECONDS:
                     await require_topics(consumer, kafka)
@@ -183,9 +184,11 @@ class Member:
 
             def hurried() -> bool:
                 ownership = context.status.ownership
-                return bool(must_leave() or context.proposal or (ownership and ownership.unsent))
+                busy = context.finalize or context.proposal or (ownership and ownership.unsent)
+                return bool(busy or must_leave())
 
-            source = Source(consumer, kafka, partitions, None if context.finalize else hurried)
+            source = Source(consumer, kafka, partitions, hurried, gathers=not context.finalize)
+            source.share_fetches(max(map(len, dealt.values())))
             try:
                 with context.owning():
                     return await own(

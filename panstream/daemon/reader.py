@@ -10,11 +10,12 @@ from panstream.clock import now_ms
 from panstream.config.events import EventsConfig
 from panstream.config.model import DaemonConfig
 from panstream.daemon.kafka.connection import KafkaUnavailableError
+from panstream.daemon.kafka.joining import Part, joinable
 from panstream.daemon.kafka.pieces import Reading
-from panstream.daemon.kafka.pool import Part, Pool
 from panstream.daemon.kafka.record_batches import KEY_FRAME, VALUE_FRAME, Records
 from panstream.daemon.kafka.source import Extent, Source
 from panstream.daemon.positions import restart_replaced
+from panstream.daemon.resting import rest_ms
 from panstream.daemon.worker import Worker
 from panstream.input.columns import BatchBuilder
 from panstream.input.decoder import Decoder, Lookup
@@ -26,8 +27,6 @@ from panstream.windows.streams import Streams
 
 # Junk can name a new schema in every record. Looking them all up must not hold up checkpoints.
 _LOOKUP_SECONDS = 1.0
-# A turn has a cost for each open window, of which a worker with many shards has hundreds.
-_SECONDS_PER_WINDOW, _MOST_POOLED_SECONDS = 0.02, 10.0
 
 
 class Reader:
@@ -48,7 +47,10 @@ class Reader:
         self._streams = streams
         self._worker = worker
         self._extents = dict(extents)
-        self._pool = Pool()
+        # Whether records have come since the last `drop_held`.
+        self.has_fetched = True
+        # When it last caught up, and how many records have come since.
+        self._caught_up_ms, self._records = now_ms(), 0
         self._reading = _reading(config.events)
         self._ends = {part: extent.end for part, extent in extents.items()} if finalize else {}
         self._decoder = Decoder(BatchBuilder(config.events, streams.needs), config.kafka.topics)
@@ -73,23 +75,33 @@ class Reader:
         source, streams = self._source, self._streams
         paused = streams.waiting | self.finished
         fetched = await source.fetch(paused, self._reading)
+        self.has_fetched |= bool(fetched)
+        self._records += sum(map(len, fetched.values()))
         if source.newly_led:
             fetched = await self._doubt(fetched)
         fresh = {partition: self._unread(partition, rows) for partition, rows in fetched.items()}
         waiting = await self._look_up_schemas(fresh) if self._decoder.registry else set()
         parts = [Part(part, rows, self._next_offset(part)) for part, rows in fresh.items() if rows]
-        self._pool.add(parts, now_ms())
-        if self._pool.partitions and not self._may_wait():
-            await self._worker.run(self._offer, tally)
-        uncounted = streams.held | self._pool.partitions
-        for partition in source.partitions - uncounted:
+        if parts:
+            await self._worker.run(self._offer, parts, tally)
+        for partition in source.partitions - streams.held:
             # Transaction markers and aborted records move the position without giving a record.
             progress = streams.progress[partition]
             progress.offset = max(progress.offset, self._next_offset(partition))
         await self.advance(tally)
-        active = streams.take_active() | streams.held | self._pool.partitions | waiting
+        active = streams.take_active() | streams.held | waiting
         for partition, quiet_through_ms in source.idle(active):
             streams.of[partition].follow_clock(partition, quiet_through_ms)
+
+    def rest(self) -> None:
+        """If it has caught up, and may."""
+        if not self._source.caught_up or self._ends:
+            return
+        streams, at_ms = self._streams, now_ms()
+        rate = self._records / max(at_ms - self._caught_up_ms, 1)
+        self._caught_up_ms, self._records = at_ms, 0
+        calm_ms = streams.calm_until_ms - at_ms
+        self._source.rest(rest_ms(self._config, streams.window_count, rate, calm_ms))
 
     async def advance(self, tally: Tally) -> None:
         for partition in self.finished:
@@ -109,7 +121,8 @@ class Reader:
         """Before each checkpoint, on the thread that fetches."""
         self._source.drop_prefetched()
         wipe_stack()
-        for partition in self._streams.drop_held() | self._pool.drop():
+        self.has_fetched = False
+        for partition in self._streams.drop_held():
             self._source.seek(partition, self._streams.progress[partition].offset)
 
     def _seek_landmark(self, partition: Partition) -> None:
@@ -124,7 +137,7 @@ class Reader:
         source = self._source
         doubted, source.newly_led = source.newly_led, set()
         self._extents = await source.extents()
-        for partition in doubted | self._streams.drop_held() | self._pool.drop():
+        for partition in doubted | self._streams.drop_held():
             self._seek_landmark(partition)
             fetched.pop(partition, None)
         return fetched
@@ -164,26 +177,17 @@ class Reader:
     def _lookups(self, rows: Records) -> list[Lookup]:
         return self._decoder.lookups(rows.values, rows.keys if self._decoder.reads_keys else None)
 
-    def _may_wait(self) -> bool:
-        """Whether the pool may fill up for longer, without delaying a release or a checkpoint."""
-        windows = sum(len(stream.engine.windows) for stream in self._streams.shards.values())
-        seconds = min(_SECONDS_PER_WINDOW * windows, self._config.state.checkpoint_every_ms / 3000)
-        if self._ends or self._pool.is_ripe(min(seconds, _MOST_POOLED_SECONDS)):
-            return False
-        return self._pool.latest_ms < self._streams.calm_until_ms
-
-    def _offer(self, tally: Tally) -> None:
-        for parts in self._pool.drain():
+    def _offer(self, fetched: list[Part], tally: Tally) -> None:
+        for parts in joinable(fetched):
             with_keys = self._decoder.reads_keys
             rows = Records.joined([part.records for part in parts], with_keys=with_keys)
             batch, origins = self._decoder.decode(rows.values, rows.keys, rows.times_ms)
-            counts = itertools.accumulate(len(part.records) for part in parts)
-            runs: list[Run] = []
-            for part, end in zip(parts, origins.searchsorted(list(counts)).tolist(), strict=True):
-                first = runs[-1].end if runs else 0
-                if runs and runs[-1].partition == part.partition:
-                    first = runs.pop().first
-                runs.append(Run(part.partition, first, end, part.next_offset))
+            counts = itertools.accumulate((len(part.records) for part in parts), initial=0)
+            edges = itertools.pairwise(origins.searchsorted(list(counts)).tolist())
+            runs = [
+                Run(part.partition, first, end, part.next_offset)
+                for part, (first, end) in zip(parts, edges, strict=True)
+            ]
             chunk = Chunk(batch, rows.offsets.take(origins), rows.times_ms.take(origins), 0)
             self._streams.offer_turn(Turn(chunk, origins, runs), tally, now_ms())
 

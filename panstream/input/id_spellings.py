@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from panstream.input.native import compiled
 from panstream.input.native.spans import JSON, Spans
 from panstream.input.scalars import Float32, without_union
 
@@ -78,8 +77,6 @@ def spelling(value: object) -> bytes:
 
 
 def forms_of(ids: Sequence[bytes]) -> NDArray[np.uint8]:
-    if isinstance(ids, Spans):
-        return ids.mapped(compiled.kernel.id_forms, np.uint8)
     matches = map(_FORMS.fullmatch, ids)
     return np.array([match.lastindex if match else USUAL for match in matches], np.uint8)
 

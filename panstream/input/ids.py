@@ -24,12 +24,18 @@ class Ids(NamedTuple):
     reasons: NDArray[np.uint8]
 
 
+class Description(NamedTuple):
+    hashes: Words
+    coarse_hashes: Words
+    forms: NDArray[np.uint8]
+
+
 class IdChooser:
     def __init__(self, events: EventsConfig, *, sharded: bool) -> None:
         texts = {"", *events.placeholder_ids}
         self._as_written = hash_ids(spelled(list(texts), spellings.spelling))
         texts |= NULL_MARKERS if texts.issuperset(PLACEHOLDER_IDS) else set()
-        self._in_any_form = coarse_hashes(spelled(list(texts), spellings.spelling))
+        self._in_any_form = described(spelled(list(texts), spellings.spelling)).coarse_hashes
         self._loose = events.id_spelling == "loose"
         # Producers send two spellings to two partitions, so to shards they have to be two ids.
         self._merging = not sharded
@@ -57,27 +63,29 @@ class IdChooser:
 
     def _former(self, values: Sequence[Any]) -> Ids:
         ids = spelled(values, spellings.first_spelling)
-        hashes = _hashes(ids)
-        return Ids(ids, hashes, coarse_hashes(ids), _absent(hashes, self._as_written))
+        hashes, coarse, _ = described(ids)
+        return Ids(ids, hashes, coarse, _absent(hashes, self._as_written))
 
     def _current(self, values: Sequence[Any]) -> Ids:
         """The coarse hash is of the id as it came, so no rule here can move it on the circle."""
         ids = spelled(values, spellings.spelling)
-        coarse, forms = coarse_hashes(ids), forms_of(ids)
+        hashes, coarse, forms = described(ids)
         reasons, odd = _absent(coarse, self._in_any_form), bool(forms.any())
         if odd:
             rows = np.flatnonzero(forms == QUOTED)
             if self._merging and rows.size:
                 ids = replaced(ids, rows, [id_[1:-1] for id_ in _bytes(ids, rows)])
-                forms = forms_of(ids)
+                hashes.fill(0)
+                hashes, unquoted, forms = described(ids)
+                unquoted.fill(0)
             rows = np.flatnonzero((forms == FLOAT) & (reasons == 0))
             floats = _bytes(ids, rows)
             reasons[rows[list(map(spellings.is_rounded, floats))]] = Reason.ROUNDED_ID
             self.met_whole_floats |= not self._loose and any(map(spellings.is_whole_float, floats))
         if self._loose:
             loose = list(map(coarse_form, _bytes(ids, np.arange(len(ids)))))
-            return Ids(loose, coarse.copy(), coarse, reasons)
-        hashes = _hashes(ids)
+            hashes[:] = coarse
+            return Ids(loose, hashes, coarse, reasons)
         if odd and self._merging:
             np.copyto(hashes, coarse, where=forms == UUID)
         return Ids(ids, hashes, coarse, reasons)
@@ -89,16 +97,13 @@ def id_numbers(ids: Sequence[bytes]) -> Words:
     return dense_numbers(ids)
 
 
-def coarse_hashes(ids: Sequence[bytes]) -> Words:
-    if isinstance(ids, Spans):
-        return ids.mapped(compiled.kernel.hash_coarse_ids, np.uint64)
-    return hash_ids(map(coarse_form, ids))
-
-
-def _hashes(ids: Sequence[bytes]) -> Words:
-    if isinstance(ids, Spans):
-        return ids.mapped(compiled.kernel.hash_ids, np.uint64)
-    return hash_ids(ids)
+def described(ids: Sequence[bytes]) -> Description:
+    if not isinstance(ids, Spans):
+        return Description(hash_ids(ids), hash_ids(map(coarse_form, ids)), forms_of(ids))
+    count = len(ids)
+    found = Description(*(np.empty(count, kind) for kind in (np.uint64, np.uint64, np.uint8)))
+    compiled.kernel.describe_ids(ids.data, ids.spans, *found)
+    return found
 
 
 def _absent(hashes: Words, placeholders: Words) -> NDArray[np.uint8]:

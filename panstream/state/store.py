@@ -73,7 +73,11 @@ class Store:
         return name
 
     def announcements(self) -> frozenset[str]:
-        return frozenset(path.name for path in self.folder.glob(_ANNOUNCEMENT + "*"))
+        try:
+            names = os.listdir(self.folder)  # noqa: PTH208 (it runs every second, for every shard)
+        except OSError:
+            return frozenset()
+        return frozenset(name for name in names if name.startswith(_ANNOUNCEMENT))
 
     def disown(self) -> None:
         """Go on under a new identity, so that no copy of the old state can pass for current."""

@@ -109,7 +109,7 @@ class Engine:
         rows, in_time = np.flatnonzero(usable), np.zeros(len(batch), bool)
         if not rows.size:
             return in_time
-        times = batch.times_ms.take(rows)
+        times = batch.times_ms if rows.size == len(batch) else batch.times_ms.take(rows)
         earliest_ms, latest_ms = int(times.min()), int(times.max())
         if self.latest_ms is not None:
             self.latest_ms = max(self.latest_ms, latest_ms)
@@ -319,10 +319,9 @@ class Engine:
         place = bisect.bisect_right(windows, instant_ms, key=lambda window: window.plan.next_ms)
         following = windows[place] if place < len(windows) else None
         query = self.queries.get(name)
-        span = stretch_from(query, instant_ms) if query else None
-        if following and (
-            span is None or following.plan.start_ms <= max(instant_ms, span.start_ms)
-        ):
+        begun = following and following.plan.start_ms <= instant_ms
+        span = stretch_from(query, instant_ms) if query and not begun else None
+        if following and (span is None or following.plan.start_ms <= span.start_ms):
             return following, Span(following.plan.start_ms, following.plan.next_ms)
         if query is None or span is None or instant_ms < span.start_ms:
             return None, span

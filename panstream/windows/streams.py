@@ -39,6 +39,10 @@ class Streams:
     def calm_until_ms(self) -> int:
         return min(stream.calm_until_ms for stream in self.shards.values())
 
+    @property
+    def window_count(self) -> int:
+        return sum(len(stream.engine.windows) for stream in self.shards.values())
+
     def offer_turn(self, turn: Turn, tally: Tally, now_ms: int) -> None:
         for stream, runs in itertools.groupby(turn.runs, lambda run: self.of[run.partition]):
             stream.offer_turn(turn.only(list(runs)), tally, now_ms)

@@ -13,6 +13,7 @@ from panstream.core.placement import coarse_form, hash_ids
 from panstream.input.columns import BatchBuilder
 from panstream.input.decoder import Decoder
 from panstream.input.id_spellings import forms_of
+from panstream.input.ids import described
 from panstream.input.native.spans import Spans
 from panstream.input.partitioners import key_hashes
 from panstream.planning import planner
@@ -122,7 +123,7 @@ def test_the_kernel_tells_the_same_forms_apart():
 
     forms = forms_of(ids)
 
-    assert [ids[at] for at in np.flatnonzero(forms_of(Spans.of(ids)) != forms)] == []
+    assert [ids[at] for at in np.flatnonzero(described(Spans.of(ids)).forms != forms)] == []
     assert set(forms.tolist()) == {0, 1, 2, 3}
 
 

@@ -16,8 +16,7 @@ from panstream.input.files import unpacking
 from panstream.input.files.delimited import DelimitedReader
 from panstream.input.files.reading import read_batches
 from panstream.input.formats.parsing import Parser
-from panstream.input.ids import id_numbers
-from panstream.input.native import compiled
+from panstream.input.ids import described, id_numbers
 from panstream.input.native.spans import SPAN, TEXT, Spans
 from panstream.input.partitioners import key_hashes
 from panstream.input.texts import field_texts
@@ -214,7 +213,7 @@ def test_hashes_and_numbers_of_ids_of_every_length():
     ids += [b"%0*d" % (random.randint(0, 3), 7 ** (size % 25) - 1) for size in range(200)]
     spans = Spans.of(ids)
 
-    assert np.array_equal(spans.mapped(compiled.kernel.hash_ids, np.uint64), hash_ids(ids))
+    assert np.array_equal(described(spans).hashes, hash_ids(ids))
     assert np.array_equal(id_numbers(spans), dense_numbers(ids))
     for name in ("murmur2", "crc32", "fnv1a"):
         assert np.array_equal(*both_ways(lambda name=name: key_hashes(name, ids)))

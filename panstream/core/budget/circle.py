@@ -3,6 +3,7 @@
 Arcs are laid along a line that goes round the circle as often as needed. `folded` wraps them on.
 """
 
+import functools
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -52,9 +53,15 @@ def length(arcs: Iterable[Arc]) -> int:
 def inside(arcs: Arcs, found: Words) -> NDArray[np.bool_]:
     """Which of these points the arcs hold, on any lap."""
     mask = np.zeros(found.size, bool)
-    for first, end in union(folded(arcs)):
+    for first, end in _held(arcs):
         mask |= (found >= first) & (found < end)
     return mask
+
+
+@functools.lru_cache(4096)
+def _held(arcs: Arcs) -> Arcs:
+    """Arcs are public."""
+    return union(folded(arcs))
 
 
 def loads(arcs_of: Sequence[Arcs], weights: Loads, within: Arcs) -> tuple[list[Arc], Loads]:

@@ -14,7 +14,7 @@ from aiokafka.errors import BrokerResponseError, KafkaConnectionError, KafkaErro
 from panstream.config.kafka import KafkaConfig
 from panstream.config.kafka_client import KafkaClientConfig
 from panstream.daemon.kafka.assignor import SingleOwnerAssignor
-from panstream.daemon.kafka.patches import fetching, internals
+from panstream.daemon.kafka.patches import internals
 from panstream.daemon.kafka.patches.dialer import Dialer
 
 Result = TypeVar("Result")
@@ -106,7 +106,6 @@ def _make(kind: Any, kafka: KafkaConfig, adjustable: set[str], **fixed: Any) -> 
     _dialers[client] = dialer
     if isinstance(client, aiokafka.AIOKafkaConsumer):
         internals.forbid_creating_topics(client)
-        fetching.fetch_apart(client)
     return client
 
 

@@ -1,6 +1,7 @@
 """The partitions of one assignment: fetching from them, and what the broker says about them."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,19 +12,23 @@ from panstream.clock import now_ms
 from panstream.config.kafka import KafkaConfig
 from panstream.daemon.kafka.connection import KafkaUnavailableError, call
 from panstream.daemon.kafka.patches import fetching, internals
+from panstream.daemon.kafka.patches.pacing import Pace
 from panstream.daemon.kafka.patches.topic_ids import topic_id
 from panstream.daemon.kafka.pieces import Piece, Reading
 from panstream.daemon.kafka.record_batches import Records
 from panstream.windows.stream import Partition
 
 POLL_MS = 100
-# Fetches answer several times a second. A partition without an answer for this long is stalled.
+# A fetch is answered within a second. A partition without an answer for this long is stalled.
 _STALL_MS = 3000
 _COMMIT_SECONDS = 5.0
 _NOT_EVENTS = Reading()
-# While nothing is in a hurry, a turn of reading waits for so many polls, each so long.
-_POLLS_AT_LEISURE, _LEISURELY_POLL_MS = 4, 250
 _LONGEST_WAIT_MS = 1000
+_LEAST_SHARE_BYTES = 1 << 20
+# While it waits at leisure, a source asks this often whether its caller is in a hurry.
+_GLANCE_MS = 334
+# A rest that seems longer is one during which the clock was set back.
+_LONGEST_REST_MS = 10_000
 
 
 class Extent(NamedTuple):
@@ -45,18 +50,17 @@ class _Contact:
 
 
 async def poll(
-    consumer: AIOKafkaConsumer, reading: Reading = _NOT_EVENTS, wait_ms: int = POLL_MS
+    consumer: AIOKafkaConsumer, reading: Reading = _NOT_EVENTS
 ) -> dict[TopicPartition, Piece]:
     """Returns soon even during a rebalance, when `getmany` would wait for the next assignment."""
 
     async def briefly() -> dict[TopicPartition, Piece]:
         try:
-            async with asyncio.timeout((wait_ms + 2 * POLL_MS) / 1000):
-                return await fetching.take(consumer, wait_ms, reading)
+            async with asyncio.timeout(2 * POLL_MS / 1000):
+                return await fetching.take(consumer, reading)
         except TimeoutError:
             return {}
 
-    await asyncio.sleep(0)  # with records buffered, `getmany` would never let other tasks run
     return await call("fetch records", briefly())
 
 
@@ -69,7 +73,8 @@ async def count_partitions(consumer: AIOKafkaConsumer, kafka: KafkaConfig) -> di
 class Source:
     """The consumer starts paused. Any of its assignment that is not in `partitions` stays so.
 
-    `hurried` says whether its caller has other work waiting. Without it, no fetch gathers records.
+    `hurried` says whether its caller has other work waiting. If it `gathers`, the broker holds a
+    fetch at the log's end for more records than the first.
     """
 
     def __init__(
@@ -77,7 +82,9 @@ class Source:
         consumer: AIOKafkaConsumer,
         kafka: KafkaConfig,
         partitions: Collection[Partition] | None = None,
-        hurried: Callable[[], bool] | None = None,
+        hurried: Callable[[], bool] = lambda: True,
+        *,
+        gathers: bool = False,
     ) -> None:
         consumer.pause(*consumer.assignment())
         self._consumer = consumer
@@ -91,12 +98,19 @@ class Source:
         self._paused = set(self._handles)
         self._ends: dict[Partition, int] = {}
         self.positions: dict[Partition, int] = {}
-        self._hurried = hurried
+        self._hurried, self._gathers = hurried, gathers
+        self._pace = Pace.of(consumer)
+        # Those that have not answered since `caught_up` was last true.
+        self._awaited = set(self._handles)
+        # Whether the last fetch has left nothing to read, by a fresh answer for every partition.
+        self.caught_up = False
+        # No answer is expected before this time.
+        self._rests_until_ms = 0
         self._topic_ids: dict[str, bytes] = {}
         self._epochs: dict[Partition, int] = {}
         # A new leader may have cut off records that were read, and put others in their place.
         self.newly_led: set[Partition] = set()
-        self._pace(at_end=False)
+        self._set_pace(at_end=False)
 
     @property
     def partitions(self) -> set[Partition]:
@@ -141,32 +155,44 @@ class Source:
     def seek(self, partition: Partition, offset: int) -> None:
         self._consumer.seek(self._handles[partition], offset)
         self.positions[partition] = offset
-        self._pace(at_end=False)
+        self._hasten()
+
+    def share_fetches(self, partitions: int) -> None:
+        """So many partitions advance together. The fewer they are, the more each gives at once."""
+        client = self.kafka.client
+        share = max(client.fetch_max_bytes // partitions, _LEAST_SHARE_BYTES)
+        self._pace.limit_partitions(client.max_partition_fetch_bytes or share)
+
+    def rest(self, duration_ms: int) -> None:
+        """Once it has caught up."""
+        self._rests_until_ms = now_ms() + duration_ms
+
+    async def is_resting(self) -> bool:
+        """Waits out up to a second of the rest."""
+        for _ in range(_LONGEST_WAIT_MS // _GLANCE_MS + 1):
+            left_ms = self._rests_until_ms - now_ms()
+            if not 0 < left_ms <= _LONGEST_REST_MS or self._hurried():
+                self._end_rest()
+                return False
+            await asyncio.sleep(min(left_ms, _GLANCE_MS) / 1000)
+        return True
 
     async def fetch(
         self, paused: Collection[Partition], reading: Reading = _NOT_EVENTS
     ) -> dict[Partition, Records]:
-        """At the log's end the broker gathers records, since each turn has a fixed cost."""
+        """In a backlog the next fetch goes out at once. At the log's end it waits for this call."""
         self._pause_only(set(paused))
-        for _ in range(_POLLS_AT_LEISURE):
-            hurried = self._paused or (self._hurried and self._hurried())
-            polled = await poll(self._consumer, reading, POLL_MS if hurried else _LEISURELY_POLL_MS)
-            if polled or hurried or self._hurried is None:
-                break
-        fetched = {}
-        for handle, piece in polled.items():
-            partition = Partition(*handle)
-            self.positions[partition] = piece.next_offset
-            if piece.leader_epoch > self._epochs.setdefault(partition, piece.leader_epoch):
-                self._epochs[partition] = piece.leader_epoch
-                self.newly_led.add(partition)
-            if piece.records:
-                fetched[partition] = piece.records
-        for partition in self._handles.keys() - self._paused:
-            self._note_answer(partition)
-        self._pace(at_end=not self.behind() - self._paused, quiet=not polled)
-        await self.require_same_topics(Partition(*handle) for handle in polled)
-        return fetched
+        if self.caught_up:
+            self._awaited, self.caught_up = set(self._handles), False
+        self._pace.asking.set()
+        polled = await self._await_answers(reading)
+        at_end = not self.behind() - self._paused
+        self.caught_up = at_end and not (self._awaited or self._paused)
+        self._set_pace(at_end=at_end, quiet=not polled)
+        if self.caught_up:
+            self._pace.asking.clear()
+        await self.require_same_topics(polled)
+        return {partition: piece.records for partition, piece in polled.items() if piece.records}
 
     async def require_same_topics(self, partitions: Iterable[Partition]) -> None:
         """A recreated topic may have filled up past our offsets while we were not looking."""
@@ -179,30 +205,77 @@ class Source:
     def idle(self, active: Collection[Partition]) -> Iterable[tuple[Partition, int]]:
         """Partitions that have answered with no event for `idle_after`, and their last answer."""
         for partition, contact in self._contacts.items():
-            if partition in active or partition in self._paused:
+            if partition in self._paused:
                 contact.quiet_since_ms = None
+            elif partition in active and contact.quiet_since_ms is not None:
+                contact.quiet_since_ms = contact.heard_ms
             since_ms = contact.quiet_since_ms
-            if since_ms is not None and contact.heard_ms - since_ms >= self.kafka.idle_after_ms:
+            if since_ms is None or partition in active:
+                continue
+            if contact.heard_ms - since_ms >= self.kafka.idle_after_ms:
                 yield partition, contact.heard_ms
 
     def behind(self) -> set[Partition]:
         """Partitions that have more to read and are answering."""
+        stalled_ms = now_ms() - _STALL_MS
         ends = {
             partition: self._consumer.last_stable_offset(handle)
             for partition, handle in self._handles.items()
-            if now_ms() - self._contacts[partition].heard_ms <= _STALL_MS
+            if self._expected_ms(self._contacts[partition]) >= stalled_ms
         }
         return {part for part, end in ends.items() if end is None or self.positions[part] < end}
 
     def require_answers(self, within_ms: int) -> None:
         heard = [self._contacts[partition].heard_ms for partition in self.partitions - self._paused]
-        if heard and now_ms() - max(heard) > within_ms:
+        if heard and now_ms() - max(self._rests_until_ms, *heard) > within_ms:
             brokers = ", ".join(self.kafka.bootstrap_servers)
             raise KafkaUnavailableError(f"Kafka at {brokers} has stopped answering fetches")
 
-    def _pace(self, *, at_end: bool, quiet: bool = False) -> None:
+    async def _await_answers(self, reading: Reading) -> dict[Partition, Piece]:
+        """Until records come, or every partition has answered, or it has been too long."""
+        answered, pieces = self._pace.answered, {}
+        await asyncio.sleep(0)  # with records buffered, nothing below would let other tasks run
+        for _ in range(2 + _LONGEST_WAIT_MS // _GLANCE_MS):
+            if pieces := await self._take(reading):
+                break
+            hurried = self._paused or self._hurried()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout((POLL_MS if hurried else _GLANCE_MS) / 1000):
+                    await answered.wait()
+            if hurried or answered.is_set():
+                pieces = await self._take(reading)
+            if pieces or hurried or not self._awaited:
+                break
+        return pieces
+
+    async def _take(self, reading: Reading) -> dict[Partition, Piece]:
+        polled = await poll(self._consumer, reading)
+        pieces = {Partition(*handle): piece for handle, piece in polled.items()}
+        for partition, piece in pieces.items():
+            self.positions[partition] = piece.next_offset
+            if piece.leader_epoch > self._epochs.setdefault(partition, piece.leader_epoch):
+                self._epochs[partition] = piece.leader_epoch
+                self.newly_led.add(partition)
+        if self._pace.answered.is_set():
+            self._pace.answered.clear()
+            for partition in self._handles.keys() - self._paused:
+                self._note_answer(partition)
+        return pieces
+
+    def _end_rest(self) -> None:
+        self._rests_until_ms = min(self._rests_until_ms, now_ms())
+
+    def _hasten(self) -> None:
+        self._end_rest()
+        self._set_pace(at_end=False)
+
+    def _expected_ms(self, contact: _Contact) -> int:
+        """Since when its next answer has been due."""
+        return max(contact.heard_ms, self._rests_until_ms)
+
+    def _set_pace(self, *, at_end: bool, quiet: bool = False) -> None:
         client = self.kafka.client
-        least_bytes = (client.fetch_min_bytes or 1) if at_end and self._hurried else 1
+        least_bytes = (client.fetch_min_bytes or 1) if at_end and self._gathers else 1
         wait_ms = client.fetch_max_wait_ms
         if self._paused or not at_end:
             # A partition that is resumed must wait for the fetch that is under way.
@@ -210,19 +283,20 @@ class Source:
         elif quiet:
             # The first record ends this wait.
             least_bytes, wait_ms = 1, min(2 * wait_ms, _LONGEST_WAIT_MS)
-        fetching.gather(self._consumer, least_bytes, wait_ms)
+        self._pace.least_bytes, self._pace.most_ms = least_bytes, wait_ms
 
     def _note_answer(self, partition: Partition) -> None:
         handle, contact = self._handles[partition], self._contacts[partition]
         answered_ms = self._consumer.last_poll_timestamp(handle) or 0
         if answered_ms <= contact.heard_ms:
             return
+        self._awaited.discard(partition)
         stable = self._consumer.last_stable_offset(handle) or 0
         self._ends[partition] = max(self._ends[partition], stable)
         # Not the last stable offset: an open transaction may yet commit its events.
         if self.positions[partition] < self._consumer.highwater(handle):
             contact.quiet_since_ms = None
-        elif contact.quiet_since_ms is None or answered_ms - contact.heard_ms > _STALL_MS:
+        elif contact.quiet_since_ms is None or answered_ms - self._expected_ms(contact) > _STALL_MS:
             contact.quiet_since_ms = answered_ms  # an outage is not silence
         contact.heard_ms = answered_ms
 
@@ -231,5 +305,5 @@ class Source:
         for partition in self._paused - paused:
             self._consumer.resume(self._handles[partition])
             self._contacts[partition] = _Contact(now_ms())
-            self._pace(at_end=False)
+            self._hasten()
         self._paused = paused

@@ -17,17 +17,17 @@ class Trimmer:
         self._source = source
         self._trimmed_to: dict[Partition, int] = {}
 
-    async def trim(self, offsets: dict[Partition, int]) -> None:
-        """A failure leaves raw events in Kafka for longer, but loses and miscounts nothing."""
+    async def trim(self, offsets: dict[Partition, int]) -> bool:
+        """Says if nothing is left to delete. A failure leaves raw events in Kafka for longer."""
         kafka = self._context.config.kafka
         if not kafka.trim_source:
-            return
+            return True
         # Until reading has passed a partition's landmark, the offset may be of an earlier log.
         offsets = {
             part: end for part, end in offsets.items() if self._source.positions[part] >= end
         }
         if offsets == self._trimmed_to:
-            return
+            return True
         try:
             await self._source.require_same_topics(offsets)
             await delete_before(kafka, offsets)
@@ -36,3 +36,4 @@ class Trimmer:
             log.warning("%s (kafka.trim_source); the next checkpoint tries again", error)
         else:
             self._trimmed_to = offsets
+        return offsets == self._trimmed_to

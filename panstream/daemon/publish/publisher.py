@@ -25,7 +25,6 @@ _MOST_SLOTS = 100
 _MOST_UNSENT = 10_000
 # While more are being estimated, finished releases wait this long to share a checkpoint.
 _GATHER_SECONDS = 10
-_IDLE_SECONDS = 0.02
 
 
 class Publisher:
@@ -34,6 +33,7 @@ class Publisher:
         self._latest = latest
         self._saved_latest = outbox.latest
         self._measurements = deque(outbox.measurements)
+        self._submitted = asyncio.Event()
         self._figures = outbox.figures
         # Letters are cleared once a checkpoint holds them and Kafka holds that one's receipt.
         self._uncleared = deque(
@@ -47,6 +47,7 @@ class Publisher:
 
     def submit(self, measurements: Iterable[Measurement]) -> None:
         self._measurements.extend(measurements)
+        self._submitted.set()
 
     def outbox(self) -> Outbox:
         self._forget_delivered()
@@ -152,7 +153,8 @@ class Publisher:
     async def _estimate(self) -> None:
         while True:
             if not self._measurements:
-                await asyncio.sleep(_IDLE_SECONDS)
+                self._submitted.clear()
+                await self._submitted.wait()
                 continue
             _, first = next(itertools.groupby(self._measurements, reading_of))
             groups = [await asyncio.to_thread(Alone.of, item) for item in list(first)]

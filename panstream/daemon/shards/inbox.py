@@ -1,6 +1,7 @@
 """The merger's end of the shard topic."""
 
 import logging
+import math
 import time
 
 import msgspec
@@ -13,7 +14,7 @@ log = logging.getLogger(__name__)
 
 _OUTAGE_MS = 10_000
 # A longer gap between two looks at the topic is the merger's own, and no shard's silence.
-_LONGEST_TICK_SECONDS = 1.0
+_LONGEST_TICK_SECONDS = 2.0
 
 
 class Inbox:
@@ -24,8 +25,8 @@ class Inbox:
         (self._partition,) = source.partitions
         self._plans_id = plans_id
         self._gathering = gathering
-        # Where the topic ended, and when the broker was asked.
-        self._end, self.asked_at = 0, time.monotonic()
+        # All that was in the topic at this time has been read.
+        self.read_as_of = -math.inf
         self._clock, self._ticked_at = 0.0, time.monotonic()
         self._heard_at: dict[int, float] = {}
 
@@ -45,18 +46,16 @@ class Inbox:
 
     async def read(self) -> bool:
         """Fetches once. Returns whether that has brought in all that was there before."""
-        if self.position >= self._end:
-            self.asked_at = time.monotonic()
-            self._end = (await self._source.extents())[self._partition].end
         for rows in (await self._source.fetch(paused=())).values():
             for row in rows:
                 self._take(row.value or b"", row.offset)
         self._source.require_answers(_OUTAGE_MS)
-        if self.position < self._end:
+        if not self._source.caught_up:
             return False
         now = time.monotonic()
         self._clock += min(now - self._ticked_at, _LONGEST_TICK_SECONDS)
-        self._ticked_at = now
+        # The answer was asked for after the one before it had come.
+        self.read_as_of, self._ticked_at = self._ticked_at, now
         return True
 
     def silence_seconds(self) -> dict[int, float]:

@@ -96,11 +96,14 @@ class Merger:
                 lock.release()
             await asyncio.sleep(_RETRY_SECONDS)
 
+    def _has_work(self) -> bool:
+        publishing = self._context.status.publishing
+        return bool(self._context.finalize or (publishing and publishing.unsent))
+
     async def _merge(self, fence: Fence) -> None:
         context, kafka = self._context, self._context.config.kafka
         async with connected(make_lone_consumer(kafka), kafka) as consumer:
             assign_paused(consumer, [TopicPartition(kafka.reports_topic, PARTITION)])
-            self._merging = Merging(
-                context, self._book, self._folder, fence, Source(consumer, kafka)
-            )
+            source = Source(consumer, kafka, hurried=self._has_work)
+            self._merging = Merging(context, self._book, self._folder, fence, source)
             await self._merging.run(on_progress=lambda: self._note_problem(None))

@@ -1,6 +1,5 @@
 """One tenure as the merger: gather, add up, estimate, save, and only then publish."""
 
-import asyncio
 import contextlib
 import logging
 import math
@@ -24,9 +23,6 @@ from panstream.windows.shards.gathering import Gathering, Marks
 from panstream.windows.sizing import resized
 
 log = logging.getLogger(__name__)
-
-# The topic is asked for its end this often. Its messages come no faster than checkpoints do.
-_PAUSE_SECONDS = 0.2
 
 
 class Merging:
@@ -93,9 +89,7 @@ class Merging:
         self._ownership.unsent, self._ownership.backlog = publisher.unsent, publisher.backlog
         self.working = publisher.estimating or not caught_up
         if released_all and not publisher.unsent:
-            self.idle_since = self._inbox.asked_at
-        if caught_up:
-            await asyncio.sleep(_PAUSE_SECONDS)
+            self.idle_since = self._inbox.read_as_of
 
     async def _release(self) -> bool:
         """Returns whether nothing more is ready. No await parts a slot's mark from its release."""

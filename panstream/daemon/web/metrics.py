@@ -104,7 +104,7 @@ def _progress(ownership: Ownership) -> Iterator[Metric]:
     if ownership.checkpointed_at is not None:
         yield _gauge(
             "checkpoint_last_success_timestamp_seconds",
-            "When the last checkpoint was written.",
+            "When the last checkpoint was written, or found to be still current.",
             ownership.checkpointed_at,
         )
     if spent := ownership.spent:

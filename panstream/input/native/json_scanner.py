@@ -15,6 +15,8 @@ from panstream.input.scalars import plain_values
 from panstream.windows.batch import Batch, Times
 
 _MOST_NAMES = 64
+# Room for the kernel to remember the shapes of records in: about 4,000 scalars.
+_SHAPE_WORDS = 12 << 10
 
 Cells = NDArray[np.void]
 Declined = Callable[[NDArray[np.intp]], Rows]
@@ -59,7 +61,7 @@ class JsonScanner:
         if self._lists:
             cells, places = self._unwrap(values.data, cells, taken)
         else:
-            places = np.flatnonzero(taken)
+            places = np.arange(count) if taken.all() else np.flatnonzero(taken)
             cells = cells if places.size == count else cells.take(places, axis=1)
         columns: dict[str, Sequence[Any]] = {
             path: Spans(values.data, spans) for path, spans in zip(self._paths, cells, strict=True)
@@ -67,7 +69,8 @@ class JsonScanner:
         for path in builder.key_paths:
             found = pick(column(keys or [None] * count, path.split(".")[1:]), places)
             columns[path] = plain_values(found) if typed else found
-        times_ms = None if record_times_ms is None else record_times_ms.take(places)
+        unwanted = record_times_ms is None or builder.events.time
+        times_ms = None if unwanted else np.take(record_times_ms, places)
         batch = builder.build(columns, np.zeros(places.size, np.uint8), times_ms)
         if taken.all():
             return Rows(batch, places)
@@ -82,8 +85,9 @@ class JsonScanner:
         taken = np.empty(len(values), bool)
         names = self._names, self._spellings, len(self._paths) if self._lists else -1
         most_bytes = self._builder.events.max_record_bytes
+        shapes = np.empty(_SHAPE_WORDS, np.uint64)
         compiled.kernel.scan_json(
-            values.data, values.spans, *names, most_bytes, framed, cells, taken
+            values.data, values.spans, *names, most_bytes, framed, shapes, cells, taken
         )
         return cells, taken
 

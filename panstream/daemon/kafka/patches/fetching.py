@@ -15,12 +15,11 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.consumer import fetcher
 from aiokafka.protocol.fetch import FetchRequest
 
+from panstream.daemon.kafka.patches.receiving import forget_frames
 from panstream.daemon.kafka.pieces import Answer, Piece, Reading, pieces
 
 # Of all partitions together. The rest stays packed until the next call.
 _MOST_UNPACKED_BYTES = 32 << 20
-# Beside aiokafka's own two kinds of connection.
-_FETCHING = 2
 
 
 @dataclass
@@ -42,34 +41,16 @@ def patch_fetching() -> None:
         partition.fields = (*partition.fields[:-1], _InPlace)
 
 
-def fetch_apart(consumer: AIOKafkaConsumer) -> None:
-    """A broker answers in order, so other requests would wait for a fetch that is gathering."""
-    send = consumer._client.send
-
-    def routed(node: int, request: Any, **options: Any) -> Any:
-        if isinstance(request, FetchRequest):
-            options["group"] = _FETCHING
-        return send(node, request, **options)
-
-    consumer._client.send = routed
-
-
-def gather(consumer: AIOKafkaConsumer, least_bytes: int, most_ms: int) -> None:
-    """From the next fetch on, a broker waits for so much, or for so long."""
-    consumer._fetcher._fetch_min_bytes = least_bytes
-    consumer._fetcher._fetch_max_wait_ms = most_ms
-
-
-async def take(
-    consumer: AIOKafkaConsumer, timeout_ms: int, reading: Reading
-) -> dict[TopicPartition, Piece]:
+async def take(consumer: AIOKafkaConsumer, reading: Reading) -> dict[TopicPartition, Piece]:
+    """What has come. It waits only during a rebalance."""
     _allowance.set(_Allowance(reading))
-    fetched = await consumer.getmany(timeout_ms=timeout_ms)
+    fetched = await consumer.getmany()
     return {handle: piece for handle, (piece,) in fetched.items()}
 
 
 def drop_prefetched(consumer: AIOKafkaConsumer) -> None:
     """It is fetched again. aiokafka would keep a paused partition's raw records for ever."""
+    forget_frames()
     if owner := consumer._fetcher:
         for handle, result in list(owner._records.items()):
             if isinstance(result, _Result):

@@ -1,13 +1,18 @@
 """Takes in a broker's large answers with few copies and no page faults.
 
-Under the wiping allocator each copy costs three passes: one to fill the new block, one to copy, and
-one to overwrite it when it is freed. This relies on private parts of asyncio and of aiokafka.
+Under the wiping allocator each new block costs three passes beside the one that receives it, so a
+connection uses its last few buffers again until `forget_frames`. This relies on private parts of
+asyncio and of aiokafka.
 """
 
 import asyncio
 import contextlib
 import ctypes
 import io
+import socket
+import sys
+import weakref
+from collections import deque
 from typing import Any
 
 from aiokafka import conn
@@ -17,6 +22,12 @@ _KEPT_BYTES = 64 << 20
 _PIECE_BYTES = 16 << 10
 # A server that is not Kafka seems to announce a huge answer. No room is made ahead for that.
 _MOST_AWAITED_BYTES = 32 << 20
+# Only larger frames get a buffer that is kept. One is being read while the next comes in.
+_LEAST_KEPT_BYTES, _KEPT_FRAMES = 1 << 20, 2
+# The loop is woken once so much of a frame has come, and not for every packet.
+_WAKING_BYTES = 2 << 20
+
+_readers: weakref.WeakSet["FrameReader"] = weakref.WeakSet()
 
 
 def patch_receiving() -> None:
@@ -26,6 +37,12 @@ def patch_receiving() -> None:
     # It overwrites a block when it is freed, whether or not it keeps it.
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+
+
+def forget_frames() -> None:
+    """Of every connection."""
+    for reader in _readers:
+        reader.forget()
 
 
 class _Protocol(conn.AIOKafkaProtocol, asyncio.BufferedProtocol):  # type: ignore[misc]
@@ -43,9 +60,13 @@ class _Protocol(conn.AIOKafkaProtocol, asyncio.BufferedProtocol):  # type: ignor
 
 
 class FrameReader(asyncio.StreamReader):
-    """Only for `readexactly`. It needs no flow control, since a broker only answers requests."""
+    """Only for `readexactly`. It needs no flow control, since a broker only answers requests.
+
+    Zeros may follow a very large frame. Kafka's answers state their own sizes.
+    """
 
     _eof: bool
+    _transport: asyncio.Transport | None
     _wait_for_data: Any
     _wakeup_waiter: Any
 
@@ -56,6 +77,14 @@ class FrameReader(asyncio.StreamReader):
         self._piece = bytearray()
         # What is still missing of the large frame that is being awaited.
         self._missing: memoryview | None = None
+        self._kept: deque[io.BytesIO] = deque(maxlen=_KEPT_FRAMES)
+        _readers.add(self)
+
+    def forget(self) -> None:
+        """The records of earlier frames. Some may lie where the present one is still to come."""
+        self._kept.clear()
+        if self._missing:
+            self._missing[:] = bytes(len(self._missing))
 
     def room(self) -> memoryview:
         if self._missing:
@@ -67,6 +96,7 @@ class FrameReader(asyncio.StreamReader):
         """So many bytes have been written at the start of the last `room`."""
         if self._missing:
             self._missing = self._missing[size:]
+            self._wake_for_missing()
         else:
             self._early += self._piece[:size]
             self._piece = bytearray()
@@ -87,15 +117,39 @@ class FrameReader(asyncio.StreamReader):
         return frame
 
     async def _read_in_place(self, size: int) -> bytes:
-        frame = io.BytesIO(bytes(size))
+        frame = self._frame_for(size)
         filled = frame.write(self._early)
-        self._early, self._missing = bytearray(), frame.getbuffer()[filled:]
+        self._early, self._missing = bytearray(), frame.getbuffer()[filled:size]
         try:
+            self._wake_for_missing()
             while self._missing:
                 await self._more(size)
         finally:
             self._missing = None
         return frame.getvalue()  # no copy, now that nothing else points into it
+
+    def _frame_for(self, size: int) -> io.BytesIO:
+        """A BytesIO is written in place, unless what it last gave out is still in use."""
+        if size < _LEAST_KEPT_BYTES:
+            return io.BytesIO(bytes(size))
+        frame = self._kept.popleft() if len(self._kept) == _KEPT_FRAMES else io.BytesIO()
+        excess = frame.seek(0, io.SEEK_END) - size
+        if 0 <= excess <= size // 4:
+            frame.seek(size)
+            frame.write(bytes(excess))
+            frame.seek(0)
+        else:
+            frame = io.BytesIO(bytes(size + size // 32))
+        self._kept.append(frame)
+        return frame
+
+    def _wake_for_missing(self) -> None:
+        """Not under TLS, which may have taken some of those bytes from the socket already."""
+        transport, size = self._transport, min(len(self._missing or b"."), _WAKING_BYTES)
+        if transport and sys.platform == "linux" and not transport.get_extra_info("sslcontext"):
+            with contextlib.suppress(OSError):
+                own = transport.get_extra_info("socket")
+                own.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size)
 
     async def _more(self, size: int) -> None:
         if error := self.exception():
