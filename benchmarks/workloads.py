@@ -1,7 +1,8 @@
 """The events that the speed and memory benchmarks read, and how they get into Kafka."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ PROTO = {
 }
 
 _STEP = 100_000
+_USER = re.compile(rb"user-\d{12}")
 _EVENT = b'{"user":"user-%012d","time":%b,"event":"%b","path":"/docs/guide/page/%04d"%b}'
 _PRODUCT_EVENT = (
     b'{"user_id":"user-%012d","timestamp":"%b","event":"%b","country":"%b","feature":"%b",'
@@ -67,16 +69,15 @@ def rows(
         )
 
 
-def json_events(source: Iterable[Row], *, large: bool = False) -> Iterator[bytes]:
-    """About 100 bytes each, or 1,000 with a nested context that no consumer wants."""
-    extras = itertools.cycle([_context(seed) for seed in range(1000)] if large else [b""])
-    for (user, time, kind, page), extra in zip(source, extras, strict=False):
+def json_events(source: Iterable[Row], extras: Sequence[bytes] = (b"",)) -> Iterator[bytes]:
+    """About 100 bytes each, or 1,000 with `contexts`."""
+    for (user, time, kind, page), extra in zip(source, itertools.cycle(extras), strict=False):
         yield _EVENT % (user, time if time.isdigit() else b'"%b"' % time, kind, page, extra)
 
 
 def product_events(count: int) -> Iterator[bytes]:
     """About 1,000 bytes each, from 100,000 users on one day."""
-    extras = itertools.cycle(map(_context, range(1000)))
+    extras = itertools.cycle(contexts())
     countries, features, steps = (
         [text.encode() for text in texts] for texts in (COUNTRIES, FEATURES, STEPS)
     )
@@ -86,9 +87,10 @@ def product_events(count: int) -> Iterator[bytes]:
         yield _PRODUCT_EVENT % (user, time, event, *about, next(extras))
 
 
-def wrapped(events: Iterator[bytes]) -> Iterator[bytes]:
-    while some := list(itertools.islice(events, EVENTS_PER_WRAPPER)):
-        yield b'{"batch":[%b]}' % b",".join(some)
+def wrapped(source: Iterator[Row]) -> Iterator[bytes]:
+    """As a device sends them: each record has some events of one user."""
+    while some := list(itertools.islice(source, EVENTS_PER_WRAPPER)):
+        yield b'{"batch":[%b]}' % b",".join(json_events((some[0][0], *row[1:]) for row in some))
 
 
 def avro(registry: Any, count: int) -> Iterator[bytes]:
@@ -101,10 +103,21 @@ def protobuf(registry: Any, count: int) -> Iterator[bytes]:
     return map(write, map(orjson.loads, json_events(rows(count))))
 
 
-def _context(seed: int) -> bytes:
-    generator = np.random.default_rng(seed)
-    items = [_ITEM % (int.from_bytes(generator.bytes(16)), seed, seed % 90) for _ in range(8)]
-    return b',"context":{"browser":"%b","cart":[%b]}' % (_BROWSER, b",".join(items))
+def contexts(*, varied: bool = False) -> list[bytes]:
+    """Nested fields that no consumer wants. If `varied`, they come in hundreds of shapes."""
+    generator, found = np.random.default_rng(0), []
+    for number in range(1000):
+        count = generator.integers(1, 15) if varied else 8
+        skus = [int.from_bytes(generator.bytes(16)) for _ in range(count)]
+        cart = b",".join(_ITEM % (sku, number, number % 90) for sku in skus)
+        traits = b"".join(b'"trait%d":1,' % n for n in range(10 * varied) if generator.integers(2))
+        found.append(b',"context":{"browser":"%b",%b"cart":[%b]}' % (_BROWSER, traits, cart))
+    return found
+
+
+def user_of(event: bytes) -> bytes:
+    """In any of the formats."""
+    return bytes(_USER.findall(event, 0, 64)[0])
 
 
 def write_csv(path: Path, source: Iterable[Row]) -> None:
@@ -114,16 +127,21 @@ def write_csv(path: Path, source: Iterable[Row]) -> None:
 
 
 def load(topic: Topic, events: Iterable[bytes], settings: dict[str, Any] | None = None) -> None:
-    """In batches of 64 KiB, dealt to the partitions in turn."""
+    """In batches of up to 64 KiB, each event keyed by its user."""
     failures: list[object] = []
-    sending = {"batch.size": 64 << 10, "linger.ms": 100, "enable.idempotence": True}
+    sending = {
+        "batch.size": 64 << 10,
+        "linger.ms": 1000,
+        "enable.idempotence": True,
+        "partitioner": "murmur2",
+    }
     reporting = {
         "delivery.report.only.error": True,
         "on_delivery": lambda error, _: failures.append(error),
     }
     producer = Producer(topic.settings | sending | reporting | (settings or {}))
     for sent, event in enumerate(events, 1):
-        producer.produce(topic.name, event, partition=sent % PARTITIONS)
+        producer.produce(topic.name, event, user_of(event))
         if sent % 50_000 == 0:
             producer.flush()
     producer.flush()

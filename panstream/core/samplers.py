@@ -26,20 +26,20 @@ def weighted(weights: Sequence[int], count: int, entropy: Entropy) -> NDArray[np
     Outcome `i` owns weights[i] * scale of the 64-bit words. A word that nobody owns is drawn again.
     """
     ends = _ends(tuple(weights))
-
-    def attempt(size: int) -> NDArray[np.intp]:
-        words = np.frombuffer(entropy(8 * size), "<u8")
-        if ends.size == 2:  # the same as the search below, but faster
-            passed: NDArray[np.intp] = np.add(words >= ends[0], words >= ends[1], dtype=np.intp)
-            return passed
-        return np.searchsorted(ends, words, side="right")
-
-    draws = attempt(count)
+    draws = _owners(ends, count, entropy)
     (unowned,) = (draws == len(weights)).nonzero()
     while unowned.size:
-        draws[unowned] = attempt(unowned.size)
+        draws[unowned] = _owners(ends, unowned.size, entropy)
         unowned = unowned[draws[unowned] == len(weights)]
     return draws
+
+
+def _owners(ends: NDArray[np.uint64], count: int, entropy: Entropy) -> NDArray[np.intp]:
+    words = np.frombuffer(entropy(8 * count), "<u8")
+    if ends.size == 2 and count > 200:  # the same as the search below, but faster for many
+        passed: NDArray[np.intp] = np.add(words >= ends[0], words >= ends[1], dtype=np.intp)
+        return passed
+    return ends.searchsorted(words, side="right")
 
 
 @functools.lru_cache(64)

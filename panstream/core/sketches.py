@@ -217,16 +217,17 @@ class Cropped(BitSketch, frozen=True, tag="cropped"):
     def update(self, cells: Cells, hits: Indices, entropy: Entropy) -> None:
         if not self.sound:
             return
-        fired = self._count(cells, hits)
-        cells[fired] = cells[fired] // 2 * 2 + self._fired_bits(fired.size, entropy)
-        fired.fill(0)
+        if (fired := self._count(cells, hits)).size:
+            cells[fired] = cells[fired] // 2 * 2 + self._fired_bits(fired.size, entropy)
+            fired.fill(0)
 
     def _count(self, cells: Cells, hits: Indices) -> Indices:
         """Advances the counters. Returns, in order and once each, the cells that wrapped."""
         if compiled.AVAILABLE:
             wrapped = np.empty_like(hits)
             wraps = compiled.kernel.advance(cells, cells.itemsize, hits, 2, 2 * self.crop, wrapped)
-            fired = np.unique(wrapped[:wraps], return_counts=True)[0]  # the fastest form
+            some = wrapped[:wraps]  # with its counts, `unique` is at its fastest
+            fired = np.unique(some, return_counts=True)[0] if wraps > 1 else some.copy()
             wrapped.fill(0)
             return fired
         touched, events = np.unique(hits, return_counts=True)

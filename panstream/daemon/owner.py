@@ -133,23 +133,30 @@ class _Owner:
     async def _step(self) -> None:
         if proposal := self._context.proposal:
             await self._reload(proposal.config)
-        if self._checkpointer.due and not self._checkpointer.renew():
-            await self._commit()
-        failure = self._checkpointer.failure
-        if not failure and await self._source.is_resting():
+        if not self._source.caught_up:
+            await self._keep_saved()
+        elif await self._source.is_resting() and not self._checkpointer.due:
             await self._outlet.attend(reading=True)
             return
+        failure = self._checkpointer.failure
         if failure or self._outlet.full or self._finalized_at is not None:
             await self._reader.stand_still()
         else:
             await self._reader.read(self._tally)
             self._source.require_answers(_OUTAGE_MS)
             await self._release()
-            self._reader.rest()
+            if self._source.caught_up and not self._outgrown:
+                # Just after reading, so that a rest leaves no checkpoint further behind.
+                await self._keep_saved()
+                self._reader.rest()
         if self._finalized_at is not None and self._outlet.estimating:
             self._finalized_at = time.monotonic()  # only the sinks' time counts against the limit
         await self._outlet.attend(reading=not failure)
         self._report()
+
+    async def _keep_saved(self) -> None:
+        if self._checkpointer.due and not self._checkpointer.renew():
+            await self._commit()
 
     async def _commit(self) -> None:
         await self._checkpointer.commit()

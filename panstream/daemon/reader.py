@@ -101,7 +101,8 @@ class Reader:
         rate = self._records / max(at_ms - self._caught_up_ms, 1)
         self._caught_up_ms, self._records = at_ms, 0
         calm_ms = streams.calm_until_ms - at_ms
-        self._source.rest(rest_ms(self._config, streams.window_count, rate, calm_ms))
+        idle_after_ms = self._source.kafka.idle_after_ms
+        self._source.rest(rest_ms(streams.table_count, rate, calm_ms, idle_after_ms))
 
     async def advance(self, tally: Tally) -> None:
         for partition in self.finished:

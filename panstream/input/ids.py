@@ -98,9 +98,9 @@ def id_numbers(ids: Sequence[bytes]) -> Words:
 
 
 def described(ids: Sequence[bytes]) -> Description:
-    if not isinstance(ids, Spans):
+    if not compiled.AVAILABLE:
         return Description(hash_ids(ids), hash_ids(map(coarse_form, ids)), forms_of(ids))
-    count = len(ids)
+    ids, count = Spans.of(ids), len(ids)
     found = Description(*(np.empty(count, kind) for kind in (np.uint64, np.uint64, np.uint8)))
     compiled.kernel.describe_ids(ids.data, ids.spans, *found)
     return found

@@ -42,7 +42,8 @@ def build_rows(
     """
     events, origins = unwrap(records, builder.events.batch)
     reasons = np.zeros(len(events), np.uint8)
-    for row in [row for row, event in enumerate(events) if type(event) is not dict]:
+    plain = {dict}.issuperset(map(type, events))
+    for row in [] if plain else [at for at, event in enumerate(events) if type(event) is not dict]:
         reasons[row] = events[row] if isinstance(events[row], Reason) else Reason.MALFORMED
 
     columns = {}
@@ -67,6 +68,8 @@ def build_rows(
 
 def unwrap(records: list[Any], path: str | None) -> tuple[list[Any], NDArray[np.intp]]:
     """The events, and the record of each. Either may be JSON text that holds the real thing."""
+    if not path and {str, list}.isdisjoint(map(type, records)):
+        return records, np.arange(len(records))
     records = [embedded(record) if type(record) is str else record for record in records]
     lists = {place: record for place, record in enumerate(records) if type(record) is list}
     if path:

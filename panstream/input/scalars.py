@@ -27,6 +27,8 @@ def without_union(value: Any) -> Any:
 
 
 def plain_values(values: Sequence[Any]) -> list[Any]:
+    if _PLAIN.issuperset(map(type, values)):
+        return list(values)
     return [value if type(value) in _PLAIN else _plain(value) for value in values]
 
 

@@ -21,7 +21,7 @@ def durable(path: Path, *, truncate: bool) -> Iterator[FileIO]:
     sync(path.parent)
 
 
-def write_all(file: FileIO, data: bytes | bytearray) -> None:
+def write_all(file: FileIO, data: bytes | bytearray | memoryview) -> None:
     rest = memoryview(data)
     while rest:
         rest = rest[file.write(rest) :]

@@ -28,7 +28,7 @@ _KEY_MAGIC, _CHECKPOINT_MAGIC = b"PANSTKEY", b"PANSTCKP"
 _SECTOR_BYTES, _SECRET_BYTES, _TAG_BYTES = 512, 32, 16
 # Each key seals one message, so the nonce need not vary.
 _NONCE = bytes(12)
-_STEP_BYTES = 1 << 20
+_STEP_BYTES = 256 << 10
 
 
 class DamagedError(Exception):
@@ -122,11 +122,17 @@ def seal(path: Path, fence: Fence, key: Key, parts: Iterable[Bytes]) -> None:
     header = key.header(_CHECKPOINT_MAGIC)
     encryptor = Cipher(algorithms.AES(key.secret), modes.GCM(_NONCE)).encryptor()
     encryptor.authenticate_additional_data(header)
+    sealed, filled = bytearray(_STEP_BYTES + _TAG_BYTES), 0
     with fence.replacing(path) as file:
         disk.write_all(file, header)
         for part in parts:
             for offset in range(0, part.size, _STEP_BYTES):
-                disk.write_all(file, encryptor.update(part[offset : offset + _STEP_BYTES].data))
+                step = part[offset : offset + _STEP_BYTES].data
+                if filled + len(step) > _STEP_BYTES:
+                    disk.write_all(file, memoryview(sealed)[:filled])
+                    filled = 0
+                filled += encryptor.update_into(step, memoryview(sealed)[filled:])
+        disk.write_all(file, memoryview(sealed)[:filled])
         disk.write_all(file, encryptor.finalize() + encryptor.tag)
 
 

@@ -41,10 +41,11 @@ class Matcher:
         return np.fromiter(map(number_of, codes), float, len(codes)).take(column)
 
     def _holds(self, condition: Condition) -> Mask:
-        mask = np.ones(self._rows.size, bool)
         if reads_text(condition):
             codes, column = self._coded(condition.path)
             mask = _listed(condition, codes).take(column)
+        else:
+            mask = np.ones(self._rows.size, bool)
         tests = (np.greater, np.greater_equal, np.less, np.less_equal)
         bounds = (condition.gt, condition.gte, condition.lt, condition.lte)
         if bounds == (None,) * 4:
@@ -72,22 +73,22 @@ class Matcher:
 
 
 def _listed(condition: Condition, codes: dict[str | None, int]) -> Mask:
-    def among(texts: Iterable[str | None]) -> Mask:
-        found = np.zeros(len(codes), bool)
-        found[[codes[text] for text in texts if text in codes]] = True
-        return found
-
-    holds = np.ones(len(codes), bool)
-    if condition.one_of is not None:
-        holds &= among(map(field_text, condition.one_of))
+    listed = None if condition.one_of is None else list(map(field_text, condition.one_of))
+    holds = np.ones(len(codes), bool) if listed is None else _among(listed, codes)
     if condition.none_of is not None:
-        holds &= ~among(map(field_text, condition.none_of))
+        holds &= ~_among(map(field_text, condition.none_of), codes)
     if condition.exists is not None:
         # A value that the condition itself lists, such as the country NA, is no null marker.
-        listed = among(filter(None, map(field_text, condition.one_of or ())))
-        absent = np.fromiter(map(is_nothing, codes), bool, len(codes)) & ~listed
+        absent = np.fromiter(map(is_nothing, codes), bool, len(codes))
+        absent &= ~_among(filter(None, listed or ()), codes)
         holds &= absent != condition.exists
     return holds
+
+
+def _among(texts: Iterable[str | None], codes: dict[str | None, int]) -> Mask:
+    found = np.zeros(len(codes), bool)
+    found[[codes[text] for text in texts if text in codes]] = True
+    return found
 
 
 def number_of(text: str | None) -> float:

@@ -40,8 +40,9 @@ class Streams:
         return min(stream.calm_until_ms for stream in self.shards.values())
 
     @property
-    def window_count(self) -> int:
-        return sum(len(stream.engine.windows) for stream in self.shards.values())
+    def table_count(self) -> int:
+        engines = (stream.engine for stream in self.shards.values())
+        return sum(len(window.plan.groups) for engine in engines for window in engine.windows)
 
     def offer_turn(self, turn: Turn, tally: Tally, now_ms: int) -> None:
         for stream, runs in itertools.groupby(turn.runs, lambda run: self.of[run.partition]):

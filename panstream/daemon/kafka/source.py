@@ -19,6 +19,7 @@ from panstream.daemon.kafka.record_batches import Records
 from panstream.windows.stream import Partition
 
 POLL_MS = 100
+LONGEST_REST_MS = 30_000
 # A fetch is answered within a second. A partition without an answer for this long is stalled.
 _STALL_MS = 3000
 _COMMIT_SECONDS = 5.0
@@ -26,9 +27,7 @@ _NOT_EVENTS = Reading()
 _LONGEST_WAIT_MS = 1000
 _LEAST_SHARE_BYTES = 1 << 20
 # While it waits at leisure, a source asks this often whether its caller is in a hurry.
-_GLANCE_MS = 334
-# A rest that seems longer is one during which the clock was set back.
-_LONGEST_REST_MS = 10_000
+_GLANCE_MS = 500
 
 
 class Extent(NamedTuple):
@@ -169,10 +168,9 @@ class Source:
 
     async def is_resting(self) -> bool:
         """Waits out up to a second of the rest."""
-        for _ in range(_LONGEST_WAIT_MS // _GLANCE_MS + 1):
-            left_ms = self._rests_until_ms - now_ms()
-            if not 0 < left_ms <= _LONGEST_REST_MS or self._hurried():
-                self._end_rest()
+        for _ in range(_LONGEST_WAIT_MS // _GLANCE_MS):
+            left_ms = self._rests_until_ms - now_ms()  # too much, if the clock was set back
+            if not 0 < left_ms <= LONGEST_REST_MS or self._hurried():
                 return False
             await asyncio.sleep(min(left_ms, _GLANCE_MS) / 1000)
         return True
@@ -181,6 +179,7 @@ class Source:
         self, paused: Collection[Partition], reading: Reading = _NOT_EVENTS
     ) -> dict[Partition, Records]:
         """In a backlog the next fetch goes out at once. At the log's end it waits for this call."""
+        self._end_rest()
         self._pause_only(set(paused))
         if self.caught_up:
             self._awaited, self.caught_up = set(self._handles), False
@@ -235,7 +234,7 @@ class Source:
         """Until records come, or every partition has answered, or it has been too long."""
         answered, pieces = self._pace.answered, {}
         await asyncio.sleep(0)  # with records buffered, nothing below would let other tasks run
-        for _ in range(2 + _LONGEST_WAIT_MS // _GLANCE_MS):
+        for _ in range(1 + _LONGEST_WAIT_MS // _GLANCE_MS):
             if pieces := await self._take(reading):
                 break
             hurried = self._paused or self._hurried()
@@ -266,6 +265,8 @@ class Source:
         self._rests_until_ms = min(self._rests_until_ms, now_ms())
 
     def _hasten(self) -> None:
+        if self.caught_up:
+            self._awaited, self.caught_up = set(self._handles), False
         self._end_rest()
         self._set_pace(at_end=False)
 

@@ -30,7 +30,14 @@ def message_reader(kind: Descriptor, paths: Sequence[Parts]) -> Reader:
         for name, rests in branches(paths).items()
         if name in fields
     ]
-    return lambda message: {name: read(message) for name, read in readers}
+
+    def read(message: Any) -> dict[str, Any]:
+        record = {}
+        for name, read_field in readers:  # a comprehension would cost one more call
+            record[name] = read_field(message)
+        return record
+
+    return read
 
 
 def _field_reader(field: FieldDescriptor, paths: Sequence[Parts]) -> Reader:
@@ -49,7 +56,7 @@ def _field_reader(field: FieldDescriptor, paths: Sequence[Parts]) -> Reader:
     read = _value_reader(field, paths)
     if field.has_presence:
         return lambda message: read(get(message)) if message.HasField(name) else None
-    return lambda message: read(get(message))
+    return get if read is _unchanged else lambda message: read(get(message))
 
 
 def _entry_paths(paths: Sequence[Parts]) -> list[Parts]:
@@ -78,7 +85,11 @@ def _value_reader(field: FieldDescriptor, paths: Sequence[Parts]) -> Reader:
     if field.enum_type:
         names = {value.number: value.name for value in reversed(field.enum_type.values)}
         return lambda number: names.get(number, number)
-    return Float32 if field.type == field.TYPE_FLOAT else lambda value: value
+    return Float32 if field.type == field.TYPE_FLOAT else _unchanged
+
+
+def _unchanged(value: Any) -> Any:
+    return value
 
 
 def _moment(timestamp: Any) -> str | None:

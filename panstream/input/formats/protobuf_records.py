@@ -8,21 +8,22 @@ from google.protobuf.descriptor import Descriptor, FileDescriptor
 
 from panstream.config.events import EventsConfig
 from panstream.input.formats.parsing import FRAME_BYTES, Parse, SchemaError, schema_id
-from panstream.input.formats.protobuf_fields import message_reader
+from panstream.input.formats.protobuf_fields import Reader, message_reader
 from panstream.input.formats.protobuf_schemas import file_schemas, registry_schema
 from panstream.input.paths import Parts
 from panstream.input.registry.client import Schema
 
 _MOST_INDEXES = 100
+_FIRST = (0,)
 
 
 def from_file(paths: Sequence[Parts], events: EventsConfig) -> Parse:
     """No message starts with a zero byte, so a frame shows by itself."""
     assert events.schema_file
-    parse = _parser(_chosen(file_schemas(events.schema_file), events.message), paths)
+    decode, read = _parser(_chosen(file_schemas(events.schema_file), events.message), paths)
 
     def parse_either(value: bytes) -> Any:
-        return parse(value if schema_id(value) is None else _split(value[FRAME_BYTES:])[1])
+        return read(decode(value if schema_id(value) is None else _split(value[FRAME_BYTES:])[1]))
 
     return parse_either
 
@@ -35,18 +36,18 @@ def from_registry(paths: Sequence[Parts], schema: Schema) -> Parse:
     }
 
     def parse(value: bytes) -> Any:
-        indexes, message = _split(value)
-        return parsers[indexes](message)
+        indexes, message = _split(value) if value[0] else (_FIRST, value[1:])
+        decode, read = parsers[indexes]
+        return read(decode(message))
 
     return parse
 
 
-def _parser(kind: Descriptor, paths: Sequence[Parts]) -> Parse:
+def _parser(kind: Descriptor, paths: Sequence[Parts]) -> tuple[Parse, Reader]:
     try:
-        decode, read = message_factory.GetMessageClass(kind).FromString, message_reader(kind, paths)
+        return message_factory.GetMessageClass(kind).FromString, message_reader(kind, paths)
     except (KeyError, TypeError, ValueError):
         raise SchemaError("a message's descriptor is damaged") from None
-    return lambda value: read(decode(value))
 
 
 def _chosen(files: Sequence[FileDescriptor], name: str | None) -> Descriptor:
@@ -75,7 +76,7 @@ def _numbered(
 def _split(value: bytes) -> tuple[tuple[int, ...], bytes]:
     """After its frame, a value says which of the schema's messages it is: a path of indexes."""
     if value[0] == 0:
-        return (0,), value[1:]
+        return _FIRST, value[1:]
     count, place = _zigzag(value, 0)
     if not 0 < count <= _MOST_INDEXES:
         raise ValueError("not a count of message indexes")

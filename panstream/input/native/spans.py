@@ -14,6 +14,8 @@ SPAN = np.dtype([("start", "i8"), ("size", "i4"), ("kind", "i4")])
 # Up to INTEGER, the bytes are also the value's spelling as an id. JSON is any other scalar.
 ABSENT, BYTES, TEXT, INTEGER, JSON = range(5)
 
+_TABLE_SIZE = 1 << 15
+
 _READERS: list[Callable[[bytes], Any]] = [
     lambda _: None,
     bytes,
@@ -38,7 +40,9 @@ class Spans(Sequence[Any]):
         spans = np.empty(len(pieces), SPAN)
         spans["size"] = np.fromiter(map(len, pieces), np.int32, len(pieces))
         spans["start"] = np.cumsum(spans["size"]) - spans["size"]
-        spans["kind"] = [ABSENT if value is None else kind for value in values]
+        spans["kind"] = kind
+        empty = np.flatnonzero(spans["size"] == 0).tolist()
+        spans["kind"][[row for row in empty if values[row] is None]] = ABSENT
         return cls(b"".join(pieces), spans)
 
     def __len__(self) -> int:
@@ -77,6 +81,18 @@ class Spans(Sequence[Any]):
             return Spans(self.data, spans)
         spans["start"][rows] += len(self.data)
         return Spans(self.data + others.data, spans)
+
+    def coded(self) -> tuple[NDArray[np.int32], "Spans"]:
+        """Each value's place among the distinct ones. Of very many, some are listed twice."""
+        table = np.empty(min(_TABLE_SIZE, 2 << len(self).bit_length()), np.int32)
+        codes, distinct = np.empty(len(self), np.int32), np.empty_like(self.spans)
+        count = compiled.kernel.code_values(self.data, self.spans, table, codes, distinct)
+        return codes, Spans(self.data, distinct[:count])
+
+    def cut(self, most_bytes: int) -> "Spans":
+        spans = self.spans.copy()
+        np.minimum(spans["size"], most_bytes, out=spans["size"])
+        return Spans(self.data, spans)
 
     def mapped(self, function: Callable[..., None], dtype: DTypeLike) -> NDArray[Any]:
         """What this function of the kernel makes of each value's bytes."""

@@ -14,6 +14,7 @@ from panstream.input.formats.parsing import (
     needing_extra,
     schema_id,
 )
+from panstream.input.native.spans import Spans
 from panstream.input.paths import Parts
 from panstream.input.registry.access import AccessError
 from panstream.input.registry.client import Registry, Schema, SchemaId
@@ -48,6 +49,9 @@ class Registered:
 
     def unknown(self, values: Values) -> list[tuple[int, SchemaId]]:
         """The ids yet to be learnt, each after the place of the first value that has it."""
+        samples = values.cut(FRAME_BYTES).coded()[1] if isinstance(values, Spans) else values
+        if self._by_frame.keys() >= set(map(_frame, samples)):
+            return []
         frames = list(map(_frame, values))
         firsts = dict(zip(reversed(frames), reversed(range(len(frames))), strict=True))
         ids = [(firsts[frame], _id_in(frame)) for frame in firsts.keys() - self._by_frame]
