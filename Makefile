@@ -34,7 +34,6 @@ benchmarks: $(VENV)/dev.installed
 	$(BIN)/python -m benchmarks.scrapes
 	$(BIN)/python -m benchmarks.kills
 	$(BIN)/python -m benchmarks.running_totals
-	$(BIN)/python -m benchmarks.shards
 	$(BIN)/python -m benchmarks.learn_pbd
 	$(BIN)/python -m benchmarks.smoothing
 	$(BIN)/python -m benchmarks.learn_rule

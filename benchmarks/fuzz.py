@@ -8,6 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tests.support.sanitizers import build_sanitized, copy_project
+
 _HANG_SECONDS = 10
 _MOST_MEGABYTES = 2000
 
@@ -32,11 +34,19 @@ def fuzz(name: str, seconds: int, corpus: Path, findings: Path) -> None:
     atheris.Fuzz()
 
 
+def sanitized(folder: Path) -> dict[str, str]:
+    """Returns the environment for a copy there, whose kernels guide the fuzzer too."""
+    copy_project(folder)
+    runtime = Path(importlib.import_module("atheris").path(), "asan_with_fuzzer.so")
+    return dict(build_sanitized(folder, "clang", runtime, "-fsanitize=fuzzer-no-link"))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("targets", nargs="*", help="all of them by default")
     parser.add_argument("--seconds", type=int, default=10, help="for each target")
     parser.add_argument("--findings", type=Path, default=Path(".cache/fuzz"))
+    parser.add_argument("--sanitize", action="store_true", help="the kernels; it needs clang")
     parser.add_argument("--corpus", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.corpus:
@@ -45,13 +55,24 @@ def main() -> None:
     from tests.support.inputs.fuzzing import TARGETS
 
     arguments.findings.mkdir(parents=True, exist_ok=True)
-    failures = 0
+    failures, copy = 0, tempfile.TemporaryDirectory()
+    environment = sanitized(Path(copy.name)) if arguments.sanitize else None
     print("| Target | Inputs | Result |\n|---|---|---|")
     for name in arguments.targets or TARGETS:
         with tempfile.TemporaryDirectory() as corpus:
             command = [sys.executable, "-m", "benchmarks.fuzz", name, f"--corpus={corpus}"]
-            command += [f"--seconds={arguments.seconds}", f"--findings={arguments.findings}"]
-            run = subprocess.run(command, capture_output=True, text=True, errors="replace")
+            command += [
+                f"--seconds={arguments.seconds}",
+                f"--findings={arguments.findings.resolve()}",
+            ]
+            run = subprocess.run(
+                command,
+                cwd=copy.name if environment else None,
+                env=environment,
+                capture_output=True,
+                text=True,
+                errors="replace",
+            )
         inputs = re.search(r"number_of_executed_units: (\d+)", run.stderr)
         log = arguments.findings / f"{name}.log"
         log.write_text(run.stderr + run.stdout)

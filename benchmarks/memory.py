@@ -8,12 +8,13 @@ from pathlib import Path
 
 from benchmarks.processes import measure, megabytes, print_table, resident_bytes
 from benchmarks.throughput.queries import QUERY
-from benchmarks.workloads import PARTITIONS, USERS, json_events, load, rows
+from benchmarks.workloads import USERS, json_events, load, rows
 from tests.support.daemon import PANSTREAM, Daemon, write_config
 from tests.support.servers.apache_kafka import ApacheKafka
 from tests.support.servers.topics import Topic
 
 DAYS = 10
+PARTITIONS = 4
 ZSTD = {"compression.type": "zstd"}
 
 

@@ -19,7 +19,7 @@ from tests.support.inputs.serializers import (
 from tests.support.servers.topics import Topic
 
 USERS = 1_000_000
-PARTITIONS = 4
+PARTITIONS = 48
 START_MS, DAY_MS = 1_772_323_200_000, 86_400_000
 KINDS = ("page_view", "page_view", "page_view", "click", "search", "sign_in", "share", "purchase")
 COUNTRIES = ("BR", "DE", "FR", "IN", "JP", "US")

@@ -1,15 +1,17 @@
 import argparse
+import compileall
 import tempfile
 from pathlib import Path
 
 from benchmarks import throughput
-from benchmarks.throughput import live
+from benchmarks.throughput import live, workers
 from benchmarks.throughput.backlog import PARTS, Bench
 from tests.support.servers.apache_kafka import ApacheKafka
+from tests.support.system import ROOT
 
 
 def main() -> None:
-    parts = ["live", "shards", *PARTS]
+    parts = ["live", "workers", *PARTS]
     parser = argparse.ArgumentParser(description=throughput.__doc__)
     parser.add_argument("--events", type=int, default=10_000_000, help="in each backlog")
     parser.add_argument("--seconds", type=int, default=60, help="of each run on live traffic")
@@ -17,10 +19,12 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--quix-python", help="an interpreter with the `benchmarks` extra")
     options = parser.parse_args()
+    compileall.compile_dir(ROOT / "panstream", quiet=1)  # as installing does, and did for the peer
     with tempfile.TemporaryDirectory() as folder, ApacheKafka(folder) as kafka:
-        if {"live", "shards"} & set(options.only):
-            setups = list(live.SETUPS)[: None if "shards" in options.only else 1]
-            live.race(kafka, Path(folder), options.seconds, options.runs, setups)
+        if "live" in options.only:
+            live.race(kafka, Path(folder), options.seconds, options.runs)
+        if "workers" in options.only:
+            workers.race(kafka, Path(folder), options.events, options.runs)
         bench = Bench(kafka, Path(folder), options)
         for name, run in PARTS.items():
             if name in options.only:

@@ -5,21 +5,27 @@ import contextlib
 import json
 import sys
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+from pyarrow import csv, parquet
 
 from benchmarks import workloads
 from benchmarks.processes import Usage, measure, megabytes, print_table
 from benchmarks.throughput.queries import QUERY, REPORT, REPORT_QUERIES, TEN_QUERIES
-from benchmarks.workloads import PARTITIONS, json_events, load, rows, write_csv
+from benchmarks.workloads import PARTITIONS, contexts, json_events, load, rows, write_csv
 from tests.support.daemon import PANSTREAM, write_config
 from tests.support.kernels import WITHOUT_KERNELS
 from tests.support.servers.apache_kafka import ApacheKafka
 from tests.support.servers.registry import MockRegistry
 from tests.support.servers.topics import Topic
 
-FIGURES = ["Events per CPU-second", "Events per second", "Peak memory"]
+FIGURES = ["CPU-seconds", "Events per CPU-second", "Events per second", "Peak memory"]
+PEER = "confluent-kafka and an HLL"
+
+# Gives the command for one run. A daemon needs a new group and folder each time.
+Runner = Callable[[], Sequence[str]]
 
 
 class Bench:
@@ -31,55 +37,70 @@ class Bench:
 
     def small(self) -> None:
         with self._topic(json_events(rows(self._events))) as topic:
-            self._race("100-byte events", topic, self._daemon(topic), everyone=True)
+            runners = self._both(topic)
+            if self._quix_python:
+                runners["aiokafka, doing nothing"] = self._peer(sys.executable, "bare", topic)
+                runners["Quix Streams and an HLL"] = self._peer(self._quix_python, "quix", topic)
+            self._race("100-byte events", runners)
 
     def zstd(self) -> None:
         with self._topic(json_events(rows(self._events)), {"compression.type": "zstd"}) as topic:
-            self._race("100-byte events, zstd", topic, self._daemon(topic))
+            self._race("100-byte events, zstd", self._both(topic))
 
     def large(self) -> None:
-        with self._topic(json_events(rows(self._events), large=True)) as topic:
-            self._race("1 KB events", topic, self._daemon(topic))
+        with self._topic(json_events(rows(self._events), contexts())) as topic:
+            self._race("1 KB events", self._both(topic))
+
+    def varied(self) -> None:
+        with self._topic(json_events(rows(self._events), contexts(varied=True))) as topic:
+            self._race("1 KB events of many shapes", self._both(topic))
 
     def report(self) -> None:
         with self._topic(workloads.product_events(self._events)) as topic:
-            ours = self._daemon(topic, REPORT_QUERIES, **REPORT)
-            self._race("1 KB events, a weekly report", topic, ours, "product")
+            runners = self._both(topic, "product", queries=REPORT_QUERIES, **REPORT)
+            self._race("1 KB events, a weekly report", runners)
 
-    def formats(self) -> None:
-        with self._topic(workloads.wrapped(json_events(rows(self._events)))) as topic:
-            ours = self._daemon(topic, events={"batch": "batch"})
-            self._race("JSON, ten events to a record", topic, ours, "wrapped")
-        for name, write in {"avro": workloads.avro, "protobuf": workloads.protobuf}.items():
-            with MockRegistry() as registry, self._topic(write(registry, self._events)) as topic:
-                events = {"format": name, "registry": {"url": registry.url}}
-                ours = self._daemon(topic, events=events)
-                self._race(name.capitalize(), topic, ours, name, registry.url)
+    def wrapped(self) -> None:
+        with self._topic(workloads.wrapped(rows(self._events))) as topic:
+            runners = self._both(topic, "wrapped", events={"batch": "batch"})
+            self._race("JSON, ten events to a record", runners)
+
+    def avro(self) -> None:
+        self._with_schema("avro", workloads.avro)
+
+    def protobuf(self) -> None:
+        self._with_schema("protobuf", workloads.protobuf)
+
+    def files(self) -> None:
+        text, table = self._folder / "events.csv", self._folder / "events.parquet"
+        write_csv(text, rows(self._events))
+        parquet.write_table(csv.read_csv(text), table)
+        config = self._folder / "replay.yaml"
+        config.write_text(
+            json.dumps({"events": {"user": "user", "time": "time"}, "queries": [QUERY]})
+        )
+        replay = [*PANSTREAM, "replay", str(config)]
+        runners = {"CSV": lambda: [*replay, str(text)], "Parquet": lambda: [*replay, str(table)]}
+        self._race("`replay`", runners)
 
     def variants(self) -> None:
-        found = self._variants()
-        name, base = next(found)
-        print_table(
-            ["panstream, 100-byte events", *FIGURES, "CPU time", "Users"],
-            (
-                [name, *self._figures(usage), f"{usage.cpu_seconds / base.cpu_seconds:.2f}", users]
-                for name, usage in [(name, base), *found]
-                for users in [_users(usage)]
-            ),
-        )
+        with contextlib.ExitStack() as topics:
+            usual = topics.enter_context(self._topic(json_events(rows(self._events))))
+            iso = topics.enter_context(self._topic(json_events(rows(self._events, iso=True))))
+            small = self._topic(json_events(rows(self._events)), {"batch.num.messages": 20})
+            runners = {
+                "one query": self._daemon(usual),
+                "ten queries": self._daemon(usual, TEN_QUERIES),
+                "without the kernels": self._daemon(usual, command=WITHOUT_KERNELS),
+                "ISO 8601 times": self._daemon(iso),
+                "20 records to a batch": self._daemon(topics.enter_context(small)),
+            }
+            self._race("panstream, 100-byte events", runners)
 
-    def _variants(self) -> Iterator[tuple[str, Usage]]:
-        with self._topic(json_events(rows(self._events))) as topic:
-            yield "as above", self._daemon(topic)
-            yield "ten queries", self._daemon(topic, TEN_QUERIES)
-            yield "without the kernels", self._daemon(topic, command=WITHOUT_KERNELS)
-            write_csv(path := self._folder / "events.csv", rows(self._events))
-            replay = [*PANSTREAM, "replay", self._config(topic, [QUERY]), str(path)]
-            yield "`replay` of the same events as CSV", self._median([replay] * self._runs)
-        with self._topic(json_events(rows(self._events, iso=True))) as topic:
-            yield "ISO 8601 times", self._daemon(topic)
-        with self._topic(json_events(rows(self._events)), {"batch.num.messages": 20}) as topic:
-            yield "20 records to a batch", self._daemon(topic)
+    def _with_schema(self, name: str, write: Callable[[Any, int], Iterable[bytes]]) -> None:
+        with MockRegistry() as registry, self._topic(write(registry, self._events)) as topic:
+            events = {"format": name, "registry": {"url": registry.url}}
+            self._race(name.capitalize(), self._both(topic, name, registry.url, events=events))
 
     @contextlib.contextmanager
     def _topic(
@@ -90,24 +111,24 @@ class Bench:
         yield topic
         topic.delete()
 
-    def _race(
-        self, title: str, topic: Topic, ours: Usage, *format_: str, everyone: bool = False
-    ) -> None:
-        peers = {"confluent-kafka and an HLL": self._peer(sys.executable, "hll", topic, *format_)}
-        if everyone:
-            peers["aiokafka, doing nothing"] = self._peer(sys.executable, "bare", topic)
-        if everyone and self._quix_python:
-            peers["Quix Streams and an HLL"] = self._peer(self._quix_python, "quix", topic)
-        base = next(iter(peers.values())).cpu_seconds
-        counted = [("panstream", ours, _users(ours))] + [
-            (name, usage, f"{float(usage.output):,.0f}" if usage.output else "")
-            for name, usage in peers.items()
-        ]
+    def _both(self, topic: Topic, *format_: str, **settings: Any) -> dict[str, Runner]:
+        """The peer, and the daemon at each `kafka.scale`."""
+        return {
+            PEER: self._peer(sys.executable, "hll", topic, *format_),
+            "panstream": self._daemon(topic, **settings),
+            f"panstream, {PARTITIONS} shards": self._daemon(topic, scale="sharded", **settings),
+        }
+
+    def _race(self, title: str, runners: Mapping[str, Runner]) -> None:
+        """They take turns, so that a change in the machine's speed falls on all of them."""
+        rounds = [[measure(runner()) for runner in runners.values()] for _ in range(self._runs)]
+        medians = [sorted(runs)[self._runs // 2] for runs in zip(*rounds, strict=True)]
+        base = medians[0].cpu_seconds
         print_table(
-            [title, *FIGURES, "Speed per CPU-second", "Users"],
+            [f"{title} ({self._events:,})", *FIGURES, "Speed per CPU-second", "Users"],
             (
-                [name, *self._figures(usage), f"{base / usage.cpu_seconds:.2f}", users]
-                for name, usage, users in counted
+                [name, *self._figures(usage), f"{base / usage.cpu_seconds:.2f}", _users(usage)]
+                for name, usage in zip(runners, medians, strict=True)
             ),
         )
 
@@ -116,39 +137,41 @@ class Bench:
         topic: Topic,
         queries: Sequence[Any] = (QUERY,),
         command: Sequence[str] = PANSTREAM,
+        scale: str = "single",
         **sections: Any,
-    ) -> Usage:
-        return self._median(
-            [*command, "run", self._config(topic, queries, **sections), "--finalize"]
-            for _ in range(self._runs)
-        )
+    ) -> Runner:
+        def runner() -> Sequence[str]:
+            (folder := self._folder / uuid.uuid4().hex).mkdir()
+            kafka = {"group_id": folder.name, "scale": scale}
+            config = write_config(folder, topic, list(queries), kafka=kafka, **sections)
+            return [*command, "run", str(config), "--finalize"]
 
-    def _config(self, topic: Topic, queries: Sequence[Any], **sections: Any) -> str:
-        folder = self._folder / uuid.uuid4().hex
-        folder.mkdir()
-        kafka = {"group_id": folder.name}
-        return str(write_config(folder, topic, list(queries), kafka=kafka, **sections))
+        return runner
 
-    def _peer(self, python: str, name: str, topic: Topic, *format_: str) -> Usage:
+    def _peer(self, python: str, name: str, topic: Topic, *format_: str) -> Runner:
         arguments = [topic.address, topic.name, str(self._events), *format_]
-        return self._median([[python, "-m", f"benchmarks.peers.{name}", *arguments]] * self._runs)
-
-    def _median(self, commands: Iterable[Sequence[str]]) -> Usage:
-        return sorted(map(measure, commands))[self._runs // 2]
+        return lambda: [python, "-m", f"benchmarks.peers.{name}", *arguments]
 
     def _figures(self, usage: Usage) -> list[str]:
         speeds = [self._events / usage.cpu_seconds, self._events / usage.seconds]
-        return [*(f"{round(speed, -3):,.0f}" for speed in speeds), megabytes(usage.peak_bytes)]
+        rounded = (f"{round(speed, -3):,.0f}" for speed in speeds)
+        return [f"{usage.cpu_seconds:.1f}", *rounded, megabytes(usage.peak_bytes)]
 
 
 PARTS: dict[str, Callable[[Bench], None]] = {
     part.__name__: part
-    for part in (Bench.small, Bench.zstd, Bench.large, Bench.report, Bench.formats, Bench.variants)
+    for part in (
+        *(Bench.small, Bench.zstd, Bench.large, Bench.varied, Bench.report, Bench.wrapped),
+        *(Bench.avro, Bench.protobuf, Bench.files, Bench.variants),
+    )
 }
 
 
 def _users(usage: Usage) -> str:
-    """What a daily query without a filter found. It shows that the events were counted."""
-    releases = map(json.loads, usage.output.splitlines())
-    release = next(item for item in releases if item["query"] in ("daily", "all-1"))
-    return f"{release['distinct_users']['value']:,.0f}"
+    """What a peer or a daily query without a filter found. It shows that events were counted."""
+    for item in map(json.loads, usage.output.splitlines()):
+        if not isinstance(item, dict):
+            return f"{item:,.0f}"
+        if item["query"] in ("daily", "all-1"):
+            return f"{item['distinct_users']['value']:,.0f}"
+    return ""

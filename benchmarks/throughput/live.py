@@ -15,14 +15,13 @@ from confluent_kafka import Producer
 
 from benchmarks.processes import cpu_seconds, print_table
 from benchmarks.throughput.queries import TEN_FILTERED
-from benchmarks.workloads import json_events, rows
+from benchmarks.workloads import PARTITIONS, json_events, rows
 from tests.support.daemon import Daemon, write_config
 from tests.support.servers.apache_kafka import ApacheKafka
 from tests.support.servers.topics import Topic
 from tests.support.shards import held
 from tests.support.system import wait_for
 
-PARTITIONS = 48
 RATES = (2000, 200, 0)
 PEER = "confluent-kafka, orjson and an HLL"
 # By name: `kafka.scale`, and the number of workers.
@@ -56,12 +55,13 @@ class Traffic:
         self._producer.flush(60)
 
 
-def race(kafka: ApacheKafka, folder: Path, seconds: int, runs: int, setups: Sequence[str]) -> None:
+def race(kafka: ApacheKafka, folder: Path, seconds: int, runs: int) -> None:
     topic = Topic(kafka, PARTITIONS)
     traffic = Traffic(topic)
     with contextlib.ExitStack() as stack:
         ours = {
-            name: stack.enter_context(_running(folder, topic, *SETUPS[name])) for name in setups
+            name: stack.enter_context(running(folder, topic, TEN_FILTERED, *SETUPS[name]))
+            for name in SETUPS
         }
         command = [sys.executable, "-m", "benchmarks.peers.hll", topic.address, topic.name]
         peer = subprocess.Popen([*command, str(sys.maxsize)])
@@ -79,7 +79,7 @@ def race(kafka: ApacheKafka, folder: Path, seconds: int, runs: int, setups: Sequ
             found = [spent(rate) for _ in range(runs)]
             medians = {name: statistics.median(run[name] for run in found) for name in pids}
             for daemons in ours.values():
-                _require_all_counted(daemons, traffic.sent)
+                await_counted(daemons, traffic.sent)
             figures = ["CPU-seconds a minute", "Share of a core", "Speed per CPU-second"]
             print_table(
                 [f"{rate:,} events a second", *figures],
@@ -92,10 +92,17 @@ def race(kafka: ApacheKafka, folder: Path, seconds: int, runs: int, setups: Sequ
 
 
 @contextlib.contextmanager
-def _running(folder: Path, topic: Topic, scale: str, workers: int) -> Iterator[list[Any]]:
+def running(
+    folder: Path,
+    topic: Topic,
+    queries: list[Any],
+    scale: str,
+    workers: int,
+    idle_after: str = "10s",
+) -> Iterator[list[Any]]:
     (own := folder / uuid.uuid4().hex).mkdir()
-    kafka = {"group_id": own.name, "scale": scale, "idle_after": "10s"}
-    config = write_config(own, topic, TEN_FILTERED, kafka=kafka)
+    kafka = {"group_id": own.name, "scale": scale, "idle_after": idle_after}
+    config = write_config(own, topic, queries, kafka=kafka)
     daemons = [Daemon(config, f"worker-{number}") for number in range(workers)]
     try:
         for daemon in daemons:
@@ -108,8 +115,14 @@ def _running(folder: Path, topic: Topic, scale: str, workers: int) -> Iterator[l
             daemon.kill()
 
 
-def _require_all_counted(daemons: Sequence[Any], sent: int) -> None:
+def await_counted(daemons: Sequence[Any], sent: int) -> None:
     def counted() -> float:
         return float(sum(daemon.metric("panstream_records_total") for daemon in daemons))
 
-    wait_for(lambda: counted() == sent, lambda: f"{sent} records, not {counted()}")
+    deadline = time.monotonic() + 600
+    while counted() != sent:
+        if time.monotonic() > deadline:
+            raise SystemExit(f"{counted():,.0f} records were read, not {sent:,}")
+        time.sleep(1)  # a scrape takes CPU time too
+    if any(d.metric("panstream_records_rejected_total", reason="misplaced") for d in daemons):
+        raise SystemExit("some events were misplaced, and so not counted")

@@ -6,6 +6,7 @@ import pytest
 from panstream.clock import DAWN_MS, NEVER_MS
 from panstream.config.values import Span
 from panstream.core import compiled
+from panstream.core.placement import hashed_slots
 from panstream.windows.engine import Engine
 from tests.support.core import query, seeded
 from tests.support.kernels import both_ways, require_kernels
@@ -41,6 +42,13 @@ def test_the_cells_are_the_same(settings):
 
     assert all(map(np.array_equal, fast, plain))
     assert not np.array_equal(fast[0], fast[1])
+
+
+@pytest.mark.parametrize("slots", [1, 2, 3, 1000, 2**32 - 1, 2**32, 2**63, 2**63 + 1, 2**64 - 1])
+def test_slots_are_the_same_for_any_number_of_them(slots):
+    hashes = np.random.default_rng(0).integers(2**64, size=100_000, dtype=np.uint64)
+
+    assert np.array_equal(*both_ways(lambda: hashed_slots(hashes, 7, slots)))
 
 
 @pytest.mark.parametrize("hit", [-1, 4])

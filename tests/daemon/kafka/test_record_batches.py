@@ -272,6 +272,30 @@ async def test_frames_are_whole_however_they_arrive(seed, last_size):
     assert reader.at_eof()
 
 
+async def test_a_buffer_is_used_again_only_once_its_frame_is_let_go():
+    reader, size = FrameReader(), 2 << 20
+
+    async def receive(data, forgetting=False):
+        reading = asyncio.create_task(reader.readexactly(len(data)))
+        await asyncio.sleep(0)
+        if forgetting:
+            assert any(reader.room())
+            reader.forget()
+            assert not any(reader.room())
+        reader.room()[:] = data
+        reader.received(len(data))
+        return await reading
+
+    held = await receive(b"\1" * size)
+    places = [id(await receive(bytes([byte]) * size)) for byte in (2, 3, 4)]
+    shorter = await receive(b"\5" * (size - 9))
+
+    assert places[0] == places[2]
+    assert held.rstrip(b"\0") == b"\1" * size
+    assert shorter.rstrip(b"\0") == b"\5" * (size - 9)
+    assert (await receive(b"\x09" * size, forgetting=True)).rstrip(b"\0") == b"\x09" * size
+
+
 async def test_a_lost_connection_wakes_the_reader():
     reader = FrameReader()
     asyncio.get_running_loop().call_soon(reader.set_exception, ConnectionResetError())

@@ -15,10 +15,14 @@ from pathlib import Path
 import fastavro
 import pyarrow as pa
 import pyarrow.parquet as pq
+from aiokafka.errors import CorruptRecordException, UnsupportedCodecError
+from aiokafka.record.default_records import DefaultRecordBatchBuilder
+from aiokafka.record.util import calc_crc32c
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 from panstream.config.events import EventsConfig
 from panstream.config.loading.loader import load_as_written
+from panstream.daemon.kafka.pieces import Answer, Reading, pieces
 from panstream.errors import ConfigError, PanstreamError
 from panstream.input.columns import BatchBuilder
 from panstream.input.files.reading import read_batches
@@ -35,6 +39,7 @@ from tests.support.inputs.serializers import (
     message_class,
     rows_of,
 )
+from tests.support.kernels import both_ways
 from tests.support.system import ROOT
 
 MARK = "MARKED"
@@ -120,6 +125,28 @@ def _json_rows(decoder, values):
     return rows_of(decoder.decode(values, values).batch)
 
 
+def _json_kernel(data):
+    """Several records, so that the kernel reads some by the shapes of others."""
+    fast, plain = both_ways(lambda: rows_of(_UNKEYED.decode(data.split(b"\n")).batch))
+    assert fast == plain
+
+
+def _batches(data):
+    """The checksum is put right, or nothing would get past it."""
+    sealed = data[:17] + calc_crc32c(data[21:]).to_bytes(4) + data[21:]
+    if len(data) > 61 and data[16] == 2:
+        with contextlib.suppress(CorruptRecordException, UnsupportedCodecError):
+            for piece in pieces(Answer(sealed, 0, len(sealed)), 0, (), Reading()):
+                _UNKEYED.decode(piece.records.values)
+
+
+def _batch_of(values):
+    builder = DefaultRecordBatchBuilder(2, 0, False, -1, 0, 0, 1 << 20)
+    for offset, value in enumerate(values):
+        builder.append(offset, 0, b"key", value, [])
+    return bytes(builder.build())
+
+
 def _time(data, reader=TimeReader(BUILDER.events)):  # noqa: B008
     assert BAD_TIME <= reader.read([data.decode(errors="surrogateescape")])[0] < 8e12
 
@@ -155,8 +182,11 @@ def _config(data):
 _LINES = "".join(json.dumps(event) + "\n" for event in (EVENT, INNER))
 _TABLE = pa.Table.from_pylist([EVENT] * 3)
 _KEYED = decoder_of(FIELDS | {"$key.tags.id"}, **SETTINGS)
+_UNKEYED = decoder_of(FIELDS, **SETTINGS)
 TARGETS = {
     "json": _record_target(functools.partial(_json_rows, _KEYED), json.dumps(EVENT).encode()),
+    "json-kernel": (_json_kernel, [2 * _LINES.encode()]),
+    "kafka-batch": (_batches, [_batch_of(_LINES.encode().splitlines())]),
     "avro": _record_target(functools.partial(_rows, _avro(json.dumps(AVRO))), AVRO_RECORD),
     "protobuf": _record_target(functools.partial(_rows, _protobuf(DESCRIPTOR)), PROTO_RECORD),
     "time": (_time, [text.encode() for text in TIMES]),

@@ -89,6 +89,10 @@ class Topic:
         # The daemon's patches may have been applied in this process.
         return raw_batches(found) if isinstance(found, bytes) else raw_batches(*found)
 
+    def committed(self, group):
+        with closing(Consumer(self.settings | {"group.id": group})) as consumer:
+            return consumer.committed([TopicPartition(self.name, 0)], 30)[0].offset
+
     def reset_group(self, group, offset):
         with closing(Consumer(self.settings | {"group.id": group})) as consumer:
             consumer.commit(offsets=[TopicPartition(self.name, 0, offset)], asynchronous=False)

@@ -1,0 +1,127 @@
+"""On live traffic, records wait in Kafka for a while. Nothing else may wait with them."""
+
+import json
+import signal
+import sys
+import time
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from panstream.clock import now_ms
+from panstream.daemon.resting import rest_ms
+from tests.daemon.memory.test_idle_memory import ids_in
+from tests.support.core import DAY, exact
+from tests.support.daemon import panstream, write_config
+from tests.support.exactly import events, users
+from tests.support.servers.topics import Topic
+
+# It rests for as long as it may, which is far longer than a test waits.
+SLEEPY = """
+from panstream.state import hygiene
+hygiene.restart_with_wiping_allocator()
+from panstream.cli.main import main
+from panstream.daemon import resting
+from panstream.daemon.kafka import source
+from panstream.daemon.kafka.patches import fetching
+resting._LEAST_MS = resting.LONGEST_REST_MS = source.LONGEST_REST_MS = 10**6
+resting._ENOUGH_RECORDS = 10**12
+{planted}
+main()
+"""
+
+
+def instant(time_ms):
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time_ms // 1000))
+
+
+def ending_in(duration_ms):
+    return exact(window={"start": instant(now_ms() - DAY), "end": instant(now_ms() + duration_ms)})
+
+
+@pytest.fixture
+def resting(apache, tmp_path, start):
+    """A daemon that has counted ten users, and caught up."""
+
+    def resting(query, checkpoint_every="1h", planted=""):
+        topic = Topic(apache, 1)
+        topic.produce(events(range(10), now_ms()))
+        sections = {"kafka": {"idle_after": "1s"}, "state": {"checkpoint_every": checkpoint_every}}
+        config = write_config(tmp_path, topic, [query], **sections)
+        daemon = start(config, command=[sys.executable, "-c", SLEEPY.format(planted=planted)])
+        daemon.wait_records(10)
+        return daemon, topic, config
+
+    return resting
+
+
+@given(st.integers(0, 10**6), st.floats(0, 1e6), st.integers(-DAY, DAY), st.integers(1, DAY))
+def test_no_rest_delays_a_release_by_over_half_a_second(tables, rate, calm_ms, idle_after_ms):
+    found_ms = rest_ms(tables, rate, calm_ms, idle_after_ms)
+
+    assert 0 <= found_ms <= min(max(calm_ms, 0), 30_000)
+    assert found_ms <= max(calm_ms - idle_after_ms, 500)
+
+
+def test_a_rest_grows_with_the_tables_and_shrinks_with_the_traffic():
+    found = [rest_ms(*case, DAY, 10_000) for case in [(1, 2), (100, 2), (999, 0.2), (999, 1000)]]
+
+    assert found == [2000, 15_000, 30_000, 50]
+
+
+def test_records_wait_in_kafka_but_an_intrusion_a_reload_and_a_stop_do_not(resting, finalize):
+    daemon, topic, config = resting(ending_in(DAY))
+    topic.produce(events(range(10, 20), now_ms()))
+    time.sleep(3)
+    assert daemon.metric("panstream_records_total") == 10
+
+    assert panstream("intrusion", config).returncode == 0
+    config.write_text(config.read_text().replace("grace: 0s", "grace: 1s"))
+    daemon.process.send_signal(signal.SIGHUP)
+    daemon.wait_log("changed in grace")
+    daemon.stop()
+
+    assert users(finalize(config)) == [20]
+
+
+def test_a_rest_ends_in_time_for_the_release(resting):
+    daemon, topic, _ = resting(ending_in(30_000))
+    topic.produce(events(range(10, 25), now_ms()))
+
+    assert users(daemon.wait_releases(1)) == [25]
+
+
+def test_a_silent_topic_keeps_its_checkpoint_until_a_record_comes(resting):
+    daemon, topic, config = resting(ending_in(DAY), "1s")
+    stamps, generations = set(), []
+
+    def look():
+        stamps.add(daemon.metric("panstream_checkpoint_last_success_timestamp_seconds"))
+        generations.append(json.loads((config.parent / "state/ledger.json").read_bytes()))
+        return len(stamps) > 13
+
+    daemon.wait(look, "checkpoints to fall due")
+    written = len({item["generation"] for item in generations})
+    topic.produce(events([10], now_ms()))
+    daemon.wait_records(11)
+    stamps.clear()
+    daemon.wait(lambda: look() or len(stamps) > 2, "the next checkpoint")
+    daemon.kill()
+
+    assert 2 <= written <= 5
+    assert topic.committed(f"group-{topic.name}") == 11
+
+
+@pytest.mark.parametrize("planted", ["", "fetching.forget_frames = lambda: None"])
+def test_the_buffers_of_large_fetches_do_not_outlive_a_checkpoint(resting, planted):
+    daemon, topic, _ = resting(ending_in(DAY), "1s", planted)
+    daemon.process.send_signal(signal.SIGSTOP)
+    topic.produce(events((f"MARKED-{number}" for number in range(9000)), now_ms(), pad="x" * 500))
+    daemon.process.send_signal(signal.SIGCONT)
+    daemon.wait_records(9010)
+    name = "panstream_checkpoint_last_success_timestamp_seconds"
+    read_at = time.time()
+    daemon.wait(lambda: daemon.metric(name) > read_at + 1, "a checkpoint")
+
+    assert (ids_in(daemon) > 100) if planted else (ids_in(daemon) == 0)
