@@ -38,7 +38,7 @@ class Traffic:
 
     def __init__(self, topic: Topic) -> None:
         self._topic = topic
-        sending = {"linger.ms": 0, "partitioner": "murmur2"}
+        sending = {"linger.ms": 0, "partitioner": "murmur2", "delivery.report.only.error": True}
         self._producer = Producer(topic.settings | sending)
         self._rows = itertools.cycle(rows(300_000))
         self.sent = 0

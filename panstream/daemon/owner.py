@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -27,6 +28,8 @@ log = logging.getLogger(__name__)
 
 _OUTAGE_MS = 10_000
 _FINAL_DELIVERY_SECONDS = 30
+# In a backlog, turns come far more often than anyone looks at the status.
+_REPORT_SECONDS = 0.1
 # The sections of the config that the streams and the reader are built from.
 _READ_WITH = ("queries", "budget", "events", "state")
 
@@ -92,7 +95,7 @@ class _Owner:
     ) -> None:
         context, source = self._context, self._source
         reader = Reader(config, source, streams, context.worker, extents, finalize=context.finalize)
-        self.streams, self._reader = streams, reader
+        self.streams, self._reader, self._reported_at = streams, reader, -math.inf
         self._checkpointer = Checkpointer(
             context, source, self._tenure.stores, streams, reader, self._outlet
         )
@@ -168,6 +171,9 @@ class _Owner:
             log.warning("%s", notice)
             self._context.status.skipped_windows += 1
             self._context.status.last_skip = Refusal([notice])
+        if not self._source.caught_up and time.monotonic() < self._reported_at + _REPORT_SECONDS:
+            return
+        self._reported_at = time.monotonic()
         progress.report(self._outlet.ownership, self._source, [*self.streams.shards.values()])
         progress.report_spent(self._outlet.ownership, self._context.config, self.streams)
 

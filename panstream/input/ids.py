@@ -101,7 +101,9 @@ def described(ids: Sequence[bytes]) -> Description:
     if not compiled.AVAILABLE:
         return Description(hash_ids(ids), hash_ids(map(coarse_form, ids)), forms_of(ids))
     ids, count = Spans.of(ids), len(ids)
-    found = Description(*(np.empty(count, kind) for kind in (np.uint64, np.uint64, np.uint8)))
+    found = Description(
+        np.empty(count, np.uint64), np.empty(count, np.uint64), np.empty(count, np.uint8)
+    )
     compiled.kernel.describe_ids(ids.data, ids.spans, *found)
     return found
 

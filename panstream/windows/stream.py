@@ -221,7 +221,7 @@ class Stream:
         """
         for arrivals in self._arrivals.values():
             arrivals.settle(settled_ms)
-        while not (self.due or self.awaits_erasure):
+        while (self._held or self.engine.gaps) and not (self.due or self.awaits_erasure):
             if self.engine.open_deleted(self._slowest_ms):
                 continue
             if not self._held:

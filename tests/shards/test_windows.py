@@ -10,6 +10,7 @@ from panstream.errors import PanstreamError
 from panstream.planning import planner
 from panstream.windows import needs
 from panstream.windows.batch import Reason
+from panstream.windows.shards import reports
 from panstream.windows.shards.engine import UndecodedFieldsError
 from panstream.windows.shards.gathering import Gathering
 from panstream.windows.window import OpenWindow
@@ -41,6 +42,23 @@ def _no_release_noise(monkeypatch):
 @pytest.fixture
 def cluster(tmp_path):
     return Cluster(tmp_path, 4)
+
+
+def test_first_watermarks_are_news_once_no_shard_has_yet_to_read_its_own(cluster):
+    worker = cluster.worker([counting()], [0, 1])
+    at_ms = reports.news_at_ms(worker.shards)
+    worker.send(at_home(0, 4), MARCH)
+
+    assert not reports.have_news(worker.shards, at_ms, unread={0, 1})
+    assert reports.have_news(worker.shards, at_ms, unread={0})
+
+
+def test_a_passed_deadline_is_news_whatever_other_shards_have_yet_to_read(cluster):
+    worker = cluster.worker([counting()], [0, 1]).pass_time(MARCH, [0])
+    at_ms = reports.news_at_ms(worker.shards)
+
+    assert not reports.have_news(worker.shards, at_ms, unread=())
+    assert reports.have_news(worker.pass_time(MARCH + DAY, [0]).shards, at_ms, unread={1})
 
 
 def test_a_window_waits_for_every_shard_and_is_released_once(cluster):

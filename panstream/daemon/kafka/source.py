@@ -93,6 +93,10 @@ class Source:
             for handle in consumer.assignment()
             if partitions is None or Partition(*handle) in partitions
         }
+        self._states = {
+            partition: internals.partition_state(consumer, handle)
+            for partition, handle in self._handles.items()
+        }
         self._contacts = {partition: _Contact(now_ms()) for partition in self._handles}
         self._paused = set(self._handles)
         self._ends: dict[Partition, int] = {}
@@ -217,12 +221,12 @@ class Source:
     def behind(self) -> set[Partition]:
         """Partitions that have more to read and are answering."""
         stalled_ms = now_ms() - _STALL_MS
-        ends = {
-            partition: self._consumer.last_stable_offset(handle)
-            for partition, handle in self._handles.items()
-            if self._expected_ms(self._contacts[partition]) >= stalled_ms
+        return {
+            partition
+            for partition, state in self._states.items()
+            if (state.lso is None or self.positions[partition] < state.lso)
+            and self._expected_ms(self._contacts[partition]) >= stalled_ms
         }
-        return {part for part, end in ends.items() if end is None or self.positions[part] < end}
 
     def require_answers(self, within_ms: int) -> None:
         heard = [self._contacts[partition].heard_ms for partition in self.partitions - self._paused]
@@ -287,15 +291,14 @@ class Source:
         self._pace.least_bytes, self._pace.most_ms = least_bytes, wait_ms
 
     def _note_answer(self, partition: Partition) -> None:
-        handle, contact = self._handles[partition], self._contacts[partition]
-        answered_ms = self._consumer.last_poll_timestamp(handle) or 0
+        state, contact = self._states[partition], self._contacts[partition]
+        answered_ms = state.timestamp or 0
         if answered_ms <= contact.heard_ms:
             return
         self._awaited.discard(partition)
-        stable = self._consumer.last_stable_offset(handle) or 0
-        self._ends[partition] = max(self._ends[partition], stable)
+        self._ends[partition] = max(self._ends[partition], state.lso or 0)
         # Not the last stable offset: an open transaction may yet commit its events.
-        if self.positions[partition] < self._consumer.highwater(handle):
+        if self.positions[partition] < state.highwater:
             contact.quiet_since_ms = None
         elif contact.quiet_since_ms is None or answered_ms - self._expected_ms(contact) > _STALL_MS:
             contact.quiet_since_ms = answered_ms  # an outage is not silence

@@ -88,10 +88,8 @@ class Reporter:
         return self._book.mark(stream.engine.queries.values())
 
     def awaits_checkpoint(self, streams: Streams) -> bool:
-        return bool(self.unsent) or any(
-            stream.watermark_ms >= self._news_at_ms[shard]
-            for shard, stream in streams.shards.items()
-        )
+        unread = {part.partition for part, lag in self.ownership.lag.items() if lag}
+        return bool(self.unsent) or reports.have_news(streams.shards, self._news_at_ms, unread)
 
     async def clear(self, streams: Streams, saved: Mapping[int, Outbox]) -> None:
         """The parts, and then the word that they are in."""

@@ -69,8 +69,9 @@ class JsonScanner:
         for path in builder.key_paths:
             found = pick(column(keys or [None] * count, path.split(".")[1:]), places)
             columns[path] = plain_values(found) if typed else found
-        unwanted = record_times_ms is None or builder.events.time
-        times_ms = None if unwanted else np.take(record_times_ms, places)
+        times_ms = None
+        if record_times_ms is not None and not builder.events.time:
+            times_ms = np.take(record_times_ms, places)
         batch = builder.build(columns, np.zeros(places.size, np.uint8), times_ms)
         if taken.all():
             return Rows(batch, places)

@@ -1,13 +1,15 @@
 """What shards tell the merger: their parts of each release, and how far they have come."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from panstream.clock import DAWN_MS, NEVER_MS
 from panstream.windows.engine import Engine
 from panstream.windows.shards.messages import Part, ShardStatus, Slots
 from panstream.windows.shards.plans import calendars_of
 from panstream.windows.stream import Stream, next_deadline_ms
+
+_FIRST_MS = DAWN_MS + 1
 
 
 def parts(shards: Mapping[int, Stream], finalized_ms: int | None = None) -> list[Part]:
@@ -27,6 +29,17 @@ def standings(shards: Mapping[int, Stream], finalized_ms: int | None = None) -> 
 def news_at_ms(shards: Mapping[int, Stream]) -> dict[int, int]:
     """For each shard, the watermark at which a release may next be waiting for word from it."""
     return {shard: _news_at_ms(stream) for shard, stream in shards.items()}
+
+
+def have_news(
+    shards: Mapping[int, Stream], at_ms: Mapping[int, int], unread: Collection[int]
+) -> bool:
+    """First watermarks are told together: a shard that has yet to read its own holds all back."""
+    starting = any(shards[shard].watermark_ms == DAWN_MS for shard in shards.keys() & unread)
+    return any(
+        stream.watermark_ms >= at_ms[shard] and not (starting and at_ms[shard] == _FIRST_MS)
+        for shard, stream in shards.items()
+    )
 
 
 def _parts(shard: int, stream: Stream, finalized_ms: int | None) -> list[Part]:
@@ -92,6 +105,6 @@ def _closed_through_ms(engine: Engine) -> dict[str, int]:
 
 def _news_at_ms(stream: Stream) -> int:
     if stream.watermark_ms == DAWN_MS:
-        return DAWN_MS + 1
+        return _FIRST_MS
     deadlines = [next_deadline_ms(q, stream.watermark_ms) for q in stream.engine.queries.values()]
     return min(deadlines, default=NEVER_MS)

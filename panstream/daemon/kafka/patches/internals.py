@@ -31,6 +31,11 @@ def patch_fetcher() -> None:
         log.info("installed without a C compiler, so reading will be several times slower")
 
 
+def partition_state(consumer: AIOKafkaConsumer, handle: TopicPartition) -> Any:
+    """It has the `timestamp`, `lso` and `highwater` of the last answer, in this assignment."""
+    return consumer._subscription.subscription.assignment.state_value(handle)
+
+
 def forbid_creating_topics(consumer: AIOKafkaConsumer) -> None:
     """Unpatched, asking about a topic that has been deleted makes the broker create it again."""
     update = consumer._client._metadata_update
