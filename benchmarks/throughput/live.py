@@ -38,7 +38,7 @@ class Traffic:
 
     def __init__(self, topic: Topic) -> None:
         self._topic = topic
-        sending = {"linger.ms": 0, "partitioner": "murmur2", "delivery.report.only.error": True}
+        sending = {"linger.ms": 0, "partitioner": "murmur2"}
         self._producer = Producer(topic.settings | sending)
         self._rows = itertools.cycle(rows(300_000))
         self.sent = 0
@@ -51,6 +51,7 @@ class Traffic:
                 (event,) = json_events([(user, b"%d" % (time.time() * 1000), kind, page)])
                 self._producer.produce(self._topic.name, event, b"user-%012d" % user)
                 self.sent += 1
+            self._producer.poll(0)
             time.sleep(0.001 if rate else 0.1)
         self._producer.flush(60)
 

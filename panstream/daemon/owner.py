@@ -151,7 +151,8 @@ class _Owner:
             if self._source.caught_up and not self._outgrown:
                 # Just after reading, so that a rest leaves no checkpoint further behind.
                 await self._keep_saved()
-                self._reader.rest()
+                if not self._outlet.awaits_checkpoint(self.streams):
+                    self._reader.rest()
         if self._finalized_at is not None and self._outlet.estimating:
             self._finalized_at = time.monotonic()  # only the sinks' time counts against the limit
         await self._outlet.attend(reading=not failure)

@@ -19,5 +19,6 @@ def rest_ms(tables: int, records_per_ms: float, calm_ms: int, idle_after_ms: int
     if records_per_ms * usual_ms > _ENOUGH_RECORDS:
         usual_ms = int(_ENOUGH_RECORDS / records_per_ms)
     # A partition's silence counts from when its last record is read, and a release may wait for it.
-    harmless_ms = max(calm_ms - idle_after_ms, _BRIEF_MS)
+    # Half of the time until then is left for reading a burst.
+    harmless_ms = max((calm_ms - idle_after_ms) // 2, _BRIEF_MS)
     return max(min(usual_ms, harmless_ms, calm_ms), 0)

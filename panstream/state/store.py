@@ -75,7 +75,7 @@ class Store:
     def announcements(self) -> frozenset[str]:
         try:
             names = os.listdir(self.folder)  # noqa: PTH208 (it runs every second, for every shard)
-        except OSError:
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
             return frozenset()
         return frozenset(name for name in names if name.startswith(_ANNOUNCEMENT))
 

@@ -45,6 +45,8 @@ class _Contact:
     """When a partition last answered or was resumed, and since when it has had nothing new."""
 
     heard_ms: int
+    # The consumer's stamp on the last answer that was noted. It falls if the clock is set back.
+    stamp_ms: int | None
     quiet_since_ms: int | None = None
 
 
@@ -97,7 +99,7 @@ class Source:
             partition: internals.partition_state(consumer, handle)
             for partition, handle in self._handles.items()
         }
-        self._contacts = {partition: _Contact(now_ms()) for partition in self._handles}
+        self._contacts = {partition: self._new_contact(partition) for partition in self._handles}
         self._paused = set(self._handles)
         self._ends: dict[Partition, int] = {}
         self.positions: dict[Partition, int] = {}
@@ -185,12 +187,11 @@ class Source:
         """In a backlog the next fetch goes out at once. At the log's end it waits for this call."""
         self._end_rest()
         self._pause_only(set(paused))
-        if self.caught_up:
-            self._awaited, self.caught_up = set(self._handles), False
+        self._await_afresh()
         self._pace.asking.set()
         polled = await self._await_answers(reading)
         at_end = not self.behind() - self._paused
-        self.caught_up = at_end and not (self._awaited or self._paused)
+        self.caught_up = at_end and not (self._awaited or self._paused or self._unread())
         self._set_pace(at_end=at_end, quiet=not polled)
         if self.caught_up:
             self._pace.asking.clear()
@@ -221,12 +222,7 @@ class Source:
     def behind(self) -> set[Partition]:
         """Partitions that have more to read and are answering."""
         stalled_ms = now_ms() - _STALL_MS
-        return {
-            partition
-            for partition, state in self._states.items()
-            if (state.lso is None or self.positions[partition] < state.lso)
-            and self._expected_ms(self._contacts[partition]) >= stalled_ms
-        }
+        return {p for p in self._unread() if self._expected_ms(self._contacts[p]) >= stalled_ms}
 
     def require_answers(self, within_ms: int) -> None:
         heard = [self._contacts[partition].heard_ms for partition in self.partitions - self._paused]
@@ -259,18 +255,24 @@ class Source:
             if piece.leader_epoch > self._epochs.setdefault(partition, piece.leader_epoch):
                 self._epochs[partition] = piece.leader_epoch
                 self.newly_led.add(partition)
-        if self._pace.answered.is_set():
-            self._pace.answered.clear()
-            for partition in self._handles.keys() - self._paused:
-                self._note_answer(partition)
+        self._note_answers()
         return pieces
+
+    def _unread(self) -> set[Partition]:
+        """Partitions whose last answer showed more than has been read, or that gave none."""
+        ends = ((partition, state.lso) for partition, state in self._states.items())
+        return {part for part, end in ends if end is None or self.positions[part] < end}
+
+    def _await_afresh(self) -> None:
+        if self.caught_up:
+            self._note_answers()  # one that came during a rest says nothing of the present
+            self._awaited, self.caught_up = set(self._handles), False
 
     def _end_rest(self) -> None:
         self._rests_until_ms = min(self._rests_until_ms, now_ms())
 
     def _hasten(self) -> None:
-        if self.caught_up:
-            self._awaited, self.caught_up = set(self._handles), False
+        self._await_afresh()
         self._end_rest()
         self._set_pace(at_end=False)
 
@@ -290,10 +292,18 @@ class Source:
             least_bytes, wait_ms = 1, min(2 * wait_ms, _LONGEST_WAIT_MS)
         self._pace.least_bytes, self._pace.most_ms = least_bytes, wait_ms
 
+    def _new_contact(self, partition: Partition) -> _Contact:
+        return _Contact(now_ms(), self._states[partition].timestamp)
+
+    def _note_answers(self) -> None:
+        if self._pace.answered.is_set():
+            self._pace.answered.clear()
+            for partition in self._handles.keys() - self._paused:
+                self._note_answer(partition)
+
     def _note_answer(self, partition: Partition) -> None:
         state, contact = self._states[partition], self._contacts[partition]
-        answered_ms = state.timestamp or 0
-        if answered_ms <= contact.heard_ms:
+        if (answered_ms := state.timestamp) == contact.stamp_ms:
             return
         self._awaited.discard(partition)
         self._ends[partition] = max(self._ends[partition], state.lso or 0)
@@ -302,12 +312,12 @@ class Source:
             contact.quiet_since_ms = None
         elif contact.quiet_since_ms is None or answered_ms - self._expected_ms(contact) > _STALL_MS:
             contact.quiet_since_ms = answered_ms  # an outage is not silence
-        contact.heard_ms = answered_ms
+        contact.heard_ms = contact.stamp_ms = answered_ms
 
     def _pause_only(self, paused: set[Partition]) -> None:
         self._consumer.pause(*(self._handles[partition] for partition in paused - self._paused))
         for partition in self._paused - paused:
             self._consumer.resume(self._handles[partition])
-            self._contacts[partition] = _Contact(now_ms())
+            self._contacts[partition] = self._new_contact(partition)
             self._hasten()
         self._paused = paused

@@ -124,6 +124,9 @@ class FrameReader(asyncio.StreamReader):
             self._wake_for_missing()
             while self._missing:
                 await self._more(size)
+        except BaseException:
+            frame.getbuffer()[:size] = bytes(size)  # a dead connection keeps the traceback
+            raise
         finally:
             self._missing = None
         return frame.getvalue()  # no copy, now that nothing else points into it
