@@ -189,7 +189,8 @@ class Reader:
                 Run(part.partition, first, end, part.next_offset)
                 for part, (first, end) in zip(parts, edges, strict=True)
             ]
-            chunk = Chunk(batch, rows.offsets.take(origins), rows.times_ms.take(origins), 0)
+            each = slice(None) if len(batch) == len(rows) else origins
+            chunk = Chunk(batch, rows.offsets[each], rows.times_ms[each], 0)
             self._streams.offer_turn(Turn(chunk, origins, runs), tally, now_ms())
 
 

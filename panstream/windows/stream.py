@@ -283,12 +283,15 @@ class Stream:
     def _shown(self, chunk: Chunk, now_ms: int) -> tuple[Times, Times]:
         """Rejects the future. Returns each row's cap, and the time that it shows."""
         batch = chunk.batch
-        caps = np.minimum(
-            np.where(chunk.record_times_ms < 0, now_ms, chunk.record_times_ms), now_ms
-        )
-        latest_ms = np.minimum(caps + self._future_ms, now_ms + UNIT_MS["h"])
-        batch.reasons[(batch.reasons == 0) & (batch.times_ms > latest_ms)] = Reason.FUTURE
-        return caps, np.where(batch.reasons == 0, np.minimum(batch.times_ms, caps), DAWN_MS)
+        caps = np.minimum(chunk.record_times_ms, now_ms)
+        caps[caps < 0] = now_ms
+        if (ahead := np.flatnonzero(batch.times_ms > caps)).size:
+            latest_ms = np.minimum(caps[ahead] + self._future_ms, now_ms + UNIT_MS["h"])
+            future = (batch.reasons[ahead] == 0) & (batch.times_ms[ahead] > latest_ms)
+            batch.reasons[ahead[future]] = Reason.FUTURE
+        shown_ms = np.minimum(batch.times_ms, caps)
+        shown_ms[batch.reasons != 0] = DAWN_MS
+        return caps, shown_ms
 
     def _count_calmly(self, turn: Turn, tally: Tally, now_ms: int) -> bool:
         """Does what `_take` would do for each run, with one pass over the queries for all."""

@@ -30,9 +30,9 @@ def votes_of(shown_ms: Times, offsets: Times) -> Times:
 
     So no cut, and no checkpoint, falls among its rows, and it closes no window that it is in.
     """
-    starts = np.flatnonzero(np.diff(offsets, prepend=-1))
-    if starts.size == offsets.size:
+    if (changes := offsets[1:] != offsets[:-1]).all():
         return shown_ms
+    starts = np.flatnonzero(np.append(True, changes))
     earliest_ms = np.minimum.reduceat(np.where(shown_ms == DAWN_MS, NEVER_MS, shown_ms), starts)
     votes_ms = np.full(offsets.size, DAWN_MS)
     votes_ms[starts] = np.where(earliest_ms == NEVER_MS, DAWN_MS, earliest_ms)
