@@ -81,16 +81,17 @@ class _Zeros(ctypes.Structure):
 def wipe_stack() -> None:
     """Overwrites the calling thread's stack below this frame, by passing zeros on it.
 
-    Decompressing zstd leaves the last 8 KiB of records there.
+    Decompressing zstd leaves the last 8 KiB of records there, and numpy may leave a hash.
     """
     ctypes.CDLL(None).getpid(_Zeros())
 
 
 def scrub() -> None:
-    """Free what only cycles hold, and overwrite numpy's cache of small temporary arrays."""
+    """Free what only cycles hold, and overwrite numpy's cache of small arrays, and the stack."""
     import numpy as np  # not before the restart above
 
     gc.collect()
     for size in range(1, _NUMPY_CACHE_BYTES):
         blocks = [np.zeros(size, np.uint8) for _ in range(_NUMPY_CACHE_DEPTH)]
         del blocks
+    wipe_stack()
