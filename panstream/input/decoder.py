@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,9 +19,11 @@ from panstream.input.records import Rows, build_rows, value_paths
 from panstream.input.registry.client import shared_registry
 from panstream.input.registry.parser import Registered, Values, schema_format
 from panstream.input.scalars import as_text
-from panstream.windows.batch import Reason, Times
+from panstream.windows.batch import Batch, Reason, Times
 
 _WITH_SCHEMAS = ("avro", "protobuf")
+# As Python objects, records take many times their own size.
+_PARSED_AT_ONCE = 8192
 
 
 class Lookup(NamedTuple):
@@ -70,19 +72,25 @@ class Decoder:
             parsed = self._keys.parse_all(keys, events.max_record_bytes)
             parsed_keys = [None if type(key) is Reason else key for key in parsed]
 
-        def plainly(values: Values, keys: Sequence[Any] | None, times_ms: Times | None) -> Rows:
-            records = self._values.parse_all(values, events.max_record_bytes)
-            return build_rows(self._builder, records, keys, times_ms, typed=typed)
-
-        def declined(places: NDArray[np.intp]) -> Rows:
+        def parsed_rows(places: NDArray[np.intp]) -> Rows:
             times_ms = None if record_times_ms is None else record_times_ms[places]
             their_keys = None if parsed_keys is None else pick(parsed_keys, places)
-            return plainly(pick(values, places), their_keys, times_ms)
+            records = self._values.parse_all(pick(values, places), events.max_record_bytes)
+            return build_rows(self._builder, records, their_keys, times_ms, typed=typed)
+
+        def plainly(places: NDArray[np.intp]) -> Rows:
+            if places.size <= _PARSED_AT_ONCE:
+                return parsed_rows(places)
+            firsts = range(0, places.size, _PARSED_AT_ONCE)
+            parts = {at: parsed_rows(places[at : at + _PARSED_AT_ONCE]) for at in firsts}
+            origins = np.concatenate([at + part.origins for at, part in parts.items()])
+            batches = [part.batch for part in parts.values()]
+            return Rows(Batch.merged(batches, np.arange(origins.size)), origins)
 
         if self._scanner and self._scanner.usable:
             spans = Spans.of(values)
-            return self._scanner.rows(spans, declined, parsed_keys, record_times_ms, typed=typed)
-        return plainly(values, parsed_keys, record_times_ms)
+            return self._scanner.rows(spans, plainly, parsed_keys, record_times_ms, typed=typed)
+        return plainly(np.arange(len(values)))
 
 
 def _registered(

@@ -6,10 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from panstream.config.events import EventsConfig
+from panstream.input import decoder
 from panstream.input.columns import BatchBuilder
 from panstream.input.decoder import Decoder
 from panstream.windows.batch import Needs, Reason, field_text
 from tests.support.core import HOUR, MARCH
+from tests.support.inputs.serializers import rows_of
+from tests.support.kernels import both_ways
 
 
 def decode(values, fields=(), record_time=MARCH, keys=None, **events):
@@ -170,3 +173,20 @@ def test_a_name_beyond_ascii_is_found_in_a_list_of_events():
     record = '[{"user": 1, "städer": "a", "": "b"}]'.encode()
 
     assert list(decode([record], [name]).fields[name]) == ["a"]
+
+
+def test_records_that_are_parsed_a_few_at_a_time_keep_their_keys_times_and_order(monkeypatch):
+    events = [{"user": f"u{number}", "kind": number % 4} for number in range(30)]
+    values = [json.dumps([event] * (at % 3) or event).encode() for at, event in enumerate(events)]
+    keys = [b"key-%d" % number for number in range(30)]
+    builder = BatchBuilder(EventsConfig(user="user"), Needs(frozenset({"kind", "$key"})))
+
+    def found():
+        batch, origins = Decoder(builder).decode([*values[:29], b"{"], keys, MARCH + np.arange(30))
+        return rows_of(batch), origins.tolist()
+
+    at_once = found()
+    monkeypatch.setattr(decoder, "_PARSED_AT_ONCE", 7)
+
+    assert len(set(at_once[0])) == 30
+    assert both_ways(found) == (at_once, at_once)

@@ -78,4 +78,5 @@ async def test_a_frame_that_is_cut_off_leaves_nothing_in_its_buffer():
 
     with pytest.raises(asyncio.IncompleteReadError):
         await reading
-    assert not any(room)
+    with room:
+        assert not any(room)
