@@ -111,6 +111,8 @@ class Source:
         self.caught_up = False
         # No answer is expected before this time.
         self._rests_until_ms = 0
+        # Fetches last waited for the reader until this time, so their absence was no outage.
+        self._full_until_ms = 0
         self._topic_ids: dict[str, bytes] = {}
         self._epochs: dict[Partition, int] = {}
         # A new leader may have cut off records that were read, and put others in their place.
@@ -188,7 +190,9 @@ class Source:
         self._end_rest()
         self._pause_only(set(paused))
         self._await_afresh()
-        self._pace.asking.set()
+        if self._pace.full:
+            self._full_until_ms = now_ms()
+        self._pace.ask()
         polled = await self._await_answers(reading)
         at_end = not self.behind() - self._paused
         self.caught_up = at_end and not (self._awaited or self._paused or self._unread())
@@ -226,7 +230,7 @@ class Source:
 
     def require_answers(self, within_ms: int) -> None:
         heard = [self._contacts[partition].heard_ms for partition in self.partitions - self._paused]
-        if heard and now_ms() - max(self._rests_until_ms, *heard) > within_ms:
+        if heard and now_ms() - max(self._rests_until_ms, self._full_until_ms, *heard) > within_ms:
             brokers = ", ".join(self.kafka.bootstrap_servers)
             raise KafkaUnavailableError(f"Kafka at {brokers} has stopped answering fetches")
 

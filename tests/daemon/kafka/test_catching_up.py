@@ -11,28 +11,31 @@ from aiokafka.consumer import fetcher
 from panstream.config.kafka import KafkaConfig
 from panstream.daemon.kafka import source as sources
 from panstream.daemon.kafka.connection import connected, make_lone_consumer
+from panstream.daemon.kafka.patches import pacing
 from panstream.daemon.kafka.patches.internals import patch_fetcher
-from panstream.windows.stream import Partition
 from tests.support.servers.topics import Topic
+
+PARTITIONS = 8
 
 
 @pytest.fixture
 def topic(apache):
-    return Topic(apache, 1)
+    return Topic(apache, PARTITIONS)
 
 
 @pytest.fixture
 async def source(topic):
     patch_fetcher()
-    client = {"max_partition_fetch_bytes": 1, "fetch_max_wait_ms": 100}
+    client = {"fetch_max_bytes": 1, "fetch_max_wait_ms": 100}
     kafka = KafkaConfig(
         bootstrap_servers=topic.address, topics=topic.name, group_id="unused", client=client
     )
     async with connected(make_lone_consumer(kafka), kafka) as consumer:
-        consumer.assign([TopicPartition(topic.name, 0)])
+        consumer.assign([TopicPartition(topic.name, number) for number in range(PARTITIONS)])
         found = sources.Source(consumer, kafka, hurried=lambda: False)
         await found.extents()
-        found.seek(Partition(topic.name, 0), 0)
+        for partition in found.partitions:
+            found.seek(partition, 0)
         yield found
 
 
@@ -47,7 +50,7 @@ async def position_once_caught_up(source):
 async def test_a_backlog_is_not_over_because_its_partition_seems_stalled(
     topic, source, monkeypatch
 ):
-    topic.produce([b"record"] * 20, {"batch.num.messages": 1})
+    topic.produce([b"record"] * 20, {"batch.num.messages": 1}, partition=0)
     monkeypatch.setattr(sources, "_STALL_MS", -60_000)
 
     assert await position_once_caught_up(source) == 20
@@ -72,3 +75,15 @@ async def test_it_catches_up_after_the_clock_is_set_back(topic, source, monkeypa
     topic.produce([b"record"] * 5)
 
     assert await position_once_caught_up(source) == 5
+
+
+async def test_little_is_fetched_ahead_of_a_slow_reader(topic, source, monkeypatch):
+    monkeypatch.setattr(pacing, "_MOST_AHEAD_BYTES", 2500)
+    for partition in range(PARTITIONS):
+        topic.produce([bytes(1000)], partition=partition)
+    await source.fetch(())
+    await asyncio.sleep(1.5)
+
+    assert len(await source.fetch(())) <= 4
+    source.require_answers(1000)
+    assert await position_once_caught_up(source) == PARTITIONS
