@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator
 
 from panstream.config.model import DaemonConfig
 from panstream.daemon.context import Context
+from panstream.daemon.kafka.patches.internals import report_unhandled
 from panstream.daemon.member import Member
 from panstream.daemon.preflight import open_store
 from panstream.daemon.publish.history import History
@@ -42,6 +43,7 @@ async def serve(
     member = Member(context)
     reloader = Reloader(context, file)
     loop = asyncio.get_running_loop()
+    loop.set_exception_handler(report_unhandled)
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, member.stop)
     # Each checkpoint collects garbage. It need not walk the imported modules, and in between the

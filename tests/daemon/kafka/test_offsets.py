@@ -1,13 +1,16 @@
 """The group's offsets expose a stale state folder, so no error may pass for their absence."""
 
 import asyncio
+from unittest import mock
 
 import pytest
 from aiokafka import TopicPartition
+from aiokafka.consumer.group_coordinator import GroupCoordinator
 from aiokafka.errors import CoordinatorLoadInProgressError, NotCoordinatorForGroupError
 
 from panstream.config.kafka import KafkaConfig
 from panstream.daemon.kafka.connection import KafkaUnavailableError, connected, make_consumer
+from panstream.daemon.kafka.patches.internals import report_unhandled
 from panstream.daemon.kafka.source import Source
 from panstream.windows.stream import Partition
 from tests.support.servers.topics import Topic
@@ -40,3 +43,13 @@ def test_an_answer_without_partitions_is_an_outage(apache, code):
                 await source.committed()
 
     asyncio.run(ask())
+
+
+@pytest.mark.parametrize("error", [NotCoordinatorForGroupError(), ValueError()])
+async def test_a_commit_that_was_given_up_on_logs_only_faults_that_are_not_kafkas(error, caplog):
+    task = asyncio.create_task(GroupCoordinator._do_commit_offsets(mock.Mock(), None, {}))
+    await task
+
+    report_unhandled(task.get_loop(), {"message": "lost", "future": task, "exception": error})
+
+    assert ("lost" in caplog.text) == isinstance(error, ValueError)

@@ -9,7 +9,7 @@ from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka import client as client_module
-from aiokafka.errors import KafkaConnectionError, UnknownError, for_code
+from aiokafka.errors import KafkaConnectionError, KafkaError, UnknownError, for_code
 from aiokafka.protocol.commit import OffsetFetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
 
@@ -34,6 +34,14 @@ def patch_fetcher() -> None:
 def partition_state(consumer: AIOKafkaConsumer, handle: TopicPartition) -> Any:
     """It has the `timestamp`, `lso` and `highwater` of the last answer, in this assignment."""
     return consumer._subscription.subscription.assignment.state_value(handle)
+
+
+def report_unhandled(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """aiokafka goes on with a commit that its caller has given up on. Its failure is no news."""
+    task, error = context.get("future"), context.get("exception")
+    is_commit = isinstance(task, asyncio.Task) and "_do_commit_offsets" in repr(task.get_coro())
+    if not (is_commit and isinstance(error, KafkaError)):
+        loop.default_exception_handler(context)
 
 
 def forbid_creating_topics(consumer: AIOKafkaConsumer) -> None:
