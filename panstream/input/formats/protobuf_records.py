@@ -14,7 +14,6 @@ from panstream.input.paths import Parts
 from panstream.input.registry.client import Schema
 
 _MOST_INDEXES = 100
-_FIRST = (0,)
 
 
 def from_file(paths: Sequence[Parts], events: EventsConfig) -> Parse:
@@ -36,7 +35,7 @@ def from_registry(paths: Sequence[Parts], schema: Schema) -> Parse:
     }
 
     def parse(value: bytes) -> Any:
-        indexes, message = _split(value) if value[0] else (_FIRST, value[1:])
+        indexes, message = _split(value)
         decode, read = parsers[indexes]
         return read(decode(message))
 
@@ -76,7 +75,7 @@ def _numbered(
 def _split(value: bytes) -> tuple[tuple[int, ...], bytes]:
     """After its frame, a value says which of the schema's messages it is: a path of indexes."""
     if value[0] == 0:
-        return _FIRST, value[1:]
+        return (0,), value[1:]
     count, place = _zigzag(value, 0)
     if not 0 < count <= _MOST_INDEXES:
         raise ValueError("not a count of message indexes")
