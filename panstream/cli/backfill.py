@@ -85,7 +85,7 @@ def _release(
     offline = read_files(path, config, names, copy.deepcopy(ledger))
     measurements, left_out = measure_history(offline.engine, stream, now_ms())
     _list(left_out)
-    if not offline.engine.windows:
+    if not (measurements or left_out):
         say("no window is left to release: the files' windows were released before")
     # Before the daemon's first start, its first windows are compared with these.
     figures = Figures() if stream.progress else outbox.figures

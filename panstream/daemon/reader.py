@@ -149,8 +149,7 @@ class Reader:
 
     def _unread(self, partition: Partition, rows: Records) -> Records:
         progress = self._streams.progress[partition]
-        landmark = progress.landmark
-        if landmark and rows.offsets[0] == landmark[0] and rows.times_ms[0] != landmark[1]:
+        if progress.is_replaced_by(int(rows.offsets[0]), int(rows.times_ms[0])):
             stream = self._streams.of[partition]
             restart_replaced(self._config, stream, partition, self._extents[partition])
             self._source.seek(partition, progress.offset)

@@ -122,20 +122,24 @@ def _resume(
         config.budget,
     )
     engine.announcements = manifest.announcements
-    engine.latest_ms, engine.repeats_through_ms = manifest.latest_ms, manifest.repeats_through_ms
-    engine.covered_from_ms = manifest.covered_from_ms
+    if engine.counts_events:
+        engine.latest_ms = manifest.latest_ms
+        engine.repeats_through_ms = manifest.repeats_through_ms
+    # Older checkpoints have this time, and the counts below, unrounded.
+    engine.covered_from_ms = engine.grain.ceiling(manifest.covered_from_ms)
     if manifest.lateness is None:
         engine.ledger.unknown_until_ms = manifest.read_through_ms
     else:
-        known = manifest.lateness.windows
-        engine.lateness.windows = {name: known[name] for name in known.keys() & engine.queries}
+        known = manifest.lateness.rounded().windows
+        names = known.keys() & {query.name for query in config.queries}
+        engine.lateness.windows = {name: known[name] for name in names}
     for name, query in engine.queries.items():
         if name not in manifest.queries or manifest.queries[name] not in (None, query.fixed_span):
             # Outside its open windows, this query has let records pass that it now wants.
             ends = [window.plan.next_ms for window in windows if window.plan.query == name]
             from_ms = max(ends, default=DAWN_MS)
             engine.note_gap(Gap("partial", manifest.read_through_ms + 1, name, from_ms))
-    stream = Stream(engine, manifest.progress, manifest.watermark_ms)
+    stream = Stream(engine, manifest.progress, manifest.watermark_ms, manifest.read_through_ms)
     return Recovered(stream, manifest.outbox, plans=manifest.plans)
 
 

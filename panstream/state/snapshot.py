@@ -68,11 +68,13 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     covered_from_ms: int = DAWN_MS
     # None in version 1, whose ledger did not record what was spent.
     lateness: Lateness | None = None
+    # Watermarks are rounded down, and this is the latest of them rounded up.
+    rounded_up_ms: int = DAWN_MS
 
     @property
     def read_through_ms(self) -> int:
         """No record read so far belongs to a later time, fast clocks aside."""
-        return max((item.watermark_ms for item in self.progress), default=DAWN_MS)
+        return max([self.rounded_up_ms, *(item.watermark_ms for item in self.progress)])
 
 
 class Snapshot(NamedTuple):
@@ -95,7 +97,10 @@ class Snapshot(NamedTuple):
 def capture(
     stream: Stream, user_paths: tuple[str, ...], outbox: Outbox, plans: PlansMark | None = None
 ) -> Snapshot:
-    """Shares the live state, which must stand still until the snapshot is committed."""
+    """Shares the live state, which must stand still until the snapshot is committed.
+
+    Records' times and the windows' numbers of records are rounded on the way.
+    """
     engine = stream.engine
     manifest = Manifest(
         user_paths=user_paths,
@@ -103,8 +108,8 @@ def capture(
         windows=tuple(SavedWindow(window.plan, window.sequence) for window in engine.windows),
         ledger=engine.ledger,
         gaps=tuple(engine.gaps),
-        progress=tuple(stream.progress.values()),
-        watermark_ms=stream.watermark_ms,
+        progress=stream.rounded_progress(),
+        watermark_ms=stream.rounded_ms(stream.watermark_ms),
         outbox=outbox,
         announcements=engine.announcements,
         sizes=engine.sizes,
@@ -112,7 +117,8 @@ def capture(
         latest_ms=engine.latest_ms,
         repeats_through_ms=engine.repeats_through_ms,
         covered_from_ms=engine.covered_from_ms,
-        lateness=engine.lateness,
+        lateness=engine.lateness.rounded(),
+        rounded_up_ms=stream.read_through_ms,
     )
     return Snapshot(manifest, [window.arrays for window in engine.windows])
 

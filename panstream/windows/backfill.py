@@ -4,7 +4,7 @@ from panstream.clock import DAWN_MS, NEVER_MS
 from panstream.config.calendar import span_from
 from panstream.core.ledger import RefusedError
 from panstream.core.plan import Measurement, Plan
-from panstream.windows.engine import Engine, closing_order
+from panstream.windows.engine import Engine
 from panstream.windows.stream import Stream
 
 
@@ -14,7 +14,7 @@ def measure_history(
     """The measurements, and the windows that are left out, each with the reason."""
     ledger, measurements, left_out = daemon.engine.ledger, [], []
     firsts = {name: _first_ms(daemon, name) for name in history.queries}
-    for window in sorted(history.windows, key=lambda item: closing_order(item, item.plan.end_ms)):
+    for window in history.take_all(now_ms):
         plan, reason = window.plan, None
         if plan.next_ms > firsts[plan.query]:
             reason = "they are the daemon's"

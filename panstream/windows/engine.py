@@ -4,6 +4,7 @@ import bisect
 import functools
 import itertools
 import operator
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeVar
 
@@ -31,17 +32,18 @@ from panstream.windows.batch import Batch, Needs, Reason, Times
 from panstream.windows.counting import CountingWindow
 from panstream.windows.filters import Mask
 from panstream.windows.gaps import Gap, flags_of, is_uncovered, with_gap
+from panstream.windows.grain import Grain
 from panstream.windows.lateness import Lateness
 from panstream.windows.needs import plan_needs, query_needs
 from panstream.windows.opening import Opener
+from panstream.windows.silences import Silence
 from panstream.windows.sizing import Sizes, resized
 from panstream.windows.window import OpenWindow, Rows
 
 Result = TypeVar("Result")
 # Where rows go: into a window, among the rejected, or nowhere if their window is skipped.
 Place = OpenWindow | Reason | None
-# Of one query's windows that were deleted whole, only so many are released.
-_MOST_DELETED_WINDOWS = 1000
+_EMPTY_AT_ONCE = 16
 
 
 class Engine:
@@ -65,12 +67,15 @@ class Engine:
         in_order: bool = True,
     ) -> None:
         self.queries = {query.name: query for query in counted(queries)}
+        self._ranks = {name: rank for rank, name in enumerate(self.queries)}
+        self.grain = Grain.of(self.queries.values())
         self.ledger = ledger or Ledger()
         self.gaps = list(gaps)
         self.sizes = {name: item for name, item in (sizes or {}).items() if name in self.queries}
         # The pending announcements of intrusions that the cells already allow for.
         self.announcements: frozenset[str] = frozenset()
-        # The latest time of any event read, or None where the checkpoint did not say.
+        # The latest time of any event read, which only counters of events need to know.
+        # None where the checkpoint did not say.
         self.latest_ms: int | None = DAWN_MS
         # Events up to this time may have been read before, from a log that was since replaced.
         self.repeats_through_ms = DAWN_MS
@@ -84,11 +89,17 @@ class Engine:
         self._open: dict[str, list[OpenWindow]] = {name: [] for name in self.queries}
         # For each query's windows that are skipped: their start, and whether it may help to retry.
         self._skipped: dict[str, dict[int, bool]] = {}
-        self._deleted_through_ms: dict[str, int] = {}
+        # The latest time that reading has come to. Windows up to it are released even if empty.
+        self.reached_ms = DAWN_MS
+        # For each query, the time up to which windows have been closed or passed over.
+        self._passed_ms: dict[str, int] = {}
+        # The queries and starts of unopened windows whose records came too early to be counted.
+        self._turned_away: set[tuple[str, int]] = set()
         # For each query with rolling windows, the length of the longest.
         self._rolling_ms: dict[str, int] = {}
         for window in windows:
             self._insert(window)
+        self.counts_events = bool(self._counting())
 
     @property
     def windows(self) -> list[OpenWindow]:
@@ -111,7 +122,7 @@ class Engine:
             return in_time
         times = batch.times_ms if rows.size == len(batch) else batch.times_ms.take(rows)
         earliest_ms, latest_ms = int(times.min()), int(times.max())
-        if self.latest_ms is not None:
+        if self.counts_events and self.latest_ms is not None:
             self.latest_ms = max(self.latest_ms, latest_ms)
         in_order = False
         for name in self._open:
@@ -146,9 +157,12 @@ class Engine:
                     # The first of its two windows has closed, and lacks these users.
                     members = members[batch.times_ms[members] >= window.plan.next_ms]
                 window.add(*batch.under(window.plan.id_edition, members))
-        if earliest_ms < self.covered_from_ms:
-            counted_ms = batch.times_ms.min(initial=NEVER_MS, where=batch.reasons == 0)
-            self.covered_from_ms = min(self.covered_from_ms, int(counted_ms))
+        if batch.reasons.any():
+            counted_ms = batch.times_ms[batch.reasons == 0]
+            earliest_ms = int(counted_ms.min(initial=NEVER_MS))
+            latest_ms = int(counted_ms.max(initial=DAWN_MS))
+        self.covered_from_ms = min(self.covered_from_ms, self.grain.ceiling(earliest_ms))
+        self.reached_ms = max(self.reached_ms, latest_ms)
         for span in filter(None, (query.fixed_span for query in self.queries.values())):
             in_time |= usable & (batch.times_ms < span.start_ms)
         return in_time
@@ -159,59 +173,52 @@ class Engine:
         self.repeats_through_ms = (
             now_ms + UNIT_MS["h"] if self.latest_ms is None else self.latest_ms
         )
-        counting = {item.plan.query for item in self.windows if isinstance(item, CountingWindow)}
-        counting |= {name for name, query in self.queries.items() if query.counts_events}
-        for name in sorted(counting):
+        for name in sorted(self._counting()):
             self.note_gap(Gap("data_loss", self.repeats_through_ms + 1, name))
+
+    def _counting(self) -> set[str]:
+        """The queries that count events, and those that still have such a window open."""
+        names = {item.plan.query for item in self.windows if isinstance(item, CountingWindow)}
+        return names | {name for name, query in self.queries.items() if query.counts_events}
 
     def note_gap(self, gap: Gap) -> None:
         self.gaps = with_gap(self.gaps, gap)
 
     @property
     def due_ms(self) -> int:
-        return min((window.due_ms for window in self.windows), default=NEVER_MS)
-
-    def open_deleted(self, watermark_ms: int) -> bool:
-        """Opens each query's next window whose records were all deleted, so that it is flagged.
-
-        Returns whether there may be more.
-        """
-        found = False
-        for gap in [gap for gap in self.gaps if gap.deleted_from_ms < gap.until_ms]:
-            for name, query in self.queries.items():
-                from_ms = max(
-                    gap.deleted_from_ms,
-                    self.ledger.released_through_ms(name),
-                    self._deleted_through_ms.get(name, DAWN_MS),
-                )
-                stretch = stretch_from(query, from_ms) if from_ms < gap.until_ms else None
-                if not stretch or window_end_ms(query, stretch) + query.grace_ms > watermark_ms:
-                    continue
-                earliest_ms = gap.until_ms - _MOST_DELETED_WINDOWS * stretch.longest_ms
-                if earliest_ms <= from_ms and stretch.start_ms < gap.until_ms:
-                    start_ms = max(from_ms, stretch.start_ms)
-                    self._locate(name, start_ms, start_ms)
-                self._deleted_through_ms[name], found = max(stretch.end_ms, earliest_ms), True
-        return found
+        times_ms = [window.due_ms for window in self.windows]
+        return min(times_ms + [item.closes_ms for item in self._silences()], default=NEVER_MS)
 
     def release_due(self, watermark_ms: int) -> list[Measurement]:
-        measurements = []
-        for window in sorted(self.windows, key=lambda item: closing_order(item, item.closes_ms)):
-            if watermark_ms >= window.closes_ms:
-                measurements += self._close_through(window, NEVER_MS)
-            elif window.interim_at(watermark_ms) > window.sequence:
-                flags = self.flags(window)
-                measurements += window.advance(watermark_ms, flags, self.ledger)
+        """In a long silence it stops early, so as to hold up no checkpoint. More is then due."""
+        measurements, empties = [], 0
+        for window in self._take(lambda turn: turn.closes_ms <= watermark_ms, watermark_ms):
+            measurements += self._close(window, NEVER_MS)
+            empties += window.empty
+            if window.empty and empties == _EMPTY_AT_ONCE:
+                return measurements
+        for window in sorted(self.windows, key=lambda item: self._order(item, watermark_ms)):
+            if window.interim_at(watermark_ms) > window.sequence:
+                measurements += window.advance(watermark_ms, self.flags(window), self.ledger)
         return measurements
 
     def close_all(self, now_ms: int = NEVER_MS) -> Iterator[Measurement]:
-        """Close for good every window that has begun. One that has not ended is flagged partial.
+        """Close for good every window that has begun. One that has not ended is flagged partial."""
+        for window in self.take_all(now_ms):
+            yield from self._close(window, now_ms)
+
+    def take_all(self, now_ms: int) -> Iterator[OpenWindow]:
+        """Gives up every window that has begun, empty ones too, in the order of their release.
 
         A window opened early, by a fast clock, stays: closing it would forfeit all its events.
         """
-        for window in sorted(self.windows, key=lambda item: closing_order(item, item.plan.end_ms)):
-            if window.plan.start_ms <= now_ms or not self.opener.in_order:
-                yield from self._close_through(window, now_ms)
+
+        def has_begun(item: OpenWindow | Silence) -> bool:
+            if isinstance(item, Silence):
+                return item.first.start_ms <= now_ms
+            return item.plan.start_ms <= now_ms or not self.opener.in_order
+
+        return self._take(has_begun, NEVER_MS)
 
     def honour(self, announcements: frozenset[str]) -> None:
         """Re-randomise every window, once, if any of these pending announcements is new."""
@@ -364,7 +371,7 @@ class Engine:
             oldest = span_from(query, watermark_ms - query.grace_ms)
             numbers = [slide_number(query, item.start_ms) for item in (oldest or stretch, stretch)]
             if numbers[1] >= numbers[0] + arc_sets(query):
-                return Reason.FUTURE
+                return self._turn_away(name, stretch)
         skipped = self._skipped.setdefault(name, {})
         if skipped.get(stretch.start_ms) is False:
             return None
@@ -372,12 +379,16 @@ class Engine:
             return attempt()
         except ArcsHeldError:
             if stretch.start_ms > watermark_ms or watermark_ms == DAWN_MS:
-                return Reason.FUTURE
+                return self._turn_away(name, stretch)
         except SkippedError as error:
             self.notices += [str(error)] * (stretch.start_ms not in skipped)
         skipped[stretch.start_ms] = False
         self.note_gap(Gap("partial", stretch.end_ms, name, stretch.start_ms))
         return None
+
+    def _turn_away(self, name: str, stretch: Span) -> Reason:
+        self._turned_away.add((name, stretch.start_ms))
+        return Reason.FUTURE
 
     def open(self, query: QueryConfig, stretch: Span, left: Budget | None = None) -> OpenWindow:
         """`left` is for a window that has already spent some of its own."""
@@ -391,6 +402,7 @@ class Engine:
         place = bisect.bisect(windows, plan.start_ms, key=_start_ms)
         windows.insert(place, window)
         self.opener.note_open(plan)
+        self.reached_ms = max(self.reached_ms, plan.start_ms)
         if plan.next_ms < plan.end_ms:
             longest_ms = self._rolling_ms.get(plan.query, 0)
             self._rolling_ms[plan.query] = max(longest_ms, plan.end_ms - plan.start_ms)
@@ -398,24 +410,101 @@ class Engine:
             for earlier, later in itertools.pairwise(windows[max(place - 1, 0) :]):
                 later.waits_until_ms = max(earlier.plan.end_ms, earlier.waits_until_ms)
 
-    def _close_through(self, last: OpenWindow, now_ms: int) -> list[Measurement]:
+    def _read_span(self, name: str, passed_ms: int) -> Span:
+        """The time whose windows are released even if empty. Deleted records count as read."""
+        # Where it is not known when reading began, it has gone on since the last release.
+        known_ms = (ms for ms in (self.covered_from_ms, passed_ms) if ms > DAWN_MS)
+        first_ms, last_ms = next(known_ms, NEVER_MS), self.reached_ms
+        for gap in self.gaps:
+            if gap.deleted_from_ms < gap.until_ms:
+                first_ms = min(first_ms, gap.deleted_from_ms)
+                last_ms = max(last_ms, gap.until_ms - 1)
+        return Span(first_ms, last_ms + 1)
+
+    def _silences(self) -> Iterator[Silence]:
+        """For each query, the empty windows that come before all of its open ones."""
+        for name, query in self.queries.items():
+            windows, from_ms = self._open.get(name), self._passed_ms.get(name, DAWN_MS)
+            if self.opener.in_order:
+                from_ms = max(from_ms, self.ledger.released_through_ms(name))
+            if windows and windows[0].plan.start_ms <= from_ms:
+                continue
+            read = self._read_span(name, from_ms)
+            until_ms = windows[0].plan.start_ms if windows else read.end_ms
+            if silence := Silence.within(query, max(from_ms, read.start_ms), until_ms):
+                yield silence
+
+    def _take(
+        self, is_due: Callable[[OpenWindow | Silence], bool], watermark_ms: int
+    ) -> Iterator[OpenWindow]:
+        """Gives up the windows that are due, each in its turn. An empty one is opened for that."""
+        order = functools.partial(self._order, watermark_ms=watermark_ms)
+        waiting = deque(sorted(filter(is_due, self.windows), key=order))
+        while turns := [*itertools.islice(waiting, 1), *filter(is_due, self._silences())]:
+            first = min(turns, key=order)
+            if isinstance(first, Silence):
+                yield from self._take_empty(first, watermark_ms)
+            else:
+                yield from self._take_through(waiting.popleft())
+
+    def _order(self, item: OpenWindow | Silence, watermark_ms: int) -> tuple[int, bool, int]:
+        """A window's place among the releases, which does not show whether it is empty.
+
+        When all windows close at once, no grace is waited out. A query's lost users are measured
+        before its own window, whose release reports them.
+        """
+        if isinstance(item, Silence):
+            name, end_ms = item.query.name, item.end_ms
+        else:
+            name, end_ms = item.plan.query, item.plan.end_ms
+        time_ms = end_ms if watermark_ms == NEVER_MS else item.closes_ms
+        return time_ms, not name.endswith(LOST), self._ranks.get(name, len(self._ranks))
+
+    def _take_empty(self, silence: Silence, watermark_ms: int) -> Iterator[OpenWindow]:
+        """The silence's first window, with cells that are all noise, unless it is passed over."""
+        name, start_ms = silence.query.name, silence.first.start_ms
+        self._passed_ms[name] = silence.released_from_ms(self.gaps, watermark_ms)
+        if self._passed_ms[name] > start_ms:
+            return
+        with self.opener.without_events():
+            window, stretch = self._locate(name, start_ms, start_ms)
+        assert stretch
+        self._passed_ms[name] = stretch.end_ms
+        if not isinstance(window, OpenWindow) or window not in self._open[name]:
+            return
+        if (name, stretch.start_ms) in self._turned_away:
+            self.note_gap(Gap("partial", stretch.start_ms + 1, name, stretch.start_ms))
+        window.empty = True
+        (window,) = self._take_through(window)
+        if window.closes_ms <= watermark_ms:  # another worker's plan may give it longer
+            yield window
+
+    def _take_through(self, last: OpenWindow) -> Iterator[OpenWindow]:
         """The ledger moves forward only, so a window takes its query's earlier ones with it."""
-        windows, measurements = self._open[last.plan.query], []
+        query, windows = last.plan.query, self._open[last.plan.query]
         while windows and windows[0].plan.start_ms <= last.plan.start_ms:
             window = windows.pop(0)
-            plan = window.plan
-            self.opener.note_closed(plan)
-            as_of_ms = plan.end_ms if plan.end_ms == NEVER_MS else min(plan.end_ms, now_ms)
-            flags = self.flags(window, cut_short=as_of_ms < plan.end_ms)
-            finals = window.close(max(as_of_ms, plan.start_ms), flags, self.ledger)
-            query = self.queries.get(plan.query)
-            if query and (sizes := resized(query, self.sizes.get(plan.query), finals)):
-                self.sizes[plan.query] = sizes
-            measurements += finals
+            self.opener.note_closed(window.plan)
+            self.lateness.close(query, window.plan.start_ms)
+            self._passed_ms[query] = window.plan.next_ms
+            yield window
+        self._turned_away -= {
+            (name, at) for name, at in self._turned_away if name == query and at < last.plan.next_ms
+        }
         for name, skipped in self._skipped.items():
             # Its arcs may be what a skipped window was waiting for.
             self._skipped[name] = dict.fromkeys(sorted(skipped)[-2 * MOST_OVERLAP :], True)
-        return measurements
+
+    def _close(self, window: OpenWindow, now_ms: int) -> list[Measurement]:
+        plan = window.plan
+        as_of_ms = plan.end_ms if plan.end_ms == NEVER_MS else min(plan.end_ms, now_ms)
+        flags = self.flags(window, cut_short=as_of_ms < plan.end_ms)
+        finals = window.close(max(as_of_ms, plan.start_ms), flags, self.ledger)
+        # Tables that shrank through a silence would be too small for the users who follow it.
+        query = None if window.empty else self.queries.get(plan.query)
+        if query and (sizes := resized(query, self.sizes.get(plan.query), finals)):
+            self.sizes[plan.query] = sizes
+        return finals
 
     def flags(self, window: OpenWindow, *, cut_short: bool = False) -> tuple[str, ...]:
         flags = flags_of(self.gaps, window.plan)
@@ -427,11 +516,6 @@ class Engine:
 
     def _is_uncovered(self, plan: Plan) -> bool:
         return is_uncovered(plan, self.covered_from_ms, self.covered_until_ms)
-
-
-def closing_order(window: OpenWindow, time_ms: int) -> tuple[int, bool]:
-    """A query's lost users are measured before its own window, whose release reports them."""
-    return time_ms, not window.plan.query.endswith(LOST)
 
 
 def _start_ms(window: OpenWindow) -> int:

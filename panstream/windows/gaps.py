@@ -18,6 +18,9 @@ class Gap(msgspec.Struct, frozen=True):
     # Where records were deleted: windows from this time on are released even with no event.
     deleted_from_ms: int = NEVER_MS
 
+    def covers(self, start_ms: int) -> bool:
+        return self.from_ms <= start_ms < self.until_ms
+
 
 def with_gap(gaps: Iterable[Gap], new: Gap) -> list[Gap]:
     """One gap stands for those of its kind that it meets."""
@@ -35,9 +38,7 @@ def with_gap(gaps: Iterable[Gap], new: Gap) -> list[Gap]:
 
 def flags_of(gaps: Iterable[Gap], plan: Plan) -> set[str]:
     return {
-        gap.flag
-        for gap in gaps
-        if gap.from_ms <= plan.start_ms < gap.until_ms and gap.query in (None, plan.query)
+        gap.flag for gap in gaps if gap.covers(plan.start_ms) and gap.query in (None, plan.query)
     }
 
 

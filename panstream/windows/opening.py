@@ -1,6 +1,7 @@
 """Gets a window its plan and its cells, and keeps count of the tables that exist."""
 
-from collections.abc import Collection, Mapping
+import contextlib
+from collections.abc import Collection, Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -47,6 +48,17 @@ class Opener:
         self._bytes = 0
         # Tables that have closed, and that the last complete checkpoint still holds.
         self.unerased: list[Plan] = []
+        # Whether the tables that open now are held to the limit on those that exist at once.
+        self._limited = in_order
+
+    @contextlib.contextmanager
+    def without_events(self) -> Iterator[None]:
+        """For a window that is closed before any event can reach it. A copy would show nobody."""
+        self._limited = False
+        try:
+            yield
+        finally:
+            self._limited = self.in_order
 
     @property
     def limits_tables(self) -> bool:
@@ -56,7 +68,7 @@ class Opener:
     def note_open(self, plan: Plan) -> None:
         self._open[plan.query, plan.start_ms] = plan
         self._bytes += plan.size_bytes
-        if plan.budget.gaussian and self.in_order:
+        if plan.budget.gaussian and self._limited:
             self._holds[plan.query, plan.start_ms] = Hold.of(plan)
 
     def note_closed(self, plan: Plan) -> None:
@@ -98,10 +110,12 @@ class Opener:
                 "longer window, a shorter grace, fewer expected_users, or a shorter stretch of "
                 "events"
             )
-        own = [*self._open.values(), *self.unerased] if self.in_order else []
-        counted = {(hold.query, hold.start_ms) for hold in elsewhere or ()}
-        beside: list[Tables] = [item for item in own if (item.query, item.start_ms) not in counted]
-        beside += elsewhere or ()
+        beside: list[Tables] = []
+        if self._limited:
+            counted = {(hold.query, hold.start_ms) for hold in elsewhere or ()}
+            own = [*self._open.values(), *self.unerased]
+            beside += [item for item in own if (item.query, item.start_ms) not in counted]
+            beside += elsewhere or ()
         ledger = self._ledger if elsewhere is None else Ledger()
         try:
             window = window_class(plan).start(plan, self._entropy, ledger, beside)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS
 from panstream.config.calendar import span_from
@@ -20,6 +21,7 @@ from panstream.core.plan import Measurement
 from panstream.windows.batch import Batch, Reason, Tally, Times
 from panstream.windows.engine import Engine
 from panstream.windows.gaps import Gap
+from panstream.windows.grain import fingerprint
 from panstream.windows.watermark import SURE, passing, votes_of
 
 # How many windows a partition may run ahead of one that has nothing to read.
@@ -39,7 +41,7 @@ class Partition(NamedTuple):
         return f"{self.topic}[{self.partition}]"
 
 
-class Progress(msgspec.Struct):
+class Progress(msgspec.Struct, omit_defaults=True):
     """Everything before `offset` has been counted, and nothing after it."""
 
     partition: Partition
@@ -47,10 +49,26 @@ class Progress(msgspec.Struct):
     watermark_ms: int = DAWN_MS
     # Records were skipped. Their times are unknown until the next one is read.
     gap_flag: str | None = None
-    # The offset and Kafka time of the last record read. They tell this log from a recreated one.
-    landmark: tuple[int, int] | None = None
+    # The last record read: its offset, and the fingerprint of its Kafka time. They tell this log
+    # from a recreated one.
+    landmark: tuple[int, int] | None = msgspec.field(default=None, name="last_record")
     # How many records have been seen since those that were skipped.
     after_gap: int = 0
+    # Older checkpoints have the last record with its time itself.
+    timed_landmark: tuple[int, int] | None = msgspec.field(default=None, name="landmark")
+
+    def __post_init__(self) -> None:
+        if self.timed_landmark:
+            self.note_last(*self.timed_landmark)
+            self.timed_landmark = None
+
+    def note_last(self, offset: int, record_time_ms: int) -> None:
+        self.landmark = (offset, fingerprint(record_time_ms))
+
+    def is_replaced_by(self, offset: int, record_time_ms: int) -> bool:
+        """Whether this record stands where the last one read did, and is another."""
+        mark = self.landmark
+        return bool(mark and mark[0] == offset and mark[1] != fingerprint(record_time_ms))
 
 
 @dataclass
@@ -137,11 +155,16 @@ class _Held(NamedTuple):
 
 class Stream:
     def __init__(
-        self, engine: Engine, progress: Iterable[Progress] = (), watermark_ms: int = DAWN_MS
+        self,
+        engine: Engine,
+        progress: Iterable[Progress] = (),
+        watermark_ms: int = DAWN_MS,
+        read_through_ms: int = DAWN_MS,
     ) -> None:
         self.engine = engine
         self.progress = {item.partition: item for item in progress}
         self.watermark_ms = watermark_ms
+        self._read_through_ms = read_through_ms
         self._reading: set[Partition] = set()
         self._active: set[Partition] = set()
         self._held: dict[Partition, _Held] = {}
@@ -164,6 +187,25 @@ class Stream:
         for partition in partitions:
             self._settle_gap(self.progress[partition], now_ms)
         self.read(self._reading.difference(partitions))
+
+    @property
+    def read_through_ms(self) -> int:
+        """No record read so far belongs to a later time, fast clocks aside."""
+        times_ms = (self.engine.grain.last(item.watermark_ms) for item in self.progress.values())
+        return max([self._read_through_ms, *times_ms])
+
+    def rounded_ms(self, watermark_ms: int) -> int:
+        """A watermark as it is stored: rounded down, but not back across a release."""
+        time_ms = self.engine.grain.floor(watermark_ms)
+        while time_ms < watermark_ms and (next_ms := self._deadline_after(time_ms)) <= watermark_ms:
+            time_ms = next_ms
+        return time_ms
+
+    def rounded_progress(self) -> tuple[Progress, ...]:
+        return tuple(
+            replace(item, watermark_ms=self.rounded_ms(item.watermark_ms))
+            for item in self.progress.values()
+        )
 
     @property
     def held(self) -> set[Partition]:
@@ -221,11 +263,7 @@ class Stream:
         """
         for arrivals in self._arrivals.values():
             arrivals.settle(settled_ms)
-        while (self._held or self.engine.gaps) and not (self.due or self.awaits_erasure):
-            if self.engine.open_deleted(self._slowest_ms):
-                continue
-            if not self._held:
-                return
+        while self._held and not (self.due or self.awaits_erasure):
             limit_ms = self._limit_ms(behind)
             moved = [
                 self._take(partition, limit_ms, tally, None if partition in unread else settled_ms)
@@ -300,7 +338,7 @@ class Stream:
         if any(
             item.gap_flag or not self._slowest_ms <= item.watermark_ms < until_ms
             for item in progresses
-        ) or self.engine.open_deleted(self._slowest_ms):
+        ):
             return False
         firsts = np.array([run.first for run in turn.runs])
         votes_ms = votes_of(self._shown(rows, now_ms)[1], turn.origins)
@@ -314,7 +352,7 @@ class Stream:
             turn.runs, progresses, latest_ms, active.tolist(), strict=True
         ):
             progress.offset, last = run.next_offset, run.end - 1
-            progress.landmark = (rows.offsets.item(last), rows.record_times_ms.item(last))
+            progress.note_last(rows.offsets.item(last), rows.record_times_ms.item(last))
             progress.watermark_ms = max(progress.watermark_ms, shown_ms)
             if in_time:
                 self._active.add(run.partition)
@@ -337,7 +375,7 @@ class Stream:
                 self._active.add(partition)
             tally.count(taken)
             taken.wipe()
-            progress.landmark = (int(chunk.offsets[cut - 1]), int(chunk.record_times_ms[cut - 1]))
+            progress.note_last(int(chunk.offsets[cut - 1]), int(chunk.record_times_ms[cut - 1]))
             shown_ms = votes_ms[:cut]
             latest_ms = shown_ms.max(initial=DAWN_MS, where=shown_ms < deadline_ms)
             progress.watermark_ms = max(progress.watermark_ms, int(latest_ms))
@@ -356,6 +394,7 @@ class Stream:
             )
         ):
             progress.watermark_ms = passed_ms
+            self.engine.reached_ms = max(self.engine.reached_ms, passed_ms)
             return True
         self._unsure.add(partition)
         return bool(cut)
@@ -375,12 +414,13 @@ class Stream:
     def _settle_gap(self, progress: Progress, until_ms: int, *, for_good: bool = True) -> None:
         if not progress.gap_flag:
             return
+        grain = self.engine.grain
         deleted = progress.gap_flag == "data_loss" and progress.watermark_ms > DAWN_MS
         self.engine.note_gap(
             Gap(
                 progress.gap_flag,
-                max(until_ms, progress.watermark_ms),
-                deleted_from_ms=progress.watermark_ms if deleted else NEVER_MS,
+                grain.ceiling(max(until_ms, progress.watermark_ms)),
+                deleted_from_ms=grain.floor(progress.watermark_ms) if deleted else NEVER_MS,
             )
         )
         if for_good:

@@ -23,6 +23,8 @@ class OpenWindow(Window):
 
     # The latest end among the query's earlier windows, which the ledger must see close first.
     waits_until_ms: int = DAWN_MS
+    # Set where no record fell in it, and it was opened only to be released.
+    empty = False
     # Set in a shard, to keep the rows of its own users.
     own_rows: Callable[[Plan, Batch, Rows], Rows] | None = None
     # Set where events come in any order, as from files. Those that clear cells wait for the close.

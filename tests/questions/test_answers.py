@@ -74,14 +74,16 @@ def test_growth_is_right_in_any_order_and_adds_up(run, order, grace):
     assert second.privacy.state + second.privacy.released <= second.privacy.epsilon + 1e-6
 
 
-def test_a_figure_is_flagged_by_a_partial_window_and_absent_without_one(run):
+def test_a_figure_is_flagged_by_a_partial_window_and_counts_an_empty_one(run):
     events = visits(range(500), 0) + visits(range(300), 1) + visits(range(200), 3) + visits([1], 4)
 
     releases = run(events, {"statistics": ["distinct_users", "growth"]}, cover=False)
 
-    assert [item.flags for item in releases[:3]] == [["partial"], ["partial"], []]
+    assert [item.flags for item in releases[:2]] == [["partial"], ["partial"]]
     assert (bool(releases[1].growth), releases[1].change) == (True, None)
-    assert (releases[2].growth, releases[2].change) == (None, None)
+    assert near(releases[2].growth.lost, 300)
+    assert near(releases[3].growth.gained, 200)
+    assert near(releases[3].change.difference, 200)
 
 
 def test_cohorts_follow_the_querys_calendar(run):
@@ -122,7 +124,7 @@ def test_a_funnel_for_each_arm_is_compared_with_the_baseline(run):
 
 def test_a_ratio_averages_the_shorter_windows_and_needs_them_all(run):
     events = [event for day in range(14) for event in visits(range(100 * (day % 7 + 1)), day)]
-    events = [event for event in events if event["time"] // DAY != MONDAY // DAY + 9]
+    events = [event for event in events if event["time"] // DAY != MONDAY // DAY + 13]
     ratios = [{"name": "sticky", "of": "q", "to": "weekly"}]
 
     releases = run(events, {}, {"name": "weekly", "window": "1w"}, ratios=ratios)

@@ -24,8 +24,8 @@ def test_events_in_any_order_reach_their_windows():
 
     closed = list(engine.close_all())
 
-    assert spans(closed) == [(0, 24), (24, 48), (120, 144)]
-    assert list(map(users_in, closed)) == [2, 1, 1]
+    assert spans(closed) == [(start, start + 24) for start in range(0, 144, 24)]
+    assert list(map(users_in, closed)) == [2, 1, 0, 0, 0, 1]
 
 
 def test_a_window_waits_out_its_grace_and_is_then_destroyed():

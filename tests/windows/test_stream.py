@@ -163,7 +163,7 @@ def test_a_backfill_gives_the_same_releases_however_it_is_fetched(hours_a, hours
 
     times = [MARCH + hour * HOUR for hour in hours_a + hours_b]
     assert (tally.records, tally.rejected) == (len(times), {})
-    assert sum(item.final for item in released) == len({time // DAY for time in times})
+    assert sum(item.final for item in released) == max(times) // DAY - min(times) // DAY + 1
     for item in released:
         assert users_in(item) == sum(item.plan.start_ms <= time < item.as_of_ms for time in times)
 

@@ -100,7 +100,8 @@ class Merging:
                 return True
             self._publisher.submit(groups)
             name = groups[0].plan.query
-            if groups[0].final and name in queries and len(groups) == len(queries[name].groups):
+            is_guide = groups[0].final and not self._gathering.was_empty[name]
+            if is_guide and name in queries and len(groups) == len(queries[name].groups):
                 before = self._sizes.get(name)
                 if sizes := await self._worker.run(resized, queries[name], before, groups):
                     self._sizes[name] = sizes

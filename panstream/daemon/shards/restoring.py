@@ -78,13 +78,12 @@ def _require_planned(engine: Engine, index: Index, store: Store) -> None:
 def _note_edits(stream: Stream, calendars: Mapping[str, str]) -> None:
     """Under its old calendar, the shard may have let pass windows that other shards opened."""
     engine = stream.engine
-    read_through_ms = max((item.watermark_ms for item in stream.progress.values()), default=DAWN_MS)
     for name, query in engine.queries.items():
         if calendars.get(name) == calendar_of(query):
             continue
         plans = [window.plan for window in engine.windows if window.plan.query == name]
         firsts = [DAWN_MS, *(plan.next_ms for plan in plans)]
-        ends = [*(plan.start_ms for plan in plans), read_through_ms + 1]
+        ends = [*(plan.start_ms for plan in plans), stream.read_through_ms + 1]
         for from_ms, until_ms in zip(firsts, ends, strict=True):
             if from_ms < until_ms:
                 engine.note_gap(Gap("partial", until_ms, name, from_ms))

@@ -56,6 +56,8 @@ class ShardEngine(Engine):
     ) -> None:
         self._settings = settings
         self.shard = shard
+        # For each query, the time that the shards' plans were last seen to span.
+        self._planned: dict[str, Span] = {}
         super().__init__(*arguments, **options)
 
     @property
@@ -95,6 +97,8 @@ class ShardEngine(Engine):
 
         while True:
             page = self._settings.plans.page(name)
+            if page.entries:
+                self._planned[name] = page.span
             taken_ms = max(page.barred_until_ms, self.ledger.released_through_ms(name))
             entry = next((item for item in page.entries if item.next_ms > instant_ms), None)
             if entry and entry.start_ms <= instant_ms:
@@ -123,6 +127,12 @@ class ShardEngine(Engine):
             )
             if written is not True:
                 return written, stretch
+
+    def _read_span(self, name: str, passed_ms: int) -> Span:
+        """A silence can lie between one shard's records and another's."""
+        own = super()._read_span(name, passed_ms)
+        shared = self._planned.get(name, own)
+        return Span(min(own.start_ms, shared.start_ms), max(own.end_ms, shared.end_ms))
 
     def _write(self, query: QueryConfig, stretch: Span) -> Literal[True]:
         settings = self._settings

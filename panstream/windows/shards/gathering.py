@@ -42,6 +42,11 @@ class _Window:
     def plan(self) -> Plan:
         return next(iter(self.plans.values()))
 
+    @property
+    def is_empty(self) -> bool:
+        groups = (by_group for slots in self.parts.values() for by_group in slots.values())
+        return all(part.empty for by_group in groups for part in by_group.values())
+
     def first_from(self, shard: int, slot: int) -> dict[Labels, Part]:
         slots = self.parts.get(shard, {})
         return slots.get(min((other for other in slots if other >= slot), default=0), {})
@@ -54,6 +59,8 @@ class Gathering:
         self._windows: dict[str, dict[int, _Window]] = {}
         # The most that any message has shown.
         self.shards = shards
+        # For each query, whether no shard had a record in the last window that was released.
+        self.was_empty: dict[str, bool] = {}
 
     @property
     def first_offset(self) -> int | None:
@@ -104,7 +111,7 @@ class Gathering:
                 first = first and self._is_ready(window.plan, final, silent)
                 if first:
                     merged = self._merged(window, final)
-                    del windows[start_ms]
+                    self.was_empty[name] = windows.pop(start_ms).is_empty
                     marks.through_ms = window.plan.next_ms
                     marks.slots = {at: slot for at, slot in marks.slots.items() if at > start_ms}
                     yield from filter(None, [merged])

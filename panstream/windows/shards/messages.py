@@ -24,6 +24,8 @@ class Part(msgspec.Struct, frozen=True, kw_only=True, tag="sums"):
     measured_slot: int
     closed_through_ms: int
     measurement: Measurement
+    # The shard had no record in the window.
+    empty: bool = False
 
 
 class Slots(msgspec.Struct, frozen=True, kw_only=True):
@@ -48,7 +50,7 @@ class ShardStatus(msgspec.Struct, frozen=True, kw_only=True, tag="standing"):
     # Each query's first open window, and every one that has interim releases.
     windows: tuple[Slots, ...]
     gaps: tuple[Gap, ...]
-    # The time of the earliest event that it has counted.
+    # The time of the earliest event that it has counted, rounded up.
     covered_from_ms: int = DAWN_MS
 
 

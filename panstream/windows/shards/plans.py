@@ -48,6 +48,13 @@ class QueryPlans(msgspec.Struct, frozen=True, kw_only=True):
     merged_through_ms: int = DAWN_MS
     sizes: Sizes | None = None
 
+    @property
+    def span(self) -> Span:
+        """From the first window that is yet to be released, to the last that has a plan."""
+        first, last = self.entries[0], self.entries[-1]
+        released = self.barred_until_ms > DAWN_MS
+        return Span(self.barred_until_ms if released else first.start_ms, last.next_ms)
+
     def has_room(self, stretch: Span) -> bool:
         return stretch.start_ms >= self.barred_until_ms and all(
             other.next_ms <= stretch.start_ms or stretch.end_ms <= other.start_ms

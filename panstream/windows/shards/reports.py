@@ -53,10 +53,11 @@ def _parts(shard: int, stream: Stream, finalized_ms: int | None) -> list[Part]:
         parts += [
             Part(
                 shard=shard,
-                first_slot=passed[window] + 1,
+                first_slot=passed.get(window, slot - 1) + 1,
                 measured_slot=measured.get(window, 0),
                 closed_through_ms=closed_ms.get(window[0], DAWN_MS),
                 measurement=item,
+                empty=window not in passed,
             )
             for item in items
         ]
@@ -71,7 +72,7 @@ def _standing(shard: int, stream: Stream, finalized_ms: int | None) -> ShardStat
     measured = _measured(engine)
     return ShardStatus(
         shard=shard,
-        watermark_ms=stream.watermark_ms,
+        watermark_ms=stream.rounded_ms(stream.watermark_ms),
         finalized_ms=finalized_ms,
         calendars=calendars_of(engine.queries.values()),
         closed_through_ms=_closed_through_ms(engine),
