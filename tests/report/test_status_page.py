@@ -161,7 +161,8 @@ def test_rejecting_nearly_everything_is_failing(broker, look, start, tmp_path, r
     if reason == "late":
         shows(daemon, '"late":{', "/api/v1/releases")
         page = json.loads(daemon.get("/api/v1/releases")[1])
-        assert page["late"] == {page["releases"][0]["id"]: pytest.approx(0.998, abs=0.001)}
+        # The one record that was in time is remembered as ten.
+        assert page["late"] == {page["releases"][0]["id"]: pytest.approx(0.980, abs=0.001)}
         assert look(daemon, "/").texts(".headlines .tag") == ["late data"]
 
 

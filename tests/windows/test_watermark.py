@@ -138,7 +138,7 @@ def test_a_late_batch_marks_its_window():
 
     reading = Reading(A).read({A: log_of(*times)})
 
-    assert marked([reading.engine.lateness]) == {("q", MARCH): 0.22}
+    assert marked([reading.engine.lateness]) == {("q", MARCH): 22 / (80 + 22)}
 
 
 @pytest.mark.parametrize("budgeted", [False, True])
