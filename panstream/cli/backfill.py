@@ -4,11 +4,13 @@ import asyncio
 import contextlib
 import copy
 import itertools
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from panstream.cli.backfill_state import BackfillState
 from panstream.cli.replay import read_files, say
 from panstream.clock import now_ms, to_text
 from panstream.config.loading.loader import load_config
@@ -27,9 +29,7 @@ from panstream.estimate.questions.releaser import releases_of
 from panstream.release import Release
 from panstream.report.terminal import progress_bar
 from panstream.state import hygiene
-from panstream.state.recovery import Recovered, recover, strictly
-from panstream.state.snapshot import Outbox, Unsent, capture
-from panstream.state.store import Store
+from panstream.state.snapshot import Outbox, Unsent
 from panstream.windows.backfill import measure_history
 
 # Stands in where the config has no `kafka` section yet. Nothing connects to it.
@@ -37,18 +37,21 @@ _NO_KAFKA = {"bootstrap_servers": "unused.invalid", "topics": "unused", "group_i
 
 
 def backfill_files(path: Path, names: Sequence[str], *, as_json: bool) -> None:
-    """Releases are in the daemon's checkpoint before any sink gets them, as its own are."""
+    """It commits as the daemon does: to the disk, then to Kafka, and only then to the sinks."""
     hygiene.protect_process()
-    config = _as_daemons(load_config(path), path)
+    logging.basicConfig(format="warning: %(message)s")
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    written = load_config(path)
+    config = _as_daemons(written, path)
     store = open_store(config)
     if not store.try_lock():
         raise PanstreamError(f"a daemon is using {store.folder}; stop it for the backfill")
     with contextlib.ExitStack() as stack:
         stack.callback(store.unlock)
-        state = recover(strictly(config), store, (), now_ms())
+        state = BackfillState(config, store, has_kafka=bool(written.kafka))
         stack.callback(state.stream.wipe)
         outbox, count = _release(path, config, names, state)
-        _save(config, store, state, outbox)
+        state.commit(outbox)
         History(store.folder).add(
             (Release.from_json(item.line), item.line) for item in outbox.unsent
         )
@@ -58,7 +61,7 @@ def backfill_files(path: Path, names: Sequence[str], *, as_json: bool) -> None:
         finally:
             sinks = {*map(sink_name, config.sinks)}
             left = tuple(item for item in unsent if not sinks.issubset(item.delivered_to))
-            _save(config, store, state, replace(outbox, unsent=left))
+            state.save(replace(outbox, unsent=left))
     say(f"made {count:,} releases")
     say("note: the files, and this command's memory, are outside the guarantee")
 
@@ -76,7 +79,7 @@ def _as_daemons(config: Config, path: Path) -> DaemonConfig:
 
 
 def _release(
-    path: Path, config: Config, names: Sequence[str], state: Recovered
+    path: Path, config: Config, names: Sequence[str], state: BackfillState
 ) -> tuple[Outbox, int]:
     stream, outbox = state.stream, state.outbox
     ledger = stream.engine.ledger
@@ -110,11 +113,6 @@ def _list(left_out: Sequence[tuple[Plan, str]]) -> None:
     for (query, reason), items in itertools.groupby(shown, lambda item: item[:2]):
         starts = ", ".join(to_text(item[2]) for item in items)
         say(f"left out, since {reason}: query {query!r} from {starts}")
-
-
-def _save(config: DaemonConfig, store: Store, state: Recovered, outbox: Outbox) -> None:
-    state.stream.engine.honour(store.announcements())
-    store.commit(capture(state.stream, config.events.id_rules, outbox))
 
 
 async def _send(config: DaemonConfig, unsent: list[Unsent], *, as_json: bool) -> None:

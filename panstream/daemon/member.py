@@ -6,9 +6,8 @@ import logging
 import math
 import time
 from collections.abc import Collection, Iterator
-from typing import Any
 
-from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener
+from aiokafka import AIOKafkaConsumer
 
 from panstream.daemon.context import Context
 from panstream.daemon.kafka.connection import (
@@ -17,6 +16,7 @@ from panstream.daemon.kafka.connection import (
     make_consumer,
     require_topics,
 )
+from panstream.daemon.kafka.group import Assignment
 from panstream.daemon.kafka.patches import fetching, internals
 from panstream.daemon.kafka.source import POLL_MS, Source, count_partitions, poll
 from panstream.daemon.owner import Tenure, own
@@ -35,27 +35,6 @@ log = logging.getLogger(__name__)
 
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.5, 5.0
 _CHECK_SECONDS, _LOCK_RETRY_SECONDS = 5.0, 0.5
-
-
-class Assignment(ConsumerRebalanceListener):  # type: ignore[misc]
-    """Keeps a rebalance waiting until the owner has checkpointed, wiped and unlocked."""
-
-    def __init__(self, consumer: AIOKafkaConsumer) -> None:
-        self._consumer = consumer
-        self.current = False
-        self.in_use = asyncio.Lock()
-
-    def on_partitions_assigned(self, assigned: set[Any]) -> None:
-        # Nothing may be fetched, or be reset, before the checkpoint has said where to start.
-        self._consumer.pause(*assigned)
-        for partition in assigned:
-            self._consumer.seek(partition, 0)
-        self.current = True
-
-    async def on_partitions_revoked(self, _revoked: set[Any]) -> None:
-        self.current = False
-        async with self.in_use:
-            log.debug("the group is rebalancing")
 
 
 class Member:

@@ -50,9 +50,10 @@ class Tenure:
 async def own(context: Context, tenure: Tenure) -> bool:
     """Returns whether `--finalize` has closed the windows and sent their measurements on."""
     scale, source = tenure.scale, tenure.source
-    committed, extents = await source.committed(), await source.extents()
+    committed = await source.committed()
+    published, extents = await scale.published(committed), await source.extents()
     restored = await context.worker.run(
-        scale.restore, context.config, tenure.stores, committed, extents
+        scale.restore, context.config, tenure.stores, committed, extents, published
     )
     streams, owner = Streams(restored.streams), None
     try:

@@ -1,12 +1,13 @@
 """Squares the checkpoint's offsets with what the log holds now."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from panstream.clock import now_ms
 from panstream.config.model import DaemonConfig
 from panstream.daemon.kafka.source import Committed, Extent
 from panstream.errors import PanstreamError
+from panstream.state.published import Published
 from panstream.state.recovery import MakeEngine, Recovered, recover
 from panstream.state.store import Store
 from panstream.windows.engine import Engine
@@ -21,9 +22,12 @@ def recover_shard(
     store: Store,
     committed: Mapping[Partition, Committed],
     make_engine: MakeEngine = Engine,
+    published: Collection[Published] = (),
 ) -> Recovered:
     metadata = [entry.metadata for entry in committed.values()]
-    recovered = recover(config, store, metadata, now_ms(), make_engine=make_engine)
+    recovered = recover(
+        config, store, metadata, now_ms(), make_engine=make_engine, published=published
+    )
     if recovered.loss:
         log.warning("%s; starting fresh, and flagging its windows data_loss", recovered.loss)
     return recovered

@@ -16,6 +16,7 @@ from panstream.daemon.kafka.connection import (
 )
 from panstream.daemon.kafka.patches import internals
 from panstream.daemon.kafka.retention import exposure
+from panstream.daemon.publish.readback import read_published
 from panstream.daemon.publish.sinks import sink_name
 from panstream.daemon.shards.preflight import shard_findings
 from panstream.daemon.web.access import Access
@@ -38,8 +39,9 @@ def open_store(config: DaemonConfig) -> Store:
     if other.exists() or (config.kafka.sharded and store.ledger_path.exists()):
         raise PanstreamError(
             f"{store.folder} was not made under `scale: {config.kafka.scale}`, and the modes keep "
-            "separate ledgers. Put kafka.scale back and `run --finalize`; once those windows have "
-            "ended, change it with a new state.dir and kafka.group_id, and `start_from: latest`"
+            "different files. Put kafka.scale back and `run --finalize`. Then change it with a new "
+            "state.dir, the same kafka.group_id and `state.on_missing: start_fresh`, which goes on "
+            "from the ledger's copy in Kafka. A new group would spend the budget again"
         )
     return store
 
@@ -74,7 +76,8 @@ async def takeover_problem(
 
 async def findings(config: DaemonConfig) -> AsyncIterator[str]:
     """What works, a line at a time, until something does not. It never joins the group."""
-    yield f"state folder {open_store(config).folder} is writable"
+    store = open_store(config)
+    yield f"state folder {store.folder} is writable"
     Access.load(config.http)
     for path in config.http.files:
         yield f"{path} is usable for HTTP"
@@ -98,6 +101,9 @@ async def findings(config: DaemonConfig) -> AsyncIterator[str]:
             yield f"sink topic {sink.topic} does not exist yet; the broker must create it on use"
         if isinstance(sink, SqlSinkConfig):
             yield await asyncio.to_thread(_table_finding, sink)
+    if not (store.ledger_path.exists() or ShardFolders(config.state).root.exists()):
+        for published in (await read_published(config, ()))[:1]:
+            yield f"warning: this would be no first start: {published.unknown_to(store.folder)}"
 
 
 def _table_finding(sink: SqlSinkConfig) -> str:

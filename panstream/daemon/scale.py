@@ -13,6 +13,7 @@ from typing import NamedTuple, Protocol
 from panstream.config.model import DaemonConfig
 from panstream.daemon.kafka.source import Committed, Extent
 from panstream.daemon.status import Ownership
+from panstream.state.published import Published
 from panstream.state.snapshot import Outbox, PlansMark
 from panstream.state.store import Store
 from panstream.windows.stream import Partition, Stream
@@ -86,12 +87,16 @@ class Scale(Protocol):
 
     def name(self, shards: Collection[int]) -> str: ...
 
+    async def published(self, committed: Mapping[Partition, Committed]) -> Collection[Published]:
+        """The releases in the sinks that the shards' own ledgers must know of."""
+
     def restore(
         self,
         config: DaemonConfig,
         stores: Mapping[int, Store],
         committed: Mapping[Partition, Committed],
         extents: Mapping[Partition, Extent],
+        published: Collection[Published] = (),
     ) -> Restored:
         """Blocks. The stores are locked."""
 

@@ -11,8 +11,10 @@ from panstream.daemon.kafka.source import Committed, Extent
 from panstream.daemon.positions import reconcile, recover_shard
 from panstream.daemon.publish.latest import Latest
 from panstream.daemon.publish.publisher import Publisher
+from panstream.daemon.publish.readback import read_published
 from panstream.daemon.scale import Restored
 from panstream.daemon.status import Ownership
+from panstream.state.published import Published
 from panstream.state.snapshot import Outbox
 from panstream.state.store import Store
 from panstream.windows.stream import Partition, Stream
@@ -48,14 +50,19 @@ class Single:
     def name(self, shards: Collection[int]) -> str:
         return str(self._context.store.folder)
 
+    async def published(self, committed: Mapping[Partition, Committed]) -> Collection[Published]:
+        metadata = (entry.metadata for entry in committed.values())
+        return await read_published(self._context.config, metadata)
+
     def restore(
         self,
         config: DaemonConfig,
         stores: Mapping[int, Store],
         committed: Mapping[Partition, Committed],
         extents: Mapping[Partition, Extent],
+        published: Collection[Published] = (),
     ) -> Restored:
-        recovered = recover_shard(config, stores[0], committed)
+        recovered = recover_shard(config, stores[0], committed, published=published)
         try:
             reconcile(config, recovered, committed, extents)
         except BaseException:

@@ -16,6 +16,7 @@ from panstream.errors import PanstreamError
 from panstream.planning.budget.arcs import Hold
 from panstream.state import disk
 from panstream.state.plan_book import Index, PlanBook
+from panstream.state.published import Published
 from panstream.state.receipt import Receipt, from_metadata, ledger_of
 from panstream.state.sealing import DamagedError
 from panstream.state.shard_folders import ShardFolders
@@ -29,9 +30,16 @@ class Opened(NamedTuple):
 
 
 def open_plans(
-    config: DaemonConfig, shards: int, committed_metadata: Collection[str | None], now_ms: int
+    config: DaemonConfig,
+    shards: int,
+    committed_metadata: Collection[str | None],
+    now_ms: int,
+    published: Collection[Published] = (),
 ) -> Opened:
-    """`committed_metadata` has an entry for each shard that the group has committed offsets of."""
+    """`committed_metadata` has an entry for each shard that the group has committed offsets of.
+
+    `published` is what the sinks have, where those entries hold no receipt.
+    """
     folders = ShardFolders(config.state)
     book = PlanBook(folders.plans, functools.partial(_erased_through_ms, folders))
     disk.make_private_folder(folders.root)
@@ -49,6 +57,9 @@ def open_plans(
             loss = _staleness(book, index, receipts, used=bool(committed))
         except DamagedError as error:
             index, loss = None, str(error)
+        forgotten = next((item for item in published if not _is_planned(item, index)), None)
+        if forgotten and loss is None:
+            loss = forgotten.unknown_to(folders.root)
         if loss is None and index:
             book.follow(index)
             return Opened(book)
@@ -58,15 +69,25 @@ def open_plans(
                 "and set state.on_missing: start_fresh; no shard will then open a window that "
                 "had begun, and those that are open will be flagged data_loss"
             )
+        ledger = ledger_of(receipts)
+        holds = _holds_after_loss(ledger, receipts)
         unknown = not receipts or not all(receipt and receipt.shard for receipt in committed)
+        if not all(item.is_in(ledger) for item in published):
+            # The receipts are out of date, so they say no more than if there were none.
+            ledger, unknown = Ledger(), True
         pages = _pages_after_loss(config, receipts, now_ms if unknown else None) if loss else {}
         replaces = frozenset(receipt.shard.plans.id for receipt in receipts if receipt.shard)
-        ledger = ledger_of(receipts)
         ledger.queries = {}
         if loss and unknown and not ledger.spending.terms:
             ledger.unknown_until_ms, ledger.salt_lost = now_ms, True
-        book.begin(shards, pages, replaces, ledger, _holds_after_loss(ledger, receipts))
+        book.begin(shards, pages, replaces, ledger, holds)
     return Opened(book, loss)
+
+
+def _is_planned(published: Published, index: Index | None) -> bool:
+    page = index.pages.get(published.query, QueryPlans()) if index else QueryPlans()
+    starts_ms = [entry.start_ms for entry in page.entries]
+    return published.start_ms < page.barred_until_ms or published.start_ms in starts_ms
 
 
 def _holds_after_loss(ledger: Ledger, receipts: Sequence[Receipt]) -> tuple[Hold, ...]:

@@ -9,6 +9,7 @@ from panstream.config.model import DaemonConfig
 from panstream.config.query import counted
 from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
 from panstream.errors import PanstreamError
+from panstream.state.published import Published
 from panstream.state.receipt import Receipt, from_metadata, ledger_of
 from panstream.state.sealing import DamagedError
 from panstream.state.snapshot import Outbox, PlansMark, Snapshot
@@ -19,6 +20,10 @@ from panstream.windows.gaps import Gap
 from panstream.windows.stream import Stream
 
 MakeEngine = Callable[..., Engine]
+
+
+class LostStateError(PanstreamError):
+    """The state folder is missing or out of date, and the config does not accept that."""
 
 
 class Recovered(NamedTuple):
@@ -36,8 +41,12 @@ def recover(
     now_ms: int,
     entropy: Entropy = SYSTEM_ENTROPY,
     make_engine: MakeEngine = Engine,
+    published: Collection[Published] = (),
 ) -> Recovered:
-    """`committed_metadata` has an entry for each offset that the consumer group has committed."""
+    """`committed_metadata` has an entry for each offset that the consumer group has committed.
+
+    `published` is what the sinks have, where those entries hold no receipt.
+    """
     receipts = list(filter(None, map(from_metadata, committed_metadata)))
     state, damage = None, None
     try:
@@ -50,6 +59,10 @@ def recover(
         damage = str(error)
 
     loss = _staleness(store, state, receipts) if state or not damage else damage
+    ledger = state.manifest.ledger if state else ledger_of(receipts)
+    if forgotten := next((item for item in published if not item.is_in(ledger)), None):
+        # What is left is out of date, so it says no more than if nothing were.
+        loss, receipts = forgotten.unknown_to(store.folder), []
     if loss is None and state:
         return _resume(config, state, entropy, make_engine)
     if loss is None and committed_metadata:
@@ -62,9 +75,10 @@ def recover(
     if state:
         state.wipe()
     if config.state.on_missing == "fail":
-        raise PanstreamError(
+        raise LostStateError(
             f"{loss}. Point state.dir at the current state, or set state.on_missing: start_fresh "
-            "to go on without it; the windows that were open will be flagged data_loss"
+            "to go on without it; the windows that had begun are then flagged data_loss, or "
+            "given up if no ledger is left"
         )
     stream = _start_fresh(config, store, receipts, now_ms, entropy, make_engine)
     # The stale checkpoint can be opened until the next one is complete, so reading waits for that.
@@ -166,4 +180,7 @@ def _start_fresh(
     gap = Gap("data_loss", max(lossy, default=now_ms) + 1)
     engine = make_engine(config.queries, ledger, gaps=[gap], entropy=entropy, budget=config.budget)
     engine.reopen_accounts()
-    return Stream(engine, watermark_ms=max((r.watermark_ms for r in receipts), default=DAWN_MS))
+    watermark_ms = max((receipt.watermark_ms for receipt in receipts), default=DAWN_MS)
+    if receipts and watermark_ms == DAWN_MS:  # only files have been read so far
+        engine.covered_from_ms = NEVER_MS
+    return Stream(engine, watermark_ms=watermark_ms)

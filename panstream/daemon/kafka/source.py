@@ -65,6 +65,14 @@ async def poll(
     return await call("fetch records", briefly())
 
 
+def assign_paused(consumer: AIOKafkaConsumer, handles: Collection[TopicPartition]) -> None:
+    """Takes partitions without joining the group, and fetches nothing until told where."""
+    consumer.assign(list(handles))
+    consumer.pause(*handles)
+    for handle in handles:
+        consumer.seek(handle, 0)
+
+
 async def count_partitions(consumer: AIOKafkaConsumer, kafka: KafkaConfig) -> dict[str, int]:
     """Of each topic, by fresh metadata. The consumer subscribes to them, or was assigned them."""
     await call("refresh metadata", internals.refresh_metadata(consumer))

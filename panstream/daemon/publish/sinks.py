@@ -5,6 +5,7 @@ import contextlib
 import functools
 import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Protocol
 
@@ -15,8 +16,10 @@ from rich.console import Console
 from panstream.config.kafka import KafkaConfig
 from panstream.config.sinks import FileSinkConfig, KafkaSinkConfig, SinkConfig, SqlSinkConfig
 from panstream.daemon.kafka.connection import call, connected, make_producer
+from panstream.daemon.kafka.topic_values import read_values
 from panstream.daemon.worker import Printer, write_unbuffered
-from panstream.release import Release
+from panstream.release import Release, Window
+from panstream.report.history import instant_ms
 from panstream.report.terminal import render, wants_table
 from panstream.state import disk
 
@@ -24,7 +27,26 @@ from panstream.state import disk
 class Sink(Protocol):
     async def send(self, line: str) -> None: ...
 
+    async def latest_windows(self) -> dict[str, int]:
+        """For each query of which it has releases, the start of the latest window."""
+
     async def close(self) -> None: ...
+
+
+class _Heading(msgspec.Struct):
+    query: str
+    window: Window
+
+
+def latest_windows(lines: Iterable[bytes | str]) -> dict[str, int]:
+    """By query, the latest start of a window. A line that is no release is passed over."""
+    starts_ms: dict[str, int] = {}
+    for line in lines:
+        with contextlib.suppress(ValueError):
+            heading = msgspec.json.decode(line, type=_Heading)
+            start_ms = instant_ms(heading.window.start or "")
+            starts_ms[heading.query] = max(start_ms, starts_ms.get(heading.query, start_ms))
+    return starts_ms
 
 
 def sink_name(sink: SinkConfig) -> str:
@@ -70,6 +92,10 @@ class StdoutSink:
         job = functools.partial(print_line, line, as_json=self._as_json)
         await asyncio.wrap_future(_stdout_printer().submit(job))
 
+    async def latest_windows(self) -> dict[str, int]:
+        """What was printed cannot be read back."""
+        return {}
+
     async def close(self) -> None:
         """Standard output is not ours to close."""
 
@@ -83,8 +109,17 @@ class FileSink:
     async def send(self, line: str) -> None:
         await asyncio.to_thread(self._append, line.encode() + b"\n")
 
+    async def latest_windows(self) -> dict[str, int]:
+        return await asyncio.to_thread(self._read)
+
     async def close(self) -> None:
         """Nothing stays open."""
+
+    def _read(self) -> dict[str, int]:
+        if not self._path.is_file():
+            return {}
+        with self._path.open("rb") as lines:
+            return latest_windows(lines)
 
     def _append(self, data: bytes) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)
@@ -127,6 +162,13 @@ class KafkaSink:
             self._producer = await self._resources.enter_async_context(connection)
         request = self._producer.send_and_wait(self._topic, line.encode(), record_key(line))
         await call("produce", request)
+
+    async def latest_windows(self) -> dict[str, int]:
+        starts_ms: dict[str, int] = {}
+        async for lines in read_values(self._kafka, self._topic):
+            for query, start_ms in latest_windows(lines).items():
+                starts_ms[query] = max(start_ms, starts_ms.get(query, start_ms))
+        return starts_ms
 
     async def close(self) -> None:
         self._producer = None

@@ -3,10 +3,14 @@
 import asyncio
 import concurrent.futures
 import threading
+from collections.abc import Callable
+from typing import TypeVar
 
 from panstream.config.sinks import SqlSinkConfig
 from panstream.release import Release
 from panstream.report.rows.sql import DatabaseError, RowTable
+
+Result = TypeVar("Result")
 
 _ANSWER_SECONDS = 30
 
@@ -16,22 +20,28 @@ class SqlSink:
         self._table = RowTable(config)
 
     async def send(self, line: str) -> None:
-        """A frozen server never answers, so each try has a thread that can be left behind."""
-        done: concurrent.futures.Future[None] = concurrent.futures.Future()
-        done.set_running_or_notify_cancel()
-        threading.Thread(target=self._add, args=(line, done), name="sql", daemon=True).start()
-        try:
-            await asyncio.wait_for(asyncio.wrap_future(done), _ANSWER_SECONDS)
-        except TimeoutError:
-            raise DatabaseError(f"no answer in {_ANSWER_SECONDS} s") from None
+        await _answered(lambda: self._table.add(Release.from_json(line)))
+
+    async def latest_windows(self) -> dict[str, int]:
+        return await _answered(self._table.latest_windows)
 
     async def close(self) -> None:
         """Nothing stays open."""
 
-    def _add(self, line: str, done: concurrent.futures.Future[None]) -> None:
+
+async def _answered(request: Callable[[], Result]) -> Result:
+    """A frozen server never answers, so each try has a thread that can be left behind."""
+    done: concurrent.futures.Future[Result] = concurrent.futures.Future()
+    done.set_running_or_notify_cancel()
+
+    def run() -> None:
         try:
-            self._table.add(Release.from_json(line))
+            done.set_result(request())
         except Exception as error:
             done.set_exception(error)
-        else:
-            done.set_result(None)
+
+    threading.Thread(target=run, name="sql", daemon=True).start()
+    try:
+        return await asyncio.wait_for(asyncio.wrap_future(done), _ANSWER_SECONDS)
+    except TimeoutError:
+        raise DatabaseError(f"no answer in {_ANSWER_SECONDS} s") from None

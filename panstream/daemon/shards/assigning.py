@@ -1,12 +1,12 @@
 """Takes a sharded deployment's partitions by hand, outside the consumer group."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from panstream.config.kafka import KafkaConfig
 from panstream.daemon.kafka.connection import KafkaUnavailableError
-from panstream.daemon.kafka.source import count_partitions
+from panstream.daemon.kafka.source import assign_paused, count_partitions
 
 
 def count_shards(counts: Mapping[str, int]) -> int:
@@ -17,14 +17,6 @@ def count_shards(counts: Mapping[str, int]) -> int:
             f"`scale: sharded` needs as many partitions in one topic as in another, but {found}"
         )
     return max(counts.values())
-
-
-def assign_paused(consumer: AIOKafkaConsumer, handles: Collection[TopicPartition]) -> None:
-    """Takes partitions without joining the group, and fetches nothing until told where."""
-    consumer.assign(list(handles))
-    consumer.pause(*handles)
-    for handle in handles:
-        consumer.seek(handle, 0)
 
 
 async def assign_all(consumer: AIOKafkaConsumer, kafka: KafkaConfig) -> int:

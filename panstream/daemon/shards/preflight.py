@@ -21,6 +21,7 @@ from panstream.daemon.kafka.connection import (
     require_topics,
 )
 from panstream.daemon.kafka.patches import internals
+from panstream.daemon.publish.readback import read_published
 from panstream.daemon.shards.assigning import assign_all
 from panstream.daemon.shards.placement import require_placement
 from panstream.daemon.worker import Worker
@@ -43,8 +44,11 @@ async def prepare(config: DaemonConfig, worker: Worker) -> PlanBook:
             await require_placement(config, consumer, shards, worker)
         if kafka.reports_topic not in await call("list the topics", consumer.topics()):
             await _create_topic(kafka)
+    published = await read_published(config, metadata)
     try:
-        book, loss = await asyncio.to_thread(open_plans, config, shards, metadata, now_ms())
+        book, loss = await asyncio.to_thread(
+            open_plans, config, shards, metadata, now_ms(), published
+        )
     except OSError as error:
         raise PanstreamError(f"cannot use {error.filename}: {error.strerror}") from None
     if loss:

@@ -19,6 +19,7 @@ from panstream.daemon.shards.preflight import prepare
 from panstream.daemon.shards.reporter import Reporter
 from panstream.daemon.shards.restoring import restore
 from panstream.state.plan_book import PlanBook, PlansUnavailableError
+from panstream.state.published import Published
 from panstream.state.shard_folders import ShardFolders
 from panstream.state.store import Store
 from panstream.windows.stream import Partition
@@ -84,12 +85,17 @@ class Shards:
     def name(self, shards: Collection[int]) -> str:
         return f"shards {sorted(shards)}"
 
+    async def published(self, committed: Mapping[Partition, Committed]) -> Collection[Published]:
+        """None: the shared plans answer for releases, and `open` has checked them."""
+        return ()
+
     def restore(
         self,
         config: DaemonConfig,
         stores: Mapping[int, Store],
         committed: Mapping[Partition, Committed],
         extents: Mapping[Partition, Extent],
+        published: Collection[Published] = (),
     ) -> Restored:
         return restore(config, self._book, self._count, stores, committed, extents)
 

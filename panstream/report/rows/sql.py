@@ -7,6 +7,7 @@ import sqlalchemy as sql
 
 from panstream.config.sinks import SqlSinkConfig
 from panstream.release import Release
+from panstream.report.history import instant_ms
 from panstream.report.rows.row import TIMES, Row, rows_of
 
 _CONNECT_SECONDS = 10
@@ -37,6 +38,19 @@ class RowTable:
                 if found:
                     connection.execute(self._table.select().limit(0))
                 return found
+        except sql.exc.SQLAlchemyError as error:
+            raise _cause(error) from None
+
+    def latest_windows(self) -> dict[str, int]:
+        """For each query that has rows, the start of the latest window."""
+        if not self.check():
+            return {}
+        columns = self._table.c
+        latest = sql.select(columns.query, sql.func.max(columns.window_start))
+        try:
+            with self._engine.connect() as connection:
+                rows = connection.execute(latest.group_by(columns.query))
+                return {query: instant_ms(str(start)) for query, start in rows if start}
         except sql.exc.SQLAlchemyError as error:
             raise _cause(error) from None
 

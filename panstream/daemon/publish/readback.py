@@ -1,0 +1,49 @@
+"""Asks the sinks what they have, where Kafka has no copy of the ledger to check the folder by."""
+
+import asyncio
+import logging
+from collections.abc import Iterable
+
+from panstream.config.model import DaemonConfig
+from panstream.daemon.kafka.connection import KafkaUnavailableError
+from panstream.daemon.publish.history import History, Selection
+from panstream.daemon.publish.sinks import latest_windows, make_sink, sink_name
+from panstream.errors import PanstreamError
+from panstream.state.published import Published
+from panstream.state.receipt import from_metadata
+
+log = logging.getLogger(__name__)
+
+
+async def read_published(
+    config: DaemonConfig, committed_metadata: Iterable[str | None]
+) -> list[Published]:
+    """Of the config's queries. A sink that cannot be read is passed over, with a warning."""
+    if any(map(from_metadata, committed_metadata)):
+        return []
+    names = [query.name for query in config.queries]
+    found: dict[str, dict[str, int]] = {}
+    for entry in config.sinks:
+        place, sink = f"the sink {sink_name(entry)}", make_sink(entry, config.kafka, as_json=True)
+        try:
+            found[place] = await sink.latest_windows()
+        except (OSError, KafkaUnavailableError) as error:
+            log.warning("cannot look for earlier releases in %s: %s", place, error)
+        finally:
+            await sink.close()
+    found["the history of the pages"] = await asyncio.to_thread(_in_history, config, names)
+    return [
+        Published(place, name, starts_ms[name])
+        for place, starts_ms in found.items()
+        for name in names
+        if name in starts_ms
+    ]
+
+
+def _in_history(config: DaemonConfig, names: Iterable[str]) -> dict[str, int]:
+    history = History(config.state.dir)
+    try:
+        pages = [history.select(Selection(query=name), 1, 0) for name in names]
+    except PanstreamError:
+        return {}  # it is damaged, and the next release replaces it
+    return latest_windows(line for page in pages for line in page.lines)
