@@ -55,7 +55,7 @@ def render_statement(
         has_people=bool(_of_people(config)),
         has_delta=any(query.draws for query in config.queries),
         event_queries=[query.name for query in config.queries if query.counts_events],
-        beliefs={prior: _belief(prior / 100, epsilon) for prior in (1, 50)},
+        beliefs={prior: _belief(prior / 100, epsilon) for prior in (1, 10, 50)},
         spent=spent,
     )
 

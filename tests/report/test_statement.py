@@ -43,8 +43,11 @@ def test_a_budget_in_plain_words_and_no_value_of_the_config(of_files):
     assert "1 week1 hour after the next window endsshares the budget" in text
     assert "any 12 months, the loss of privacy is at most epsilon 4, with delta 1e-06," in text
     assert "every published number and 2 separate copies" in text
-    # The odds grow by e^4 = 54.6 at most: 54.6 / (54.6 + 99), and 54.6 / (54.6 + 1).
-    assert "at most 35.6% sure; someone who thought it 50% likely, 98.3% sure" in text
+    # The odds grow by e^4 = 54.6 at most: 54.6 / (54.6 + 99), / (54.6 + 9) and / (54.6 + 1).
+    assert "at most 35.6% sure; someone who thought it 10% likely, 85.9% sure" in text
+    assert "someone who thought it 50% likely, 98.3% sure" in text
+    assert "Records are counted exactly" in text
+    assert "and not whether they were sent" in text
     assert "It is not known: this config has no state folder" in text
     assert "secret" not in text
 
