@@ -23,19 +23,21 @@ def titled(separator, *titles):
 
 @pytest.mark.parametrize("separator", "\t|")
 @pytest.mark.parametrize(
-    "titles",
+    ("titles", "dialect"),
     [
-        ['"Best of', "x", "x", 'Monitor 27"'],
-        ["x", '"never closed', "x", "x"],
-        ['"Up" and away', '"', '"', '5" by 7"'],
+        (['"Best of', "x", "x", 'Monitor 27"'], "unquoted"),
+        (['"Best of', "x", "x", 'A 27" monitor'], None),
+        (["x", '"never closed', "x", "x"], None),
+        (['"Up" and away', '"', '"', '5" by 7"'], "unquoted"),
+        (['"Up" and away', '"', "x", '5" by 7"'], None),
     ],
 )
-def test_a_database_writes_quotation_marks_as_they_are(separator, titles):
+def test_a_database_writes_quotation_marks_as_they_are(separator, titles, dialect):
     text = titled(separator, *titles)
     expected = [row(user, 0, title) for user, title in zip("abcd", titles, strict=True)]
 
-    assert both_ways(lambda: rows_in(text, ["title"])) == (expected, expected)
-    assert cells_in(text, ["title"]) == {"title": titles}
+    assert both_ways(lambda: rows_in(text, ["title"], dialect=dialect)) == (expected, expected)
+    assert cells_in(text, ["title"], dialect=dialect) == {"title": titles}
 
 
 @pytest.mark.parametrize("separator", ",;\t|")
@@ -53,24 +55,17 @@ def test_a_spreadsheet_quotes_its_cells_of_several_lines(monkeypatch, separator,
     assert rows == [row(user, 0, title) for user, title in zip("abcd", titles, strict=True)]
 
 
-def test_a_cell_that_looks_like_rows_is_in_doubt_until_the_config_names_the_dialect():
+def test_a_cell_that_looks_like_rows_means_what_the_dialect_says():
     text = titled(",", '"Best of', "x", '27"', "x")
 
-    rows, warnings = replayed(text)
-
-    assert rows == rows_in(text, dialect="standard") == [USERS[0], USERS[3]]
-    assert "events: line 2: " in warnings["dialect"]
-    assert "Set events.dialect" in warnings["dialect"]
+    assert rows_in(text, dialect="standard") == [USERS[0], USERS[3]]
     assert rows_in(text, dialect="unquoted") == USERS
-    with pytest.warns(UserWarning, match="line 2: .* Set --dialect"):
-        cells_in(text)
 
 
-def test_tabs_and_line_ends_in_one_cell_need_the_dialect():
+def test_tabs_and_line_ends_in_one_cell():
     data = as_csv([{"user": "a", "note": "x\nb\ty"}], delimiter="\t")
 
     assert rows_in(data, ["note"], dialect="standard") == [row("a", 0, "x\nb\ty")]
-    assert "line 2" in replayed(data.replace(b"x\n", b"x\nmore\n"))[1]["dialect"]
 
 
 def test_a_mark_that_is_never_closed_costs_its_own_row():

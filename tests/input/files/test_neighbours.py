@@ -7,6 +7,7 @@ from random import Random
 import pyarrow as pa
 import pytest
 
+from panstream.errors import PanstreamError
 from panstream.input.files import unpacking
 from panstream.windows.batch import Reason
 from tests.support.core import MARCH
@@ -72,6 +73,17 @@ FORMATS = {
 SETTINGS = {"user": ["user", "device"], "time": "time", "max_record_size": 1000}
 
 
+def settled(name, read, files, *arguments, **settings):
+    """If a file could mean two things, all are read with the dialect that their writer has."""
+    try:
+        return [read(file, *arguments, **settings) for file in files]
+    except PanstreamError as error:
+        if "dialect by what wrote the file" not in str(error):
+            raise
+    dialect = "unquoted" if "database" in name else "standard"
+    return [read(file, *arguments, **settings, dialect=dialect) for file in files]
+
+
 def population(random, values):
     """The others hold odd values too, since it takes two stray marks to swallow a row."""
     notes = [value for value in values if len(value) < 20 and "," not in value]
@@ -99,10 +111,8 @@ def test_the_other_rows_are_read_as_before(monkeypatch, name):
         records = population(random, values)
         place, changed = with_one_changed(random, records, values)
 
-        before, after = (
-            replayed(write(items), ["note"], ["amount"], **SETTINGS, **events)[0]
-            for items in (records, changed)
-        )
+        files, settings = [write(records), write(changed)], SETTINGS | events
+        (before, _), (after, _) = settled(name, replayed, files, ["note"], ["amount"], **settings)
 
         assert [item[:2] for item in before] == [row(item["user"]) for item in records], seed
         assert after[:place] + after[place + 1 :] == before[:place] + before[place + 1 :], seed
@@ -119,7 +129,7 @@ def test_so_they_are_for_the_offline_tools(name, wanted):
         records = population(random, values)
         place, changed = with_one_changed(random, records, values)
 
-        before, after = (cells_in(write(items), wanted, **events) for items in (records, changed))
+        before, after = settled(name, cells_in, [write(records), write(changed)], wanted, **events)
 
         assert before["user"] == [item["user"] for item in records], seed
         for cells in *before.values(), *after.values():
