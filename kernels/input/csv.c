@@ -9,6 +9,8 @@ enum { LEFT, TAKEN, NO_ROW };
 typedef struct {
     Place data, end, header_cell;
     Py_ssize_t header_cell_size, width, room, most_bytes;
+    /* A further line of a quoted cell could be a row if it has so many cells. */
+    Py_ssize_t doubtful_cells;
     /* For each cell of a row, the column that it fills, or -1. */
     const int32_t *columns;
     uint8_t separator;
@@ -80,18 +82,16 @@ static inline Place scan_row(const Table *table, Place at, Place limit, Span *ce
     return at;
 }
 
-/* How many lines a row has, or 0 if they could also be rows of their own. */
+/* How many lines a row has, or 0 if one after the first could also be a row of its own. */
 static Py_ssize_t lines_of(const Table *table, Place at, Place end) {
-    Py_ssize_t lines = 0, separators = 0, in_line = 0;
-    bool like_rows = true;
-    for (Place start = at; at < end; at++) {
-        in_line += *at == table->separator;
+    Py_ssize_t lines = 0;
+    for (Py_ssize_t cells = 1; at < end; at++) {
+        cells += *at == table->separator;
         if (*at != '\n') continue;
-        like_rows &= at == start || in_line >= table->width - 1;
-        lines++, separators += in_line, in_line = 0, start = at + 1;
+        if (lines++ && cells >= table->doubtful_cells) return 0;
+        cells = 1;
     }
-    bool either_way = table->separator == '\t' || table->separator == '|';
-    return like_rows || (either_way && separators >= table->width) ? 0 : lines;
+    return lines;
 }
 
 WORKER bool scan_all(const Table *table, Span *cells, uint8_t *states) {
@@ -110,6 +110,7 @@ WORKER bool scan_all(const Table *table, Span *cells, uint8_t *states) {
             if (lines > table->room - line) return false;
             memset(states + line, NO_ROW, lines);
         }
+        if (next && next - at > table->most_bytes) in_step = false;
         states[line] = *at == '\n' ? NO_ROW : taken ? TAKEN : LEFT;
         at = next ? next : line_end(table, at) + 1;
     }
@@ -119,8 +120,9 @@ WORKER bool scan_all(const Table *table, Span *cells, uint8_t *states) {
 PyObject *scan_csv(PyObject *module, PyObject *arguments) {
     BUFFER(data); BUFFER(columns); BUFFER(header_cell); BUFFER(cells); BUFFER(states);
     Table table;
-    if (!PyArg_ParseTuple(arguments, "y*bpny*y*w*w*", &data, &table.separator, &table.quoting,
-                          &table.most_bytes, &columns, &header_cell, &cells, &states))
+    if (!PyArg_ParseTuple(arguments, "y*bpnny*y*w*w*", &data, &table.separator, &table.quoting,
+                          &table.most_bytes, &table.doubtful_cells, &columns, &header_cell, &cells,
+                          &states))
         return NULL;
     table.data = data.buf, table.end = table.data + data.len;
     table.columns = columns.buf, table.width = COUNT(columns, int32_t);

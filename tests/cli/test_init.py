@@ -83,9 +83,22 @@ def test_what_is_not_found_can_be_given(init):
     assert (events.user, events.time, events.time_format) == (("no: #1",), "b", "%m/%d/%Y")
 
 
+STRAY_MARKS = f'user,time,x\nsecret,{MARCH},"a\nb,{MARCH},b\nsecret,{MARCH},c"\n'
+
+
+def test_a_dialect_that_is_given_reads_the_sample_and_is_kept(init):
+    assert init(STRAY_MARKS, "--dialect", "unquoted").events.dialect == "unquoted"
+
+
+def test_cells_of_several_lines_need_no_dialect(init):
+    assert init(f'user,time,x\na,{MARCH},"Hi,\none, two, three\nBye"\n').events.dialect is None
+
+
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
+        (STRAY_MARKS, [], "rows between them. Set --dialect by"),
+        (STRAY_MARKS.replace(f"secret,{MARCH},c", "c"), [], "Set --dialect by"),
         ("", [], "there are no records"),
         ("secret,b\nsecret,2\n", [], "no field is named like a user id; give --user"),
         ("user,date\nsecret,01/02/2026\n", [], "--time-format '%d/%m/%Y' or '%m/%d/%Y'"),

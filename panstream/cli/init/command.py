@@ -16,6 +16,7 @@ from panstream.config.events import EventsConfig
 from panstream.config.kafka import KafkaConfig
 from panstream.config.loading.problems import problems
 from panstream.config.section import Section
+from panstream.config.values import Dialect
 from panstream.errors import ConfigError, PanstreamError
 from panstream.input import advice
 from panstream.input.columns import BatchBuilder
@@ -33,6 +34,7 @@ class Given(NamedTuple):
     user: str | None
     time: str | None
     time_format: str | None
+    dialect: Dialect | None
 
 
 def write_config(
@@ -42,7 +44,7 @@ def write_config(
         raise ConfigError("give either a SAMPLE file, or both --kafka and --topic")
     if output != destination.STDOUT and output.is_file():
         raise ConfigError(f"--output: {output} exists; remove it, or give another name")
-    kafka, sample = _open(file, brokers, topic)
+    kafka, sample = _open(file, brokers, topic, given.dialect)
     fields = Fields(sample.records([given.user] if given.user else HEADER_NAMES))
     if not fields.events:
         hint = "; if they are Avro or Protobuf, save some as JSON, and give that file" * bool(kafka)
@@ -57,10 +59,10 @@ def write_config(
 
 
 def _open(
-    file: str | None, brokers: str | None, topic: str | None
+    file: str | None, brokers: str | None, topic: str | None, dialect: Dialect | None
 ) -> tuple[KafkaConfig | None, Sample]:
     if file:
-        return None, FileSample(file)
+        return None, FileSample(file, dialect)
     kafka = _section(KafkaConfig, bootstrap_servers=brokers, topics=topic, group_id="panstream")
     return kafka, TopicSample(kafka)
 
@@ -71,7 +73,7 @@ def _candidates(sample: Sample, fields: Fields, given: Given, *, dated: bool) ->
         raise PanstreamError(f"{sample.name}: no field is named like a user id; give --user FIELD")
 
     def settings(**time: str | None) -> EventsConfig:
-        return _section(EventsConfig, user=users, batch=fields.batch, **time)
+        return _section(EventsConfig, user=users, batch=fields.batch, dialect=given.dialect, **time)
 
     paths = [given.time] if given.time else fields.times()
     for path in paths:

@@ -80,7 +80,7 @@ def _events(found: Findings) -> Iterator[str]:
         yield f"  user: {_flow(list(events.user))}"
     if not events.time:
         yield "  # With no `time`, Kafka dates the events. `backfill` and `replay` need one."
-    for key in ("time", "time_format", "batch"):
+    for key in ("time", "time_format", "batch", "dialect"):
         if value := getattr(events, key):
             yield f"  {key}: {_flow(value)}"
     if events.time:

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 from aiokafka import TopicPartition
 
 from panstream.config.kafka import KafkaConfig
+from panstream.config.values import Dialect
 from panstream.daemon.kafka import connection
 from panstream.daemon.kafka.patches import internals
 from panstream.daemon.kafka.record_batches import Records
@@ -29,6 +30,7 @@ from panstream.input.formats.json_records import json_parser
 from panstream.windows.batch import Batch
 
 _NO_HEADER = "neither JSON Lines nor CSV with a header"
+_DIALECT_OPTION = "--dialect"
 _WHOLE_RECORDS = 2000
 _MOST_RECORD_BYTES = 1 << 20
 _MOST_TOPIC_RECORDS, _MOST_TOPIC_BYTES, _MOST_TOPIC_SECONDS = 500_000, 256 << 20, 30
@@ -44,7 +46,8 @@ class Sample(Protocol):
 
 
 class FileSample:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, dialect: Dialect | None) -> None:
+        self._dialect = dialect
         self.name = "standard input" if name == "-" else name
         self._data = sys.stdin.buffer.read() if name == "-" else None
 
@@ -54,7 +57,7 @@ class FileSample:
         return self._first([])
 
     def batches(self, builder: BatchBuilder) -> Iterator[Batch]:
-        return read_batches(self._input(), self.name, builder)
+        return read_batches(self._input(), self.name, builder, dialect_setting=_DIALECT_OPTION)
 
     def _input(self) -> Input:
         return Path(self.name) if self._data is None else io.BufferedReader(io.BytesIO(self._data))
@@ -64,7 +67,9 @@ class FileSample:
             return {name: Place(column, []) for column, name in enumerate(header) if name}
 
         records: list[Any] = []
-        request = Request(every_column, names, _NO_HEADER, _MOST_RECORD_BYTES)
+        rules = _MOST_RECORD_BYTES, self._dialect, _DIALECT_OPTION
+        # Which lines would count is not known until the user and the time are: `batches` tells.
+        request = Request(every_column, names, _NO_HEADER, *rules, any_counts=lambda _: False)
         for _, piece in read_pieces(self._input(), self.name, request):
             if isinstance(piece, Columns):
                 rows = zip(*piece.values.values(), strict=True)

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from panstream.cli.tools.arguments import Quoting
+
 app = typer.Typer()
 
 Releases = Annotated[
@@ -57,11 +59,12 @@ def init(
     time_format: Annotated[
         str | None, typer.Option(metavar="PATTERN", help="Such as '%d/%m/%Y %H:%M'.")
     ] = None,
+    dialect: Quoting = None,
 ) -> None:
     """Write a first config from a sample of events. This look at them is not private."""
     from panstream.cli.init.command import Given, write_config
 
-    write_config(sample, kafka, topic, Given(user, time, time_format), output)
+    write_config(sample, kafka, topic, Given(user, time, time_format, dialect), output)
 
 
 @app.command()

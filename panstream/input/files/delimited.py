@@ -1,19 +1,22 @@
 """Reads the rows of CSV and TSV.
 
 Each line starts a row, unless a quoted cell that is in good order runs on into it. So a stray
-quotation mark costs at most its own row.
+quotation mark costs at most its own row, and `Enclosures` stops at two that could cost more.
 """
 
 import csv
 import itertools
 import re
+import sys
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from panstream.errors import PanstreamError
+from panstream.input.files.enclosures import Enclosures
 from panstream.input.files.headers import Header, extent
 from panstream.input.files.pieces import Columns, Request
+from panstream.input.files.unpacking import line_blocks
 from panstream.input.native import compiled
 from panstream.input.native.spans import SPAN, TEXT, Spans
 from panstream.input.paths import column
@@ -28,6 +31,10 @@ class _UnfinishedError(Exception):
     """A quoted cell runs past the lines at hand."""
 
 
+class _PastLimitError(Exception):
+    """A quoted cell is still open where the given line takes its row past the size limit."""
+
+
 class DelimitedReader:
     def __init__(self, header: Header, request: Request) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), request.most_bytes))
@@ -38,26 +45,33 @@ class DelimitedReader:
         self._header, self._separator, self._request = header, header.separator, request
         self._used = sorted({place.column for place in self._places.values()})
         self._width = max(extent(header.cells), 1)
-        self._least = self._width if request.whole_rows else self._used[-1] + 1
+        least = self._width if request.whole_rows else self._used[-1] + 1
+        self._enclosures = Enclosures(header, self._places, least, request)
+        # A further line of a quoted cell could be a row if it has so many cells.
+        self._doubtful_cells = sys.maxsize if request.dialect else min(least, self._width)
         # Databases write tabs and bars with no quoting, and spreadsheets write them with it.
         self._either_way = request.dialect is None and header.separator in "\t|"
         self._doubtful_line: int | None = None
         self._first_line = 1
 
-    def read(self, blocks: Iterator[str]) -> Iterator[Columns]:
-        """`blocks` of whole lines start at the top of the file."""
-        rest = ""
-        for block in itertools.chain(blocks, [""]):
-            text = block
-            if self._request.dialect == "backslash":
-                text = _ESCAPED.sub(lambda match: match[1].replace('"', '""'), text)
+    def read(self, chunks: Iterator[str]) -> Iterator[Columns]:
+        """`chunks` start at the top of the file. An error can follow rows that it puts in doubt."""
+        if self._request.dialect == "backslash":
+            chunks = _unescaped(chunks)
+        rest, enclosures = "", self._enclosures
+        for block in itertools.chain(line_blocks(chunks, self._request.most_bytes), [""]):
+            text, rest = rest + block, ""
             unwanted = max(self._header.line + 1 - self._first_line, 0)
-            *above, text = (rest + text).split("\n", unwanted)
+            if enclosures.open_line:
+                unwanted = enclosures.follow(self._first_line, text.split("\n")[:-1], 0)
+            *above, text = text.split("\n", unwanted)
             self._first_line += len(above)
             if text:
                 columns, rest = self._columns(text, more=bool(block))
+                enclosures.check()
                 if columns.reasons.size:
                     yield columns
+        enclosures.finish()
 
     def _columns(self, text: str, *, more: bool) -> tuple[Columns, str]:
         """The rows of these lines, and the last lines if their row may go on in the next block."""
@@ -106,19 +120,27 @@ class DelimitedReader:
         columns[self._used] = range(len(self._used))
         rules = ord(self._separator), self._request.dialect != "unquoted", self._request.most_bytes
         layout = columns, header[self._used[0]].encode()
-        compiled.kernel.scan_csv(data, *rules, *layout, cells, states)
+        compiled.kernel.scan_csv(data, *rules, self._doubtful_cells, *layout, cells, states)
         return [Spans(data, spans) for spans in cells], states
 
     def _row(self, lines: list[str], at: int, more: bool) -> tuple[list[str] | Reason | None, int]:
         """The cells in use of the row that starts at this line, and the line after that row."""
         line, end = lines[at], at + 1
+        quoting = '"' in line and self._request.dialect != "unquoted"
         if len(line) > self._request.most_bytes:
-            return Reason.TOO_LARGE, end
+            still_open = quoting and line.count('"') % 2
+            return Reason.TOO_LARGE, self._past_limit(lines, at, end) if still_open else end
         cells = line.split(self._separator)
-        if '"' in line and self._request.dialect != "unquoted":
-            quoted, end = self._quoted(lines, at, more)
+        if quoting:
+            try:
+                quoted, end = self._quoted(lines, at, more)
+            except _PastLimitError as error:
+                quoted, end = [], self._past_limit(lines, at, error.args[0])
+                if self._request.dialect:
+                    return Reason.TOO_LARGE, end
             as_written = self._either_way and len(quoted) < self._width <= len(cells)
-            if not as_written or any(cell[:1] == '"' and '\\"' in cell for cell in cells):
+            escaped = any(cell[:1] == '"' and '\\"' in cell for cell in cells)
+            if not as_written or escaped or end > at + 1:
                 cells = quoted
             if not cells:
                 self._doubt(at)
@@ -126,24 +148,25 @@ class DelimitedReader:
         cells = list(map(str.strip, cells))
         if not any(cells) or cells == self._header.cells:
             return None, end
-        if len(cells) < self._least or any(cells[len(self._header.cells) :]):
+        if not self._fits(cells):
             return Reason.MALFORMED, end
         return [cells[place] for place in self._used], end
 
-    def _quoted(self, lines: list[str], at: int, more: bool) -> tuple[list[str], int]:
-        """No cells, unless the quotation marks are in order.
+    def _fits(self, cells: list[str]) -> bool:
+        return not self._enclosures.is_short(cells) and extent(cells) <= len(self._header.cells)
 
-        Several lines can make one row that `fits` the header, or each look like a row. Where both
-        or neither holds, only the config can say which is meant.
-        """
+    def _quoted(self, lines: list[str], at: int, more: bool) -> tuple[list[str], int]:
+        """No cells, unless the quotation marks are in order."""
         separator, width = self._separator, len(self._header.cells)
 
         def fed() -> Iterator[str]:
             size = closings = 0
             for number in range(at, len(lines)):
                 size += len(line := lines[number]) + 1
-                if size > self._request.most_bytes + 1 or closings > width:
+                if closings > width:
                     return
+                if size > self._request.most_bytes + 1:
+                    raise _PastLimitError(number)
                 yield line + "\n"
                 closings += f'"{separator}' in line.replace('""', "")
             if more:
@@ -156,15 +179,27 @@ class DelimitedReader:
             return [], at + 1
         end = at + reader.line_num
         if end > at + 1 and self._request.dialect is None:
-            like_rows = all(line.count(separator) >= width - 1 for line in lines[at:end] if line)
-            fits = extent(cells) <= width and self._width <= len(cells)
-            if self._either_way:
-                fits = fits and not any(separator in cell for cell in cells if "\n" in cell)
-            if fits == like_rows:
-                self._doubt(at)
-            if not fits and (like_rows or self._either_way):
+            # Whatever quotes its cells writes rows that fit, so these are two stray marks.
+            if not self._fits(cells):
                 return [], at + 1
+            self._enclosures.note(self._first_line + at, lines[at:end], cells)
         return cells, end
+
+    def _past_limit(self, lines: list[str], at: int, inside: int) -> int:
+        """The line after a row that is too large, and has a cell open at the line `inside`."""
+        self._enclosures.open_line = self._first_line + at
+        end = self._enclosures.follow(self._first_line, lines, inside)
+        return end if self._request.dialect else at + 1
 
     def _doubt(self, at: int) -> None:
         self._doubtful_line = self._doubtful_line or self._first_line + at
+
+
+def _unescaped(chunks: Iterator[str]) -> Iterator[str]:
+    """Backslashes turned into the standard's doubled quotation marks."""
+    held = ""
+    for chunk in chunks:
+        text = held + chunk
+        held = "\\" * ((len(text) - len(text.rstrip("\\"))) % 2)
+        yield _ESCAPED.sub(lambda match: match[1].replace('"', '""'), text.removesuffix(held))
+    yield held

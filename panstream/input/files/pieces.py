@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 from panstream.config.values import Dialect
 from panstream.input.files.headers import Chooser
 
+# For each chosen path, a value or None in each row.
+Values = Mapping[str, Sequence[Any]]
+
 
 def ignore(_: object) -> None:
     pass
@@ -21,7 +24,11 @@ class Request(NamedTuple):
     # The error where there is none.
     no_header: str
     most_bytes: int
-    dialect: Dialect | None = None
+    dialect: Dialect | None
+    # What the user sets it with.
+    dialect_setting: str
+    # Whether any of these rows would be used, if they were not lines of a quoted cell.
+    any_counts: Callable[[Values], bool] = bool
     # Otherwise a row may end after the last column in use.
     whole_rows: bool = False
     # Told of the bytes taken from the file, and of what the file was taken for.
@@ -30,9 +37,9 @@ class Request(NamedTuple):
 
 
 class Columns(NamedTuple):
-    """Some rows of a table: for each chosen path, a value or None in each row."""
+    """Some rows of a table."""
 
-    values: Mapping[str, Sequence[Any]]
+    values: Values
     reasons: NDArray[np.uint8]
     # Of delimited text: its separator, each row's line, and the first whose quoting is in doubt.
     separator: str | None = None

@@ -13,7 +13,7 @@ from panstream.input import advice
 from panstream.input.columns import BatchBuilder
 from panstream.input.files.headers import Place, find_places
 from panstream.input.files.parts import Input
-from panstream.input.files.pieces import Columns, Request, ignore
+from panstream.input.files.pieces import Columns, Request, Values, ignore
 from panstream.input.files.tables import read_pieces
 from panstream.input.formats.json_records import json_parser
 from panstream.input.native.json_scanner import JsonScanner
@@ -30,6 +30,7 @@ def read_batches(
     builder: BatchBuilder,
     on_read: Callable[[int], None] = ignore,
     on_kind: Callable[[str], None] = ignore,
+    dialect_setting: str = "events.dialect",
 ) -> Iterator[Batch]:
     """`on_read` is told of the bytes taken, and `on_kind` what each file was taken for.
 
@@ -38,7 +39,12 @@ def read_batches(
     events, choose = builder.events, functools.partial(_places, builder)
     names = [*events.user, *filter(None, [events.batch])]
     no_header = f"neither JSON Lines nor CSV with a column {_either(events.user)} (events.user)"
-    rules = events.max_record_bytes, events.dialect
+    rules = (
+        events.max_record_bytes,
+        events.dialect,
+        dialect_setting,
+        functools.partial(_any_counts, builder),
+    )
     request = Request(choose, names, no_header, *rules, on_read=on_read, on_kind=on_kind)
     parser, scanner = json_parser(value_paths(builder)), JsonScanner(builder)
 
@@ -52,7 +58,7 @@ def read_batches(
         shared = {path: part.partition[path] for path in builder.paths & part.partition.keys()}
         if isinstance(piece, Columns):
             if piece.doubtful_line:
-                doubt = advice.quoting(part.name, piece.doubtful_line, "events.dialect")
+                doubt = advice.quoting(part.name, piece.doubtful_line, dialect_setting)
                 builder.warnings.setdefault("dialect", doubt)
             yield _from_columns(builder, piece)
         elif not piece.values:
@@ -84,6 +90,15 @@ def _places(builder: BatchBuilder, names: Sequence[str]) -> dict[str, Place]:
 
 def _either(names: Sequence[str]) -> str:
     return " or ".join(map(repr, names))
+
+
+def _any_counts(builder: BatchBuilder, values: Values) -> bool:
+    """Another builder reads them, so that they leave no warning."""
+    reasons = np.zeros(max(map(len, values.values())), np.uint8)
+    batch = _from_columns(BatchBuilder(builder.events, builder.needs), Columns(values, reasons))
+    counts = not batch.reasons.all()
+    batch.wipe()
+    return counts
 
 
 def _from_columns(builder: BatchBuilder, piece: Columns) -> Batch:

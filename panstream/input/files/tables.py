@@ -15,8 +15,8 @@ from panstream.input.files.headers import (
     widest_header,
 )
 from panstream.input.files.parts import Input, Part, naming, parts_of
-from panstream.input.files.pieces import Columns, Records, Request
-from panstream.input.files.unpacking import line_blocks, starts_with, text_of, unpacked
+from panstream.input.files.pieces import Columns, Records, Request, Values
+from panstream.input.files.unpacking import starts_with, text_of, unpacked
 from panstream.input.formats.parsing import needing_extra
 from panstream.input.native.spans import repeated
 
@@ -52,11 +52,19 @@ def _partitioned(part: Part, request: Request) -> Iterator[Piece]:
                 places[path] = Place(0, [])
         return places
 
+    def completed(values: Values) -> Values:
+        return {
+            path: repeated(texts[path], len(cells)) if path in texts else cells
+            for path, cells in values.items()
+        }
+
+    def any_counts(values: Values) -> bool:
+        return request.any_counts(completed(values))
+
     names = [name for name in request.names if not find_places(list(part.partition), [name])]
-    for piece in _pieces(part, request._replace(choose=choose, names=names)):
+    for piece in _pieces(part, request._replace(choose=choose, names=names, any_counts=any_counts)):
         if isinstance(piece, Columns):
-            same = {path: repeated(text, piece.reasons.size) for path, text in texts.items()}
-            piece = piece._replace(values={**piece.values, **same})
+            piece = piece._replace(values=completed(piece.values))
         yield piece
 
 
@@ -95,7 +103,7 @@ def _text_pieces(chunks: Iterator[str], request: Request) -> tuple[str, Iterator
         header = widest_header(lines) if "".join(top).strip() else None
     if header:
         kind = f"CSV with {SEPARATORS[header.separator]}, its header on line {header.line}"
-        return kind, DelimitedReader(header, request).read(line_blocks(chunks, most))
+        return kind, DelimitedReader(header, request).read(chunks)
     if top != lines or not "".join(top).strip():
         return "JSON Lines", map(Records, json_texts.line_records(chunks, most))
     if re.search(r"[\x00-\x08\x0e-\x19]", head[:1000]):

@@ -100,7 +100,9 @@ def line_blocks(
     for chunk in chunks:
         block, end, rest = broken(rest + chunk).rpartition("\n")
         if len(rest) > most_characters + _KEPT_END_CHARACTERS:
-            rest = rest[: most_characters + 1] + rest[-_KEPT_END_CHARACTERS:]
+            # Whether a quoted cell is open at the line's end must survive the cut.
+            marks = rest.count('"', most_characters + 1, -_KEPT_END_CHARACTERS) % 2
+            rest = rest[: most_characters + 1] + '"' * marks + rest[-_KEPT_END_CHARACTERS:]
         if end:
             yield block + end
     if rest:

@@ -48,6 +48,7 @@ def scan_csv(
     separator: int,
     quoting: bool,
     most_bytes: int,
+    doubtful_cells: int,
     columns: _Array,
     header_cell: bytes,
     cells: _Array,

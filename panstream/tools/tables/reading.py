@@ -27,6 +27,7 @@ from panstream.input.records import unwrap
 from panstream.tools.tables.column import Column, ColumnBuilder
 
 _MOST_ROW_BYTES = 16 << 20
+_DIALECT_OPTION = "--dialect"
 
 
 class File(NamedTuple):
@@ -60,7 +61,8 @@ def read_table(source: Source, wanted: Sequence[str] = (), *, require: bool = Tr
     if not source.data:
         raise PanstreamError(f"{source.name}: the file is empty")
     no_header = _lacking(wanted) if wanted else "there is no table"
-    request = Request(choose, wanted, no_header, _MOST_ROW_BYTES, source.dialect, whole_rows=True)
+    rules = _MOST_ROW_BYTES, source.dialect, _DIALECT_OPTION
+    request = Request(choose, wanted, no_header, *rules, whole_rows=True)
     separators = {","}
     table = _table(_read(source, request, separators.add))
     mark = source.decimal_mark or min(map(usual_mark, separators))
@@ -95,7 +97,7 @@ def _read(file: File, request: Request, on_separator: Callable[[str], None]) -> 
         if isinstance(piece, Columns):
             _refuse_bad_rows(part.name, piece)
             if piece.doubtful_line:
-                warn(advice.quoting(part.name, piece.doubtful_line, "--dialect"))
+                warn(advice.quoting(part.name, piece.doubtful_line, _DIALECT_OPTION))
             on_separator(piece.separator or ",")
             yield piece.values
             continue
@@ -119,7 +121,7 @@ def _refuse_bad_rows(name: str, piece: Columns) -> None:
         raise PanstreamError(f"{name}: a row is over 16 MiB, or holds text that is not UTF-8")
     line = int(piece.lines[np.argmax(piece.reasons != 0)])
     if piece.doubtful_line == line:
-        raise PanstreamError(advice.quoting(name, line, "--dialect"))
+        raise PanstreamError(advice.quoting(name, line, _DIALECT_OPTION))
     raise PanstreamError(f"{name}: line {line:,}: the row's cells do not match the header's")
 
 

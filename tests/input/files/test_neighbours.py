@@ -96,9 +96,6 @@ def population(random, values):
 def with_one_changed(random, records, values):
     place = random.choice([0, 0, *range(ROWS)])
     changes = {name: random.choice(values) for name in random.sample(NAMES, random.randint(1, 3))}
-    # The one limit: past the size of a record, a cell of several lines has no end to be found.
-    if any(len(value) > 1000 for value in changes.values()):
-        changes = dict.fromkeys(NAMES, "x") | {random.choice(NAMES): "x" * 1500}
     return place, [*records[:place], records[place] | changes, *records[place + 1 :]]
 
 
