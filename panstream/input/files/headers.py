@@ -74,9 +74,9 @@ def widest_header(top: Sequence[str]) -> Header | None:
             return above or Header(number - 1, ",", [""])
         readings = [Header(number, mark, next(_rows([line], mark), [])) for mark in SEPARATORS]
         for header in sorted(readings, key=lambda item: -len(item.cells)):
-            rows = list(filter(any, _rows(top[number:], header.separator))) or [header.cells]
-            least, most = median_low(map(extent, rows)), median_high(map(len, rows))
-            if max(least, 2) <= extent(header.cells) <= most:
+            # Read with quoting, one stray mark would make a single row of all the lines below.
+            unquoted = (line.split(header.separator) for line in top[number:])
+            if _spans(header, _rows(top[number:], header.separator)) or _spans(header, unquoted):
                 return header
         if line.strip():
             above, first = readings[0], first or readings[0]
@@ -86,6 +86,12 @@ def widest_header(top: Sequence[str]) -> Header | None:
 def extent(cells: Sequence[str]) -> int:
     """How many cells there are, without the empty ones at the end."""
     return max((at for at, cell in enumerate(cells, 1) if cell.strip()), default=0)
+
+
+def _spans(header: Header, below: Iterable[list[str]]) -> bool:
+    rows = list(filter(any, below)) or [header.cells]
+    least, most = median_low(map(extent, rows)), median_high(map(len, rows))
+    return max(least, 2) <= extent(header.cells) <= most
 
 
 def _beginnings(path: str) -> list[str]:

@@ -139,6 +139,13 @@ def test_a_row_cannot_stand_in_for_a_header_that_lacks_a_column():
         replayed("user,note\na,x;user;time\n", time="time")
 
 
+@pytest.mark.parametrize(("separator", "dialect"), [("\t", None), (",", "unquoted")])
+def test_a_stray_mark_in_the_first_row_does_not_move_the_header(separator, dialect):
+    text = 'user,note,kind\na,"open,1\nb,x,2\nc,x,3\n'.replace(",", separator)
+
+    assert cells_in(text, dialect=dialect)["user"] == list("abc")
+
+
 def test_one_long_value_in_a_parquet_dictionary_is_one_large_row():
     users = pa.array([*"ab" * 500, "x" * 2000]).dictionary_encode()
 
