@@ -17,6 +17,7 @@ RECORD_START = re.compile(r'[\x1e\s]*"?(\[\s*"?)?\{')
 _SEAM = re.compile(r'\}[ \t]*(?=\{[ \t]*"[ \t]*[^\s,:\]}])')
 _BETWEEN = re.compile(r"[\s,\[\]]*")
 _MARKS = re.compile(r'\\.?|["\[\]{}]', re.DOTALL)
+_NO_END_OF_A_VALUE = re.compile(r"\s*[^\s,:\]}]")
 # Only the ends of values are wanted, and converting a number can fail or be slow.
 _SCANNER = json.JSONDecoder(strict=False, parse_int=len, parse_float=len)
 # An error this near the end of the text may mean only that the value goes on.
@@ -79,16 +80,26 @@ def document_records(chunks: Iterator[str], most_characters: int) -> Iterator[li
 
 
 def _pass_over(text: str, chunks: Iterator[str], most_characters: int) -> tuple[str, str]:
-    """The start of a record too large or too deep for the parser, and the text after its end."""
-    kept, depth, quoted, skip = "", 0, False, 0
+    """The start of a record too large or too deep for the parser, and the text after its end.
+
+    A mark that is out of place is an error, or a later one could close it over other records.
+    """
+    kept, depth, quoted, skip, ended = "", 0, False, 0, False
     for chunk in itertools.chain([text], chunks):
         start, skip = skip, 0
+        after = 0
         for mark in _MARKS.finditer(chunk, start):
+            if ended and _NO_END_OF_A_VALUE.match(chunk, after):
+                raise ValueError
             skip = mark[0] == "\\"
             quoted ^= mark[0] == '"'
             depth += 0 if quoted else (mark[0] in "[{") - (mark[0] in "]}")
             if not depth and not quoted:
                 return kept + chunk[: mark.end()], chunk[mark.end() :]
+            ended, after = not quoted and mark[0] in '"]}', mark.end()
+        if ended and _NO_END_OF_A_VALUE.match(chunk, after):
+            raise ValueError
+        ended = ended and not chunk[after:].strip()
         kept = (kept + chunk)[: most_characters + 1]
     raise ValueError
 

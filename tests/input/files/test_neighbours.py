@@ -146,6 +146,21 @@ def test_a_stray_mark_in_the_first_row_does_not_move_the_header(separator, diale
     assert cells_in(text, dialect=dialect)["user"] == list("abc")
 
 
+@pytest.mark.parametrize("chunk_characters", [97, 505, 506, 507, 1500])
+@pytest.mark.parametrize(
+    ("opening", "closing", "between"), [('"', '"""', ","), (', "z": [[', "]]", "\n")]
+)
+def test_stray_marks_in_large_json_records_hide_no_others(
+    monkeypatch, opening, closing, between, chunk_characters
+):
+    monkeypatch.setattr(unpacking, "_CHUNK_CHARACTERS", chunk_characters)
+    other = '{\n "user": "b"}'
+    records = [other, f'{{"x": "{"x" * 3000}"{opening}}}', other, f'{{"x": {closing}}}', other]
+
+    with pytest.raises(PanstreamError, match="record 2 of this JSON document"):
+        replayed(between.join(records), max_record_size=1000)
+
+
 def test_one_long_value_in_a_parquet_dictionary_is_one_large_row():
     users = pa.array([*"ab" * 500, "x" * 2000]).dictionary_encode()
 
