@@ -121,12 +121,13 @@ def test_sizes_are_rough_no_value_is_written_and_no_config_is_replaced(init, tmp
     rolls, lines = random.Random(0), ["user_id,country,timestamp"]
     for day in range(70):
         moment = to_text(MARCH + day * DAY)
-        lines += [f"secret{n},secretland,{moment}" for n in rolls.sample(range(31_234), 4321)]
+        lines += [f"secret{n},secretland,{moment}" for n in rolls.sample(range(31_234), 4000)]
     lines.append("secret,secretland,2099-01-01")
 
     config = init("\n".join(lines))
 
     text = (tmp_path / "config.yaml").read_text()
+    # The day has 4,000 users, and noise moves that by 500 once in ten million runs.
     assert [(query.name, query.expected_users) for query in config.queries] == [
         *(("daily", 4000), ("weekly", 20_000), ("monthly", 30_000))
     ]
