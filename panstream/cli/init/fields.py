@@ -1,4 +1,7 @@
-"""Finds where records keep their user and their time, by the fields' names and forms."""
+"""Finds where records keep their user and their time, by the fields' names and forms.
+
+These choices have no noise, and are not private. They only pass over what few records have.
+"""
 
 import contextlib
 import re
@@ -49,7 +52,7 @@ _GROUPINGS = ("country", "platform", "plan", "device", "os", "event", "eventname
 _DAYS = ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y", "%d/%m/%y", "%m/%d/%y")
 _CLOCKS = (" %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p", "")
 _PATTERNS = (*(day + clock for day in _DAYS for clock in _CLOCKS), "%Y%m%d")
-_NEARLY_ALL, _MOST = 0.99, 0.8
+_NEARLY_ALL, _MOST, _HALF, _SOME = 0.99, 0.8, 0.5, 0.01
 _MOST_DEPTH = 5
 _TIMES_TRIED = 100
 _YEAR_1995_MS = 25 * 365 * UNIT_MS["d"]
@@ -70,7 +73,7 @@ class Fields:
                 around = dict(_leaves(records[origin])) if self.batch else {}
                 for path, value in (around | dict(_leaves(event))).items():
                     self._values[path] += [] if is_nothing(field_text(value)) else [value]
-        marked = (item for item in _PRODUCERS if self._values.keys() >= {*item.marks})
+        marked = (item for item in _PRODUCERS if all(map(self._has, item.marks)))
         self.producer = next(marked, None)
 
     def users(self) -> list[str]:
@@ -107,9 +110,9 @@ class Fields:
         return [None] if reads(None) else [*filter(reads, _PATTERNS)]
 
     def grouping(self) -> str | None:
-        return next(iter(self._named(_GROUPINGS)), None)
+        return next((path for path in self._named(_GROUPINGS) if self._has(path, _HALF)), None)
 
-    def _has(self, path: str, share: float = 0) -> bool:
+    def _has(self, path: str, share: float = _SOME) -> bool:
         return len(self._values.get(path, [])) >= max(share * self.events, 1)
 
     def _named(self, names: Sequence[str]) -> list[str]:
@@ -129,7 +132,8 @@ def _plain(path: str) -> str:
 
 def _wraps(records: list[Any], name: str) -> bool:
     lists = (embedded(record.get(name)) for record in records if isinstance(record, dict))
-    return any(isinstance(items, list) and items and isinstance(items[0], dict) for items in lists)
+    firsts = (items[0] for items in lists if isinstance(items, list) and items)
+    return sum(isinstance(first, dict) for first in firsts) >= max(_SOME * len(records), 1)
 
 
 def _leaves(node: Any, path: str = "") -> Iterator[tuple[str, Any]]:
