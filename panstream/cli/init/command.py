@@ -10,13 +10,14 @@ from pydantic import ValidationError
 from panstream.cli.init.config_text import FEWEST_USERS, Findings, config_text
 from panstream.cli.init.fields import HEADER_NAMES, Fields
 from panstream.cli.init.samples import FileSample, Sample, TopicSample
-from panstream.cli.init.sizes import Survey, survey
+from panstream.cli.init.sizes import SAMPLE_EPSILON, Survey, noisy_sizes, survey
 from panstream.cli.output import destination
 from panstream.config.events import EventsConfig
 from panstream.config.kafka import KafkaConfig
 from panstream.config.loading.problems import problems
 from panstream.config.section import Section
 from panstream.config.values import Dialect
+from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
 from panstream.errors import ConfigError, PanstreamError
 from panstream.input import advice
 from panstream.input.columns import BatchBuilder
@@ -38,7 +39,12 @@ class Given(NamedTuple):
 
 
 def write_config(
-    file: str | None, brokers: str | None, topic: str | None, given: Given, output: Path
+    file: str | None,
+    brokers: str | None,
+    topic: str | None,
+    given: Given,
+    output: Path,
+    entropy: Entropy = SYSTEM_ENTROPY,
 ) -> None:
     if bool(file) == bool(brokers) or bool(brokers) != bool(topic):
         raise ConfigError("give either a SAMPLE file, or both --kafka and --topic")
@@ -50,10 +56,10 @@ def write_config(
         hint = "; if they are Avro or Protobuf, save some as JSON, and give that file" * bool(kafka)
         raise PanstreamError(f"{sample.name}: there are no records of JSON or of a table{hint}")
     events, seen = _best(sample, _candidates(sample, fields, given, dated=bool(kafka)))
-    if not seen.sizes:
+    if seen.tally.records == seen.tally.rejected.total():
         raise PanstreamError(f"{sample.name}: {_places(events)}, but {_rejections(seen)}")
     producer = fields.producer.name if fields.producer else None
-    found = Findings(kafka, events, producer, fields.grouping(), seen.sizes)
+    found = Findings(kafka, events, producer, fields.grouping(), noisy_sizes(seen, entropy))
     destination.write(output, config_text(found).encode())
     _advise(found, seen, file, output)
 
@@ -88,7 +94,10 @@ def _candidates(sample: Sample, fields: Fields, given: Given, *, dated: bool) ->
 
 
 def _best(sample: Sample, candidates: list[EventsConfig]) -> tuple[EventsConfig, Survey]:
-    """The first days of a month do not show which of 01/02 is the day, but later ones do."""
+    """The first days of a month do not show which of 01/02 is the day, but later ones do.
+
+    Only rejections decide, so trying several spends nothing.
+    """
     tries = [(item, survey(sample.batches(BatchBuilder(item, Needs())))) for item in candidates]
     fewest = min(seen.tally.rejected.total() for _, seen in tries)
     best = [(events, seen) for events, seen in tries if seen.tally.rejected.total() == fewest]
@@ -126,7 +135,10 @@ def _advise(found: Findings, seen: Survey, file: str | None, output: Path) -> No
     lines = [
         _places(events),
         f"{config} counts {', '.join(found.queries.values())} users, on one yearly budget",
-        "note: this look at the sample was not private. The config holds rough sizes, and no value",
+        f"note: the counts of users behind its sizes and queries have noise. That cost each id "
+        f"epsilon {float(SAMPLE_EPSILON)} outside the ledger, and each run of init costs it again",
+        "note: not private are the choice of fields and formats, the span of the sample's times, "
+        "and the share of rejected records. The config holds names of fields, and no value",
     ]
     if seen.tally.rejected.total() >= _NOTABLE_SHARE * seen.tally.records:
         lines.append(f"warning: {_rejections(seen)}")

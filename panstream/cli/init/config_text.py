@@ -1,4 +1,4 @@
-"""The config that `init` writes. It holds names of fields and rough sizes, and no value."""
+"""The config that `init` writes. It holds names of fields and noisy sizes, and no value."""
 
 import sys
 from collections.abc import Iterator, Mapping
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import yaml
 
-from panstream.cli.init.sizes import Size
+from panstream.cli.init.sizes import SAMPLE_EPSILON, Size
 from panstream.config.events import EventsConfig
 from panstream.config.kafka import KafkaConfig
 
@@ -38,8 +38,10 @@ def config_text(found: Findings) -> str:
 
 
 def _lines(found: Findings) -> Iterator[str]:
-    yield "# Written by `panstream init`. Its look at the sample was not private: the sizes below"
-    yield "# are true counts, rounded to one digit. `panstream plan` predicts each query's error."
+    epsilon = float(SAMPLE_EPSILON)
+    yield "# Written by `panstream init`. Its sizes and choice of queries come from noisy counts,"
+    yield f"# at epsilon {epsilon} outside the budget below. The choice of fields is not private."
+    yield "# `panstream plan` predicts each query's error."
     yield ""
     yield from _kafka(found.kafka)
     yield ""

@@ -61,7 +61,7 @@ def init(
     ] = None,
     dialect: Quoting = None,
 ) -> None:
-    """Write a first config from a sample of events. This look at them is not private."""
+    """Write a first config from a sample of events. Each run spends epsilon 0.1 off the ledger."""
     from panstream.cli.init.command import Given, write_config
 
     write_config(sample, kafka, topic, Given(user, time, time_format, dialect), output)
