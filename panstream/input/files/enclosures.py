@@ -39,7 +39,7 @@ class Enclosures:
         first, *rows = map(self._alone, lines)
         last = rows[-1]
         if not self.is_short(first):
-            if lines[-1].count(self._header.separator) + 1 >= self._width:
+            if lines[-1].count(self._header.separator) + 1 >= len(self._header.cells):
                 raise self._ambiguous(*extremes)
         elif not self.is_short(last) and all(
             last[at] == joined[at].strip() or "\n" in joined[at] for at, _ in self._places.values()

@@ -128,6 +128,12 @@ def test_addresses_and_comments_need_no_dialect(separator, place, quoting):
     assert outcome(file.getvalue(), time="time") == [row(user) for user in "abc"]
 
 
+def test_a_separator_at_each_rows_end_adds_no_doubt():
+    text = f'user,time,address,n,\na,{MARCH},"12 Main St\nSpringfield, IL",1,\n'
+
+    assert rows_in(text, time="time") == [row("a")]
+
+
 @pytest.mark.parametrize("others", [2, 200])
 def test_a_lone_mark_costs_its_own_row_however_much_follows(others):
     text = 'user,note\na,"open\n' + "b,plain words\n" * others + 'c,"in order"\n'
