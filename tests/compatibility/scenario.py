@@ -4,6 +4,7 @@ import json
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 
+import yaml
 from confluent_kafka import Consumer, Producer, TopicPartition
 
 from tests.support.daemon import Daemon
@@ -12,18 +13,28 @@ from tests.support.system import ROOT
 
 FIXTURES = ROOT / "tests/fixtures"
 RECORDINGS = sorted(FIXTURES.glob("release-*"))
-MODES = ("single", "sharded")
+# Each is the folder of one daemon of one recording.
+RUNS = sorted(path.parent for path in FIXTURES.glob("release-*/*/config.yaml"))
 PARTITIONS = 2
 
 
 def _events(day, hour, users):
     time = datetime(2025, 3, day, hour, tzinfo=UTC).strftime("%FT%TZ")
     return [
-        {"user": user, "time": time, "country": "DE" if user % 3 else "FR", "hour": hour}
+        {
+            "user": user,
+            "time": time,
+            "country": "DE" if user % 3 else "FR",
+            "hour": hour,
+            "price": 1 + user % 3,
+            "signed_up": f"2025-03-0{1 + (user >= 260) + (user >= 450)}T00:00:00Z",
+        }
         for user in users
     ]
 
 
+# Every recording rests on these. An event may gain a field, but no event may come, go or move.
+# Each day has events in both partitions, so no window of a day or more is empty.
 UNTIL_INTRUSION = [*_events(1, 3, range(200)), *_events(1, 15, range(150, 260))]
 UNTIL_SINK_FAILS = _events(2, 3, range(100, 350))
 UNTIL_STOP = _events(2, 14, range(250, 400))
@@ -36,9 +47,9 @@ AFTER = [
 ]
 
 
-def group_id(recording, mode):
-    """Also the name of the topic of events."""
-    return f"{recording.name}-{mode}"
+def kafka_section(folder):
+    """The stored state names its topic and group, so these come from the config beside it."""
+    return yaml.safe_load((folder / "config.yaml").read_text())["kafka"]
 
 
 def send(topic, events):
@@ -51,21 +62,18 @@ def send(topic, events):
     assert producer.flush(60) == 0
 
 
-def consumer_of(topic):
-    return closing(Consumer(topic.settings | {"group.id": topic.name}))
-
-
-def restore_kafka(broker, recording, mode):
+def restore_kafka(broker, kept):
     """Makes the topics and the group's commits what they were when the earlier release stopped."""
-    topic = Topic(broker, PARTITIONS, group_id(recording, mode))
+    kafka = kafka_section(kept)
+    topic = Topic(broker, PARTITIONS, kafka["group_id"])
     send(topic, BEFORE)
-    commits = json.loads((recording / mode / "commits.json").read_text())
+    commits = json.loads((kept / "commits.json").read_text())
     assert [item["offset"] for item in commits] == [topic.offsets(n)[1] for n in range(PARTITIONS)]
-    with consumer_of(topic) as consumer:
+    with closing(Consumer(topic.settings | {"group.id": topic.name})) as consumer:
         offsets = [TopicPartition(topic.name, **item) for item in commits]
         consumer.commit(offsets=offsets, asynchronous=False)
-    if mode == "sharded":
-        messages = (recording / mode / "shard-topic.jsonl").read_bytes().splitlines()
+    if kafka["scale"] == "sharded":
+        messages = (kept / "shard-topic.jsonl").read_bytes().splitlines()
         Topic(broker, 1, f"{topic.name}.shards").produce(messages)
     return topic
 

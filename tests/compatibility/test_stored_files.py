@@ -1,32 +1,38 @@
 """Today's daemon finishes the windows that each earlier release began, from that release's files.
 
-A recording has the state folder, the sink's file and what Kafka held when the earlier daemon was
-stopped. By then an intrusion had been announced, and one sink had yet to take some releases.
+A recording has the state folder, the sinks' files and what Kafka held when the earlier daemon was
+stopped. By then an intrusion had been announced, and the sinks had yet to take some releases.
 """
 
 import json
 import shutil
 from collections import Counter
+from datetime import datetime, timedelta
 
 import pytest
 
+import panstream
 from tests.compatibility import scenario, surface
-from tests.compatibility.scenario import AFTER, BEFORE, MODES, RECORDINGS
+from tests.compatibility.scenario import AFTER, BEFORE, RUNS
+from tests.support import rows
 from tests.support.daemon import json_lines
 
 # Six standard errors or more: a false alarm in under one run of a million.
 _HALF_WIDTHS = 3.1
-# These queries' numbers are mostly noise or sampling error. The others' are within a few users.
-_ROUGH_QUERIES = {"sampled", "everything"}
+# These queries' numbers are mostly noise or sampling error, like those of any that draws on a
+# budget. The others' are within a few users.
+_ROUGH_QUERIES = {"sampled", "everything", "own-growth", "own-revenue"}
 _FEW_USERS = 30
+_END_OF_OPEN_DAY = "2025-03-03T00:00:00Z"
+_SHARES = {"ratio", "retention", "conversion"}
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("recording", RECORDINGS, ids=lambda path: path.name)
-def test_open_windows_are_finished_rightly_and_once(apache, tmp_path, monkeypatch, recording, mode):
-    kept, folder = recording / mode, tmp_path / mode
+@pytest.mark.parametrize("kept", RUNS, ids=lambda path: f"{path.parent.name}-{path.name}")
+def test_open_windows_are_finished_rightly_and_once(apache, tmp_path, monkeypatch, kept):
+    folder = tmp_path / kept.name
     shutil.copytree(kept, folder)
-    topic = scenario.restore_kafka(apache, recording, mode)
+    old_rows = _rows(folder)
+    topic = scenario.restore_kafka(apache, kept)
     monkeypatch.setenv("KAFKA", apache.address)
     sent, unsent = (_lines(kept / name) for name in ("releases.jsonl", "unsent.jsonl"))
     served = surface.read(kept / "served.tsv")
@@ -42,6 +48,10 @@ def test_open_windows_are_finished_rightly_and_once(apache, tmp_path, monkeypatc
         scenario.send(topic, AFTER)
         daemon.wait_records(len(AFTER))
         daemon.wait(
+            lambda: any(item["as_of"] == _END_OF_OPEN_DAY for item in daemon.releases),
+            "the open day's releases",
+        )
+        daemon.wait(
             lambda: daemon.metric("panstream_checkpoint_last_success_timestamp_seconds"),
             "a checkpoint",
         )
@@ -56,6 +66,18 @@ def test_open_windows_are_finished_rightly_and_once(apache, tmp_path, monkeypatc
     assert json_lines("\n".join(lines[len(sent + unsent) :])) == printed
     assert [fault for release in printed for fault in _faults(release)] == []
     assert scenario.finalize(folder) == []
+    if "type: sql" in (kept / "config.yaml").read_text():
+        released = rows.from_arrow(panstream.read_releases(folder / "releases.jsonl"))
+        assert Counter() < old_rows < _rows(folder)
+        assert _rows(folder) == _counted(released)
+
+
+def _rows(folder):
+    return _counted(rows.from_database(f"sqlite:///{folder / 'numbers.db'}"))
+
+
+def _counted(table):
+    return Counter(tuple(row.values()) for row in table)
 
 
 def _lines(path):
@@ -70,22 +92,23 @@ def _faults(release):
     """The numbers of a release that are too far from the truth."""
     for name, estimate, truth in _beside_the_truth(release):
         value, low, high = (estimate[part] for part in ("value", "low", "high"))
-        reach = _HALF_WIDTHS * max(value - low, high - value) + 1
-        if release["query"] not in _ROUGH_QUERIES:
+        if high is None:  # nothing bounds it
+            high = max(value, truth)
+        reach = _HALF_WIDTHS * max(value - low, high - value) + (0.01 if name in _SHARES else 1)
+        if release["query"] not in _ROUGH_QUERIES and "sample" not in release:
             reach = min(reach, _FEW_USERS)
         if abs(value - truth) > reach:
             yield release["query"], release["group"], release["as_of"], name, estimate, truth
 
 
 def _beside_the_truth(release):
-    query, window = release["query"], release["window"]
-    events = [
-        event
-        for event in BEFORE + AFTER
-        if window["start"] <= event["time"] < window["end"]
-        and all(event[field] == value for field, value in release["group"].items())
-        and (query != "afternoon" or event["hour"] >= 12)
-    ]
+    query, window, group = release["query"], release["window"], release["group"]
+    events = _events(window, group)
+    if query == "afternoon":
+        events = [event for event in events if event["hour"] >= 12]
+    if query == "paying":
+        yield "ratio", release["ratio"], 1
+        return
     if counted := release.get("events"):
         step = counted["step"]
         times = [event["time"] for event in events if event["time"] < step["end"]]
@@ -100,3 +123,49 @@ def _beside_the_truth(release):
         yield "distinct_users", release["distinct_users"], len(counts)
     for item in release.get("incidence", []):
         yield f"incidence {item['k']}", item, sum(count == item["k"] for count in counts)
+    # The day that was open must have its growth. A merger that is handed two pairs of windows at
+    # once keeps only the later one's lost users, so after `--finalize` the last day may lack it.
+    if "growth" in release or (query.endswith("growth") and window["end"] == _END_OF_OPEN_DAY):
+        now, before = _users(window, group), _users(_day_before(window), group)
+        yield "gained", release["growth"]["gained"], len(now - before)
+        yield "retained", release["growth"]["retained"], len(now & before)
+        yield "lost", release["growth"]["lost"], len(before - now)
+    if query.endswith("revenue"):
+        spent = Counter()
+        for event in events:
+            spent[event["user"]] += event["price"]
+        capped = sum(min(total, release["amount"]["cap"]) for total in spent.values())
+        yield "amount", release["amount"]["total"], capped
+    if group.get("age") == "1":
+        cohort = _users(_day_before(window), {"age": "0"})
+        yield "retention", release["retention"], len(counts) / len(cohort)
+    if group.get("step") == "stayed":
+        came = _users(window, group | {"step": "came"})
+        yield "conversion", release["conversion"]["from_first"], len(counts) / len(came)
+
+
+def _events(window, group):
+    return [
+        event
+        for event in BEFORE + AFTER
+        if window["start"] <= event["time"] < window["end"]
+        and all(_is_in(event, field, value) for field, value in group.items())
+    ]
+
+
+def _is_in(event, field, value):
+    if field == "age":
+        age = datetime.fromisoformat(event["time"]) - datetime.fromisoformat(event["signed_up"])
+        return age.days == int(value)
+    if field == "step":
+        return value == "came" or event["hour"] >= 12
+    return event[field] == value
+
+
+def _users(window, group):
+    return {event["user"] for event in _events(window, group)}
+
+
+def _day_before(window):
+    start = datetime.fromisoformat(window["start"]) - timedelta(days=1)
+    return {"start": start.strftime("%FT%TZ"), "end": window["start"]}

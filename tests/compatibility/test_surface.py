@@ -37,7 +37,8 @@ def test_the_configs_that_were_shipped_are_still_valid(recording):
 
 @every_recording
 def test_old_releases_read_back_whole(recording):
-    lines = (recording / "single/releases.jsonl").read_text().splitlines()
+    files = recording.glob("*/releases.jsonl")
+    lines = [line for path in files for line in path.read_text().splitlines()]
 
     assert lines
     for line in lines:
