@@ -1,47 +1,21 @@
 """TLS and the bearer token, and a log that gives no secret away."""
 
-import ipaddress
 import json
 import logging
 import shlex
 import socket
-import ssl
 import urllib.error
-from datetime import UTC, datetime, timedelta
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from panstream.daemon.logs import Formatter, logfmt
 from panstream.daemon.reloading.config_file import ConfigFile
 from panstream.errors import ConfigError
+from tests.support.certificates import issue
 from tests.support.core import exact
 from tests.support.daemon import json_lines, write_config
 
 TLS = {"cert_file": "cert.pem", "key_file": "key.pem"}
-
-
-def issue(folder, passphrase=None):
-    """Writes a self-signed certificate for loopback. Returns a client context that trusts it."""
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    serial = x509.random_serial_number()
-    name = x509.Name.from_rfc4514_string(f"CN={serial}")
-    loopback = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    day = timedelta(days=1)
-    builder = x509.CertificateBuilder(name, name, key.public_key(), serial, now - day, now + day)
-    certificate = builder.add_extension(loopback, critical=False).sign(key, hashes.SHA256())
-    pem, lock = serialization.Encoding.PEM, serialization.NoEncryption()
-    if passphrase:
-        lock = serialization.BestAvailableEncryption(passphrase)
-    (folder / "key.pem").write_bytes(
-        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, lock)
-    )
-    (folder / "cert.pem").write_bytes(certificate.public_bytes(pem))
-    trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    trust.load_verify_locations(folder / "cert.pem")
-    return trust
 
 
 def test_a_token_guards_all_but_the_probes_and_is_never_printed(

@@ -1,56 +1,29 @@
 """A real Prometheus scrapes the daemon with the shipped config, and answers the dashboard."""
 
-import json
 import re
 import shutil
-import subprocess
-import urllib.error
-import urllib.parse
-import urllib.request
-from contextlib import contextmanager
 
 import pytest
 
 from tests.support.core import DAY, MARCH, exact
 from tests.support.daemon import write_config
-from tests.support.deploy import ALERTS, DASHBOARD, DEPLOY, filled, panel_queries, program, succeed
+from tests.support.deploy import ALERTS, DASHBOARD, DEPLOY, filled, panel_queries, succeed
 from tests.support.exactly import events
+from tests.support.servers.prometheus import prometheus
 from tests.support.servers.topics import Topic
-from tests.support.system import free_port, wait_for
+from tests.support.system import wait_for
 
 NAME = 'a "quoted" \\ <name>'
 VARIABLES = {"job": "panstream", "__range": "5m", "__rate_interval": "1m"}
 
 
-@contextmanager
 def scraping(daemon, folder):
-    """Yields a function that asks Prometheus for an expression's series."""
     scrape = (DEPLOY / "prometheus.yml").read_text()
     scrape = scrape.replace("127.0.0.1:9464", daemon.url.removeprefix("http://"))
     often = "global: {scrape_interval: 1s, evaluation_interval: 1s}\n"
     (folder / "prometheus.yml").write_text(often + scrape)
     shutil.copy(DEPLOY / "alerts.yml", folder)
-    address = f"127.0.0.1:{free_port()}"
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-    def ask(expression):
-        url = f"http://{address}/api/v1/query?query={urllib.parse.quote(expression)}"
-        try:
-            with opener.open(url) as response:
-                return json.load(response)["data"]["result"]
-        except urllib.error.HTTPError as error:
-            assert error.code == 503, error.read()  # noqa: PT017 (503 is for starting up)
-        except (urllib.error.URLError, ConnectionError):
-            pass
-        return []
-
-    flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=tsdb", "--log.level=error"]
-    command = [program("prometheus"), f"--web.listen-address={address}", *flags]
-    with subprocess.Popen(command, cwd=folder) as prometheus:
-        try:
-            yield ask
-        finally:
-            prometheus.terminate()
+    return prometheus(folder)
 
 
 @pytest.fixture
