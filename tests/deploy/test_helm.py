@@ -9,14 +9,15 @@ from kubernetes_validate import ValidationError, validate
 
 from panstream.config.loading.loader import load_daemon_config
 from tests.support.daemon import panstream
-from tests.support.deploy import ALERTS, DEPLOY, attempt, succeed
+from tests.support.deploy import ALERTS, CHART, DEPLOY, attempt, succeed
 from tests.support.system import ROOT
 
-CHART, EXAMPLE = DEPLOY / "helm/panstream", DEPLOY / "helm/values-example.yaml"
 SECRETS = "/etc/panstream-secrets"
 SHARED = {"accessMode": "ReadWriteMany", "storageClass": "shared"}
 VARIANTS = {
     "example": {},
+    "open": {"access": {"open": True}},
+    "a Secret for the token": {"access": {"existingSecret": "mine"}},
     "standby": {"replicas": 2, "state": SHARED, "keys": SHARED},
     "sharded": {
         "replicas": 3,
@@ -48,26 +49,6 @@ VARIANTS = {
         "serviceMonitor": {"labels": {"release": "a"}, "endpoint": {"interval": "15s"}},
     },
 }
-
-
-@pytest.fixture
-def helm(tmp_path):
-    def helm(values, *command, run=succeed):
-        (tmp_path / "values.yaml").write_text(yaml.safe_dump(values))
-        return run("helm", *command, CHART, "-f", EXAMPLE, "-f", tmp_path / "values.yaml")
-
-    return helm
-
-
-@pytest.fixture
-def render(helm):
-    def render(values):
-        text = helm(values, "template", "stats", "--namespace", "usage")
-        items = filter(None, yaml.safe_load_all(text))
-        suffix = lambda item: item["metadata"]["name"].removeprefix("stats-panstream")  # noqa: E731
-        return {item["kind"] + suffix(item): item for item in items}
-
-    return render
 
 
 def pod(objects):
@@ -180,6 +161,10 @@ def test_the_rules_cover_this_release_alone_and_the_dashboard_is_whole(render, t
         ({"config": {"events": {"registry": {"token": "s3cret"}}}}, "readable in the ConfigMap"),
         ({"config": {"http": {"bearer_token": "${TOKEN}"}}}, "endpoint.authorization must give"),
         ({"secret": {"files": {"a": "s3cret"}}}, "not both"),
+        ({"access": {"open": True, "existingSecret": "mine"}}, "only one of access.open"),
+        (VARIANTS["everything else"] | {"access": {"open": True}}, "only one of access.open"),
+        (VARIANTS["everything else"] | {"access": {"existingSecret": "a"}}, "only one of access"),
+        ({"access": {"open": "false"}}, "boolean"),
         ({"replicaCount": 2}, "replicaCount"),
     ],
 )

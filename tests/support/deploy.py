@@ -12,6 +12,7 @@ from tests.support.needs import missing, only_in_slow_tests
 from tests.support.system import ROOT
 
 DEPLOY = ROOT / "deploy"
+CHART = DEPLOY / "helm/panstream"
 DASHBOARD = json.loads((DEPLOY / "dashboard.json").read_text())
 ALERTS = yaml.safe_load((DEPLOY / "alerts.yml").read_text())["groups"][0]["rules"]
 

@@ -12,6 +12,14 @@ config: {}
 logLevel: info
 logFormat: json
 
+# The pages, the API and the metrics need a token. The chart makes one, unless config.http has its own.
+access:
+  # A Secret of your own, with the key `token`. Name one under Argo CD or `helm template`, which cannot
+  # see the token that is in the cluster and so make a new one each time.
+  existingSecret: ""
+  # No token: every pod that can reach the Service reads the releases and the exact record counts.
+  open: false
+
 # One Secret, mounted at /etc/panstream-secrets: either the name of your own, or the files for one.
 secret:
   existing: ""

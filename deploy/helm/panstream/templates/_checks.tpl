@@ -24,6 +24,10 @@
   {{- fail "give secret.existing or secret.files, not both" -}}
 {{- end -}}
 
+{{- if gt (len (compact (list (include "panstream.open" .) (.Values.access).existingSecret (include "panstream.tokenInConfig" .)))) 1 -}}
+  {{- fail "give only one of access.open, access.existingSecret and a token under config.http" -}}
+{{- end -}}
+
 {{- if .Values.state.inMemory -}}
   {{- fail "state.inMemory does not exist; only the keys can be in memory" -}}
 {{- end -}}

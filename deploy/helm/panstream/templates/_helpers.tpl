@@ -26,5 +26,9 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- define "panstream.config" -}}
 {{- $state := dict "dir" "/var/lib/panstream/state/current" "key_dir" "/var/lib/panstream/keys/current" -}}
 {{- $ours := dict "state" $state "http" (dict "listen" ":9464" "watch_config" true) -}}
-{{- mustMergeOverwrite $ours (deepCopy .Values.config) | toYaml -}}
+{{- $config := mustMergeOverwrite $ours (deepCopy .Values.config) -}}
+{{- if include "panstream.tokenSecret" . -}}
+  {{- $_ := set $config.http "bearer_token_file" "/etc/panstream-token/token" -}}
+{{- end -}}
+{{- toYaml $config -}}
 {{- end -}}

@@ -1,5 +1,6 @@
 {{- $name := include "panstream.name" . }}
 {{- $secret := include "panstream.secret" . }}
+{{- $tokenSecret := include "panstream.tokenSecret" . }}
 {{- $scheme := ternary "HTTP" "HTTPS" (empty (include "panstream.tls" .)) }}
 {{- /* The daemon reloads these itself; any other change replaces the pods. */}}
 {{- $watching := toString (dig "http" "watch_config" true .Values.config) | eq "true" }}
@@ -32,6 +33,9 @@ spec:
         {{- with .Values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
       annotations:
         checksum/config: {{ toYaml $fixed | sha256sum | quote }}
+        {{- if and (include "panstream.makesToken" .) (not $watching) }}
+        checksum/token: {{ include "panstream.token" . | sha256sum | quote }}
+        {{- end }}
         backup.velero.io/backup-volumes-excludes: state,keys
         {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
@@ -93,6 +97,9 @@ spec:
             {{- if $secret }}
             - {name: secret, mountPath: /etc/panstream-secrets, readOnly: true}
             {{- end }}
+            {{- if $tokenSecret }}
+            - {name: access-token, mountPath: /etc/panstream-token, readOnly: true}
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
         - name: config
@@ -110,5 +117,12 @@ spec:
         {{- if $secret }}
         - name: secret
           secret: {secretName: {{ $secret | quote }}, defaultMode: 0440}
+        {{- end }}
+        {{- if $tokenSecret }}
+        - name: access-token
+          secret:
+            secretName: {{ $tokenSecret | quote }}
+            items: [{key: token, path: token}]
+            defaultMode: 0440
         {{- end }}
         {{- with .Values.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}

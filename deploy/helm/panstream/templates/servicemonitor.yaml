@@ -3,7 +3,10 @@
 {{- /* These say nothing that `job` does not, and would displace a group's label of the same name. */}}
 {{- $_ := set $endpoint "relabelings" (list (dict "action" "labeldrop" "regex" "container|endpoint|service")) }}
 {{- $token := dig "http" "bearer_token_file" "" .Values.config }}
-{{- if eq (dir $token) "/etc/panstream-secrets" }}
+{{- if include "panstream.tokenSecret" . }}
+  {{- $credentials := dict "name" (include "panstream.tokenSecret" .) "key" "token" }}
+  {{- $_ := set $endpoint "authorization" (dict "credentials" $credentials) }}
+{{- else if eq (dir $token) "/etc/panstream-secrets" }}
   {{- $credentials := dict "name" (include "panstream.secret" .) "key" (base $token) }}
   {{- $_ := set $endpoint "authorization" (dict "credentials" $credentials) }}
 {{- else if or $token (dig "http" "bearer_token" "" .Values.config) }}
