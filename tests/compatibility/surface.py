@@ -18,14 +18,17 @@ from panstream.cli.main import app
 
 EXISTS, REQUIRED = "exists", "is required"
 _SPECIAL_METHODS = {"__init__", "__call__", "__len__", "__enter__", "__exit__"}
-# Defaults that bear on speed alone, and that have been changed on purpose.
-_TUNED = {("config.kafka.client", "fetch_max_wait_ms", "defaults to 200")}
+# What was changed on purpose. Each has an upgrade step in CHANGELOG.md.
+_WITHDRAWN = {
+    ("config.kafka.client", "fetch_max_wait_ms", "defaults to 200"),
+    ("config.kafka.client", "fetch_min_bytes", "can be of type null"),
+}
 
 
 def breaches(before, now):
     """What was true and no longer is, and what users must now give but did not have to."""
     owners = {owner for owner, _, _ in before}
-    lost = {fact for fact in before - now if fact[2] != REQUIRED} - _TUNED
+    lost = {fact for fact in before - now if fact[2] != REQUIRED} - _WITHDRAWN
     demanded = {fact for fact in now - before if fact[2] == REQUIRED and fact[0] in owners}
     return sorted(lost | demanded)
 
