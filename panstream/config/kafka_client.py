@@ -44,7 +44,7 @@ class KafkaClientConfig(Section):
     session_timeout_ms: _Timeout | None = None
     heartbeat_interval_ms: _Positive = 1000
     rebalance_timeout_ms: _Timeout = 30_000
-    fetch_min_bytes: _Positive | None = 1 << 20
+    fetch_min_bytes: _Positive = 1 << 20
     fetch_max_bytes: _Positive = 8 << 20
     max_partition_fetch_bytes: _Positive | None = None
     # Only frequent answers tell a quiet partition from an outage.

@@ -294,7 +294,7 @@ class Source:
 
     def _set_pace(self, *, at_end: bool, quiet: bool = False) -> None:
         client = self.kafka.client
-        least_bytes = (client.fetch_min_bytes or 1) if at_end and self._gathers else 1
+        least_bytes = client.fetch_min_bytes if at_end and self._gathers else 1
         wait_ms = client.fetch_max_wait_ms
         if self._paused or not at_end:
             # A partition that is resumed must wait for the fetch that is under way.
