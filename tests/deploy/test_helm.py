@@ -1,6 +1,7 @@
 """The chart is rendered and validated. No cluster runs it."""
 
 import base64
+import re
 import tomllib
 
 import pytest
@@ -182,6 +183,9 @@ def test_the_image_tags_are_the_projects_version():
 
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version
     assert compose["services"]["panstream"]["image"] == f"panstream:{version}"
+    for path in (DEPLOY / "Dockerfile", ROOT / "docs/running/deployment.md"):
+        assert set(re.findall(r"panstream:(\d+\.[\d.]+)", path.read_text())) == {version}
+    assert f"\n## {version}\n" in (ROOT / "CHANGELOG.md").read_text()
 
 
 def test_a_change_of_replicas_changes_only_the_strategys_values(render):
