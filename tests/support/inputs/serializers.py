@@ -59,9 +59,9 @@ def protobuf_writer(registry, kind, context=VALUE):
     return lambda record: serializer(kind(**record), context)
 
 
-def decoder_of(fields=(), **events):
+def decoder_of(fields=(), topics=(), **events):
     config = EventsConfig.model_validate({"user": "user"} | events)
-    return Decoder(BatchBuilder(config, Needs(frozenset(fields))))
+    return Decoder(BatchBuilder(config, Needs(frozenset(fields))), topics)
 
 
 def decoded(decoder, values, keys=None, record_time=MARCH):

@@ -4,6 +4,7 @@ import json
 import re
 import ssl
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 from uuid import UUID
@@ -18,8 +19,9 @@ class MockRegistry:
         self.asked = []
         # What a GET must carry in its Authorization header.
         self.authorization = None
-        # By path: a status and a body, or "hang up".
+        # By path, or "*" for all: a status and a body, or "hang up".
         self.failures = {}
+        self.delay_seconds = 0
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _handler(self))
         if tls:
             self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
@@ -51,8 +53,9 @@ class MockRegistry:
 
     def get(self, path, query, authorization):
         self.asked.append(path)
-        if path in self.failures:
-            return self.failures[path]
+        time.sleep(self.delay_seconds)
+        if failure := self.failures.get(path) or self.failures.get("*"):
+            return failure
         if self.authorization and authorization != self.authorization:
             return 401, {"error_code": 401, "message": f"{authorization} is not allowed"}
         if "format" in query:  # as Confluent 7 answers for Avro
@@ -66,12 +69,18 @@ class MockRegistry:
                 if id_ in ids and (subject.startswith(context) if context else subject[0] != ":"):
                     return 200, self.schemas[id_ - 1]
             return 404, {"error_code": 40403, "message": "Schema not found"}
+        if match := re.fullmatch(r"/subjects/([^/]+)/versions", path):
+            if ids := self.subjects.get(unquote(match[1])):
+                return 200, list(range(1, len(ids) + 1))
+            return 404, {"error_code": 40401, "message": "Subject not found"}
         if match := re.fullmatch(r"/subjects/([^/]+)/versions/(\d+|latest)", path):
             subject, version = unquote(match[1]), int(match[2].replace("latest", "0"))
             if subject not in self.subjects:
                 return 404, {"error_code": 40401, "message": "Subject not found"}
             id_ = self.subjects[subject][version - 1]
-            return 200, self.schemas[id_ - 1] | {"id": id_, "subject": subject, "version": version}
+            version = self.subjects[subject].index(id_) + 1
+            names = {"id": id_, "guid": str(UUID(int=id_)), "subject": subject, "version": version}
+            return 200, self.schemas[id_ - 1] | names
         return 404, {"error_code": 404, "message": "HTTP 404 Not Found"}
 
 
