@@ -25,6 +25,7 @@ from panstream.daemon.scale import Scale
 from panstream.daemon.shards.scale import Shards
 from panstream.daemon.single import Single
 from panstream.errors import PanstreamError
+from panstream.input.registry.client import forget_lookups
 from panstream.state import hygiene
 from panstream.state.fence import FencedError
 from panstream.state.store import Store
@@ -97,6 +98,7 @@ class Member:
     def _drop_records(self) -> None:
         if self._consumer:
             fetching.drop_prefetched(self._consumer)
+        forget_lookups()
         hygiene.wipe_stack()
 
     async def _take_part(self, scale: Scale) -> bool:

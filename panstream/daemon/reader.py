@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import logging
 import time
 from collections.abc import Iterator, Mapping
 
@@ -25,8 +26,12 @@ from panstream.windows.batch import Tally
 from panstream.windows.stream import Chunk, Partition, Run, Turn
 from panstream.windows.streams import Streams
 
+log = logging.getLogger(__name__)
+
 # Junk can name a new schema in every record. Looking them all up must not hold up checkpoints.
-_LOOKUP_SECONDS = 1.0
+_JUNK_SECONDS = 1.0
+# Real schemas get longer: a checkpoint forgets them, so a turn cut short would gain little.
+_LOOKUP_SECONDS = 30.0
 
 
 class Reader:
@@ -55,9 +60,10 @@ class Reader:
         self._ends = {part: extent.end for part, extent in extents.items()} if finalize else {}
         self._decoder = Decoder(BatchBuilder(config.events, streams.needs), config.kafka.topics)
         if registry := self._decoder.registry:
+            self._decoder.keep_fresh()
             # Going on would report ready, only to stop again at the same record.
             with _retried_like_kafka():
-                registry.require_recovery()
+                registry.require_recovery(wipe_stack)
         for partition in extents:
             self._seek_landmark(partition)
 
@@ -121,6 +127,7 @@ class Reader:
     def drop_held(self) -> None:
         """Before each checkpoint, on the thread that fetches."""
         self._source.drop_prefetched()
+        self._decoder.forget()
         wipe_stack()
         self.has_fetched = False
         for partition in self._streams.drop_held():
@@ -162,16 +169,21 @@ class Reader:
         An outage raises before any of these records counts, and before any offset or watermark
         moves: the owner then checkpoints and starts over, as it does when Kafka is away.
         """
-        deadline, waiting = time.monotonic() + _LOOKUP_SECONDS, set()
+        self._decoder.keep_fresh()
+        spent, wasted, waiting = 0.0, 0.0, set()
         for partition, rows in fresh.items():
             for lookup in await self._worker.run(self._lookups, rows):
-                if time.monotonic() > deadline:
+                if wasted > _JUNK_SECONDS or spent > _LOOKUP_SECONDS:
                     self._source.seek(partition, int(rows.offsets[lookup.place]))
                     fresh[partition] = rows[: lookup.place]
                     waiting.add(partition)
                     break
+                began = time.monotonic()
                 with _retried_like_kafka():
-                    await asyncio.to_thread(lookup.run)
+                    offset = int(rows.offsets[lookup.place])
+                    found = await asyncio.to_thread(_look_up, lookup, partition, offset)
+                seconds = time.monotonic() - began
+                spent, wasted = spent + seconds, wasted + (0 if found else seconds)
         return waiting
 
     def _lookups(self, rows: Records) -> list[Lookup]:
@@ -199,9 +211,24 @@ def _reading(events: EventsConfig) -> Reading:
     return Reading(events.max_record_bytes, frozenset(frames))
 
 
+def _look_up(lookup: Lookup, partition: Partition, offset: int) -> bool:
+    try:
+        return lookup.run()
+    except RegistryUnavailableError as error:
+        if error.unusable:
+            log.warning(
+                "the schema of the record at offset %d of %s, partition %d, cannot be used; "
+                "`panstream check --sample` on that record names it and says why",
+                *(offset, partition.topic, partition.partition),
+            )
+        raise
+    finally:
+        wipe_stack()
+
+
 @contextlib.contextmanager
 def _retried_like_kafka() -> Iterator[None]:
     try:
         yield
     except RegistryUnavailableError as error:
-        raise KafkaUnavailableError(str(error)) from None
+        raise KafkaUnavailableError(error.loggable) from None

@@ -1,6 +1,7 @@
 """Decodes Kafka records, in the formats that the config names for their values and keys."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from panstream.input.native.json_scanner import JsonScanner
 from panstream.input.native.spans import Spans, pick
 from panstream.input.paths import Parts
 from panstream.input.records import Rows, build_rows, value_paths
-from panstream.input.registry.client import shared_registry
+from panstream.input.registry.client import forget_lookups, shared_registry
 from panstream.input.registry.parser import Registered, Values, schema_format
 from panstream.input.scalars import as_text
 from panstream.windows.batch import Batch, Reason, Times
@@ -27,10 +28,11 @@ _PARSED_AT_ONCE = 8192
 
 
 class Lookup(NamedTuple):
-    # The first record that needs the schema.
+    # The first record that needs the schema, or the two of its key and its value.
     place: int
-    # Blocks, and raises `RegistryUnavailableError` unless it settles what the schema id means.
-    run: Callable[[], None]
+    # Blocks, and raises `RegistryUnavailableError` unless it settles what the record's ids mean.
+    # Returns whether each stands for anything.
+    run: Callable[[], bool]
 
 
 class Decoder:
@@ -48,6 +50,19 @@ class Decoder:
         self._scanner = JsonScanner(builder) if events.format == "json" else None
         self.reads_keys = bool(key_paths)
         self.registry = next((item.registry for item in (values, keys) if item), None)
+        parts = {"value": (values, events.format), "key": (keys, events.key_format)}
+        self._formats = {part: name for part, (registered, name) in parts.items() if registered}
+
+    def keep_fresh(self) -> None:
+        """Call it often, to hold the standing schemas. It does not wait."""
+        if self.registry:
+            self.registry.standing.keep_fresh(self._formats)
+
+    def forget(self) -> None:
+        """Drops all that records have left here. Never between `lookups` and `decode`."""
+        for registered in filter(None, [self._registered_values, self._registered_keys]):
+            registered.forget()
+        forget_lookups()
 
     def lookups(self, values: Values, keys: Values | None = None) -> list[Lookup]:
         """The schemas that these records need and that are not at hand, in the records' order."""
@@ -60,7 +75,11 @@ class Decoder:
             if registered and items
             for place, id_ in registered.unknown(items)
         ]
-        return sorted(lookups, key=lambda lookup: lookup.place)
+        lookups.sort(key=lambda lookup: lookup.place)
+        return [
+            Lookup(place, functools.partial(_run_all, list(same)))
+            for place, same in itertools.groupby(lookups, lambda lookup: lookup.place)
+        ]
 
     def decode(
         self, values: Values, keys: Values | None = None, record_times_ms: Times | None = None
@@ -91,6 +110,11 @@ class Decoder:
             spans = Spans.of(values)
             return self._scanner.rows(spans, plainly, parsed_keys, record_times_ms, typed=typed)
         return plainly(np.arange(len(values)))
+
+
+def _run_all(lookups: Sequence[Lookup]) -> bool:
+    found = [lookup.run() for lookup in lookups]
+    return all(found)
 
 
 def _registered(

@@ -149,6 +149,7 @@ def test_bad_records_cost_only_themselves(registry, registered, caplog):
     }
 
     assert read(list(verdicts), **registered) == list(verdicts.values())
+    assert caplog.text == ""
 
 
 def test_a_schema_file_reads_bare_or_framed_records_as_it_is_told(registry, from_file):

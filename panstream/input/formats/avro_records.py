@@ -29,6 +29,11 @@ def from_registry(paths: Sequence[Parts], schema: Schema) -> Parse:
     return _parser(paths, schema.text, schema.references.values())
 
 
+def compiled(schema: Schema) -> Schema:
+    from_registry((), schema)
+    return schema
+
+
 def _parser(paths: Sequence[Parts], text: str | bytes, references: Iterable[str]) -> Parse:
     schema = safe_schema(text, references, {part for parts in paths for part in parts})
 

@@ -9,7 +9,7 @@ from google.protobuf.descriptor import Descriptor, FileDescriptor
 from panstream.config.events import EventsConfig
 from panstream.input.formats.parsing import FRAME_BYTES, Parse, SchemaError, schema_id
 from panstream.input.formats.protobuf_fields import Reader, message_reader
-from panstream.input.formats.protobuf_schemas import file_schemas, registry_schema
+from panstream.input.formats.protobuf_schemas import as_descriptors, file_schemas, registry_schema
 from panstream.input.paths import Parts
 from panstream.input.registry.client import Schema
 
@@ -40,6 +40,12 @@ def from_registry(paths: Sequence[Parts], schema: Schema) -> Parse:
         return read(decode(message))
 
     return parse
+
+
+def compiled(schema: Schema) -> Schema:
+    schema = as_descriptors(schema)
+    from_registry((), schema)
+    return schema
 
 
 def _parser(kind: Descriptor, paths: Sequence[Parts]) -> tuple[Parse, Reader]:

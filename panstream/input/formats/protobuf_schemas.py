@@ -2,13 +2,16 @@
 
 import base64
 import importlib.resources
+import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import grpc_tools
+from confluent_kafka.schema_registry.confluent import meta_pb2
+from confluent_kafka.schema_registry.confluent.types import decimal_pb2
 from google.protobuf import (
     descriptor_pool,
     duration_pb2,
@@ -29,6 +32,14 @@ _WELL_KNOWN = [
     FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)
     for module in (duration_pb2, struct_pb2, timestamp_pb2, wrappers_pb2)
 ]
+_BUILT_IN = {
+    file.name: FileDescriptorProto.FromString(file.serialized_pb)
+    for module in (meta_pb2, decimal_pb2)
+    for file in [module.DESCRIPTOR, *module.DESCRIPTOR.dependencies]
+}
+_GOOGLE = Path(importlib.import_module("google.type.money_pb2").__file__ or "").parents[1]
+_INCLUDED = importlib.resources.files(grpc_tools) / "_proto"
+_IN_MEMORY = "/dev/shm"
 
 
 def file_schemas(path: Path) -> list[FileDescriptor]:
@@ -48,6 +59,19 @@ def file_schemas(path: Path) -> list[FileDescriptor]:
 
 
 def registry_schema(schema: Schema) -> FileDescriptor:
+    return _linked(_registry_files(schema))[-1]
+
+
+def as_descriptors(schema: Schema) -> Schema:
+    """The same schema in a form that needs no compiler."""
+    packed = {
+        file.name: base64.b64encode(file.SerializeToString()).decode()
+        for file in _registry_files(schema)
+    }
+    return Schema(schema.format, packed.pop(_MAIN), packed)
+
+
+def _registry_files(schema: Schema) -> list[FileDescriptorProto]:
     """A registry returns each file as text, or in base64 if it was registered as a descriptor."""
     texts, files = {}, []
     for name, source in (schema.references | {_MAIN: schema.text}).items():
@@ -60,52 +84,47 @@ def registry_schema(schema: Schema) -> FileDescriptor:
             texts[name] = source
     imported = {name for file in files for name in file.dependency}
     if texts or imported - {file.name for file in [*files, *_WELL_KNOWN]}:
-        files = _compiled_sources(texts, files)
-    return _linked(files)[-1]
+        return _compiled_sources(texts, files)
+    return files
 
 
 def _compiled_sources(
     texts: Mapping[str, str], files: list[FileDescriptorProto]
 ) -> list[FileDescriptorProto]:
     """With the imports that registries have built in, and so never list among the references."""
-    from confluent_kafka.schema_registry.confluent import meta_pb2
-    from confluent_kafka.schema_registry.confluent.types import decimal_pb2
-
-    built_in = {
-        file.name: FileDescriptorProto.FromString(file.serialized_pb)
-        for module in (meta_pb2, decimal_pb2)
-        for file in [module.DESCRIPTOR, *module.DESCRIPTOR.dependencies]
-    }
-    given = FileDescriptorSet(file=(built_in | {file.name: file for file in files}).values())
-    google = Path(importlib.import_module("google.type.money_pb2").__file__ or "").parents[1]
-    with tempfile.TemporaryDirectory() as scratch:
+    given = FileDescriptorSet(file=(_BUILT_IN | {file.name: file for file in files}).values())
+    with _scratch_folder() as scratch:
         folder = Path(scratch, "sources")
         folder.mkdir()
         for name, text in texts.items():
-            relative = PurePosixPath(name)
-            if relative.is_absolute() or ".." in relative.parts or not name.isprintable():
-                raise SchemaError(f"it imports {name[:200]!r}, which is not a relative path")
-            path = folder / relative
-            try:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(text.encode(errors="replace"))
-            except (FileExistsError, IsADirectoryError, NotADirectoryError):
-                raise SchemaError(f"it imports {name[:200]!r}, which is also a folder") from None
+            _write_source(folder, name, text)
         Path(scratch, "given").write_bytes(given.SerializeToString())
         return _compiled(
-            _MAIN, [folder, f"google={google}"], f"--descriptor_set_in={scratch}/given"
+            _MAIN, [folder, f"google={_GOOGLE}"], f"--descriptor_set_in={scratch}/given"
         )
+
+
+def _write_source(folder: Path, name: str, text: str) -> None:
+    """Not by pathlib, which interns each name: Python 3.12 then keeps it for ever."""
+    if name.startswith("/") or ".." in name.split("/") or not name.isprintable():
+        raise SchemaError(f"it imports {name[:200]!r}, which is not a relative path")
+    path = f"{folder}/{name}"
+    try:
+        os.makedirs(path.rpartition("/")[0], exist_ok=True)  # noqa: PTH103
+        with open(path, "wb") as file:  # noqa: PTH123
+            file.write(text.encode(errors="replace"))
+    except (FileExistsError, IsADirectoryError, NotADirectoryError):
+        raise SchemaError(f"it imports {name[:200]!r}, which is also a folder") from None
 
 
 def _compiled(
     main: Path | str, roots: Iterable[Path | str], *options: str
 ) -> list[FileDescriptorProto]:
     """In a process of its own, because protoc prints its errors rather than raising them."""
-    included = importlib.resources.files(grpc_tools) / "_proto"
-    with tempfile.TemporaryDirectory() as folder:
+    with _scratch_folder() as folder:
         output = Path(folder, "descriptors")
         command = [sys.executable, "-P", "-m", "grpc_tools.protoc", "--include_imports", *options]
-        command += [f"--proto_path={root}" for root in [*roots, included]]
+        command += [f"--proto_path={root}" for root in [*roots, _INCLUDED]]
         command += [f"--descriptor_set_out={output}", str(main)]
         try:
             run = subprocess.run(command, capture_output=True, timeout=_COMPILE_SECONDS)
@@ -116,6 +135,12 @@ def _compiled(
             errors = [line for line in lines if "warning" not in line.lower()]
             raise SchemaError(f"protoc says {' '.join(errors[:3])[:500]!r}")
         return list(FileDescriptorSet.FromString(output.read_bytes()).file)
+
+
+def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """In memory where it can be. A disk keeps deleted files, and a record may have chosen these."""
+    in_memory = os.access(_IN_MEMORY, os.W_OK | os.X_OK)
+    return tempfile.TemporaryDirectory(dir=_IN_MEMORY if in_memory else None)
 
 
 def _linked(files: list[FileDescriptorProto]) -> list[FileDescriptor]:

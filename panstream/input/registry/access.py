@@ -14,6 +14,10 @@ class AccessError(Exception):
     """Why no schema could be had. The text may name a key, and never what it holds."""
 
 
+class UnusableError(AccessError):
+    """The fault lies with one schema, which the text describes."""
+
+
 def authorization(config: RegistryConfig) -> str | None:
     if config.username is not None:
         password = _secret(config.password, config.password_file, "password_file")

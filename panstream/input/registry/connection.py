@@ -3,6 +3,8 @@
 import contextlib
 import logging
 import ssl
+import sys
+import urllib.parse
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -71,8 +73,20 @@ def connect(config: RegistryConfig) -> Iterator[Connection]:
         timeout=_TIMEOUT_SECONDS,
         follow_redirects=True,
     )
-    with rest.session:
-        yield Connection(client)
+    try:
+        with rest.session:
+            yield Connection(client)
+    finally:
+        _forget_urls(type(rest.session).__module__.partition(".")[0])
+
+
+def _forget_urls(library: str) -> None:
+    """The client's own caches go with it. These are the process's, and a URL has a schema's id."""
+    urllib.parse.clear_cache()  # type: ignore[attr-defined]
+    parser = sys.modules.get(f"{library}._urlparse")
+    for function in vars(parser).values() if parser else ():
+        if hasattr(function, "cache_clear"):
+            function.cache_clear()
 
 
 def _cause(error: BaseException) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from uuid import UUID
 
 from panstream.config.registry import RegistryConfig
-from panstream.input.registry.access import AccessError
+from panstream.input.registry.access import AccessError, UnusableError
 from panstream.input.registry.client import Schema, SchemaId
 from panstream.input.registry.connection import Connection, RefusedError, UnknownPathError, connect
 
@@ -15,25 +15,30 @@ _UNUSED_ID = 2**31 - 1
 
 
 def fetch(config: RegistryConfig, topics: Sequence[str], schema_id: SchemaId) -> Schema | None:
-    """None if there is no such schema. Raises `AccessError` unless that is settled.
-
-    It asks for schemas as they were registered: registries agree on no other form.
-    """
+    """None if there is no such schema. Raises `AccessError` unless that is settled."""
     subjects = [config.subject] if config.subject else [f"{topic}-value" for topic in topics]
-    context = _context_of(config.subject or "")
+    context = context_of(config.subject or "")
     with connect(config) as connection:
         try:
-            found = _by_id(connection, schema_id, context)
+            return read_schema(connection, schema_id, context)
         except RefusedError as refusal:
             _require_absence(connection, refusal, subjects, context)
             return None
-        if not isinstance(found.schema_str, str):
-            raise AccessError("it answered 200, but not as a registry; check its url")
-        kind = (found.schema_type or "avro").lower()
+
+
+def read_schema(connection: Connection, schema_id: SchemaId, context: str) -> Schema:
+    """As it was registered: registries agree on no other form."""
+    found = _by_id(connection, schema_id, context)
+    if not isinstance(found.schema_str, str):
+        raise AccessError("it answered 200, but not as a registry; check its url")
+    kind = (found.schema_type or "avro").lower()
+    try:
         return Schema(kind, found.schema_str, _references(connection, found, context))
+    except UnusableError as error:
+        raise UnusableError(f"schema {schema_id} cannot be used: {error}") from None
 
 
-def _context_of(subject: str) -> str:
+def context_of(subject: str) -> str:
     match = re.match(r":\.[^:]*:", subject)
     return match[0] if match else ""
 
@@ -100,18 +105,18 @@ def _references(connection: Connection, schema: Any, context: str) -> dict[str, 
         elif reference.name not in seen:
             seen.add(reference.name)
             if len(seen) > _MOST_REFERENCES:
-                raise AccessError(f"a schema has over {_MOST_REFERENCES:,} references")
+                raise UnusableError(f"it has over {_MOST_REFERENCES:,} references")
             other = _version(connection, str(reference.subject), reference.version, context)
             stack.append((str(reference.name), other, iter(other.references or ())))
     return found
 
 
 def _version(connection: Connection, subject: str, version: int, context: str) -> Any:
-    name = subject if _context_of(subject) else context + subject
+    name = subject if context_of(subject) else context + subject
     try:
         return connection.ask(lambda client: client.get_version(name, version, deleted=True)).schema
     except RefusedError:
-        raise AccessError(
-            f"a schema refers to version {version} of {name[:200]!r}, "
+        raise UnusableError(
+            f"it refers to version {version} of {name[:200]!r}, "
             "which does not exist or may not be read"
         ) from None

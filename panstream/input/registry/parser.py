@@ -1,8 +1,8 @@
 """Parses each record with the schema that its frame names in a registry."""
 
+import contextlib
 import importlib
-import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 from uuid import UUID
 
@@ -16,11 +16,9 @@ from panstream.input.formats.parsing import (
 )
 from panstream.input.native.spans import Spans
 from panstream.input.paths import Parts
-from panstream.input.registry.access import AccessError
+from panstream.input.registry.access import AccessError, UnusableError
 from panstream.input.registry.client import Registry, Schema, SchemaId
 from panstream.windows.batch import Reason
-
-log = logging.getLogger(__name__)
 
 # A byte of 1 and a GUID. It is also what a serializer puts in a header, in place of a frame.
 _GUID_FRAME_BYTES = 17
@@ -33,13 +31,33 @@ class SchemaFormat(Protocol):
 
     def from_registry(self, paths: Sequence[Parts], schema: Schema) -> Parse: ...
 
+    def compiled(self, schema: Schema) -> Schema:
+        """The form that `from_registry` takes most quickly. Raises if it would not take it."""
+
 
 def schema_format(name: str) -> SchemaFormat:
     with needing_extra(name):
         return importlib.import_module(f"panstream.input.formats.{name}_records")
 
 
+@contextlib.contextmanager
+def compiling(id_: SchemaId) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise AccessError(
+            f"cannot compile a schema in the temporary folder: {error.strerror}"
+        ) from None
+    except SchemaError as error:
+        raise UnusableError(
+            f"schema {id_} cannot be used: {error}. To go on without its records, "
+            "list it in events.registry.reject_ids"
+        ) from None
+
+
 class Registered:
+    """A parser is built when a record needs it, so even a standing schema's must be forgotten."""
+
     def __init__(self, registry: Registry, name: str, paths: Sequence[Parts]) -> None:
         self.registry = registry
         self._name = name
@@ -61,7 +79,8 @@ class Registered:
             if id_ is not None and not self.registry.is_absent(id_)
         ]
 
-    def learn(self, id_: SchemaId) -> None:
+    def learn(self, id_: SchemaId) -> bool:
+        """Returns whether the id stands for anything."""
         frame = id_.to_bytes(FRAME_BYTES) if isinstance(id_, int) else b"\1" + id_.bytes
 
         def take(schema: Schema) -> None:
@@ -71,6 +90,10 @@ class Registered:
             self._by_frame[frame] = _reject
         elif frame not in self._by_frame and not self.registry.is_absent(id_):
             self.registry.look_up(id_, take)
+        return frame in self._by_frame
+
+    def forget(self) -> None:
+        self._by_frame = {}
 
     def parse(self, value: bytes) -> Any:
         if parse := self._by_frame.get(value[:FRAME_BYTES]):
@@ -82,20 +105,9 @@ class Registered:
 
     def _parser(self, id_: SchemaId, schema: Schema) -> Parse:
         if schema.format != self._name:
-            cause = f"it is {schema.format[:20]!r}, not {self._name}"
-            log.warning("records of schema %s are rejected as malformed: %s", id_, cause)
             return _reject
-        try:
+        with compiling(id_):
             return self._format.from_registry(self._paths, schema)
-        except OSError as error:
-            raise AccessError(
-                f"cannot compile schema {id_} in the temporary folder: {error.strerror}"
-            ) from None
-        except SchemaError as error:
-            raise AccessError(
-                f"schema {id_} cannot be used: {error}. To go on without its records, "
-                "list it in events.registry.reject_ids"
-            ) from None
 
 
 def _frame(value: bytes | None) -> bytes:

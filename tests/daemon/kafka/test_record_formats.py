@@ -106,6 +106,58 @@ def test_an_outage_is_unready_rejects_nothing_and_closes_no_window(
     assert "read 170 records, rejected 0" in daemon.log
 
 
+def test_standing_schemas_outlast_an_outage_checkpoints_and_a_rebalance(
+    apache, registry, tmp_path, start
+):
+    topic, versions = Topic(apache), writers(registry, "protobuf")
+    old, new = (list(map(write, events(range(50)))) for write in versions)
+    topic.produce(old)
+    settings = {"format": "protobuf", "registry": {"url": registry.url}}
+    state = {"checkpoint_every": "300ms"}
+    config = write_config(tmp_path, topic, [QUERY], events=settings, state=state)
+    daemon = start(config)
+    daemon.wait_records(50)
+    daemon.wait(lambda: "/schemas/ids/2" in registry.asked, "the version that no record has had")
+    registry.failures["*"] = (503, b"")
+    standby = start(config)
+    standby.wait_log("standing by")
+    standby.stop()
+
+    topic.produce(old + new)
+
+    daemon.wait_records(150)
+    daemon.stop()
+    assert "read 150 records, rejected 0" in daemon.log
+    assert "events.registry" not in daemon.log
+
+
+def test_slow_lookups_that_each_checkpoint_forgets_do_not_stop_a_backlog(
+    apache, registry, tmp_path, start
+):
+    """Each schema alone takes longer than a turn may spend on junk."""
+    topic, kinds = Topic(apache, partitions=1), range(1, 5)
+    for kind in kinds:
+        registry.register(f"e{kind}", json.dumps(avro_record(f"E{kind}", user="int", time="long")))
+    with MockRegistry() as other:
+        bodies = [
+            writers(other, "avro")[0]({"user": user, "time": MARCH})[5:] for user in range(20)
+        ]
+    values = [kind.to_bytes(5) + body for body in bodies for kind in kinds]
+    topic.produce(values, key=values[-1])
+    registry.failures["/subjects"], registry.delay_seconds = (403, b"{}"), 1.1
+    settings = {"format": "avro", "key_format": "avro", "user": ["user", "$key.user"]}
+    settings["registry"] = {"url": registry.url}
+    state = {"checkpoint_every": "300ms"}
+
+    daemon = start(
+        write_config(tmp_path, topic, [QUERY], events=settings, state=state), "--finalize"
+    )
+
+    assert daemon.exit_status() == 0, daemon.log
+    assert list(map(incidence, daemon.releases)) == [{4: 20}]
+    assert registry.asked.count("/schemas/ids/1") <= 2
+
+
 def test_wrapped_events_count_once_across_a_restart(apache, tmp_path, start, finalize):
     topic = Topic(apache, partitions=2)
 

@@ -19,10 +19,13 @@ from tests.support.core import MARCH
 from tests.support.inputs.serializers import (
     avro_record,
     avro_writer,
+    decoded,
+    decoder_of,
     message_class,
     protobuf_writer,
     read,
     row,
+    rows_of,
 )
 from tests.support.needs import missing
 from tests.support.servers.apache_kafka import JAVA
@@ -116,6 +119,27 @@ def test_protobuf_with_the_imports_that_registries_have_built_in(apicurio):
     rows = read(values, ["price.units"], format="protobuf", registry={"url": apicurio.url})
 
     assert rows == 2 * [row("a", MARCH, "3")]
+
+
+@pytest.mark.parametrize("name", ["avro", "protobuf"])
+def test_the_topics_schemas_are_held_in_advance_and_others_are_not(apicurio, monkeypatch, name):
+    topic, values = f"held-{name}", []
+    for number, subject in enumerate([f"{topic}-value", f"{topic}-value", f"{topic}-a.B", name]):
+        text, body = json.dumps(avro_record(f"E{number}", user="string")), b"\2a"
+        if name == "protobuf":
+            text = f'syntax = "proto3"; message E{number} {{ string user = 1; }}'
+            body = b"\0\n\1a"
+        values.append(register(apicurio, subject, text, name.upper()) + body)
+    decoder = decoder_of(topics=(topic,), format=name, registry={"url": apicurio.url})
+    decoder.registry.standing.refresh({"value": name})
+    assert rows_of(decoded(decoder, values).batch) == 4 * [row("a")]
+
+    decoder.forget()
+
+    fetch, asked = decoder.registry._fetch, []
+    monkeypatch.setattr(decoder.registry, "_fetch", lambda id_: asked.append(id_) or fetch(id_))
+    assert rows_of(decoded(decoder, values).batch) == 4 * [row("a")]
+    assert asked == [int.from_bytes(values[3][:5])]
 
 
 def test_a_wrong_path_is_not_taken_for_an_unknown_id(apicurio):

@@ -37,9 +37,8 @@ def test_credentials_are_sent_and_never_shown(registry, settings, header):
     assert "SECRET" not in repr(RegistryConfig(url=registry.url, **settings))
 
     registry.authorization = header
-    schemas.look_up(1)
 
-    assert schemas.schemas[1].text == '"string"'
+    assert schemas.look_up(1).text == '"string"'
 
 
 def test_a_secrets_file_is_read_anew_for_each_request(registry, tmp_path):
@@ -50,9 +49,8 @@ def test_a_secrets_file_is_read_anew_for_each_request(registry, tmp_path):
     assert "leave out the word Bearer" in failure(schemas)
 
     (tmp_path / "token").write_text("SECRET\n")
-    schemas.look_up(1)
 
-    assert 1 in schemas.schemas
+    assert schemas.look_up(1)
 
 
 @pytest.mark.parametrize(
@@ -92,7 +90,9 @@ def test_an_absence_is_believed_only_for_a_while(registry, monkeypatch):
 def test_recovery_is_noticed_without_waiting_for_it(registry):
     schemas = connect(registry)
     registry.failures["/schemas/ids/1"] = (500, b"")
-    failure(schemas)
+    taken = []
+    with pytest.raises(RegistryUnavailableError):
+        schemas.look_up(1, taken.append)
 
     def recovered():
         try:
@@ -104,7 +104,7 @@ def test_recovery_is_noticed_without_waiting_for_it(registry):
     assert not recovered()
     registry.failures.clear()
     wait_for(recovered, "the retry")
-    assert 1 in schemas.schemas
+    assert [schema.text for schema in taken] == ['"string"']
 
 
 def test_tls_with_a_private_authority_and_a_client_certificate(tmp_path):
@@ -123,6 +123,5 @@ def test_tls_with_a_private_authority_and_a_client_certificate(tmp_path):
         failure(connect(server, **trust))
         assert "its ca_file: not PEM" in failure(connect(server, ca_file=tmp_path / "ca.key"))
         schemas = connect(server, **trust, **identity)
-        schemas.look_up(1)
 
-    assert 1 in schemas.schemas
+        assert schemas.look_up(1)
