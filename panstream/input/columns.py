@@ -70,6 +70,11 @@ class BatchBuilder:
             **self._id_columns(ids),
         )
 
+    def forget(self) -> None:
+        """The warnings tell that some record was odd."""
+        self.warnings.clear()
+        self._ids.met_whole_floats = False
+
     def _id_columns(self, ids: Ids) -> dict[str, NDArray[Any]]:
         """Those of a batch that are needed, by their names."""
         needs = self.needs

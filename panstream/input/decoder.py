@@ -20,6 +20,7 @@ from panstream.input.records import Rows, build_rows, value_paths
 from panstream.input.registry.client import forget_lookups, shared_registry
 from panstream.input.registry.parser import Registered, Values, schema_format
 from panstream.input.scalars import as_text
+from panstream.input.time_text import every_zone
 from panstream.windows.batch import Batch, Reason, Times
 
 _WITH_SCHEMAS = ("avro", "protobuf")
@@ -42,6 +43,8 @@ class Decoder:
         events, paths = builder.events, value_paths(builder)
         key_paths = [path.split(".")[1:] for path in builder.key_paths]
         self._builder = builder
+        if events.time or builder.needs.times:
+            every_zone()  # or their being loaded would tell that a record had named one
         self._registered_values = _registered(events, topics, events.format, paths)
         self._registered_keys = _registered(events, topics, events.key_format, key_paths)
         values, keys = self._registered_values, self._registered_keys
@@ -63,6 +66,7 @@ class Decoder:
         for registered in filter(None, [self._registered_values, self._registered_keys]):
             registered.forget()
         forget_lookups()
+        self._builder.forget()
 
     def lookups(self, values: Values, keys: Values | None = None) -> list[Lookup]:
         """The schemas that these records need and that are not at hand, in the records' order."""

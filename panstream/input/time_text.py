@@ -75,10 +75,10 @@ def _zone(match: re.Match[str]) -> tzinfo | None:
         return timezone(-offset if match["sign"] == "-" else offset)
     if match["utc"]:
         return UTC
-    return _every_zone()[match["place"]] if match["place"] else None
+    return every_zone()[match["place"]] if match["place"] else None
 
 
 @functools.cache
-def _every_zone() -> dict[str, ZoneInfo]:
+def every_zone() -> dict[str, ZoneInfo]:
     """All at once, since a cache of those that records have named would outlive a checkpoint."""
     return {name: ZoneInfo.no_cache(name) for name in available_timezones()}

@@ -34,6 +34,8 @@ _LARGEST_NUMBER = 10**20
 # The forms that the kernel tells apart.
 _UNREAD, _NUMBER, _MOMENT = range(3)
 _GROUPED = re.compile(r"\d{1,3}(?:[,.' _\xa0\u202f]\d{3}){3,}")
+# Compiled here, since `re` would cache a pattern from the first record that needed it.
+_NOT_DIGIT, _DECIMAL_COMMA, _SAYS_UTC = map(re.compile, [r"\D", r"\d+,\d+", "UTC|GMT"])
 
 
 class Moments(Sequence[Any]):
@@ -133,7 +135,7 @@ class TimeReader:
             return BAD_TIME
         if moment.tzinfo is None:
             # `strptime` reads "UTC" for %Z, and then forgets it.
-            stated = "%Z" in self._pattern and re.search("UTC|GMT", str(value).upper())
+            stated = "%Z" in self._pattern and _SAYS_UTC.search(str(value).upper())
             moment = moment.replace(tzinfo=UTC if stated else self._zone)
         return to_ms(moment)
 
@@ -176,5 +178,5 @@ def _number(value: Any) -> float:
     except ValueError:
         pass
     if _GROUPED.fullmatch(value):
-        return float(re.sub(r"\D", "", value))
-    return float(value.replace(",", ".")) if re.fullmatch(r"\d+,\d+", value) else math.nan
+        return float(_NOT_DIGIT.sub("", value))
+    return float(value.replace(",", ".")) if _DECIMAL_COMMA.fullmatch(value) else math.nan

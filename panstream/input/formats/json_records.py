@@ -1,5 +1,6 @@
 """Parses JSON records, reading only the fields in use."""
 
+import codecs
 import contextlib
 import functools
 import json
@@ -14,6 +15,15 @@ from panstream.input.scalars import UNION_BRANCHES
 from panstream.windows.batch import Reason
 
 _FAILURES = (msgspec.DecodeError, ValueError, RecursionError)
+
+# Loaded now, or a codec's being loaded would tell that a record was written in it.
+_CODECS = {
+    name: codecs.lookup(name)
+    for name in (
+        *("utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-16-le"),
+        *("utf-32", "utf-32-be", "utf-32-le"),
+    )
+}
 
 _Paths = frozenset[tuple[str, ...]]
 
@@ -74,4 +84,4 @@ def _second_try(decoder: msgspec.json.Decoder[Any], value: bytes | str) -> Any:
 
 
 def _text(value: bytes) -> str:
-    return value.decode(json.detect_encoding(value), errors="surrogateescape")
+    return _CODECS[json.detect_encoding(value)].decode(value, "surrogateescape")[0]
