@@ -23,7 +23,6 @@ _HALF_WIDTHS = 3.1
 # budget. The others' are within a few users.
 _ROUGH_QUERIES = {"sampled", "everything", "own-growth", "own-revenue"}
 _FEW_USERS = 30
-_END_OF_OPEN_DAY = "2025-03-03T00:00:00Z"
 _SHARES = {"ratio", "retention", "conversion"}
 
 
@@ -123,9 +122,7 @@ def _beside_the_truth(release):
         yield "distinct_users", release["distinct_users"], len(counts)
     for item in release.get("incidence", []):
         yield f"incidence {item['k']}", item, sum(count == item["k"] for count in counts)
-    # The day that was open must have its growth. A merger that is handed two pairs of windows at
-    # once keeps only the later one's lost users, so after `--finalize` the last day may lack it.
-    if "growth" in release or (query.endswith("growth") and window["end"] == _END_OF_OPEN_DAY):
+    if "growth" in release or query.endswith("growth"):
         now, before = _users(window, group), _users(_day_before(window), group)
         yield "gained", release["growth"]["gained"], len(now - before)
         yield "retained", release["growth"]["retained"], len(now & before)

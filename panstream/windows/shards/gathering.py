@@ -4,6 +4,7 @@ A slot is ready when every shard of the window's plan has passed it, or has gone
 that passed it without a part had no record in the window, unless its own account shows otherwise.
 """
 
+import heapq
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -93,28 +94,29 @@ class Gathering:
 
     def release(self, silent: Collection[int]) -> Iterator[list[Measurement]]:
         """The groups of each slot that is ready. It may be left at any point."""
-        # A query's release reports its lost users, so those come first.
-        for name in sorted(self._windows, key=lambda name: not name.endswith(LOST)):
-            windows = self._windows[name]
-            marks, first = self.marks[name], True
-            for start_ms, window in sorted(windows.items()):
-                final = window.plan.budget.interims + 1
-                for slot in sorted(slot for slot in window.offsets if slot < final):
-                    if not self._is_ready(window.plan, slot, silent):
-                        break
-                    merged = self._merged(window, slot)
-                    marks.slots[start_ms] = slot
-                    del window.offsets[slot]
-                    for slots in window.parts.values():
-                        slots.pop(slot, None)
-                    yield from filter(None, [merged])
-                first = first and self._is_ready(window.plan, final, silent)
-                if first:
-                    merged = self._merged(window, final)
-                    self.was_empty[name] = windows.pop(start_ms).is_empty
-                    marks.through_ms = window.plan.next_ms
-                    marks.slots = {at: slot for at, slot in marks.slots.items() if at > start_ms}
-                    yield from filter(None, [merged])
+        # The queries whose earliest window is not ready, so that their later ones must wait.
+        waiting = set()
+        by_query = ([item for _, item in sorted(w.items())] for w in self._windows.values())
+        for window in heapq.merge(*by_query, key=_closing_order):
+            plan = window.plan
+            marks, final = self.marks[plan.query], plan.budget.interims + 1
+            for slot in sorted(slot for slot in window.offsets if slot < final):
+                if not self._is_ready(plan, slot, silent):
+                    break
+                merged = self._merged(window, slot)
+                marks.slots[plan.start_ms] = slot
+                del window.offsets[slot]
+                for slots in window.parts.values():
+                    slots.pop(slot, None)
+                yield from filter(None, [merged])
+            if plan.query in waiting or not self._is_ready(plan, final, silent):
+                waiting.add(plan.query)
+                continue
+            merged = self._merged(window, final)
+            self.was_empty[plan.query] = self._windows[plan.query].pop(plan.start_ms).is_empty
+            marks.through_ms = plan.next_ms
+            marks.slots = {at: slot for at, slot in marks.slots.items() if at > plan.start_ms}
+            yield from filter(None, [merged])
 
     def _is_ready(self, plan: Plan, slot: int, silent: Collection[int]) -> bool:
         shards = range(sharding_of(plan).shards)
@@ -185,6 +187,11 @@ class Gathering:
             if start_ms > plan.start_ms and finals:
                 return next(iter(finals.values())).closed_through_ms
         return standing.closed_through_ms.get(plan.query, DAWN_MS)
+
+
+def _closing_order(window: _Window) -> tuple[int, bool]:
+    """A table of lost users comes just before the window whose release reports them."""
+    return window.plan.end_ms + window.plan.grace_ms, not window.plan.query.endswith(LOST)
 
 
 def _slots_of(standing: ShardStatus, plan: Plan) -> Slots | None:
