@@ -158,7 +158,7 @@ def in_words(loss: dict[str, float]) -> str:
     text = f"For someone who is active all the time, the losses add up to at most {amounts}."
     weak = [name for name, value in loss.items() if certainty(value) >= 0.99]
     if weak:
-        text += f" Over a whole {weak[0]}, that no longer hides that such a person took part."
+        text += f" Over a whole {weak[0]}, that no longer hides that such a person was counted."
     return text
 
 
@@ -169,8 +169,8 @@ def certainty(epsilon: float) -> float:
 def _one_window(query: QueryConfig, epsilon: float) -> Iterator[str]:
     yield (
         "Someone who holds all of one window's releases and a copy of the daemon's memory and "
-        "disk, and who thought it an even chance that a given person took part, can become at most "
-        f"{math.ceil(100 * certainty(epsilon))}% sure (epsilon {epsilon:g}). "
+        "disk, and who thought it an even chance that a given person's records counted, can "
+        f"become at most {math.ceil(100 * certainty(epsilon))}% sure (epsilon {epsilon:g}). "
         "Records read since the last checkpoint, and those still in Kafka, are not covered."
     )
     if not query.splits_users:
