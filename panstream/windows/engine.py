@@ -181,6 +181,12 @@ class Engine:
         names = {item.plan.query for item in self.windows if isinstance(item, CountingWindow)}
         return names | {name for name, query in self.queries.items() if query.counts_events}
 
+    def pass_deleted(self, watermark_ms: int) -> None:
+        """Reading has come as far as the watermark has gone through records that were deleted."""
+        for gap in self.gaps:
+            if gap.deleted_from_ms < min(gap.until_ms, watermark_ms):
+                self.reached_ms = max(self.reached_ms, min(gap.until_ms, watermark_ms) - 1)
+
     def note_gap(self, gap: Gap) -> None:
         self.gaps = with_gap(self.gaps, gap)
 
@@ -414,12 +420,8 @@ class Engine:
         """The time whose windows are released even if empty. Deleted records count as read."""
         # Where it is not known when reading began, it has gone on since the last release.
         known_ms = (ms for ms in (self.covered_from_ms, passed_ms) if ms > DAWN_MS)
-        first_ms, last_ms = next(known_ms, NEVER_MS), self.reached_ms
-        for gap in self.gaps:
-            if gap.deleted_from_ms < gap.until_ms:
-                first_ms = min(first_ms, gap.deleted_from_ms)
-                last_ms = max(last_ms, gap.until_ms - 1)
-        return Span(first_ms, last_ms + 1)
+        firsts_ms = [next(known_ms, NEVER_MS), *(gap.deleted_from_ms for gap in self.gaps)]
+        return Span(min(firsts_ms), self.reached_ms + 1)
 
     def _silences(self) -> Iterator[Silence]:
         """For each query, the empty windows that come before all of its open ones."""

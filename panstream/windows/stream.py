@@ -430,6 +430,7 @@ class Stream:
         watermarks = [self.progress[partition].watermark_ms for partition in self._reading]
         self._slowest_ms = min(watermarks, default=self._slowest_ms)
         self.watermark_ms = max(self.watermark_ms, self._slowest_ms)
+        self.engine.pass_deleted(self._slowest_ms)
 
     def _limit_ms(self, behind: Collection[Partition]) -> int:
         """How far a partition's watermark may go for now.

@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 
 from panstream.clock import NEVER_MS
 from panstream.config.query import QueryConfig
+from panstream.estimate.questions.figures import Figures
+from panstream.estimate.questions.releaser import releases_of
 from panstream.estimate.record import make_release
 from panstream.windows.engine import Engine
 from panstream.windows.gaps import Gap
@@ -171,6 +173,8 @@ def test_a_window_whose_records_were_turned_away_does_not_pass_for_empty(tmp_pat
 def test_deleted_windows_show_the_loss_however_long_it_lasted():
     engine = Engine([query(**exact(10))])
     engine.note_gap(Gap("data_loss", MARCH + 1200 * DAY, deleted_from_ms=MARCH))
+    assert list(engine.close_all()) == []
+    engine.pass_deleted(MARCH + 9000 * DAY)
 
     released = list(engine.close_all())
 
@@ -226,3 +230,19 @@ def test_the_merger_learns_no_size_from_a_window_that_was_empty_in_every_shard(t
     empty = [cluster.gathering.was_empty["q"] for _ in cluster.gathering.release(())]
 
     assert empty == [False, False, True, False]
+
+
+def test_the_merger_gives_each_window_of_a_silence_its_growth(tmp_path):
+    cluster = Cluster(tmp_path, 2)
+    growth = {"statistics": ["distinct_users", "growth"], "interim_statistics": ["distinct_users"]}
+    worker = cluster.worker([counting(expected_users=100, **growth)])
+    worker.send(range(50), MARCH).send(range(50), MARCH + 3 * DAY).finalize()
+
+    releases = list(releases_of(cluster.merge(), worker.config, Figures()))
+
+    assert [item.growth and round(item.growth.lost.value, -1) for item in releases] == [
+        None,
+        50,
+        0,
+        0,
+    ]
