@@ -57,7 +57,13 @@ def open_plans(
             loss = _staleness(book, index, receipts, used=bool(committed))
         except DamagedError as error:
             index, loss = None, str(error)
-        forgotten = next((item for item in published if not _is_planned(item, index)), None)
+        forgotten = next((item for item in published if not _is_known(item, index, receipts)), None)
+        if forgotten and receipts:
+            # Its shards would go on with their open windows, and measure them a second time.
+            raise PanstreamError(
+                f"{forgotten.unknown_to(folders.root)}. Point state.dir at the current state, or "
+                "stop all workers, delete this folder and set state.on_missing: start_fresh"
+            )
         if forgotten and loss is None:
             loss = forgotten.unknown_to(folders.root)
         if loss is None and index:
@@ -69,25 +75,22 @@ def open_plans(
                 "and set state.on_missing: start_fresh; no shard will then open a window that "
                 "had begun, and those that are open will be flagged data_loss"
             )
-        ledger = ledger_of(receipts)
-        holds = _holds_after_loss(ledger, receipts)
         unknown = not receipts or not all(receipt and receipt.shard for receipt in committed)
-        if not all(item.is_in(ledger) for item in published):
-            # The receipts are out of date, so they say no more than if there were none.
-            ledger, unknown = Ledger(), True
         pages = _pages_after_loss(config, receipts, now_ms if unknown else None) if loss else {}
         replaces = frozenset(receipt.shard.plans.id for receipt in receipts if receipt.shard)
+        ledger = ledger_of(receipts)
         ledger.queries = {}
         if loss and unknown and not ledger.spending.terms:
             ledger.unknown_until_ms, ledger.salt_lost = now_ms, True
-        book.begin(shards, pages, replaces, ledger, holds)
+        book.begin(shards, pages, replaces, ledger, _holds_after_loss(ledger, receipts))
     return Opened(book, loss)
 
 
-def _is_planned(published: Published, index: Index | None) -> bool:
+def _is_known(published: Published, index: Index | None, receipts: Sequence[Receipt]) -> bool:
     page = index.pages.get(published.query, QueryPlans()) if index else QueryPlans()
-    starts_ms = [entry.start_ms for entry in page.entries]
-    return published.start_ms < page.barred_until_ms or published.start_ms in starts_ms
+    return published.start_ms < page.barred_until_ms or any(
+        published.is_in(receipt.ledger) for receipt in receipts
+    )
 
 
 def _holds_after_loss(ledger: Ledger, receipts: Sequence[Receipt]) -> tuple[Hold, ...]:

@@ -11,21 +11,31 @@ from panstream.core.ledger import History, Ledger
 
 
 class Published(NamedTuple):
-    """The latest window of one query of which a sink has a release."""
+    """One release that a sink has. Of two of the same window, the later is the greater."""
 
-    sink: str
     query: str
     start_ms: int
+    final: bool
+    as_of_ms: int
+    sequence: int
+    # Where it was found, in words.
+    place: str = ""
 
     def is_in(self, ledger: Ledger) -> bool:
         history = ledger.queries.get(self.query, History())
-        starts_ms = [account.start_ms for account in history.accounts]
-        return self.start_ms < history.released_through_ms or self.start_ms in starts_ms
+        if not history.is_unused(self.start_ms, self.start_ms + 1):
+            return True
+        for account in history.accounts:
+            if account.start_ms == self.start_ms and not self.final:
+                if account.counted_through_ms is None:
+                    return self.sequence <= account.sequence
+                return self.as_of_ms <= account.counted_through_ms
+        return False
 
     def unknown_to(self, folder: object) -> str:
         """Says what is wrong, where the ledger in this folder lacks it."""
         return (
-            f"{self.sink} already has releases of query {self.query!r}, up to the window from "
-            f"{to_text(self.start_ms)}, and no ledger in {folder} knows of them, so they would be "
-            "made and paid for again (if they are of other people, use another sink)"
+            f"{self.place} already has releases of query {self.query!r} that no ledger in {folder} "
+            f"knows of, as for the window from {to_text(self.start_ms)}, so they would be made and "
+            "paid for again (if they are of other people, use another sink)"
         )

@@ -23,6 +23,7 @@ _HALF_WIDTHS = 3.1
 # budget. The others' are within a few users.
 _ROUGH_QUERIES = {"sampled", "everything", "own-growth", "own-revenue"}
 _FEW_USERS = 30
+_END_OF_OPEN_DAY = "2025-03-03T00:00:00Z"
 _SHARES = {"ratio", "retention", "conversion"}
 
 

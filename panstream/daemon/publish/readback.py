@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
+import sys
 from collections.abc import Iterable
 
 from panstream.config.model import DaemonConfig
 from panstream.daemon.kafka.connection import KafkaUnavailableError
-from panstream.daemon.publish.history import History, Selection
-from panstream.daemon.publish.sinks import latest_windows, make_sink, sink_name
+from panstream.daemon.publish.history import MOST_BYTES, History, Selection
+from panstream.daemon.publish.sinks import make_sink, published_in, sink_name
 from panstream.errors import PanstreamError
 from panstream.state.published import Published
 from panstream.state.receipt import from_metadata
@@ -21,29 +22,29 @@ async def read_published(
     """Of the config's queries. A sink that cannot be read is passed over, with a warning."""
     if any(map(from_metadata, committed_metadata)):
         return []
-    names = [query.name for query in config.queries]
-    found: dict[str, dict[str, int]] = {}
+    names = {query.name for query in config.queries}
+    found: dict[str, list[Published]] = {}
     for entry in config.sinks:
         place, sink = f"the sink {sink_name(entry)}", make_sink(entry, config.kafka, as_json=True)
         try:
-            found[place] = await sink.latest_windows()
+            found[place] = await sink.read_back()
         except (OSError, KafkaUnavailableError) as error:
             log.warning("cannot look for earlier releases in %s: %s", place, error)
         finally:
             await sink.close()
     found["the history of the pages"] = await asyncio.to_thread(_in_history, config, names)
     return [
-        Published(place, name, starts_ms[name])
-        for place, starts_ms in found.items()
-        for name in names
-        if name in starts_ms
+        item._replace(place=place)
+        for place, items in found.items()
+        for item in sorted(items, reverse=True)
+        if item.query in names
     ]
 
 
-def _in_history(config: DaemonConfig, names: Iterable[str]) -> dict[str, int]:
+def _in_history(config: DaemonConfig, names: Iterable[str]) -> list[Published]:
     history = History(config.state.dir)
     try:
-        pages = [history.select(Selection(query=name), 1, 0) for name in names]
+        pages = [history.select(Selection(query=name), sys.maxsize, MOST_BYTES) for name in names]
     except PanstreamError:
-        return {}  # it is damaged, and the next release replaces it
-    return latest_windows(line for page in pages for line in page.lines)
+        return []  # it is damaged, and the next release replaces it
+    return published_in(line for page in pages for line in page.lines)

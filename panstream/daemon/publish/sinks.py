@@ -22,13 +22,14 @@ from panstream.release import Release, Window
 from panstream.report.history import instant_ms
 from panstream.report.terminal import render, wants_table
 from panstream.state import disk
+from panstream.state.published import Published
 
 
 class Sink(Protocol):
     async def send(self, line: str) -> None: ...
 
-    async def latest_windows(self) -> dict[str, int]:
-        """For each query of which it has releases, the start of the latest window."""
+    async def read_back(self) -> list[Published]:
+        """The releases that it has."""
 
     async def close(self) -> None: ...
 
@@ -36,17 +37,20 @@ class Sink(Protocol):
 class _Heading(msgspec.Struct):
     query: str
     window: Window
+    as_of: str
+    sequence: int
+    final: bool
 
 
-def latest_windows(lines: Iterable[bytes | str]) -> dict[str, int]:
-    """By query, the latest start of a window. A line that is no release is passed over."""
-    starts_ms: dict[str, int] = {}
+def published_in(lines: Iterable[bytes | str]) -> list[Published]:
+    """Groups of one release count as one. A line that is no window's release is passed over."""
+    found = set()
     for line in lines:
         with contextlib.suppress(ValueError):
-            heading = msgspec.json.decode(line, type=_Heading)
-            start_ms = instant_ms(heading.window.start or "")
-            starts_ms[heading.query] = max(start_ms, starts_ms.get(heading.query, start_ms))
-    return starts_ms
+            item = msgspec.json.decode(line, type=_Heading)
+            start_ms, as_of_ms = instant_ms(item.window.start or ""), instant_ms(item.as_of)
+            found.add(Published(item.query, start_ms, item.final, as_of_ms, item.sequence))
+    return list(found)
 
 
 def sink_name(sink: SinkConfig) -> str:
@@ -92,9 +96,9 @@ class StdoutSink:
         job = functools.partial(print_line, line, as_json=self._as_json)
         await asyncio.wrap_future(_stdout_printer().submit(job))
 
-    async def latest_windows(self) -> dict[str, int]:
-        """What was printed cannot be read back."""
-        return {}
+    async def read_back(self) -> list[Published]:
+        """What was printed is gone."""
+        return []
 
     async def close(self) -> None:
         """Standard output is not ours to close."""
@@ -109,17 +113,17 @@ class FileSink:
     async def send(self, line: str) -> None:
         await asyncio.to_thread(self._append, line.encode() + b"\n")
 
-    async def latest_windows(self) -> dict[str, int]:
+    async def read_back(self) -> list[Published]:
         return await asyncio.to_thread(self._read)
 
     async def close(self) -> None:
         """Nothing stays open."""
 
-    def _read(self) -> dict[str, int]:
+    def _read(self) -> list[Published]:
         if not self._path.is_file():
-            return {}
+            return []
         with self._path.open("rb") as lines:
-            return latest_windows(lines)
+            return published_in(lines)
 
     def _append(self, data: bytes) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)
@@ -163,12 +167,9 @@ class KafkaSink:
         request = self._producer.send_and_wait(self._topic, line.encode(), record_key(line))
         await call("produce", request)
 
-    async def latest_windows(self) -> dict[str, int]:
-        starts_ms: dict[str, int] = {}
-        async for lines in read_values(self._kafka, self._topic):
-            for query, start_ms in latest_windows(lines).items():
-                starts_ms[query] = max(start_ms, starts_ms.get(query, start_ms))
-        return starts_ms
+    async def read_back(self) -> list[Published]:
+        batches = read_values(self._kafka, self._topic)
+        return [item async for lines in batches for item in published_in(lines)]
 
     async def close(self) -> None:
         self._producer = None

@@ -9,6 +9,7 @@ from typing import TypeVar
 from panstream.config.sinks import SqlSinkConfig
 from panstream.release import Release
 from panstream.report.rows.sql import DatabaseError, RowTable
+from panstream.state.published import Published
 
 Result = TypeVar("Result")
 
@@ -22,8 +23,8 @@ class SqlSink:
     async def send(self, line: str) -> None:
         await _answered(lambda: self._table.add(Release.from_json(line)))
 
-    async def latest_windows(self) -> dict[str, int]:
-        return await _answered(self._table.latest_windows)
+    async def read_back(self) -> list[Published]:
+        return await _answered(self._table.read_back)
 
     async def close(self) -> None:
         """Nothing stays open."""

@@ -9,6 +9,7 @@ from panstream.config.sinks import SqlSinkConfig
 from panstream.release import Release
 from panstream.report.history import instant_ms
 from panstream.report.rows.row import TIMES, Row, rows_of
+from panstream.state.published import Published
 
 _CONNECT_SECONDS = 10
 
@@ -41,16 +42,21 @@ class RowTable:
         except sql.exc.SQLAlchemyError as error:
             raise _cause(error) from None
 
-    def latest_windows(self) -> dict[str, int]:
-        """For each query that has rows, the start of the latest window."""
+    def read_back(self) -> list[Published]:
+        """Each window's latest releases. Rows have no sequence, so that is a lower bound."""
         if not self.check():
-            return {}
+            return []
         columns = self._table.c
-        latest = sql.select(columns.query, sql.func.max(columns.window_start))
+        window = columns.query, columns.window_start, columns.final
+        latest = sql.func.max(columns.as_of), sql.func.count(columns.as_of.distinct())
+        statement = sql.select(*window, *latest).group_by(*window)
         try:
             with self._engine.connect() as connection:
-                rows = connection.execute(latest.group_by(columns.query))
-                return {query: instant_ms(str(start)) for query, start in rows if start}
+                return [
+                    Published(query, instant_ms(str(start)), final, instant_ms(str(as_of)), count)
+                    for query, start, final, as_of, count in connection.execute(statement)
+                    if start and as_of
+                ]
         except sql.exc.SQLAlchemyError as error:
             raise _cause(error) from None
 
