@@ -18,6 +18,7 @@ from panstream.input.files.reading import read_batches
 from panstream.input.numbers import ranged_paths
 from panstream.windows.batch import Batch, Tally
 from panstream.windows.engine import Engine
+from panstream.windows.strays import Bulk
 
 
 class Offline:
@@ -35,7 +36,7 @@ class Offline:
         self.skips_interims = queries != config.queries
         self.engine = Engine(queries, ledger, budget=config.budget, in_order=False)
         self.engine.covered_from_ms, self.engine.covered_until_ms = NEVER_MS, DAWN_MS
-        self.tally = Tally()
+        self.tally, self._bulk = Tally(), Bulk()
         self._builder = BatchBuilder(config.events, self.engine.needs, ranged_paths(queries))
 
     def read(self, source: Input, name: str, on_read: Callable[[int], None] = ignore) -> None:
@@ -47,6 +48,8 @@ class Offline:
         if times_ms.size:
             engine.covered_from_ms = min(engine.covered_from_ms, int(times_ms.min()))
             engine.covered_until_ms = max(engine.covered_until_ms, int(times_ms.max()))
+            self._bulk.note(times_ms)
+            engine.reading.bulk = self._bulk.span
         # Events in windows that were released before are no fault of the file's.
         self.tally.count(batch)
         engine.add(batch)

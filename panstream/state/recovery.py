@@ -4,9 +4,10 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from panstream.clock import DAWN_MS, NEVER_MS
-from panstream.config.calendar import stretch_from
+from panstream.config.calendar import span_from, stretch_from
 from panstream.config.model import DaemonConfig
 from panstream.config.query import counted
+from panstream.config.values import Span
 from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
 from panstream.errors import PanstreamError
 from panstream.state.published import Published
@@ -139,6 +140,8 @@ def _resume(
     if engine.counts_events:
         engine.latest_ms = manifest.latest_ms
         engine.repeats_through_ms = manifest.repeats_through_ms
+    engine.reading.bulk = Span(manifest.bulk_from_ms, NEVER_MS)
+    engine.reading.turned_away = {key for key in manifest.turned_away if key[0] in engine.queries}
     # Older checkpoints have this time, and the counts below, unrounded.
     engine.covered_from_ms = engine.grain.ceiling(manifest.covered_from_ms)
     if manifest.lateness is None:
@@ -183,4 +186,10 @@ def _start_fresh(
     watermark_ms = max((receipt.watermark_ms for receipt in receipts), default=DAWN_MS)
     if receipts and watermark_ms == DAWN_MS:  # only files have been read so far
         engine.covered_from_ms = NEVER_MS
+    for query in queries if watermark_ms > DAWN_MS else ():
+        oldest = span_from(query, watermark_ms - query.grace_ms)
+        through_ms = ledger.released_through_ms(query.name)
+        if oldest and DAWN_MS < through_ms < oldest.start_ms:
+            # Windows have closed without a release, so this query may not have been counting.
+            engine.note_gap(Gap("partial", oldest.start_ms, query.name, through_ms))
     return Stream(engine, watermark_ms=watermark_ms)

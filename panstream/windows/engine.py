@@ -23,7 +23,7 @@ from panstream.config.query import LOST, MOST_OVERLAP, QueryConfig, counted
 from panstream.config.values import Span
 from panstream.core.epsilon import NANOS
 from panstream.core.ledger import Ledger
-from panstream.core.plan import Budget, Measurement, Plan
+from panstream.core.plan import Budget, Measurement
 from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
 from panstream.core.window import ArcsHeldError
 from panstream.planning.budget.refusals import SkippedError
@@ -36,7 +36,7 @@ from panstream.windows.grain import Grain
 from panstream.windows.lateness import Lateness
 from panstream.windows.needs import plan_needs, query_needs
 from panstream.windows.opening import Opener
-from panstream.windows.silences import Silence
+from panstream.windows.silences import Reading, Silence, is_beside_strays
 from panstream.windows.sizing import Sizes, resized
 from panstream.windows.window import OpenWindow, Rows
 
@@ -89,12 +89,7 @@ class Engine:
         self._open: dict[str, list[OpenWindow]] = {name: [] for name in self.queries}
         # For each query's windows that are skipped: their start, and whether it may help to retry.
         self._skipped: dict[str, dict[int, bool]] = {}
-        # The latest time that reading has come to. Windows up to it are released even if empty.
-        self.reached_ms = DAWN_MS
-        # For each query, the time up to which windows have been closed or passed over.
-        self._passed_ms: dict[str, int] = {}
-        # The queries and starts of unopened windows whose records came too early to be counted.
-        self._turned_away: set[tuple[str, int]] = set()
+        self.reading = Reading()
         # For each query with rolling windows, the length of the longest.
         self._rolling_ms: dict[str, int] = {}
         for window in windows:
@@ -162,7 +157,7 @@ class Engine:
             earliest_ms = int(counted_ms.min(initial=NEVER_MS))
             latest_ms = int(counted_ms.max(initial=DAWN_MS))
         self.covered_from_ms = min(self.covered_from_ms, self.grain.ceiling(earliest_ms))
-        self.reached_ms = max(self.reached_ms, latest_ms)
+        self.reading.reached_ms = max(self.reading.reached_ms, latest_ms)
         for span in filter(None, (query.fixed_span for query in self.queries.values())):
             in_time |= usable & (batch.times_ms < span.start_ms)
         return in_time
@@ -185,7 +180,9 @@ class Engine:
         """Reading has come as far as the watermark has gone through records that were deleted."""
         for gap in self.gaps:
             if gap.deleted_from_ms < min(gap.until_ms, watermark_ms):
-                self.reached_ms = max(self.reached_ms, min(gap.until_ms, watermark_ms) - 1)
+                self.reading.reached_ms = max(
+                    self.reading.reached_ms, min(gap.until_ms, watermark_ms) - 1
+                )
 
     def note_gap(self, gap: Gap) -> None:
         self.gaps = with_gap(self.gaps, gap)
@@ -393,7 +390,7 @@ class Engine:
         return None
 
     def _turn_away(self, name: str, stretch: Span) -> Reason:
-        self._turned_away.add((name, stretch.start_ms))
+        self.reading.turned_away.add((name, stretch.start_ms))
         return Reason.FUTURE
 
     def open(self, query: QueryConfig, stretch: Span, left: Budget | None = None) -> OpenWindow:
@@ -408,7 +405,7 @@ class Engine:
         place = bisect.bisect(windows, plan.start_ms, key=_start_ms)
         windows.insert(place, window)
         self.opener.note_open(plan)
-        self.reached_ms = max(self.reached_ms, plan.start_ms)
+        self.reading.reached_ms = max(self.reading.reached_ms, plan.start_ms)
         if plan.next_ms < plan.end_ms:
             longest_ms = self._rolling_ms.get(plan.query, 0)
             self._rolling_ms[plan.query] = max(longest_ms, plan.end_ms - plan.start_ms)
@@ -421,12 +418,12 @@ class Engine:
         # Where it is not known when reading began, it has gone on since the last release.
         known_ms = (ms for ms in (self.covered_from_ms, passed_ms) if ms > DAWN_MS)
         firsts_ms = [next(known_ms, NEVER_MS), *(gap.deleted_from_ms for gap in self.gaps)]
-        return Span(min(firsts_ms), self.reached_ms + 1)
+        return Span(min(firsts_ms), self.reading.reached_ms + 1)
 
     def _silences(self) -> Iterator[Silence]:
         """For each query, the empty windows that come before all of its open ones."""
         for name, query in self.queries.items():
-            windows, from_ms = self._open.get(name), self._passed_ms.get(name, DAWN_MS)
+            windows, from_ms = self._open.get(name), self.reading.passed_ms.get(name, DAWN_MS)
             if self.opener.in_order:
                 from_ms = max(from_ms, self.ledger.released_through_ms(name))
             if windows and windows[0].plan.start_ms <= from_ms:
@@ -465,16 +462,18 @@ class Engine:
     def _take_empty(self, silence: Silence, watermark_ms: int) -> Iterator[OpenWindow]:
         """The silence's first window, with cells that are all noise, unless it is passed over."""
         name, start_ms = silence.query.name, silence.first.start_ms
-        self._passed_ms[name] = silence.released_from_ms(self.gaps, watermark_ms)
-        if self._passed_ms[name] > start_ms:
+        self.reading.passed_ms[name] = silence.released_from_ms(self.gaps, watermark_ms)
+        if self.reading.passed_ms[name] > start_ms:
             return
         with self.opener.without_events():
             window, stretch = self._locate(name, start_ms, start_ms)
         assert stretch
-        self._passed_ms[name] = stretch.end_ms
+        self.reading.passed_ms[name] = stretch.end_ms
         if not isinstance(window, OpenWindow) or window not in self._open[name]:
             return
-        if (name, stretch.start_ms) in self._turned_away:
+        key = name, stretch.start_ms
+        if key in self.reading.turned_away or self.lateness.has_late(*key):
+            # It had records, though none that could be counted.
             self.note_gap(Gap("partial", stretch.start_ms + 1, name, stretch.start_ms))
         window.empty = True
         (window,) = self._take_through(window)
@@ -488,11 +487,8 @@ class Engine:
             window = windows.pop(0)
             self.opener.note_closed(window.plan)
             self.lateness.close(query, window.plan.start_ms)
-            self._passed_ms[query] = window.plan.next_ms
+            self.reading.note_closed(window.plan)
             yield window
-        self._turned_away -= {
-            (name, at) for name, at in self._turned_away if name == query and at < last.plan.next_ms
-        }
         for name, skipped in self._skipped.items():
             # Its arcs may be what a skipped window was waiting for.
             self._skipped[name] = dict.fromkeys(sorted(skipped)[-2 * MOST_OVERLAP :], True)
@@ -510,13 +506,16 @@ class Engine:
 
     def flags(self, window: OpenWindow, *, cut_short: bool = False) -> tuple[str, ...]:
         flags = flags_of(self.gaps, window.plan)
-        if cut_short or self._is_uncovered(window.plan):
+        if cut_short or self._is_uncovered(window):
             flags.add("partial")
         if window.plan.groups[0].layout.rerandomised:
             flags.add("rerandomised")
         return tuple(sorted(flags))
 
-    def _is_uncovered(self, plan: Plan) -> bool:
+    def _is_uncovered(self, window: OpenWindow) -> bool:
+        plan = window.plan
+        if window.empty and is_beside_strays(plan, self.reading.bulk):
+            return True
         return is_uncovered(plan, self.covered_from_ms, self.covered_until_ms)
 
 

@@ -39,9 +39,8 @@ class Grain(NamedTuple):
 
 
 def fingerprint(time_ms: int) -> int:
-    """Tells one record's time from another's, and leaves 239 or more times that it could be.
+    """Tells one record's time from another's, and shows nothing of its second.
 
-    It is the minute and a check number, so two times of one minute agree once in 251.
+    It is the minute and a check number of the milliseconds, which agrees by chance once in 251.
     """
-    minute, rest_ms = divmod(time_ms, UNIT_MS["m"])
-    return minute * _CHECK + rest_ms % _CHECK
+    return time_ms // UNIT_MS["m"] * _CHECK + time_ms % UNIT_MS["s"] % _CHECK

@@ -56,6 +56,9 @@ class Lateness(msgspec.Struct):
         known[start_ms].late += records * late
         known[start_ms].in_time += records * (not late)
 
+    def has_late(self, query: str, start_ms: int) -> bool:
+        return bool(self.windows.get(query, {}).get(start_ms, Records()).late)
+
     def close(self, query: str, start_ms: int) -> None:
         """An empty window then looks like one with a few records."""
         self.count(query, start_ms, 0, late=False)

@@ -17,11 +17,13 @@ from msgspec.structs import replace
 from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS
 from panstream.config.calendar import span_from
 from panstream.config.query import LOST, QueryConfig
+from panstream.config.values import Span
 from panstream.core.plan import Measurement
 from panstream.windows.batch import Batch, Reason, Tally, Times
 from panstream.windows.engine import Engine
 from panstream.windows.gaps import Gap
 from panstream.windows.grain import fingerprint
+from panstream.windows.strays import Bulk
 from panstream.windows.watermark import SURE, passing, votes_of
 
 # How many windows a partition may run ahead of one that has nothing to read.
@@ -174,6 +176,8 @@ class Stream:
         self._deadlines: deque[range] = deque(maxlen=4)
         # Below `watermark_ms`, which never retreats, only while a new partition catches up.
         self._slowest_ms = DAWN_MS
+        # At a first start, the times of the first records, until every partition has shown some.
+        self._first_records = Bulk() if watermark_ms == DAWN_MS else None
         lengths = [q.window.longest_ms for q in engine.queries.values() if q.window != "all"]
         self._future_ms = _FUTURE_WINDOWS * min(lengths)
 
@@ -241,6 +245,10 @@ class Stream:
             progress.after_gap += caps.size
             settled = progress.after_gap >= _RECORDS_AFTER_A_GAP
             self._settle_gap(progress, int(max(caps[0], early_ms)), for_good=settled)
+        if self._first_records:
+            self._first_records.note(shown[shown > DAWN_MS])
+            from_ms = self.engine.grain.floor(self._first_records.span.start_ms)
+            self.engine.reading.bulk = Span(from_ms, NEVER_MS)
         votes_ms = votes_of(shown, chunk.offsets)
         if earlier := self._held.get(partition):
             chunk, votes_ms = earlier.chunk + chunk, np.concatenate([earlier.votes_ms, votes_ms])
@@ -394,7 +402,7 @@ class Stream:
             )
         ):
             progress.watermark_ms = passed_ms
-            self.engine.reached_ms = max(self.engine.reached_ms, passed_ms)
+            self.engine.reading.reached_ms = max(self.engine.reading.reached_ms, passed_ms)
             return True
         self._unsure.add(partition)
         return bool(cut)
@@ -430,6 +438,8 @@ class Stream:
         watermarks = [self.progress[partition].watermark_ms for partition in self._reading]
         self._slowest_ms = min(watermarks, default=self._slowest_ms)
         self.watermark_ms = max(self.watermark_ms, self._slowest_ms)
+        if self._slowest_ms > DAWN_MS:
+            self._first_records = None
         self.engine.pass_deleted(self._slowest_ms)
 
     def _limit_ms(self, behind: Collection[Partition]) -> int:

@@ -10,7 +10,7 @@ import yaml
 
 from tests.support.core import DAY, HOUR, MARCH, nearly_exact
 from tests.support.daemon import json_lines, panstream, write_config
-from tests.support.exactly import events
+from tests.support.exactly import events, users
 from tests.support.servers.topics import Topic
 from tests.support.shards import produce_by_user
 
@@ -140,19 +140,35 @@ def test_a_backfill_stops_for_a_daemon_elsewhere_and_for_an_absent_broker(site, 
 def test_without_kafka_a_backfill_goes_by_its_sinks(tmp_path, nowhere):
     site = Site(tmp_path, nowhere)
 
-    def backfill(name, **settings):
+    def backfill(name, days=(0, 1), **settings):
         config = site.config(name, **settings)
         sections = yaml.safe_load(config.read_text())
         del sections["kafka"]
         config.write_text(yaml.safe_dump(sections))
-        return site.backfill(config, [0, 1])
+        return site.backfill(config, days)
 
+    assert backfill("first", [5]).returncode == 0
+    shutil.copytree(tmp_path / "first", tmp_path / "backup")
     assert backfill("first").returncode == 0
-    assert refused(backfill("second"), FORGOTTEN)
-    assert backfill("second", **FRESH).returncode == 0
-    assert site.days == [0, 1]
+    assert refused(backfill("backup"), FORGOTTEN)
+    assert refused(backfill("empty"), FORGOTTEN)
+    assert backfill("empty", **FRESH).returncode == 0
+    assert site.days == [5, 0, 1]
     assert backfill("third", query="another").returncode == 0
-    assert site.days == [0, 1, 0, 1]
+    assert site.days == [5, 0, 1, 0, 1]
+
+
+def test_a_stray_time_in_an_export_uses_up_no_days(site, finalize):
+    path = site.export([0, 1])
+    path.write_text(path.read_text() + "\n" + json.dumps({"user": 1, "time": MARCH + 5 * DAY}))
+    result = panstream("backfill", site.config("state"), path)
+    assert "cover only a part of them: query 'q' from 2026-03-03" in result.stderr
+    site.topic.produce(traffic([2, 3]), partition=0)
+
+    finalize(site.config("state"))
+
+    assert site.days == [0, 1, 2, 3]
+    assert min(users(json_lines(site.sink.read_text()))) >= 17
 
 
 @pytest.mark.parametrize("kind", ["file", "sqlite", "postgres", "kafka", "history"])
@@ -184,17 +200,23 @@ def test_with_the_folder_and_the_group_gone_a_sink_shows_it(
 @pytest.mark.parametrize("scale", ["single", "sharded"])
 def test_a_restored_backup_is_noticed_after_the_group_has_expired(site, start, finalize, scale):
     produce_by_user(site.topic, traffic([0]))
-    finalize(site.config("first", scale=scale))
+    daemon = start(site.config("first", scale=scale))
+    daemon.wait_records(40)
+    daemon.stop()
     shutil.copytree(site.folder / "first", site.folder / "backup")
-    produce_by_user(site.topic, traffic([1, 2]))
+    produce_by_user(site.topic, traffic([1]))
     finalize(site.config("first", scale=scale))
-    finalize(site.config("first", "expired", scale))
+    finalize(site.config("first", "expired", scale))  # the current folder needs no group
 
     stale = start(site.config("backup", "gone", scale), "--finalize")
     assert (stale.exit_status(), FORGOTTEN in stale.log) == (1, True)
+    if scale == "sharded":
+        stale = start(site.config("backup", "gone", scale, **FRESH), "--finalize")
+        assert (stale.exit_status(), "delete this folder" in stale.log) == (1, True)
+        shutil.rmtree(site.folder / "backup/state")
     finalize(site.config("backup", "gone", scale, **FRESH))
 
-    assert site.days == [0, 1, 2]
+    assert site.days == [0, 1]
 
 
 @pytest.mark.parametrize("scales", [("single", "sharded"), ("sharded", "single")], ids="-to-".join)

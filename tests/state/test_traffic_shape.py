@@ -133,7 +133,7 @@ def test_a_fingerprint_tells_logs_apart_and_leaves_the_time_open():
 
     alike = [time_ms for time_ms in around if fingerprint(time_ms) == fingerprint(LAST)]
 
-    assert len(alike) >= 239
+    assert len({ms // 1000 for ms in alike}) == 60
     assert {ms // 60_000 for ms in alike} == {LAST // 60_000}
 
 

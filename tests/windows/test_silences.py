@@ -1,15 +1,18 @@
 """Windows without a record are released like any other, so one record makes none exist."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import panstream
 from panstream.clock import NEVER_MS
 from panstream.config.query import QueryConfig
 from panstream.estimate.questions.figures import Figures
 from panstream.estimate.questions.releaser import releases_of
 from panstream.estimate.record import make_release
+from panstream.windows.batch import Tally
 from panstream.windows.engine import Engine
 from panstream.windows.gaps import Gap
 from panstream.windows.shards.messages import from_record
@@ -164,10 +167,72 @@ def test_a_window_whose_records_were_turned_away_does_not_pass_for_empty(tmp_pat
     life = Life(tmp_path, [drawing("q", "1d", grace="0s")], budget=YEARLY)
     life.feed([1], MARCH)
     life.stream.engine.add(batch(range(500), MARCH + 2 * DAY), MARCH)
+    life.commit()
 
-    released = life.feed([1], days(4))
+    released = Life(tmp_path, life.config.queries, budget=YEARLY).feed([1], days(4))
 
     assert [item.flags for item in released] == [(), (), ("partial",), ()]
+
+
+def test_nor_does_one_whose_records_all_came_late():
+    stream = stream_of(A)
+    feed(stream, {A: chunk([1], days(0))})
+    stream.follow_clock(A, MARCH + 3 * DAY)
+    feed(stream, {})
+
+    released = feed(stream, {A: chunk([2, 3], days(1, 3), 1)})
+
+    assert [item.flags for item in released] == [("partial",), ()]
+
+
+def test_nor_do_those_of_a_query_that_comes_back_after_a_loss_of_state(tmp_path):
+    life = Life(tmp_path / "first", [exact(10)])
+    life.feed([1], MARCH)
+    life.finalize()
+    life.commit()
+    without = Life(tmp_path / "first", [exact(10, name="other")], life.kafka)
+    without.feed([1] * 4, days(1, 2, 3, 4))
+    without.commit()
+
+    fresh = Life(tmp_path / "second", [exact(10)], life.kafka, on_missing="start_fresh")
+
+    assert starts(fresh.feed([1], days(4)) + fresh.finalize()) == [4]
+
+
+def test_the_silence_after_a_topics_stray_first_record_is_flagged(tmp_path):
+    life = Life(tmp_path, [exact(100)])
+    life.stream.offer(PARTITION, chunk([1] * 81, days(-20, *[0] * 40, *[2] * 40)), NOW)
+    life.stream.advance((), Tally())
+    life.stream.drop_held()
+    life.commit()
+
+    again = Life(tmp_path, [exact(100)])
+    released = again.feed([1] * 80, days(*[0] * 40, *[2] * 40))
+
+    assert starts(released) == list(range(-20, 2))
+    assert [item.flags for item in released[1:]] == [("partial",)] * 19 + [(), ()]
+
+
+def test_so_is_that_of_a_shard_but_only_where_no_other_had_records(tmp_path):
+    cluster = Cluster(tmp_path, 2)
+    worker = cluster.worker([counting(expected_users=100)])
+    first, second = (next(user for user in range(99) if home(user, 2) == n) for n in (0, 1))
+    worker.send([first] * 41, days(-5, *[0] * 40)).send([second] * 41, days(-2, *[0] * 40))
+
+    worker.send([first, second], MARCH + 2 * DAY).finalize()
+
+    flagged = [item for item in cluster.merge() if item.flags]
+    assert starts(flagged) == [-4, -3, -1]
+
+
+def test_so_are_those_beside_the_strays_of_files():
+    config = {"events": {"user": "user", "time": "time"}, "queries": [exact(100, epsilon=9)]}
+    times = days(-3, *[0] * 40, *[2] * 40, 5.99)
+
+    releases = panstream.run_config(config, pa.table({"user": [1] * len(times), "time": times}))
+
+    partial = ["partial" in item.flags for item in releases]
+    assert partial == [False, True, True, False, False, False, True, True, False]
 
 
 def test_deleted_windows_show_the_loss_however_long_it_lasted():
@@ -187,7 +252,7 @@ def test_the_users_after_a_silence_find_tables_of_their_size():
     engine = Engine([query(window="1d", grace="0s", **keys)], entropy=seeded(0))
     users = np.random.default_rng(0).integers(2**63, size=20_000)
     engine.add(batch(users, MARCH))
-    engine.reached_ms = MARCH + 8 * DAY
+    engine.reading.reached_ms = MARCH + 8 * DAY
     assert len(engine.release_due(MARCH + 8 * DAY)) == 8
 
     engine.add(batch(users, MARCH + 8 * DAY))

@@ -217,7 +217,7 @@ class ShardEngine(Engine):
         self._note_partial(plan)
         return rows[~misplaced]
 
-    def _is_uncovered(self, plan: Plan) -> bool:
+    def _is_uncovered(self, window: OpenWindow) -> bool:
         """One shard's first event may come late. The merger goes by the first of them all."""
         return False
 

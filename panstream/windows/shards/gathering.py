@@ -11,13 +11,15 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec.structs import replace
 
-from panstream.clock import DAWN_MS
+from panstream.clock import DAWN_MS, NEVER_MS
 from panstream.config.query import LOST
+from panstream.config.values import Span
 from panstream.core.plan import Measurement, Plan
 from panstream.windows.gaps import flags_of, is_uncovered
 from panstream.windows.shards.engine import sharding_of
 from panstream.windows.shards.messages import Message, Part, ShardStatus, Slots
 from panstream.windows.shards.sums import merge
+from panstream.windows.silences import is_beside_strays
 
 Labels = frozenset[tuple[str, str]]
 
@@ -143,8 +145,7 @@ class Gathering:
     def _merged(self, window: _Window, slot: int) -> list[Measurement]:
         plan, final = window.plan, slot > window.plan.budget.interims
         found: dict[Labels, list[Measurement]] = {labels: [] for labels in window.plans}
-        first_ms = min((item.covered_from_ms for item in self._standings.values()), default=DAWN_MS)
-        common = {"partial"} if is_uncovered(plan, first_ms) else set()
+        common = {"partial"} if self._is_uncovered(window) else set()
         flags = {labels: common.copy() for labels in window.plans}
         for shard in range(sharding_of(plan).shards):
             parts = window.first_from(shard, slot)
@@ -162,6 +163,15 @@ class Gathering:
                 as_of_ms = item.as_of_ms if final else min(plan.interim_ms(slot), plan.end_ms)
                 found[labels].append(replace(item, sequence=slot, as_of_ms=as_of_ms))
         return [merge(items, flags[labels]) for labels, items in found.items() if items]
+
+    def _is_uncovered(self, window: _Window) -> bool:
+        """It goes by the earliest of the shards that have had a record."""
+        begun = [item for item in self._standings.values() if item.covered_from_ms < NEVER_MS]
+        first_ms = min((item.covered_from_ms for item in begun), default=DAWN_MS)
+        bulk = Span(min((item.bulk_from_ms for item in begun), default=DAWN_MS), NEVER_MS)
+        return is_uncovered(window.plan, first_ms) or (
+            window.is_empty and is_beside_strays(window.plan, bulk)
+        )
 
     def _why_missing(self, shard: int, window: _Window, slot: int, later: Part | None) -> set[str]:
         """The flags for a shard that has no part in a slot. There are none if it had no record."""

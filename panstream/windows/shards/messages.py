@@ -52,6 +52,8 @@ class ShardStatus(msgspec.Struct, frozen=True, kw_only=True, tag="standing"):
     gaps: tuple[Gap, ...]
     # The time of the earliest event that it has counted, rounded up.
     covered_from_ms: int = DAWN_MS
+    # The same, a few strays aside.
+    bulk_from_ms: int = DAWN_MS
 
 
 Message = Part | ShardStatus
