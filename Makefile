@@ -39,7 +39,7 @@ benchmarks: $(VENV)/dev.installed
 	$(BIN)/python -m benchmarks.learn_rule
 	$(BIN)/python -m benchmarks.anonymity
 
-wheel: ## Build into dist/ a wheel with the kernels, for any Linux of this processor's kind
+wheel: ## Build into dist/ a wheel with the compiled parts, for any Linux of this processor's kind
 	$(PYTHON) -m venv .cache/wheel && .cache/wheel/bin/pip install --quiet auditwheel patchelf
 	rm -rf .cache/wheel/plain && .cache/wheel/bin/pip wheel --quiet --no-deps -w .cache/wheel/plain .
 	PATH=.cache/wheel/bin:$$PATH auditwheel repair --strip -w $(or $(DIST),dist) .cache/wheel/plain/*.whl

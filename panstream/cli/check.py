@@ -9,8 +9,10 @@ from panstream.config.budget import own_loss
 from panstream.config.loading.loader import load_as_written, load_daemon_config
 from panstream.config.model import DaemonConfig
 from panstream.config.values import period_ms
+from panstream.errors import ConfigError
 from panstream.input.columns import BatchBuilder
 from panstream.input.decoder import Decoder
+from panstream.state import allocator, hygiene
 from panstream.windows.batch import Needs
 
 # Asking for it shows whether the registry answers, and whether junk would stop the reading.
@@ -21,6 +23,9 @@ def check_config(path: Path, *, connect: bool, sample: str | None) -> None:
     config = load_daemon_config(path) if connect else load_as_written(path)
     for warning in config.warnings():
         print(f"warning: {path}: {warning}", file=sys.stderr)
+    if isinstance(config, DaemonConfig):
+        for warning in _wiping_warnings(config):
+            print(f"warning: {warning}", file=sys.stderr)
     # This finds a missing extra, and compiles a schema file.
     topics = config.kafka.topics if isinstance(config, DaemonConfig) else ()
     decoder = Decoder(BatchBuilder(config.events, Needs()), topics)
@@ -45,6 +50,15 @@ def check_config(path: Path, *, connect: bool, sample: str | None) -> None:
             print(f"the schema registry answers at {config.events.registry.url}", flush=True)
         logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
         asyncio.run(_print_findings(config))
+
+
+def _wiping_warnings(config: DaemonConfig) -> list[str]:
+    """No error, since a config is often checked on another machine than the one that runs it."""
+    accepted = config.state.accept_unwiped_memory
+    try:
+        return hygiene.vet_wiping(allocator.unwiped_after_restart(), accepted=accepted)
+    except ConfigError as error:
+        return [f"`run` will refuse to start on this machine: {error}"]
 
 
 async def _print_findings(config: DaemonConfig) -> None:

@@ -8,9 +8,9 @@ def main() -> None:
     """Holds a daemon's SIGHUP before the slow imports, during which it would be fatal."""
     if sys.argv[1:2] == ["run"]:
         _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGHUP])
-        from panstream.state import hygiene
+        from panstream.state import allocator
 
-        hygiene.restart_with_wiping_allocator()  # now, or else those imports would be made twice
+        allocator.restart_with_wiping()  # now, or else those imports would be made twice
 
     from panstream.cli import main as commands
 

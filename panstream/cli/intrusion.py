@@ -9,7 +9,7 @@ from panstream.clock import now_ms
 from panstream.config.loading.loader import load_daemon_config
 from panstream.config.model import DaemonConfig
 from panstream.errors import PanstreamError
-from panstream.state import hygiene
+from panstream.state import allocator, hygiene
 from panstream.state.recovery import recover, strictly
 from panstream.state.shard_folders import ShardFolders
 from panstream.state.snapshot import capture
@@ -20,7 +20,7 @@ _PATIENCE_SECONDS = 60
 
 def announce_intrusion(path: Path) -> None:
     """Whoever holds the state's lock does the work: the daemon if it is running, or else we do."""
-    hygiene.restart_with_wiping_allocator()
+    allocator.restart_with_wiping()
     hygiene.protect_process()
     config = load_daemon_config(path)
     # Whatever the folder holds, even if `kafka.scale` says otherwise.

@@ -17,9 +17,9 @@ def run_daemon(
     # A SIGHUP stays pending, through the restart below too, until the daemon can act on it.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
 
-    from panstream.state import hygiene
+    from panstream.state import allocator, hygiene
 
-    hygiene.restart_with_wiping_allocator()
+    allocator.restart_with_wiping()
     # Until the daemon takes over there is nothing to save.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1 if finalize else 0))
 
@@ -30,8 +30,9 @@ def run_daemon(
 
     file = ConfigFile(path)
     config, access = file.load()
+    unwiped = hygiene.vet_wiping(allocator.unwiped(), accepted=config.state.accept_unwiped_memory)
     start_logging(log_level, log_format)
-    for warning in [*config.warnings(), *hygiene.protect_process()]:
+    for warning in [*config.warnings(), *unwiped, *hygiene.protect_process()]:
         log.warning("%s", warning)
 
     import asyncio

@@ -35,6 +35,7 @@ class StateConfig(Section):
     key_dir: LocalPath | None = None
     checkpoint_every_ms: PositiveDuration = Field(30_000, alias="checkpoint_every")
     on_missing: Literal["fail", "start_fresh"] = "fail"
+    accept_unwiped_memory: bool = False
 
 
 class Config(Section):

@@ -99,7 +99,7 @@ class Member:
         if self._consumer:
             fetching.drop_prefetched(self._consumer)
         forget_lookups()
-        hygiene.wipe_stack()
+        hygiene.wipe_thread()
 
     async def _take_part(self, scale: Scale) -> bool:
         """A client that has raised may have dropped records, so it is never used again."""

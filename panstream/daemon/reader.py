@@ -21,7 +21,7 @@ from panstream.daemon.worker import Worker
 from panstream.input.columns import BatchBuilder
 from panstream.input.decoder import Decoder, Lookup
 from panstream.input.registry.client import RegistryUnavailableError
-from panstream.state.hygiene import wipe_stack
+from panstream.state.hygiene import wipe_thread
 from panstream.windows.batch import Tally
 from panstream.windows.stream import Chunk, Partition, Run, Turn
 from panstream.windows.streams import Streams
@@ -63,7 +63,7 @@ class Reader:
             self._decoder.keep_fresh()
             # Going on would report ready, only to stop again at the same record.
             with _retried_like_kafka():
-                registry.require_recovery(wipe_stack)
+                registry.require_recovery(wipe_thread)
         for partition in extents:
             self._seek_landmark(partition)
 
@@ -128,7 +128,7 @@ class Reader:
         """Before each checkpoint, on the thread that fetches."""
         self._source.drop_prefetched()
         self._decoder.forget()
-        wipe_stack()
+        wipe_thread()
         self.has_fetched = False
         for partition in self._streams.drop_held():
             self._source.seek(partition, self._streams.progress[partition].offset)
@@ -223,7 +223,7 @@ def _look_up(lookup: Lookup, partition: Partition, offset: int) -> bool:
             )
         raise
     finally:
-        wipe_stack()
+        wipe_thread()
 
 
 @contextlib.contextmanager

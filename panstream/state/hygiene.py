@@ -2,63 +2,51 @@
 
 import ctypes
 import gc
-import os
-import platform
+import math
 import resource
 import sys
+import threading
 from pathlib import Path
 
-# glibc overwrites what is freed, and uses neither its caches nor mmap, which would skip that step.
-_TUNABLES = ":".join(
-    f"glibc.malloc.{setting}"
-    for setting in ("perturb=165", "tcache_count=0", "mxfast=0", "mmap_max=0")
-)
+from panstream.errors import ConfigError
+from panstream.state.allocator import THREAD_WIPER, Unwiped
+
+ACCEPTING_KEY = "state.accept_unwiped_memory"
+
 _PR_SET_DUMPABLE = 4
 _MCL_CURRENT, _MCL_FUTURE, _MCL_ONFAULT = 1, 2, 4
 _CAP_IPC_LOCK = 14
 # numpy keeps up to 7 freed blocks of each size below 1 KiB, contents and all.
 _NUMPY_CACHE_BYTES, _NUMPY_CACHE_DEPTH = 1024, 8
+# The first is room for a record that is nested as deeply as the parsers allow.
+_USED_STACK_BYTES, _NEW_STACK_BYTES = 1 << 20, 64 << 10
+_EXPONENTS = (*range(-300, 301, 25), *range(-24, 25))
 
 
-def _has_glibc() -> bool:
-    return platform.libc_ver()[0] == "glibc"
-
-
-def _allocator_wipes() -> bool:
-    tunables = os.environ.get("GLIBC_TUNABLES", "")
-    heeded = os.environ.get("PYTHONMALLOC") == "malloc" and not sys.flags.ignore_environment
-    return heeded and tunables.endswith(_TUNABLES)
-
-
-def restart_with_wiping_allocator() -> None:
-    """The allocator is chosen when a process starts, so this runs the same command again."""
-    if not _has_glibc() or _allocator_wipes():
-        return
-    environment, arguments = dict(os.environ), sys.orig_argv[1:]
-    if sys.flags.ignore_environment:  # -E, as pipx uses, would ignore PYTHONMALLOC too
-        environment = {k: v for k, v in environment.items() if not k.startswith("PYTHON")}
-        arguments = ["-Ps" if sys.flags.no_user_site else "-P", "-m", "panstream", *sys.argv[1:]]
-    tunables = ":".join(filter(None, [environment.get("GLIBC_TUNABLES"), _TUNABLES]))
-    environment |= {"PYTHONMALLOC": "malloc", "GLIBC_TUNABLES": tunables}
-    os.execve(sys.executable, [sys.executable, *arguments], environment)
+def vet_wiping(unwiped: Unwiped | None, *, accepted: bool) -> list[str]:
+    """Raises if freed memory is not wiped, unless the config accepts that: then it warns."""
+    if unwiped is None:
+        return []
+    fault = f"freed memory is not wiped, because {unwiped.cause}"
+    risk = "a copy of the daemon's memory may show the ids and fields of records long past"
+    if accepted:
+        return [f"{fault}; {ACCEPTING_KEY} accepts that {risk}"]
+    raise ConfigError(
+        f"{fault}. To mend that, {unwiped.remedy}. Or set `{ACCEPTING_KEY}: true`, "
+        f"to accept that {risk}"
+    )
 
 
 def protect_process() -> list[str]:
     """Forbid core dumps and swapping. Returns a warning for each protection that is missing."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    warnings = []
-    if not (_has_glibc() and _allocator_wipes()):
-        warnings.append(
-            "freed memory is not wiped here (that takes glibc), "
-            "so a copy of this process may hold user ids"
-        )
+    threading.setprofile(_wipe_new_thread)  # the one hook that every new thread runs
     if sys.platform == "linux":
         libc = ctypes.CDLL(None)
         libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)  # a core_pattern pipe ignores the limit above
         if _may_lock_everything() and not libc.mlockall(_MCL_CURRENT | _MCL_FUTURE | _MCL_ONFAULT):
-            return warnings
+            return []
     return [
-        *warnings,
         "memory is not locked, so swap, if there is any, may keep old copies of the sketches; "
         "set `ulimit -l unlimited` or LimitMEMLOCK=infinity",
     ]
@@ -74,24 +62,50 @@ def _may_lock_everything() -> bool:
     return bool(int(status["CapEff"], 16) >> _CAP_IPC_LOCK & 1)
 
 
-class _Zeros(ctypes.Structure):
-    _fields_ = (("zeros", ctypes.c_char * (64 << 10)),)
-
-
-def wipe_stack() -> None:
-    """Overwrites the calling thread's stack below this frame, by passing zeros on it.
+def wipe_thread(stack_bytes: int = _USED_STACK_BYTES) -> None:
+    """Overwrites the calling thread's vector registers, and its stack below this frame.
 
     Decompressing zstd leaves the last 8 KiB of records there, and numpy may leave a hash.
     """
-    ctypes.CDLL(None).getpid(_Zeros())
+    # Every thread's stack has the size of this limit, or 2 MiB if there is none.
+    limit, _ = resource.getrlimit(resource.RLIMIT_STACK)
+    if limit != resource.RLIM_INFINITY:
+        stack_bytes = min(stack_bytes, limit // 4)
+    if wipe := getattr(ctypes.pythonapi, THREAD_WIPER, None):
+        wipe(ctypes.c_size_t(stack_bytes))
+
+
+def _wipe_new_thread(*_event: object) -> None:
+    """A thread is born with the registers of the one that started it."""
+    sys.setprofile(None)
+    wipe_thread(_NEW_STACK_BYTES)
 
 
 def scrub() -> None:
-    """Free what only cycles hold, and overwrite numpy's cache of small arrays, and the stack."""
-    import numpy as np  # not before the restart above
+    """Overwrites what is never freed: the caches and scratch space of libraries, and the thread.
 
+    The collection frees what only cycles hold, and empties Python's lists of spare floats.
+    """
     gc.collect()
+    _overwrite_small_arrays()
+    _overwrite_last_numbers()
+    wipe_thread()
+
+
+def _overwrite_small_arrays() -> None:
+    import numpy as np  # not before the process has restarted
+
     for size in range(1, _NUMPY_CACHE_BYTES):
         blocks = [np.zeros(size, np.uint8) for _ in range(_NUMPY_CACHE_DEPTH)]
         del blocks
-    wipe_stack()
+
+
+def _overwrite_last_numbers() -> None:
+    """Python and numpy each keep the last float that they read or wrote, in blocks by its size."""
+    import numpy as np
+
+    for exponent in _EXPONENTS:
+        number = float(f"{math.pi}e{exponent}")
+        float(f"{number:.{abs(exponent) + 17}e}")
+        float(repr(number))
+        np.format_float_positional(number)

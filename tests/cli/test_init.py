@@ -16,6 +16,7 @@ from tests.input.test_producers import PRODUCERS
 from tests.support.core import DAY, HOUR, MARCH
 from tests.support.daemon import panstream
 from tests.support.servers.topics import Topic
+from tests.support.wiping import accept_if_need_be
 
 
 @pytest.fixture
@@ -153,6 +154,7 @@ def test_a_topic_is_sampled_without_a_trace_and_its_config_runs(apache, start, t
     assert "expected_users: 30000  # a guess" in path.read_text()
     text = path.read_text().replace("group_id: panstream", f"group_id: {topic.name}")
     path.write_text(text + "http: {listen: 127.0.0.1:0}\n")
+    accept_if_need_be(path)
     daemon = start(path, "--finalize")
     assert daemon.exit_status() == 0, daemon.log
     assert '"query":"daily"' in (tmp_path / "releases.jsonl").read_text()

@@ -16,6 +16,7 @@ from tests.compatibility import scenario, surface
 from tests.compatibility.scenario import AFTER, BEFORE, RUNS
 from tests.support import rows
 from tests.support.daemon import json_lines
+from tests.support.wiping import accept_if_need_be
 
 # Six standard errors or more: a false alarm in under one run of a million.
 _HALF_WIDTHS = 3.1
@@ -33,6 +34,7 @@ def test_open_windows_are_finished_rightly_and_once(apache, tmp_path, monkeypatc
     shutil.copytree(kept, folder)
     old_rows = _rows(folder)
     topic = scenario.restore_kafka(apache, kept)
+    accept_if_need_be(folder / "config.yaml")
     monkeypatch.setenv("KAFKA", apache.address)
     sent, unsent = (_lines(kept / name) for name in ("releases.jsonl", "unsent.jsonl"))
     served = surface.read(kept / "served.tsv")

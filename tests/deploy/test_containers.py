@@ -19,6 +19,7 @@ from tests.support.deploy import DEPLOY, succeed
 from tests.support.exactly import events, users
 from tests.support.servers.topics import Topic
 from tests.support.system import ROOT
+from tests.support.wiping import require_wiping
 
 
 def instructions():
@@ -68,6 +69,7 @@ def build(root):
 
 
 def test_the_dockerfiles_steps_give_a_working_daemon(broker, start, tmp_path):
+    require_wiping()
     command = build(tmp_path)
     topic = Topic(broker)
     topic.produce(events(range(42)), {"compression.type": "zstd"})

@@ -12,6 +12,7 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.system import wait_for
+from tests.support.wiping import accepting_if_need_be
 
 PANSTREAM = [sys.executable, "-m", "panstream"]
 
@@ -37,7 +38,7 @@ def write_config(folder, topic, queries, **sections):
         },
         "events": {"user": "user", "time": "time"},
         "queries": queries,
-        "state": {"dir": "state"},
+        "state": {"dir": "state"} | accepting_if_need_be(),
         "http": {"listen": "127.0.0.1:0"},
     }
     for name, section in sections.items():
@@ -51,6 +52,7 @@ class Daemon:
     def __init__(self, config, name, *arguments, command=PANSTREAM):
         # For requests: what they carry, and the TLS context.
         self.headers, self.trust = {}, None
+        self.folder = config.parent
         self._out, self._err = config.with_name(f"{name}.out"), config.with_name(f"{name}.err")
         with self._out.open("w") as out, self._err.open("w") as err:
             self.process = subprocess.Popen(

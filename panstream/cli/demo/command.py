@@ -25,6 +25,8 @@ from panstream.config.loading.loader import load_config
 from panstream.errors import PanstreamError
 from panstream.release import Release
 from panstream.report.terminal import print_line
+from panstream.state.allocator import unwiped_after_restart
+from panstream.state.hygiene import ACCEPTING_KEY
 
 _TOPIC = "events"
 _SHAPE = Shape(weekly_users=70_000, weeks=3, onboarding=0.4, buying=0.3, reminded=0.5)
@@ -90,6 +92,11 @@ def run_demo(*, keep: bool, as_json: bool) -> None:
         _say(f"Producing three weeks of an app's events ({traffic.users.size:,}) to a broker.")
         broker.produce(_TOPIC, traffic.records())
         _say(f"Running the daemon. The whole report costs epsilon {_BUDGET['epsilon']} a year.")
+        if unwiped := unwiped_after_restart():
+            _say(
+                f"Freed memory cannot be wiped here, because {unwiped.cause}. These users are "
+                f"made up, so the demo sets {ACCEPTING_KEY}."
+            )
         with _daemon(config, broker, _REPORT, log_level="error") as daemon:
             releases = _await_week(daemon, to_text(end_ms))
         truth = Truth(traffic, load_config(config))
@@ -112,11 +119,12 @@ def _daemon(
     path: Path, broker: EmbeddedBroker, sections: dict[str, Any], log_level: str
 ) -> Iterator["subprocess.Popen[str]"]:
     kafka = {"bootstrap_servers": broker.address, "topics": [_TOPIC], "group_id": "demo"}
+    accepting = {"accept_unwiped_memory": True} if unwiped_after_restart() else {}
     config = {
         "kafka": kafka | {"idle_after": "1s"},
         "events": {"user": "user_id", "time": "timestamp"},
         **sections,
-        "state": {"dir": "state"},
+        "state": {"dir": "state"} | accepting,
         "http": {"listen": "127.0.0.1:0"},
     }
     path.write_text(json.dumps(config, indent=2))

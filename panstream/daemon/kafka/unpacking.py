@@ -32,7 +32,7 @@ def steps(codec: int, packed: memoryview) -> Iterator[bytes]:
     """Each is at most 1 MiB, or one Snappy block."""
     if codec not in _CODECS:
         raise UnsupportedCodecError(f"no compression has the number {codec}")
-    # Some libraries allocate a whole step ahead, and the wiping allocator then fills it twice.
+    # Some libraries allocate a whole step ahead, and the wiping allocator then wipes all of it.
     step_bytes = min(max(8 * len(packed), _LEAST_STEP_BYTES), _MOST_STEP_BYTES)
     try:
         yield from _CODECS[codec](packed, step_bytes)

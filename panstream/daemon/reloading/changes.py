@@ -31,6 +31,7 @@ _TAKES_EFFECT = {
     "kafka.shard_timeout": _NOW,
     "kafka.start_from": "only on a first start",
     "kafka.trim_source": "with the next checkpoint",
+    "state.accept_unwiped_memory": "with the next start",
     "state.checkpoint_every": _NOW,
     "state.on_missing": _NOW,
 }

@@ -10,6 +10,7 @@ from panstream.daemon.reloading.changes import Change, changes
 from panstream.daemon.reloading.config_file import ConfigFile
 from panstream.daemon.status import Refusal
 from panstream.errors import PanstreamError
+from panstream.state import allocator, hygiene
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +76,8 @@ class Reloader:
         )
         if refused := [change.text for change in found if change.needs_restart]:
             raise PanstreamError("\n".join(refused))
+        # A config that the next start would refuse is refused now.
+        hygiene.vet_wiping(allocator.unwiped(), accepted=config.state.accept_unwiped_memory)
         if access.token != context.access.token:
             found.append(Change("http", "the bearer token changed, and takes effect now"))
         proposal = Proposal(config, access)

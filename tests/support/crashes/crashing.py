@@ -9,7 +9,7 @@ import signal
 import sys
 
 from panstream.cli.main import main
-from panstream.state import hygiene
+from panstream.state import allocator
 
 # In the order of a commit that carries a release.
 STEPS = [
@@ -65,7 +65,7 @@ def plant(step):
 
 
 if __name__ == "__main__":
-    hygiene.restart_with_wiping_allocator()
+    allocator.restart_with_wiping()
     from panstream.daemon.kafka import connection
 
     connection.AIOKafkaConsumer = functools.partial(

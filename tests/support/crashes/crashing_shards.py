@@ -8,7 +8,7 @@ import signal
 import sys
 
 from panstream.cli.main import main
-from panstream.state import hygiene
+from panstream.state import allocator
 
 # In the order in which they happen.
 STEPS = [
@@ -59,6 +59,6 @@ def plant(step):
 
 
 if __name__ == "__main__":
-    hygiene.restart_with_wiping_allocator()
+    allocator.restart_with_wiping()
     plant(sys.argv.pop(1))
     main()

@@ -1,6 +1,6 @@
 """Takes in a broker's large answers with few copies and no page faults.
 
-Under the wiping allocator each new block costs three passes beside the one that receives it, so a
+Under the wiping allocator each new block costs two passes beside the one that receives it, so a
 connection uses its last few buffers again until `forget_frames`. This relies on private parts of
 asyncio and of aiokafka.
 """
@@ -34,7 +34,7 @@ def patch_receiving() -> None:
     """For the whole process."""
     conn.AIOKafkaProtocol = _Protocol
     # glibc would give each answer's memory back to the system, and fault it in for the next.
-    # It overwrites a block when it is freed, whether or not it keeps it.
+    # A block is wiped when it is freed, whether or not glibc keeps it.
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
 
