@@ -11,16 +11,17 @@ from hypothesis import strategies as st
 
 from panstream.clock import now_ms
 from panstream.daemon.resting import rest_ms
-from tests.daemon.memory.test_idle_memory import ids_in
 from tests.support.core import DAY, exact
 from tests.support.daemon import panstream, write_config
 from tests.support.exactly import events, users
+from tests.support.memory.crowd import PEOPLE, the_crowd
+from tests.support.memory.intruder import leaks
 from tests.support.servers.topics import Topic
 
 # It rests for as long as it may, which is far longer than a test waits.
 SLEEPY = """
-from panstream.state import hygiene
-hygiene.restart_with_wiping_allocator()
+from panstream.state import allocator
+allocator.restart_with_wiping()
 from panstream.cli.main import main
 from panstream.daemon import resting
 from panstream.daemon.kafka import source
@@ -117,11 +118,11 @@ def test_a_silent_topic_keeps_its_checkpoint_until_a_record_comes(resting):
 def test_the_buffers_of_large_fetches_do_not_outlive_a_checkpoint(resting, planted):
     daemon, topic, _ = resting(ending_in(DAY), "1s", planted)
     daemon.process.send_signal(signal.SIGSTOP)
-    topic.produce(events((f"MARKED-{number}" for number in range(9000)), now_ms(), pad="x" * 500))
+    topic.produce(the_crowd().events(now_ms(), pad="x" * 1000))
     daemon.process.send_signal(signal.SIGCONT)
-    daemon.wait_records(9010)
+    daemon.wait_records(10 + PEOPLE)
     name = "panstream_checkpoint_last_success_timestamp_seconds"
     read_at = time.time()
     daemon.wait(lambda: daemon.metric(name) > read_at + 1, "a checkpoint")
 
-    assert (ids_in(daemon) > 100) if planted else (ids_in(daemon) == 0)
+    assert leaks(daemon)["id"].sent > 100 if planted else leaks(daemon) == {}

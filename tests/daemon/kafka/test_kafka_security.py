@@ -11,10 +11,11 @@ import pytest
 from panstream.config.loading.loader import load_daemon_config
 from panstream.daemon.preflight import findings
 from panstream.errors import PanstreamError
-from tests.daemon.memory.test_memory import memory_of
 from tests.support.core import exact
 from tests.support.daemon import PANSTREAM, panstream, write_config
 from tests.support.exactly import events, users
+from tests.support.memory.crowd import PEOPLE, the_crowd
+from tests.support.memory.intruder import await_checkpoints, copy_of
 from tests.support.needs import missing
 from tests.support.servers.apache_kafka import UnavailableError
 from tests.support.servers.relay import Relay
@@ -231,31 +232,26 @@ def test_each_new_connection_reads_the_files_again(secure, configure, relay, sta
 @pytest.mark.parametrize("command", [PANSTREAM, UNWIPED], ids=["as shipped", "unwiped"])
 def test_no_record_stays_in_the_tls_buffers(secure, configure, relay, start, tmp_path, command):
     """Ciphertext counts as a find, because the keys to it are in the same memory."""
-    topic, count = Topic(secure), 50_000
-    topic.produce(events(f"MARKED-{number:06d}" for number in range(count)))
+    topic, count = Topic(secure), 3 * PEOPLE
+    topic.produce(the_crowd().events() * 3)
     config = configure(topic, "RELAYED", tls(), state={"checkpoint_every": "1s"})
     daemon = start(config, command=command)
     daemon.wait_records(count)
     fetched = b"".join(chunk for chunk in relay.answers if len(chunk) > 8192)
-
-    def generation():
-        return json.loads((tmp_path / "state/ledger.json").read_text())["generation"]
-
-    goal = generation() + 2
-    daemon.wait(lambda: generation() >= goal, "two checkpoints")
-    memory = b"".join(memory_of(daemon.process.pid))
+    await_checkpoints(daemon)
+    regions = copy_of(daemon)
     daemon.stop()
 
     # Every aligned word of memory, against the words at every offset of the ciphertext.
     sent = np.concatenate(
         [np.frombuffer(fetched, np.uint64, len(fetched) // 8 - 1, shift) for shift in range(8)]
     )
-    words = np.frombuffer(memory, np.uint64)
+    words = np.concatenate([np.frombuffer(r, np.uint64, len(r) // 8) for r in regions.values()])
     sieve = np.zeros(1 << 28, bool)
     sieve[sent >> 36] = True
     words = np.unique(words[(words != np.roll(words, 1)) & sieve[words >> 36]])
     sent.sort()
     kept = int(np.sum(sent[np.searchsorted(sent[:-1], words)] == words))
     assert len(fetched) > count * 30
-    assert b"MARKED-" not in memory
+    assert the_crowd().index.leaks(regions) == {}
     assert kept > 1000 if command is UNWIPED else kept == 0

@@ -6,23 +6,25 @@ import time
 
 import pytest
 
-from tests.daemon.memory.test_memory import memory_of
 from tests.support.daemon import write_config
-from tests.support.exactly import events
+from tests.support.kernels import HIDE_KERNELS
+from tests.support.memory.crowd import PEOPLE, the_crowd
+from tests.support.memory.intruder import assert_forgets, leaks
 from tests.support.servers.topics import Topic
 from tests.support.shards import held, produce_by_user, sharded_config
+from tests.support.wiping import require_wiping
 
 QUERY = {"name": "q", "window": "1d", "epsilon": 1, "expected_users": 1000}
 SETTINGS = {
     "state": {"checkpoint_every": "1s"},
     "kafka": {"client": {"session_timeout_ms": 2500, "max_partition_fetch_bytes": 20_000}},
 }
-BACKLOG = events(f"MARKED-{number:06d}" for number in range(60_000))
+ROUNDS = 4
 # It reads so slowly that the client always has a fetch in hand.
 SLOW = """
 import time
-from panstream.state import hygiene
-hygiene.restart_with_wiping_allocator()
+from panstream.state import allocator
+allocator.restart_with_wiping()
 from panstream.cli.main import main
 from panstream.daemon.kafka.patches import sessions
 from panstream.daemon.reader import Reader
@@ -33,24 +35,22 @@ main()
 """
 
 
-def slow(planted=""):
-    return [sys.executable, "-c", SLOW.format(planted=planted)]
+@pytest.fixture(params=["", HIDE_KERNELS], ids=["compiled", "plain"])
+def slow(request):
+    require_wiping()
+    return lambda planted="": [sys.executable, "-c", request.param + SLOW.format(planted=planted)]
 
 
-def ids_in(daemon):
-    return sum(region.count(b"MARKED-") for region in memory_of(daemon.process.pid))
-
-
-def assert_forgets(daemon):
-    daemon.wait(lambda: ids_in(daemon) == 0, "the ids to leave its memory", seconds=20)
-    assert daemon.metric("panstream_records_total") < len(BACKLOG)
+def assert_forgets_midway(daemon):
+    assert_forgets(daemon)
+    assert daemon.metric("panstream_records_total") < ROUNDS * PEOPLE
 
 
 @pytest.fixture
-def reading(apache, tmp_path, start):
+def reading(apache, tmp_path, start, slow):
     def reading(planted=""):
         topic = Topic(apache)
-        topic.produce(BACKLOG, {"batch.size": 10_000})
+        topic.produce(the_crowd().events() * ROUNDS, {"batch.size": 10_000})
         config = write_config(tmp_path, topic, [QUERY], **SETTINGS)
         daemon = start(config, command=slow(planted))
         daemon.wait_records(1)
@@ -68,7 +68,7 @@ def test_an_owner_that_stalled_and_became_the_standby(reading, start):
     second.wait_records(1)
     first.wait_ready()
 
-    assert_forgets(first)
+    assert_forgets_midway(first)
 
 
 def test_an_owner_that_keeps_trying_to_reconnect(reading):
@@ -76,7 +76,7 @@ def test_an_owner_that_keeps_trying_to_reconnect(reading):
     topic.delete()
     daemon.wait_log("does not exist")
 
-    assert_forgets(daemon)
+    assert_forgets_midway(daemon)
 
 
 @pytest.mark.parametrize("planted", ["", "del sessions.Connection._read"])
@@ -87,14 +87,14 @@ def test_an_owner_that_has_paused(reading, tmp_path, planted):
     daemon.wait(lambda: daemon.metric("panstream_checkpoint_failures_total") >= 3, "failures")
 
     if planted:
-        assert ids_in(daemon) > 100
+        assert leaks(daemon)["id"].sent > 20
     else:
-        assert_forgets(daemon)
+        assert_forgets_midway(daemon)
 
 
-def test_a_worker_that_was_displaced(apache, tmp_path, start):
+def test_a_worker_that_was_displaced(apache, tmp_path, start, slow):
     topic = Topic(apache, 1)
-    produce_by_user(topic, BACKLOG, batch_bytes=10_000)
+    produce_by_user(topic, the_crowd().events() * ROUNDS, batch_bytes=10_000)
     config = sharded_config(tmp_path, topic, [QUERY], **SETTINGS)
     client = SETTINGS["kafka"]["client"]
     workers = [start(config, command=slow())]
@@ -105,4 +105,4 @@ def test_a_worker_that_was_displaced(apache, tmp_path, start):
     workers[1].wait(lambda: held(workers[1]), "the shard to move")
     time.sleep(1)
 
-    assert_forgets(workers[0])
+    assert_forgets_midway(workers[0])

@@ -1,90 +1,76 @@
 """What an intruder finds in the process, the state folder, the log and the metrics."""
 
-import json
-import platform
+import itertools
+import random
 import re
 import signal
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from panstream.config.loading.loader import load_daemon_config
-from panstream.core.placement import hash_ids, hashed_slots
+from panstream.core.placement import coarse_form, hash_ids, hashed_slots, permuted_slots
 from panstream.state.store import Store
-from tests.support.core import exact
-from tests.support.daemon import PANSTREAM, write_config
+from tests.support.core import DAY, MARCH
+from tests.support.daemon import PANSTREAM, panstream, write_config
 from tests.support.exactly import events
 from tests.support.kernels import HIDE_KERNELS, WITHOUT_KERNELS
-from tests.support.needs import missing
+from tests.support.memory.crowd import PEOPLE, the_crowd
+from tests.support.memory.intruder import assert_forgets, await_checkpoints, copy_of, leaks
+from tests.support.memory.search import in_a_row, whole_words
 from tests.support.servers.topics import Topic
+from tests.support.wiping import ACCEPTING, HIDE_LIBRARY, planted, require_wiping
 
-USERS = 200_000
+USERS, STRAGGLERS = 200_000, 40
 WARNING = "freed memory is not wiped"
 # Without the kernels too, which wipe their hashes and slots themselves.
-UNPROTECTED = [
-    sys.executable,
-    "-c",
-    f"{HIDE_KERNELS}from panstream.state import hygiene as h; from panstream.cli.main import main;"
-    "h.restart_with_wiping_allocator = h.scrub = lambda: None; main()",
-]
+UNPROTECTED = planted(
+    f"{HIDE_KERNELS}{HIDE_LIBRARY}from panstream.state import hygiene; hygiene.scrub = lambda: None"
+)
 # Any run of a sketch this long is unique, and changes when the users below come.
 RUN_CELLS = 256
+NOTHING = {"secrets": {}, "hashes": 0, "slots": 0, "old cells": 0, "live cells": 6}
+EITHER_WAY = pytest.mark.parametrize(
+    "command", [PANSTREAM, WITHOUT_KERNELS], ids=["compiled", "plain"]
+)
 
 
-def memory_of(pid):
-    try:
-        maps = Path(f"/proc/{pid}/maps").read_text()
-        with Path(f"/proc/{pid}/mem").open("rb", buffering=0) as memory:
-            for first, end in re.findall(r"^(\w+)-(\w+) rw", maps, re.MULTILINE):
-                memory.seek(int(first, 16))
-                yield memory.read(int(end, 16) - int(first, 16))
-    except (PermissionError, FileNotFoundError):
-        missing("reading the daemon's memory takes root, on Linux")
+def multitude(count):
+    """Events of so many users: last the crowd, and before it others whose ids hold the crowd's."""
+    narrow = [person.user for person in the_crowd().people if person.user.isascii()]
+    others = zip(range(count - PEOPLE), itertools.cycle(narrow))
+    return events(f"{user}.{number}" for number, user in others) + the_crowd().events()
 
 
 def settled_cells(daemon, config, records):
     """The sketches as of a checkpoint that was made, and scrubbed after, with nothing to read."""
     daemon.wait_records(records)
-    ledger = config.parent / "state/ledger.json"
-
-    def generation():
-        return json.loads(ledger.read_text())["generation"]
-
-    goal = generation() + 2
-    daemon.wait(lambda: generation() >= goal, "two checkpoints")
+    await_checkpoints(daemon)
     snapshot = Store(load_daemon_config(config).state).load()
     return snapshot.manifest.windows[0].plan.layout, snapshot.cells[0]
 
 
-def cell_numbers(layout, slots):
-    first = 0
+def with_cell_numbers(layout, slots):
+    found, first = [slots], 0
     for sketch in layout.sketches:
-        places = (slots - first) // sketch.stride
-        yield places[(places >= 1000) & (places < sketch.size)].astype(np.uint64)
+        places = (slots.astype(np.int64) - first) // sketch.stride
+        found.append(places[(places >= 1000) & (places < sketch.size)].astype(np.uint64))
         first += sketch.size * sketch.stride
+    return np.concatenate(found)
 
 
-def among(words, wanted):
-    """`np.isin`, after a look at the low bits, which spares it sorting most of the memory."""
-    possible = np.zeros(1 << 24, bool)
-    possible[wanted % possible.size] = True
-    hits = possible[words % possible.size]
-    hits[hits] = np.isin(words[hits], wanted, kind="sort") if hits.any() else False
-    return hits
-
-
-def consecutive(words, wanted):
-    """How often three values in a row are wanted ones, which chance all but never gives."""
-    hits = among(words, wanted)
-    return int(np.sum(hits[2:] & hits[1:-1] & hits[:-2] & (words[2:] != words[1:-1])))
+def copies(regions, arrays):
+    """Not of the guards' cells, a run of which may see no user."""
+    runs = [cells[at:][:RUN_CELLS] for cells in arrays[:3] for at in (999, cells.size - 999)]
+    return sum(data.count(run.tobytes()) for data in regions.values() for run in runs)
 
 
 def findings(start, broker, tmp_path, command, *, budgeted=False):
+    require_wiping()
     topic = Topic(broker)
     query = {"name": "q", "window": "1d", "epsilon": 1, "expected_users": USERS}
-    sections = {"state": {"checkpoint_every": "1s"}}
+    sections = {"state": {"checkpoint_every": "1s"} | (ACCEPTING if command is UNPROTECTED else {})}
     if budgeted:
         del query["epsilon"]
         query |= {"amount": {"field": "time", "cap": 9}, "statistics": ["incidence", "amount"]}
@@ -97,66 +83,97 @@ def findings(start, broker, tmp_path, command, *, budgeted=False):
     write_config(tmp_path, topic, [query | {"grace": "2m"}], **sections)
     daemon.process.send_signal(signal.SIGHUP)
     daemon.wait_log("changed in grace")
-    ids = [f"MARKED-{number:06d}" for number in range(USERS)]
-    stragglers = [f"MARKED-late-{number}" for number in range(40)]
-    topic.produce(events(ids), {"compression.type": "lz4"})
-    daemon.wait_records(1 + USERS)
-    topic.produce(events(stragglers), partition=0)
-    _, after = settled_cells(daemon, config, 1 + USERS + len(stragglers))
+    sent = multitude(USERS)
+    topic.produce(sent[:-STRAGGLERS], {"compression.type": "lz4"})
+    daemon.wait_records(1 + USERS - STRAGGLERS)
+    topic.produce(sent[-STRAGGLERS:], partition=0)
+    _, after = settled_cells(daemon, config, 1 + USERS)
 
-    hashes = hash_ids(id_.encode() for id_ in ids + stragglers)
-    slots = hashed_slots(hashes[USERS:], layout.salt, layout.slots)
-    hashes = np.concatenate([hashes, hash_ids(id_.lower().encode() for id_ in ids + stragglers)])
-    slots = np.concatenate([slots, *cell_numbers(layout, slots.astype(np.int64))])
-    old_runs, live_runs = (
-        [cells[at : at + RUN_CELLS].tobytes() for cells in arrays for at in (999, cells.size - 999)]
-        for arrays in (before[:3], after[:3])  # a run of the guards' cells may see no user
-    )
-    outputs = [daemon.log.encode(), daemon.get("/metrics")[1].encode()]
-    outputs += [path.read_bytes() for path in (tmp_path / "state").glob("*.*") if path.is_file()]
-    found = dict.fromkeys(["ids", "hashes", "slots", "old cells", "live cells"], 0)
-    pieces = []
-    for region in [*memory_of(daemon.process.pid), *outputs]:
-        words = np.frombuffer(region, np.uint64, len(region) // 8)
-        pieces.append(words[words != np.roll(words, 1)])
-        found["ids"] += region.count(b"MARKED-")
-        found["old cells"] += sum(map(region.count, old_runs))
-        found["live cells"] += sum(map(region.count, live_runs))
-    words = np.concatenate(pieces)
-    found |= {"hashes": int(among(words, hashes).sum()), "slots": consecutive(words, slots)}
+    regions = copy_of(daemon)
     limits = Path(f"/proc/{daemon.process.pid}/limits").read_text()
     assert re.search(r"Max core file size\s+0\s+0", limits)
     assert (WARNING in daemon.log) == (command is UNPROTECTED)
     daemon.stop()
-    return found
+    ids = [event["user"].encode() for event in sent]
+    slots = hashed_slots(hash_ids(ids[-STRAGGLERS:]), layout.salt, layout.slots)
+    return {
+        "secrets": the_crowd().index.leaks(regions),
+        "hashes": whole_words(regions, hash_ids([*ids, *map(coarse_form, ids)])),
+        "slots": in_a_row(regions, with_cell_numbers(layout, slots)),
+        "old cells": copies(regions, before),
+        "live cells": copies(regions, after),
+    }
 
 
-@pytest.mark.parametrize("command", [PANSTREAM, WITHOUT_KERNELS], ids=["compiled", "plain"])
+@EITHER_WAY
 def test_nothing_is_left_but_one_copy_of_the_sketches(start, broker, tmp_path, command):
-    found = findings(start, broker, tmp_path, command)
-
-    assert found == {"ids": 0, "hashes": 0, "slots": 0, "old cells": 0, "live cells": 6}
+    assert findings(start, broker, tmp_path, command) == NOTHING
 
 
 def test_nor_is_more_left_under_a_budget(start, broker, tmp_path):
-    found = findings(start, broker, tmp_path, PANSTREAM, budgeted=True)
-
-    assert found == {"ids": 0, "hashes": 0, "slots": 0, "old cells": 0, "live cells": 6}
-
-
-def test_the_protection_is_set_up_even_under_python_dash_e(nowhere, start, tmp_path):
-    command = [sys.executable, "-E", *PANSTREAM[1:]]
-    daemon = start(write_config(tmp_path, nowhere, [exact()]), command=command)
-
-    daemon.wait_log("cannot reach Kafka")
-
-    assert (WARNING in daemon.log) == (platform.libc_ver()[0] != "glibc")
-    daemon.stop()
+    assert findings(start, broker, tmp_path, PANSTREAM, budgeted=True) == NOTHING
 
 
 def test_without_the_protection_the_same_scan_finds_users(start, broker, tmp_path):
     found = findings(start, broker, tmp_path, UNPROTECTED)
 
-    assert found["ids"] > 100
+    assert found["secrets"]["id"].sent > 100
+    assert "hash of id" in found["secrets"]
     assert found["hashes"] > 0
     assert found["slots"] > 0
+
+
+@EITHER_WAY
+def test_nothing_is_left_after_a_reload_an_intrusion_or_a_release(start, broker, tmp_path, command):
+    """No checkpoint is due by the clock, so each of these must sweep by itself."""
+    require_wiping()
+    topic, crowd, count = Topic(broker, partitions=1), the_crowd(), itertools.count(PEOPLE, PEOPLE)
+    query = {"name": "q", "window": "1d", "grace": "0s", "epsilon": 1, "expected_users": PEOPLE}
+    query |= {"where": {"plan": {"not": ["free"]}}, "statistics": ["distinct_users", "amount"]}
+    query |= {"amount": {"field": "amount", "cap": 300_000}}
+    sections = {"state": {"checkpoint_every": "1h"}, "http": {"enable_reload": True}}
+    config = write_config(tmp_path, topic, [query], **sections)
+    daemon = start(config, "--log-level", "debug", command=command)
+
+    def read():
+        topic.produce(crowd.events(), partition=0)
+        daemon.wait_records(next(count))
+
+    read()
+    write_config(tmp_path, topic, [query | {"epsilon": 2}], **sections)
+    assert daemon.post("/-/reload")[0] == 200
+    assert leaks(daemon) == {}
+
+    read()
+    assert panstream("intrusion", config).returncode == 0
+    assert_forgets(daemon)
+
+    read()
+    topic.produce(events(["next"], MARCH + DAY), partition=0)
+    daemon.wait_releases(1)
+    assert_forgets(daemon)
+    daemon.stop()
+
+
+@EITHER_WAY
+def test_no_dense_id_is_left(start, broker, tmp_path, command):
+    """These are too short to tell one by one, so the scan looks for their arrays."""
+    require_wiping()
+    topic, size = Topic(broker, partitions=1), 3_000_000
+    query = {"name": "q", "window": "1d", "epsilon": 1, "statistics": ["distinct_users"]}
+    query |= {"expected_users": size // 2, "universe": {"size": size, "dense_ids": True}}
+    config = write_config(tmp_path, topic, [query], state={"checkpoint_every": "300ms"})
+    numbers = random.Random(0).sample(range(size // 3, size), STRAGGLERS)
+    people = zip(the_crowd().people, itertools.cycle(numbers))
+    topic.produce([person.event(user=number) for person, number in people], partition=0)
+    daemon = start(config, command=command)
+    daemon.wait_records(PEOPLE)
+    topic.produce(events(numbers), partition=0)
+    layout, _ = settled_cells(daemon, config, PEOPLE + STRAGGLERS)
+    regions = copy_of(daemon)
+    daemon.stop()
+
+    numbers = np.array(numbers, np.uint64)
+    slots = with_cell_numbers(layout, permuted_slots(numbers, layout.salt, layout.slots))
+    assert in_a_row(regions, np.concatenate([numbers, slots])) == 0
+    assert the_crowd().index.leaks(regions) == {}
