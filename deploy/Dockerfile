@@ -1,6 +1,6 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t panstream:0.2.0 .
 # Debian, not Alpine: wiping freed memory takes glibc.
-# The full image has the compiler for the kernels.
+# The full image has the compiler for the kernels and the wiping library.
 FROM python:3.11 AS build
 # Such as avro,protobuf,postgres.
 ARG EXTRAS=""
@@ -11,6 +11,7 @@ COPY panstream panstream
 RUN python -m venv --without-pip /opt/panstream \
  && python -m pip --python /opt/panstream/bin/python install --no-cache-dir ".${EXTRAS:+[$EXTRAS]}" \
  && /opt/panstream/bin/python -I -c 'import panstream.input.native._kernel, panstream.core._kernel' \
+ && /opt/panstream/bin/python -I -c 'from panstream.state import allocator; exit(allocator.unwiped_after_restart())' \
  && mkdir -p /src/volumes/state /src/volumes/keys
 
 FROM python:3.11-slim
