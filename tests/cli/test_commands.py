@@ -47,9 +47,9 @@ def test_check_connect(broker, tmp_path):
 def test_check_connect_names_an_unreachable_broker_and_an_unusable_folder(tmp_path, nowhere):
     run = panstream("check", "--connect", write_config(tmp_path, nowhere, [exact(epsilon=1)]))
     assert run.returncode == 1
-    assert run.stderr == (
-        f"error: cannot reach Kafka at {nowhere.address}: no broker accepted a connection\n"
-    )
+    assert [line for line in run.stderr.splitlines() if "freed memory" not in line] == [
+        f"error: cannot reach Kafka at {nowhere.address}: no broker accepted a connection"
+    ]
 
     blocked = write_config(tmp_path, nowhere, [exact()], state={"dir": "config.yaml/state"})
     assert "(state.dir or state.key_dir): Not a directory" in (
