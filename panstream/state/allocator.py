@@ -45,7 +45,7 @@ class Unwiped(Enum):
         "that is linked dynamically and has no setuid bit or file capabilities",
     )
     PYTHON_POOLS = (
-        "this Python keeps its own allocator in spite of PYTHONMALLOC=malloc",
+        "this Python cannot be made to do without its own allocator",
         "use a standard build of CPython, not a free-threaded one",
     )
 
@@ -108,6 +108,8 @@ def _obstacle() -> Unwiped | None:
         return Unwiped.NO_GLIBC
     if not os.access(LIBRARY, os.R_OK):
         return Unwiped.NO_LIBRARY
+    if "t" in sys.abiflags:  # free-threaded, and would die of PYTHONMALLOC=malloc
+        return Unwiped.PYTHON_POOLS
     return None if _serves_malloc(libc) else Unwiped.OTHER_ALLOCATOR
 
 

@@ -105,6 +105,12 @@ def test_neither_the_environment_nor_a_library_that_is_loaded_too_late_will_do(i
     assert report(install(), *settings, before=before)[1] == "NOT_LOADED"
 
 
+def test_a_free_threaded_python_is_not_restarted(install):
+    *verdicts, _, _, starts = report(install(), before="sys.abiflags = 't'")
+
+    assert (verdicts, starts) == (["PYTHON_POOLS"] * 2, 1)
+
+
 def test_the_mark_of_a_parent_that_restarted_does_not_count(install):
     assert report(install(), f"PANSTREAM_RESTARTED={os.getpid()}")[1] is None
 
