@@ -52,6 +52,14 @@ def test_a_budget_in_plain_words_and_no_value_of_the_config(of_files):
     assert "secret" not in text
 
 
+def test_it_says_so_where_the_config_accepts_unwiped_memory(of_files):
+    def text(**state):
+        return of_files(WEEKLY | {"epsilon": 1}, state={"dir": "state"} | state)
+
+    assert "may then show ids" in text(accept_unwiped_memory=True)
+    assert "may then show ids" not in text()
+
+
 def test_without_a_budget_the_year_is_added_up_and_events_are_set_apart(of_files):
     refunds = {"name": "refunds", "window": "1d", "unit": "event", "epsilon": 1}
     text = of_files(WEEKLY | {"epsilon": 0.5}, refunds)

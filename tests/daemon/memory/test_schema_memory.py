@@ -1,17 +1,17 @@
 """One record of a rare type changes nothing that the daemon holds or says after a checkpoint."""
 
 import json
-import sys
 from uuid import UUID
 
 import pytest
 
-from tests.daemon.memory.test_memory import memory_of
 from tests.support.core import MARCH, exact
 from tests.support.daemon import panstream, write_config
 from tests.support.inputs.serializers import avro_record, avro_writer, message_class
+from tests.support.memory.intruder import memory_of
 from tests.support.servers.registry import MockRegistry
 from tests.support.servers.topics import Topic
+from tests.support.wiping import planted
 
 RARE = "OncologyAppointmentWasBooked"
 JUNK = UUID(bytes=b"sixteen-own-byte")
@@ -21,14 +21,7 @@ JUNK_FORMS = [
     str(JUNK).encode(),
     b"".join((JUNK.int >> shift & 2**30 - 1).to_bytes(4, "little") for shift in (0, 30, 60, 90)),
 ]
-IMPATIENT = """
-from panstream.state import hygiene
-hygiene.restart_with_wiping_allocator()
-from panstream.cli.main import main
-from panstream.input.registry import client
-client._ABANDONED_SECONDS = 8
-main()
-"""
+IMPATIENT = planted("from panstream.input.registry import client; client._ABANDONED_SECONDS = 8")
 
 
 @pytest.fixture
@@ -65,7 +58,7 @@ def config_of(folder, topic, registry, name="avro", **settings):
 
 def found_in(daemon, markers):
     counts = [0] * len(markers)
-    for region in [*memory_of(daemon.process.pid), daemon.log.encode()]:
+    for region in [*memory_of(daemon.process.pid).values(), daemon.log.encode()]:
         counts = [count + region.count(text) for count, text in zip(counts, markers, strict=True)]
     return counts
 
@@ -132,7 +125,7 @@ def test_a_daemon_that_was_relieved_forgets_the_id_that_it_stood_at(
     registry.failures[f"/schemas/guids/{JUNK}"] = (503, b"")
     topic.produce([b"\1" + JUNK.bytes + b"rest"])
     config = config_of(tmp_path, topic, registry).rename(tmp_path / "first.yaml")
-    first = start(config, command=[sys.executable, "-c", IMPATIENT])
+    first = start(config, command=IMPATIENT)
     first.wait_log("it answered 503")
     assert any(found_in(first, JUNK_FORMS))
 
