@@ -18,8 +18,11 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=3, help="report the run of median CPU time")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--quix-python", help="an interpreter with the `benchmarks` extra")
+    parser.add_argument("--earlier", type=Path, help="a built checkout that joins the backlogs")
     options = parser.parse_args()
     compileall.compile_dir(ROOT / "panstream", quiet=1)  # as installing does, and did for the peer
+    if options.earlier:
+        compileall.compile_dir(options.earlier / "panstream", quiet=1)
     with tempfile.TemporaryDirectory() as folder, ApacheKafka(folder) as kafka:
         if "live" in options.only:
             live.race(kafka, Path(folder), options.seconds, options.runs)

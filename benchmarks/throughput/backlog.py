@@ -34,6 +34,7 @@ class Bench:
         self._events: int = options.events
         self._runs: int = options.runs
         self._quix_python: str | None = options.quix_python
+        self._earlier: Path | None = options.earlier
 
     def small(self) -> None:
         with self._topic(json_events(rows(self._events))) as topic:
@@ -113,11 +114,17 @@ class Bench:
 
     def _both(self, topic: Topic, *format_: str, **settings: Any) -> dict[str, Runner]:
         """The peer, and the daemon at each `kafka.scale`."""
-        return {
-            PEER: self._peer(sys.executable, "hll", topic, *format_),
-            "panstream": self._daemon(topic, **settings),
-            f"panstream, {PARTITIONS} shards": self._daemon(topic, scale="sharded", **settings),
-        }
+        commands = {"panstream": PANSTREAM}
+        if self._earlier:
+            python = ["env", f"PYTHONPATH={self._earlier.absolute()}", sys.executable, "-P"]
+            commands["the earlier version"] = [*python, "-m", "panstream"]
+        runners = {PEER: self._peer(sys.executable, "hll", topic, *format_)}
+        for scale, ending in {"single": "", "sharded": f", {PARTITIONS} shards"}.items():
+            for name, command in commands.items():
+                runners[name + ending] = self._daemon(
+                    topic, command=command, scale=scale, **settings
+                )
+        return runners
 
     def _race(self, title: str, runners: Mapping[str, Runner]) -> None:
         """They take turns, so that a change in the machine's speed falls on all of them."""
