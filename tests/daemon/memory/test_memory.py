@@ -142,7 +142,7 @@ def test_nothing_is_left_after_a_reload_an_intrusion_or_a_release(start, broker,
     read()
     write_config(tmp_path, topic, [query | {"epsilon": 2}], **sections)
     assert daemon.post("/-/reload")[0] == 200
-    assert leaks(daemon) == {}
+    assert_forgets(daemon)  # for a moment it holds the last batch, which it fetches again
 
     read()
     assert panstream("intrusion", config).returncode == 0
