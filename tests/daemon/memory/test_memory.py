@@ -17,7 +17,7 @@ from tests.support.daemon import PANSTREAM, panstream, write_config
 from tests.support.exactly import events
 from tests.support.kernels import HIDE_KERNELS, WITHOUT_KERNELS
 from tests.support.memory.crowd import PEOPLE, the_crowd
-from tests.support.memory.intruder import assert_forgets, await_checkpoints, copy_of, leaks
+from tests.support.memory.intruder import assert_forgets, await_checkpoints, copy_of
 from tests.support.memory.search import in_a_row, whole_words
 from tests.support.servers.topics import Topic
 from tests.support.wiping import ACCEPTING, HIDE_LIBRARY, planted, require_wiping
