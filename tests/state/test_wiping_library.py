@@ -52,6 +52,18 @@ for name, way in ways.items():
             left.add(name)
 print(json.dumps([sorted(left), sorted(ways)]))
 """
+# glibc leaves a block's tail only if the next block is free, so these are freed from the last.
+TAILS_LEFT = """
+size, memory = 2008, os.open("/proc/self/mem", os.O_RDONLY)
+blocks = sorted((c.malloc(size_t(size)) for _ in range(401)), key=lambda block: -block.value)
+left = 0
+for place, block in enumerate(blocks):
+    if place % 4:
+        ctypes.memset(block, 0xA7, size)
+        c.free(block)
+        left += os.pread(memory, 8, block.value + size - 8) == b"\\xa7" * 8
+print(left)
+"""
 
 
 def run(code, *settings):
@@ -74,8 +86,9 @@ def test_each_of_them_does_without_the_library():
     assert left == ways
 
 
-def test_and_so_does_glibcs_own_overwriting():
-    assert "free" in run(LEFT_BY_EACH_WAY, *PERTURBING)[0]
+def test_it_wipes_the_tails_that_glibcs_own_overwriting_leaves():
+    assert run(TAILS_LEFT, *PERTURBING) > 10
+    assert wiping(TAILS_LEFT) == 0
 
 
 def test_growing_by_small_steps_copies_each_byte_only_a_few_times():
