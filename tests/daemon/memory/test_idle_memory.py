@@ -87,7 +87,7 @@ def test_an_owner_that_has_paused(reading, tmp_path, planted):
     daemon.wait(lambda: daemon.metric("panstream_checkpoint_failures_total") >= 3, "failures")
 
     if planted:
-        assert leaks(daemon)["id"].sent > 20
+        assert leaks(daemon)["id"].sent > 100
     else:
         assert_forgets_midway(daemon)
 
