@@ -26,7 +26,6 @@ from panstream.windows.streams import Streams
 
 log = logging.getLogger(__name__)
 
-_OUTAGE_MS = 10_000
 _FINAL_DELIVERY_SECONDS = 30
 # In a backlog, turns come far more often than anyone looks at the status.
 _REPORT_SECONDS = 0.1
@@ -147,7 +146,7 @@ class _Owner:
             await self._reader.stand_still()
         else:
             await self._reader.read(self._tally)
-            self._source.require_answers(_OUTAGE_MS)
+            self._source.require_answers()
             await self._release()
             if self._source.caught_up and not self._outgrown:
                 # Just after reading, so that a rest leaves no checkpoint further behind.

@@ -10,14 +10,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from aiokafka import TopicPartition
-
 from panstream.config.kafka import KafkaConfig
 from panstream.config.values import Dialect
 from panstream.daemon.kafka import connection
 from panstream.daemon.kafka.patches import internals
 from panstream.daemon.kafka.record_batches import Records
-from panstream.daemon.kafka.source import Source, count_partitions
+from panstream.daemon.kafka.source import Source, assign_all
 from panstream.errors import PanstreamError
 from panstream.input.columns import BatchBuilder
 from panstream.input.decoder import Decoder
@@ -117,9 +115,7 @@ async def _newest(kafka: KafkaConfig) -> list[Records]:
     (topic,) = kafka.topics
     async with connection.connected(connection.make_lone_consumer(kafka), kafka) as consumer:
         await connection.require_topics(consumer, kafka)
-        consumer.assign([TopicPartition(topic, 0)])
-        count = (await count_partitions(consumer, kafka))[topic]
-        consumer.assign([TopicPartition(topic, number) for number in range(count)])
+        count = (await assign_all(consumer, kafka))[topic]
         source = Source(consumer, kafka)
         extents = await source.extents()
         for partition, (first, end) in extents.items():

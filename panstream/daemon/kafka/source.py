@@ -22,6 +22,8 @@ POLL_MS = 100
 LONGEST_REST_MS = 30_000
 # A fetch is answered within a second. A partition without an answer for this long is stalled.
 _STALL_MS = 3000
+# With no answer from any partition for this long, the brokers are away.
+_OUTAGE_MS = 10_000
 _COMMIT_SECONDS = 5.0
 _NOT_EVENTS = Reading()
 _LONGEST_WAIT_MS = 1000
@@ -77,6 +79,14 @@ async def count_partitions(consumer: AIOKafkaConsumer, kafka: KafkaConfig) -> di
     """Of each topic, by fresh metadata. The consumer subscribes to them, or was assigned them."""
     await call("refresh metadata", internals.refresh_metadata(consumer))
     return {topic: len(consumer.partitions_for_topic(topic) or ()) for topic in kafka.topics}
+
+
+async def assign_all(consumer: AIOKafkaConsumer, kafka: KafkaConfig) -> dict[str, int]:
+    """Takes every partition of the topics as `assign_paused` does, and says how many each has."""
+    assign_paused(consumer, [TopicPartition(topic, 0) for topic in kafka.topics])
+    counts = await count_partitions(consumer, kafka)
+    assign_paused(consumer, [TopicPartition(t, n) for t in counts for n in range(counts[t])])
+    return counts
 
 
 class Source:
@@ -236,7 +246,7 @@ class Source:
         stalled_ms = now_ms() - _STALL_MS
         return {p for p in self._unread() if self._expected_ms(self._contacts[p]) >= stalled_ms}
 
-    def require_answers(self, within_ms: int) -> None:
+    def require_answers(self, within_ms: int = _OUTAGE_MS) -> None:
         heard = [self._contacts[partition].heard_ms for partition in self.partitions - self._paused]
         if heard and now_ms() - max(self._rests_until_ms, self._full_until_ms, *heard) > within_ms:
             brokers = ", ".join(self.kafka.bootstrap_servers)

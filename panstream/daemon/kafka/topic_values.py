@@ -2,14 +2,10 @@
 
 from collections.abc import AsyncIterator
 
-from aiokafka import TopicPartition
-
 from panstream.config.kafka import KafkaConfig
 from panstream.daemon.kafka.connection import call, connected, make_lone_consumer
 from panstream.daemon.kafka.patches import internals
-from panstream.daemon.kafka.source import Source, assign_paused, count_partitions
-
-_OUTAGE_MS = 10_000
+from panstream.daemon.kafka.source import Source, assign_all
 
 
 async def read_values(kafka: KafkaConfig, topic: str) -> AsyncIterator[list[bytes]]:
@@ -19,9 +15,7 @@ async def read_values(kafka: KafkaConfig, topic: str) -> AsyncIterator[list[byte
     async with connected(make_lone_consumer(kafka), kafka) as consumer:
         if topic not in await call("list the topics", consumer.topics()):
             return
-        assign_paused(consumer, [TopicPartition(topic, 0)])
-        count = (await count_partitions(consumer, kafka))[topic]
-        assign_paused(consumer, [TopicPartition(topic, number) for number in range(count)])
+        await assign_all(consumer, kafka)
         source = Source(consumer, kafka)
         extents = await source.extents()
         for partition, extent in extents.items():
@@ -29,4 +23,4 @@ async def read_values(kafka: KafkaConfig, topic: str) -> AsyncIterator[list[byte
         while unread := {part for part in extents if source.positions[part] < extents[part].end}:
             for rows in (await source.fetch(paused=extents.keys() - unread)).values():
                 yield [value for value in rows.values if value]
-            source.require_answers(_OUTAGE_MS)
+            source.require_answers()

@@ -12,7 +12,6 @@ from panstream.windows.shards.messages import from_record
 
 log = logging.getLogger(__name__)
 
-_OUTAGE_MS = 10_000
 # A longer gap between two looks at the topic is the merger's own, and no shard's silence.
 _LONGEST_TICK_SECONDS = 2.0
 
@@ -49,7 +48,7 @@ class Inbox:
         for rows in (await self._source.fetch(paused=())).values():
             for row in rows:
                 self._take(row.value or b"", row.offset)
-        self._source.require_answers(_OUTAGE_MS)
+        self._source.require_answers()
         if not self._source.caught_up:
             return False
         now = time.monotonic()

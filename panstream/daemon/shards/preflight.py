@@ -21,9 +21,10 @@ from panstream.daemon.kafka.connection import (
     require_topics,
 )
 from panstream.daemon.kafka.patches import internals
+from panstream.daemon.kafka.source import assign_all
 from panstream.daemon.publish.readback import read_published
-from panstream.daemon.shards.assigning import assign_all
 from panstream.daemon.shards.placement import require_placement
+from panstream.daemon.shards.shard_count import count_shards
 from panstream.daemon.worker import Worker
 from panstream.errors import PanstreamError
 from panstream.state.plan_book import PlanBook
@@ -38,7 +39,7 @@ async def prepare(config: DaemonConfig, worker: Worker) -> PlanBook:
     kafka = config.kafka
     async with connected(make_lone_consumer(kafka), kafka) as consumer:
         await require_topics(consumer, kafka)
-        shards = await assign_all(consumer, kafka)
+        shards = count_shards(await assign_all(consumer, kafka))
         metadata = await _committed_metadata(kafka, list(consumer.assignment()))
         if not metadata and not ShardFolders(config.state).root.exists():
             await require_placement(config, consumer, shards, worker)
@@ -63,7 +64,7 @@ async def shard_findings(config: DaemonConfig, topics: Collection[str]) -> Async
     try:
         with contextlib.closing(Worker("sample")) as worker:
             async with connected(make_lone_consumer(kafka), kafka) as consumer:
-                shards = await assign_all(consumer, kafka)
+                shards = count_shards(await assign_all(consumer, kafka))
                 yield f"there are {shards} shards, one for each partition"
                 found = await require_placement(config, consumer, shards, worker)
     except KafkaUnavailableError as error:

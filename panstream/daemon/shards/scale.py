@@ -12,12 +12,12 @@ from panstream.daemon.context import Context
 from panstream.daemon.kafka.connection import KafkaUnavailableError, connected, make_producer
 from panstream.daemon.kafka.source import Committed, Extent
 from panstream.daemon.scale import Restored
-from panstream.daemon.shards.assigning import count_shards
 from panstream.daemon.shards.assignor import ShardAssignor
 from panstream.daemon.shards.merger import Merger
 from panstream.daemon.shards.preflight import prepare
 from panstream.daemon.shards.reporter import Reporter
 from panstream.daemon.shards.restoring import restore
+from panstream.daemon.shards.shard_count import count_shards
 from panstream.state.plan_book import PlanBook, PlansUnavailableError
 from panstream.state.published import Published
 from panstream.state.shard_folders import ShardFolders
