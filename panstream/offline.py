@@ -49,7 +49,7 @@ class Offline:
             engine.covered_from_ms = min(engine.covered_from_ms, int(times_ms.min()))
             engine.covered_until_ms = max(engine.covered_until_ms, int(times_ms.max()))
             self._bulk.note(times_ms)
-            engine.reading.bulk = self._bulk.span
+            engine.reach.bulk = self._bulk.span
         # Events in windows that were released before are no fault of the file's.
         self.tally.count(batch)
         engine.add(batch)

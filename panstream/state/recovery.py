@@ -140,8 +140,8 @@ def _resume(
     if engine.counts_events:
         engine.latest_ms = manifest.latest_ms
         engine.repeats_through_ms = manifest.repeats_through_ms
-    engine.reading.bulk = Span(manifest.bulk_from_ms, NEVER_MS)
-    engine.reading.turned_away = {key for key in manifest.turned_away if key[0] in engine.queries}
+    engine.reach.bulk = Span(manifest.bulk_from_ms, NEVER_MS)
+    engine.reach.turned_away = {key for key in manifest.turned_away if key[0] in engine.queries}
     # Older checkpoints have this time, and the counts below, unrounded.
     engine.covered_from_ms = engine.grain.ceiling(manifest.covered_from_ms)
     if manifest.lateness is None:

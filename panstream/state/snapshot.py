@@ -70,6 +70,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     lateness: Lateness | None = None
     # Watermarks are rounded down, and this is the latest of them rounded up.
     rounded_up_ms: int = DAWN_MS
+    # What a restart needs of the engine's `Reach`, to flag empty windows.
     bulk_from_ms: int = DAWN_MS
     turned_away: frozenset[tuple[str, int]] = frozenset()
 
@@ -121,8 +122,8 @@ def capture(
         covered_from_ms=engine.covered_from_ms,
         lateness=engine.lateness.rounded(),
         rounded_up_ms=stream.read_through_ms,
-        bulk_from_ms=engine.reading.bulk.start_ms,
-        turned_away=frozenset(engine.reading.turned_away),
+        bulk_from_ms=engine.reach.bulk.start_ms,
+        turned_away=frozenset(engine.reach.turned_away),
     )
     return Snapshot(manifest, [window.arrays for window in engine.windows])
 

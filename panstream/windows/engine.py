@@ -36,13 +36,14 @@ from panstream.windows.grain import Grain
 from panstream.windows.lateness import Lateness
 from panstream.windows.needs import plan_needs, query_needs
 from panstream.windows.opening import Opener
-from panstream.windows.silences import Reading, Silence, is_beside_strays
+from panstream.windows.silences import Reach, Silence, is_beside_strays
 from panstream.windows.sizing import Sizes, resized
 from panstream.windows.window import OpenWindow, Rows
 
 Result = TypeVar("Result")
 # Where rows go: into a window, among the rejected, or nowhere if their window is skipped.
 Place = OpenWindow | Reason | None
+# So many empty windows are released before a checkpoint gets its chance.
 _EMPTY_AT_ONCE = 16
 
 
@@ -89,7 +90,7 @@ class Engine:
         self._open: dict[str, list[OpenWindow]] = {name: [] for name in self.queries}
         # For each query's windows that are skipped: their start, and whether it may help to retry.
         self._skipped: dict[str, dict[int, bool]] = {}
-        self.reading = Reading()
+        self.reach = Reach()
         # For each query with rolling windows, the length of the longest.
         self._rolling_ms: dict[str, int] = {}
         for window in windows:
@@ -157,7 +158,7 @@ class Engine:
             earliest_ms = int(counted_ms.min(initial=NEVER_MS))
             latest_ms = int(counted_ms.max(initial=DAWN_MS))
         self.covered_from_ms = min(self.covered_from_ms, self.grain.ceiling(earliest_ms))
-        self.reading.reached_ms = max(self.reading.reached_ms, latest_ms)
+        self.reach.extend(latest_ms)
         for span in filter(None, (query.fixed_span for query in self.queries.values())):
             in_time |= usable & (batch.times_ms < span.start_ms)
         return in_time
@@ -180,9 +181,7 @@ class Engine:
         """Reading has come as far as the watermark has gone through records that were deleted."""
         for gap in self.gaps:
             if gap.deleted_from_ms < min(gap.until_ms, watermark_ms):
-                self.reading.reached_ms = max(
-                    self.reading.reached_ms, min(gap.until_ms, watermark_ms) - 1
-                )
+                self.reach.extend(min(gap.until_ms, watermark_ms) - 1)
 
     def note_gap(self, gap: Gap) -> None:
         self.gaps = with_gap(self.gaps, gap)
@@ -390,7 +389,7 @@ class Engine:
         return None
 
     def _turn_away(self, name: str, stretch: Span) -> Reason:
-        self.reading.turned_away.add((name, stretch.start_ms))
+        self.reach.turned_away.add((name, stretch.start_ms))
         return Reason.FUTURE
 
     def open(self, query: QueryConfig, stretch: Span, left: Budget | None = None) -> OpenWindow:
@@ -405,7 +404,7 @@ class Engine:
         place = bisect.bisect(windows, plan.start_ms, key=_start_ms)
         windows.insert(place, window)
         self.opener.note_open(plan)
-        self.reading.reached_ms = max(self.reading.reached_ms, plan.start_ms)
+        self.reach.extend(plan.start_ms)
         if plan.next_ms < plan.end_ms:
             longest_ms = self._rolling_ms.get(plan.query, 0)
             self._rolling_ms[plan.query] = max(longest_ms, plan.end_ms - plan.start_ms)
@@ -418,12 +417,12 @@ class Engine:
         # Where it is not known when reading began, it has gone on since the last release.
         known_ms = (ms for ms in (self.covered_from_ms, passed_ms) if ms > DAWN_MS)
         firsts_ms = [next(known_ms, NEVER_MS), *(gap.deleted_from_ms for gap in self.gaps)]
-        return Span(min(firsts_ms), self.reading.reached_ms + 1)
+        return Span(min(firsts_ms), self.reach.last_ms + 1)
 
     def _silences(self) -> Iterator[Silence]:
         """For each query, the empty windows that come before all of its open ones."""
         for name, query in self.queries.items():
-            windows, from_ms = self._open.get(name), self.reading.passed_ms.get(name, DAWN_MS)
+            windows, from_ms = self._open.get(name), self.reach.passed_ms.get(name, DAWN_MS)
             if self.opener.in_order:
                 from_ms = max(from_ms, self.ledger.released_through_ms(name))
             if windows and windows[0].plan.start_ms <= from_ms:
@@ -462,17 +461,17 @@ class Engine:
     def _take_empty(self, silence: Silence, watermark_ms: int) -> Iterator[OpenWindow]:
         """The silence's first window, with cells that are all noise, unless it is passed over."""
         name, start_ms = silence.query.name, silence.first.start_ms
-        self.reading.passed_ms[name] = silence.released_from_ms(self.gaps, watermark_ms)
-        if self.reading.passed_ms[name] > start_ms:
+        self.reach.passed_ms[name] = silence.released_from_ms(self.gaps, watermark_ms)
+        if self.reach.passed_ms[name] > start_ms:
             return
         with self.opener.without_events():
             window, stretch = self._locate(name, start_ms, start_ms)
         assert stretch
-        self.reading.passed_ms[name] = stretch.end_ms
+        self.reach.passed_ms[name] = stretch.end_ms
         if not isinstance(window, OpenWindow) or window not in self._open[name]:
             return
         key = name, stretch.start_ms
-        if key in self.reading.turned_away or self.lateness.has_late(*key):
+        if key in self.reach.turned_away or self.lateness.has_late(*key):
             # It had records, though none that could be counted.
             self.note_gap(Gap("partial", stretch.start_ms + 1, name, stretch.start_ms))
         window.empty = True
@@ -487,7 +486,7 @@ class Engine:
             window = windows.pop(0)
             self.opener.note_closed(window.plan)
             self.lateness.close(query, window.plan.start_ms)
-            self.reading.note_closed(window.plan)
+            self.reach.note_closed(window.plan)
             yield window
         for name, skipped in self._skipped.items():
             # Its arcs may be what a skipped window was waiting for.
@@ -514,7 +513,7 @@ class Engine:
 
     def _is_uncovered(self, window: OpenWindow) -> bool:
         plan = window.plan
-        if window.empty and is_beside_strays(plan, self.reading.bulk):
+        if window.empty and is_beside_strays(plan, self.reach.bulk):
             return True
         return is_uncovered(plan, self.covered_from_ms, self.covered_until_ms)
 

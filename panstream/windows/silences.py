@@ -24,17 +24,20 @@ _ALL_TIME = Span(DAWN_MS, NEVER_MS)
 
 
 @dataclass
-class Reading:
+class Reach:
     """How far the records have come, which says where silences are and whether to believe them."""
 
     # Windows up to this time are released even if they are empty.
-    reached_ms: int = DAWN_MS
+    last_ms: int = DAWN_MS
     # For each query, the time up to which windows have been closed or passed over.
     passed_ms: dict[str, int] = field(default_factory=dict)
     # The time that the records span, a few strays at either end aside.
     bulk: Span = _ALL_TIME
     # The queries and starts of unopened windows whose records came too early to be counted.
     turned_away: set[tuple[str, int]] = field(default_factory=set)
+
+    def extend(self, time_ms: int) -> None:
+        self.last_ms = max(self.last_ms, time_ms)
 
     def note_closed(self, plan: Plan) -> None:
         self.passed_ms[plan.query] = plan.next_ms

@@ -248,7 +248,7 @@ class Stream:
         if self._first_records:
             self._first_records.note(shown[shown > DAWN_MS])
             from_ms = self.engine.grain.floor(self._first_records.span.start_ms)
-            self.engine.reading.bulk = Span(from_ms, NEVER_MS)
+            self.engine.reach.bulk = Span(from_ms, NEVER_MS)
         votes_ms = votes_of(shown, chunk.offsets)
         if earlier := self._held.get(partition):
             chunk, votes_ms = earlier.chunk + chunk, np.concatenate([earlier.votes_ms, votes_ms])
@@ -402,7 +402,7 @@ class Stream:
             )
         ):
             progress.watermark_ms = passed_ms
-            self.engine.reading.reached_ms = max(self.engine.reading.reached_ms, passed_ms)
+            self.engine.reach.extend(passed_ms)
             return True
         self._unsure.add(partition)
         return bool(cut)

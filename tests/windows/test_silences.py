@@ -252,7 +252,7 @@ def test_the_users_after_a_silence_find_tables_of_their_size():
     engine = Engine([query(window="1d", grace="0s", **keys)], entropy=seeded(0))
     users = np.random.default_rng(0).integers(2**63, size=20_000)
     engine.add(batch(users, MARCH))
-    engine.reading.reached_ms = MARCH + 8 * DAY
+    engine.reach.extend(MARCH + 8 * DAY)
     assert len(engine.release_due(MARCH + 8 * DAY)) == 8
 
     engine.add(batch(users, MARCH + 8 * DAY))

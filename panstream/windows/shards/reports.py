@@ -89,7 +89,7 @@ def _standing(shard: int, stream: Stream, finalized_ms: int | None) -> ShardStat
         ),
         gaps=tuple(engine.gaps),
         covered_from_ms=engine.covered_from_ms,
-        bulk_from_ms=engine.reading.bulk.start_ms,
+        bulk_from_ms=engine.reach.bulk.start_ms,
     )
 
 
