@@ -5,12 +5,14 @@ import copy
 
 import msgspec
 
+from panstream.core.budget.compaction import compacted
 from panstream.core.budget.spending import Charge, Spending
 from panstream.core.epsilon import to_nanos
 from panstream.core.names import DAWN_MS, NEVER_MS
 from panstream.core.plan import Plan
 
 _MOST_UNUSED = 4
+_WINDOWS_BETWEEN_COMPACTIONS = 32
 
 
 class OverspendError(RuntimeError):
@@ -103,6 +105,8 @@ class Ledger(msgspec.Struct):
         if not spending.allows(charge):
             raise RefusedError(spending, charge)
         spending.add(charge)
+        if plan.terms and not spending.windows % _WINDOWS_BETWEEN_COMPACTIONS:
+            spending.charges = compacted(spending.charges, plan.terms.limit.period_ms)
 
     def released_through_ms(self, query: str) -> int:
         return self.queries[query].released_through_ms if query in self.queries else DAWN_MS

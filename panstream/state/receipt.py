@@ -15,6 +15,8 @@ from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from panstream.clock import DAWN_MS, NEVER_MS
+from panstream.core.budget.circle import WHOLE, folded, union, without
+from panstream.core.budget.compaction import latest, pooled
 from panstream.core.budget.spending import MERGED, UNKNOWN, Charge, Spending
 from panstream.core.ledger import History, Ledger
 from panstream.state.sealing import VERSION, require_version
@@ -25,6 +27,11 @@ _PREFIX = "panstream:"
 _MOST_METADATA_BYTES = 4096
 _HASH_BYTES = 4
 _STEPS = (24, 8, 2)
+# How many periods of the past are kept. The second leaves room for no backfill, but for any window
+# that starts up to an eighth of a period before the latest.
+_AMPLE_PERIODS, _FEWEST_PERIODS = 2, 1.125
+# No form shrinks by more than this, so a longer one is not worth compressing.
+_BEST_COMPRESSION = 30
 
 
 class _Versioned(msgspec.Struct):
@@ -76,23 +83,29 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
         return self.spent_through_ms | {n: times[_hash(n)] for n in names if _hash(n) in times}
 
     def to_json(self) -> bytes:
-        return msgspec.json.format(msgspec.json.encode(self)) + b"\n"
+        return msgspec.json.encode(self) + b"\n"
 
-    def to_metadata(self, current_queries: Collection[str]) -> str:
-        """The fullest form that Kafka takes."""
+    def to_metadata(
+        self, current_queries: Collection[str], most_bytes: int = _MOST_METADATA_BYTES
+    ) -> str:
+        """The fullest form that Kafka takes, or else the shortest."""
         for form in self._shorter_and_shorter(current_queries):
-            text = zlib.compress(msgspec.json.encode(form), 9)
-            metadata = _PREFIX + base64.b64encode(text).decode()
-            if len(metadata) <= _MOST_METADATA_BYTES:
-                break
-        return metadata
+            text = msgspec.json.encode(form)
+            if len(text) <= _BEST_COMPRESSION * most_bytes:
+                metadata = _packed(text)
+                if len(metadata) <= most_bytes:
+                    return metadata
+        return _packed(text)
 
     def _shorter_and_shorter(self, current_queries: Collection[str]) -> Iterator["Receipt"]:
         """Each form knows less than the one before, and takes more as spent to make up for it."""
         histories = {name: replace(h, unused=[]) for name, h in self.ledger.queries.items()}
         ledger, spending = replace(self.ledger, queries=histories), self.ledger.spending
         yield replace(self, ledger=ledger)
-        ledger.spending = _recent(spending, periods=2)
+        for periods in (_AMPLE_PERIODS, _FEWEST_PERIODS):
+            ledger.spending = _recent(spending, periods)
+            yield replace(self, ledger=ledger)
+        ledger.spending = _pooled(ledger.spending, but=latest(ledger.spending.charges))
         yield replace(self, ledger=ledger)
         removed = histories.keys() - set(current_queries)
         for name in sorted(removed, key=lambda name: histories[name].released_through_ms):
@@ -113,12 +126,17 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
         ledger.queries, ledger.spending = {}, _settled(ledger.spending, histories)
         short = replace(self, ledger=ledger, shard=shard, hashed_through_ms=hashed)
         yield short
-        recent = ledger.spending
+        recent = ledger.spending = replace(_pooled(ledger.spending), allotment=UNSET)
+        yield short
         for steps in _STEPS:
             ledger.spending = recent.bounded(NEVER_MS, steps)
             yield short
         ledger.spending = _recent(spending, periods=None)
         yield short
+
+
+def _packed(text: bytes) -> str:
+    return _PREFIX + base64.b64encode(zlib.compress(text, 9)).decode()
 
 
 def _hash(name: str) -> bytes:
@@ -134,7 +152,14 @@ def _settled(spending: Spending, names: Collection[str]) -> Spending:
     return replace(spending, charges=charges)
 
 
-def _recent(spending: Spending, periods: int | None) -> Spending:
+def _pooled(spending: Spending, but: Collection[Charge] = ()) -> Spending:
+    """It costs the same, but only these runs still say whose they are."""
+    kept = [item for item in spending.charges if item in but or not item.arcs]
+    loose = [item for item in spending.charges if item not in but and item.arcs]
+    return replace(spending, charges=pooled(loose) + kept)
+
+
+def _recent(spending: Spending, periods: float | None) -> Spending:
     """All the time before the last few periods counts as having cost the largest budget."""
     charges = [item for item in spending.charges if item.terms is not None]
     if not charges:
@@ -142,7 +167,7 @@ def _recent(spending: Spending, periods: int | None) -> Spending:
     last = spending.terms[charges[-1].terms or 0]
     since_ms = max(item.last_ms for item in charges) - (periods or 0) * last.limit.period_ms
     old = [item for item in charges if item.end_ms <= since_ms or periods is None]
-    short = Spending(windows=spending.windows)
+    short = Spending(windows=spending.windows, allotment=spending.allotment if periods else UNSET)
     if old:
         most_nanos = max(terms.limit.epsilon_nanos for terms in spending.terms)
         times = min(item.start_ms for item in old), max(item.end_ms for item in old)
@@ -174,14 +199,22 @@ def _add_missing(ours: Spending, theirs: Spending) -> None:
     def is_named(charge: Charge) -> bool:
         return charge.query != UNKNOWN and not charge.query.endswith(MERGED)
 
+    def is_bounded(one: Charge) -> bool:
+        """Whether charges without a name lie on all its points as it starts."""
+        at_ms = one.start_ms
+        over = [item for item in vague if item.starts_ms(at_ms - item.length_ms + 1, at_ms + 1)]
+        held = union(arc for item in over for arc in folded(item.arcs) or WHOLE)
+        return bool(over) and not without(folded(one.arcs), held)
+
     vague = [item for item in ours.charges if not is_named(item)]
+    shared = set(ours.charges) if ours.terms == theirs.terms else set()
     for run in filter(is_named, theirs.charges):
-        if run.terms is None:
+        if run.terms is None or run in shared:
             continue
         place, missing = ours.place_of(theirs.terms[run.terms]), []
         for start_ms in reversed(run.starts_ms(run.start_ms, run.end_ms)):
             one = replace(run, terms=place, start_ms=start_ms, step_ms=1, count=1)
-            if ours.has(one) or any(item.start_ms <= start_ms < item.end_ms for item in vague):
+            if ours.has(one) or is_bounded(one):
                 break
             missing.append(one)
         for one in reversed(missing):

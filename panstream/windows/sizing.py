@@ -9,10 +9,9 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from panstream.config.query import LOST, QueryConfig, shown
-from panstream.config.values import Period
 from panstream.core.plan import Measurement
 from panstream.estimate.total import rough_total
-from panstream.planning.budget.shares import users_of
+from panstream.planning.budget.shares import is_resized, users_of
 from panstream.planning.planner import sizing_key
 
 _FLOOR = 100
@@ -22,11 +21,20 @@ _MOST_SHRINKING = 4
 _TOO_FEW, _TOO_MANY = 0.5, 1.4
 # Sizes are rounded to this many steps per doubling, so that groups can share their planning.
 _STEPS = 2
+# Typical sizes are a mean over about this part of the budget's period, and at least two windows.
+_MEMORY = 1 / 12
+# A window with no other flag than these is still a guide.
+_HARMLESS_FLAGS = {"uncounted"}
 
 
-class Sizes(msgspec.Struct, frozen=True):
+class Sizes(msgspec.Struct, frozen=True, omit_defaults=True):
     sizing_key: str
+    # They size the next window's cells, so they follow every swing.
     users_by_group: tuple[int, ...]
+    # A budget's circle is shared by these, which follow only a lasting change.
+    typical_by_group: tuple[float, ...] = ()
+    # How many releases they rest on.
+    releases: int = 0
 
 
 def expected_users(query: QueryConfig, sizes: Sizes | None) -> Sequence[int]:
@@ -38,33 +46,51 @@ def expected_users(query: QueryConfig, sizes: Sizes | None) -> Sequence[int]:
 
 def users_by_query(
     queries: Mapping[str, QueryConfig], sizes: Mapping[str, Sizes]
-) -> tuple[dict[str, Sequence[int]], set[str]]:
-    """And the queries for which that was learnt."""
-    users, sized = {}, set()
+) -> tuple[dict[str, Sequence[int]], dict[str, Sequence[int]]]:
+    """And the typical sizes of the queries for which that was learnt."""
+    users, typical = {}, {}
     for name in queries:
         query = queries[shown(name)]
         own = expected_users(query, sizes.get(query.name))
         users[name] = users_of(queries[name], own)
         if own is not query.users_by_group:
-            sized.add(name)
-    return users, sized
+            rounded = [math.ceil(size) for size in sizes[query.name].typical_by_group]
+            typical[name] = users_of(queries[name], rounded or own)
+    return users, typical
 
 
 def resized(query: QueryConfig, sizes: Sizes | None, finals: Sequence[Measurement]) -> Sizes | None:
     """None where these releases are no guide, as those of a flagged window or one shard are not."""
-    if query.counts_events or finals[0].plan.counts_events or query.name.endswith(LOST):
+    plan = finals[0].plan
+    if query.counts_events or plan.counts_events or query.name.endswith(LOST):
         return None
-    adapts = query.sketches.resize and isinstance(query.window, Period) and not query.dense_size
-    key = finals[0].plan.sizing_key
-    if not adapts or finals[0].flags or finals[0].plan.sharding or key != sizing_key(query):
+    is_flagged, key = not _HARMLESS_FLAGS.issuperset(finals[0].flags), sizing_key(query)
+    if not is_resized(query) or is_flagged or plan.sharding or plan.sizing_key != key:
         return None
-    return Sizes(key, tuple(map(_next_size, expected_users(query, sizes), finals)))
+    before = expected_users(query, sizes)
+    intervals = [rough_total(final).interval(errors=2) for final in finals]
+    users = tuple(map(_next_size, before, intervals))
+    if not (query.draws and plan.terms):
+        return Sizes(key, users)
+    known = sizes if sizes and sizes.sizing_key == key else Sizes(key, users)
+    part = (plan.next_ms - plan.start_ms) / plan.terms.limit.period_ms
+    weight = max(1 / (known.releases + 1), min(part / _MEMORY, 1 / 2))
+    groups = zip(known.typical_by_group or before, intervals, users, strict=False)
+    typical = tuple(_next_typical(*group, weight) for group in groups)
+    return Sizes(key, users, typical, known.releases + 1)
 
 
-def _next_size(size: int, final: Measurement) -> int:
-    low, high = rough_total(final).interval(errors=2)
+def _next_size(size: int, interval: tuple[float, float]) -> int:
+    low, high = interval
     if low <= _TOO_MANY * size and high >= _TOO_FEW * size:
         return size
     wanted = max(min(high, 4 * low) if low > size else high, size / _MOST_SHRINKING)
     rounded = 2 ** (round(_STEPS * math.log2(wanted)) / _STEPS)
     return int(min(max(rounded, min(size, _FLOOR)), 10**12))
+
+
+def _next_typical(typical: float, interval: tuple[float, float], size: int, weight: float) -> float:
+    """A geometric mean. A release counts as the nearest size in its interval, to ignore noise."""
+    low, high = interval
+    seen = max(min(typical, high), low, size / _MOST_SHRINKING, min(size, _FLOOR))
+    return typical * math.pow(seen / typical, weight)

@@ -3,6 +3,7 @@
 Arcs are laid along a line that goes round the circle as often as needed. `folded` wraps them on.
 """
 
+import bisect
 import functools
 from collections.abc import Iterable, Sequence
 
@@ -44,6 +45,28 @@ def union(arcs: Iterable[Arc]) -> Arcs:
         elif first < end:
             joined.append((first, end))
     return tuple(joined)
+
+
+def without(arcs: Iterable[Arc], others: Arcs) -> Arcs:
+    """`others` must be a `union`."""
+    kept = []
+    for first, end in arcs:
+        place = max(bisect.bisect(others, (first, first)) - 1, 0)
+        while place < len(others) and others[place][0] < end:
+            low, high = others[place]
+            kept.append((first, low))
+            first, place = max(first, high), place + 1
+        kept.append((first, end))
+    return union(arc for arc in kept if arc[0] < arc[1])
+
+
+def overlap(arcs: Iterable[Arc], others: Arcs) -> bool:
+    """Whether they have a point in common on the same lap. `others` must be a `union`."""
+    for first, end in arcs:
+        before = bisect.bisect_left(others, (end, end))
+        if before and others[before - 1][1] > first:
+            return True
+    return False
 
 
 def length(arcs: Iterable[Arc]) -> int:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from panstream.core.budget.circle import WHOLE, Arcs, Loads, folded, loads, union
@@ -67,11 +68,22 @@ class Cost(NamedTuple):
         return terms.limit.most_rho_nanos(*parts, terms.order)
 
 
+class Allotment(msgspec.Struct, frozen=True, array_like=True):
+    """How many points the planner means each query to have. The proof does not rely on it."""
+
+    # Stands for the queries, and the lengths that the config alone would give them.
+    key: int
+    # For each set of arcs of each query, in the order of their names.
+    lengths: tuple[int, ...]
+
+
 class Spending(msgspec.Struct):
     terms: list[Terms] = []
     charges: list[Charge] = []
     # How many windows have been charged. It tells the later of two copies.
     windows: int = 0
+    # Unset while the lengths are those that the config alone gives.
+    allotment: Allotment | UnsetType = UNSET
 
     @property
     def salt(self) -> int | None:
@@ -201,7 +213,7 @@ class Spending(msgspec.Struct):
             own = [item for item in old if (item.terms, not item.arcs) == (place, pure)]
             kept[:0] = _staircase(own, self.terms[place].limit.period_ms, steps)
         terms = [item if salt is None else replace(item, salt=salt) for item in self.terms]
-        return Spending(terms, kept, self.windows)
+        return replace(self, terms=terms, charges=kept)
 
 
 def spent_in(charges: Sequence[Charge], firsts_ms: Loads, period_ms: int) -> Loads:

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
-import numpy as np
 from msgspec.structs import replace
 
 from panstream.clock import DAWN_MS
@@ -12,16 +12,17 @@ from panstream.config.budget import BudgetConfig, arc_sets, own_loss
 from panstream.config.calendar import slide_at, window_end_ms
 from panstream.config.query import LOST, QueryConfig
 from panstream.config.values import Period, Span
-from panstream.core.budget.circle import POINTS, WHOLE, length
+from panstream.core.budget.circle import WHOLE, length
 from panstream.core.budget.spending import UNKNOWN, Spending
 from panstream.core.budget.terms import Terms
 from panstream.core.epsilon import NANOS, to_nanos
 from panstream.core.plan import Budget, Plan
 from panstream.core.samplers import Entropy, uniform_below
 from panstream.planning.budget import refusals
+from panstream.planning.budget.allotting import Allotter, points_by_group
 from panstream.planning.budget.arcs import Circle, Hold, cut
 from panstream.planning.budget.shares import INTERIM_SHARE, Demand, Floats, UsersByQuery, users_of
-from panstream.planning.budget.splitting import Splitter, limit_of, recent_cost, split_of
+from panstream.planning.budget.splitting import Splitter, limit_of, recent_cost
 from panstream.planning.planner import Grant, make_plan, table_epsilon
 
 # A window that would get less than this part of its arcs is skipped.
@@ -36,8 +37,8 @@ class Situation(NamedTuple):
 
     spending: Spending
     users: UsersByQuery
-    # The queries whose sizes come from their releases, and not from a guess.
-    sized: Collection[str] = ()
+    # The typical sizes of the queries whose sizes come from their releases, and not from a guess.
+    sized: UsersByQuery = MappingProxyType({})
     holds: Collection[Hold] = ()
     shards: int = 1
 
@@ -56,29 +57,33 @@ class Allocator:
         self._entropy = entropy
         self._salt = uniform_below(2**64, entropy) if budget else 0
         self._chosen_for: object = None
-        self._chosen: tuple[Terms, dict[str, Floats]] | None = None
+        self._chosen: Terms | None = None
+        self._allotter = Allotter(self._drawing)
 
     def terms(self, situation: Situation, start_ms: int = 0) -> tuple[Terms, dict[str, Floats]]:
-        """And each group's share of the circle. They are chosen again as the past moves on.
+        """And the best share of the circle for each group, among the queries that need one then."""
+        terms, users = self._terms(situation, start_ms), {**situation.users, **situation.sized}
+        return terms, self._allotter.shares(terms, users, situation.shards, start_ms)
 
-        The terms go by the configured sizes: the proof needs a cap that no release has moved.
+    def _terms(self, situation: Situation, start_ms: int) -> Terms:
+        """They are chosen again as the past moves on.
+
+        They go by the configured sizes of all queries, ended ones too: the proof needs a cap that
+        no release has moved.
         """
         assert self.limit
         spending, period_ms = situation.spending, self.limit.period_ms
         salt = self._salt if spending.salt is None else spending.salt
-        sizes = [tuple(situation.users[query.name]) for query in self._drawing]
-        subject = (salt, sizes, situation.shards, start_ms * _STEPS // period_ms)
+        subject = (salt, situation.shards, start_ms * _STEPS // period_ms)
         if self._chosen is None or subject != self._chosen_for:
             splitter = Splitter(self.limit, self.pure_nanos, self._drawing, salt)
-            self._chosen_for, self._chosen = subject, (splitter.unsplit, {})
+            self._chosen_for, self._chosen = subject, splitter.unsplit
             if self._drawing:
-                demand = Demand(self._drawing, situation.users, period_ms, situation.shards)
                 places = [item.terms for item in spending.charges if item.terms is not None]
                 last = spending.terms[places[-1]] if places else None
                 guesses = {q.name: users_of(q, q.users_by_group) for q in self._drawing}
                 expected = Demand(self._drawing, guesses, period_ms, situation.shards)
-                terms = splitter.choose(expected, recent_cost(spending, period_ms), last)
-                self._chosen = terms, demand.shares(split_of(terms))
+                self._chosen = splitter.choose(expected, recent_cost(spending, period_ms), last)
         return self._chosen
 
     def plan(
@@ -86,7 +91,7 @@ class Allocator:
     ) -> Plan:
         """`left` is for a window that has already spent some of its own. Raises SkippedError."""
         window = Span(stretch.start_ms, window_end_ms(query, stretch))
-        terms = self.terms(situation, window.start_ms)[0] if self.limit else None
+        terms = self._terms(situation, window.start_ms) if self.limit else None
         budget = self._grant(query, window, situation, left) if query.draws else left
         users = situation.users[query.name]
         plan = make_plan(query, window, self._entropy, budget, users, situation.shards)
@@ -112,7 +117,9 @@ class Allocator:
         if usual < 10 * (interims + 1):
             reason = "the budget is too small for so many releases; use longer windows"
             raise refusals.SkippedError(query.name, window.start_ms, reason)
-        least = max(_LEAST_PART * lengths[query.name], 2 * len(query.groups))
+        # A share that has just been raised is no reason to give up the arcs that a query has.
+        accustomed = min(lengths[query.name], circle.last_length(query) or lengths[query.name])
+        least = max(_LEAST_PART * accustomed, 2 * len(query.groups))
         arcs, rho_nanos = circle.offer(query, window, holds)
         if length(arcs) < least:
             if holds and length(circle.offer(query, window, ()).arcs) >= least:
@@ -120,19 +127,19 @@ class Allocator:
             charge = situation.spending.charge_for(query.name, terms, WHOLE, usual, *window)
             raise refusals.spent(situation.spending, charge)
 
-        own = shares[query.name]
-        points = 1 + (own / own.sum() * (length(arcs) - own.size)).astype(np.int64)
-        points[-1] += length(arcs) - points.sum()
+        points = points_by_group(shares[query.name], length(arcs))
         if left:
             rho_nanos, interims = min(rho_nanos, left.final_nanos), 0
         each = max(int(rho_nanos * INTERIM_SHARE) // interims, 1) if interims else 0
         state_nanos = terms.state_nanos // terms.laps
         budget = Budget(state_nanos, rho_nanos - each * interims, each, interims, gaussian=True)
-        return Grant(budget, cut(arcs, points.tolist()), guards=query.name not in situation.sized)
+        return Grant(budget, cut(arcs, points), guards=query.name not in situation.sized)
 
     def _circle(self, situation: Situation, start_ms: int) -> tuple[Circle, dict[str, int]]:
         terms, shares = self.terms(situation, start_ms)
-        lengths = {name: int((own * POINTS).astype(np.int64).sum()) for name, own in shares.items()}
+        lengths = self._allotter.lengths(
+            situation.spending, terms, shares, situation.sized, situation.shards
+        )
         return Circle(terms, situation.spending, self._queries, lengths), lengths
 
     def assume_past(
@@ -144,13 +151,15 @@ class Allocator:
         """
         assert self.limit
         spending, period_ms = situation.spending, self.limit.period_ms
-        terms, _ = self.terms(situation, until_ms)
-        circle, _ = self._circle(situation, until_ms)
+        terms = self._terms(situation, until_ms)
+        circle, lengths = self._circle(situation, until_ms)
         for name, query in self._queries.items():
             known_ms = known_until_ms.get(name, DAWN_MS)
             end_ms = until_ms + 1 if known_ms == DAWN_MS else known_ms
             pure_nanos = to_nanos(table_epsilon(query)) * query.epsilons_per_window
             for window, step_ms, count in _runs(query, until_ms - period_ms, end_ms):
+                if query.draws and name not in lengths:
+                    continue
                 if query.draws:
                     offer = circle.offer(query, window, ())
                     charge = spending.charge_for(name, terms, *offer, *window)

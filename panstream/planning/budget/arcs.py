@@ -1,10 +1,10 @@
 """Finds a window its arcs, and the rho that they can afford from now on.
 
-A query's windows take turns on a few sets of arcs. Each set stays where it was, gives up its end
+A query's windows take turns on a few sets of arcs. Each set stays where it was, gives up its scraps
 when it must shrink, and grows into whatever no other set claims, so a change moves few users.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -15,8 +15,20 @@ from panstream.config.budget import arc_sets
 from panstream.config.calendar import slide_at, slide_number
 from panstream.config.query import QueryConfig
 from panstream.config.values import Period, Span
-from panstream.core.budget.circle import POINTS, Arc, Arcs, Loads, folded, length, loads, union
-from panstream.core.budget.spending import UNKNOWN, Charge, Spending, spent_in
+from panstream.core.budget.circle import (
+    POINTS,
+    Arc,
+    Arcs,
+    Loads,
+    folded,
+    length,
+    loads,
+    overlap,
+    union,
+    without,
+)
+from panstream.core.budget.compaction import POOLED
+from panstream.core.budget.spending import MERGED, UNKNOWN, Charge, Spending, spent_in
 from panstream.core.budget.terms import Terms
 from panstream.core.plan import Plan
 from panstream.planning.budget.shares import windows_per_set
@@ -25,6 +37,10 @@ from panstream.planning.budget.shares import windows_per_set
 _PACES = tuple(2 ** (-step / 4) for step in range(9))
 # A run of more windows than this is looked at in this many places.
 _MOST_LOOKS = 400
+# A set that has this part of its length does not move for the rest.
+_ENOUGH = 0.99
+# Calendar windows of one kind differ in length by less than this part.
+_ALIKE = 0.12
 
 
 class Hold(msgspec.Struct, frozen=True, kw_only=True):
@@ -75,42 +91,63 @@ class Circle:
         terms = self._terms
         return terms.rho_nanos // terms.laps // windows_per_set(query, terms.limit.period_ms)
 
+    def last_length(self, query: QueryConfig) -> int:
+        """Of the arcs of the query's latest window, if it has had one."""
+        return length(next((arcs for _, arcs in self._last_arcs([query.name])), ()))
+
     def offer(self, query: QueryConfig, window: Span, holds: Iterable[Hold]) -> Offer:
         wanted, usual = self._lengths[query.name], self.usual_rho_nanos(query)
         held = union(arc for hold in holds for arc in self._blocked(hold))
+        if (paid := self._paid(query, window)) and not overlap(paid.arcs, held):
+            return paid
         own = self._set_of(query, window.start_ms)
-        last = next((arcs for key, arcs in self._last_arcs() if key == own), ())
-        unchanged = last and length(last) == wanted and without(last, held) == last
+        last = next((arcs for key, arcs in self._last_arcs([query.name]) if key == own), ())
+        unchanged = last and _ENOUGH * wanted <= length(last) <= wanted and not overlap(last, held)
         if unchanged and min(self._affordable(query, window, last)[1]) >= usual:
             return Offer(last, usual)
 
-        claims: dict[tuple[str, int], Arcs] = {}
-        free: Arcs = ((0, self._terms.laps * POINTS),)
-        for key, arcs in self._last_arcs():
-            if key not in claims:
-                claims[key] = first_of(without(arcs, without(arcs, free)), self._lengths[key[0]])
-                free = without(free, claims[key])
+        claims, free = self._claims()
         priced = [
-            item
+            list(zip(*self._affordable(query, window, without(arcs, held)), strict=True))
             for arcs in (claims.get(own, ()), free)
-            for item in zip(*self._affordable(query, window, without(arcs, held)), strict=True)
         ]
-        offers = [
-            Offer(first_of([arc for arc, most in priced if most >= nanos], wanted), nanos)
-            for nanos in (int(usual * pace) for pace in _PACES)
-        ]
+        offers = []
+        for nanos in (int(usual * pace) for pace in _PACES):
+            kept, more = (union(arc for arc, most in each if most >= nanos) for each in priced)
+            offers.append(Offer(first_of([*kept, *_best_first(more, kept)], wanted), nanos))
         return max(offers, key=lambda offer: length(offer.arcs) ** 2 * offer.rho_nanos)
+
+    def _paid(self, query: QueryConfig, window: Span) -> Offer | None:
+        """What the window has been charged for already, as one has whose tables were lost."""
+        offers = [
+            Offer(item.arcs, item.nanos)
+            for item in self._spending.charges
+            if (item.query, item.length_ms) == (query.name, window.end_ms - window.start_ms)
+            and item.starts_ms(window.start_ms, window.start_ms + 1)
+            and item.arcs
+            and self._spending.terms[item.terms or 0] == self._terms
+        ]
+        return max(offers, key=lambda offer: length(offer.arcs) * offer.rho_nanos, default=None)
+
+    def _claims(self) -> tuple[dict[tuple[str, int], Arcs], Arcs]:
+        """What each set keeps of its last arcs, and what that leaves free."""
+        claims: dict[tuple[str, int], Arcs] = {}
+        taken: Arcs = ()
+        for key, arcs in self._last_arcs(self._lengths):
+            if key not in claims:
+                claims[key] = first_of(_best_first(without(arcs, taken)), self._lengths[key[0]])
+                taken = union(taken + claims[key])
+        return claims, without([(0, self._terms.laps * POINTS)], taken)
 
     def _set_of(self, query: QueryConfig, start_ms: int) -> tuple[str, int]:
         return query.name, slide_number(query, start_ms) % arc_sets(query)
 
-    def _last_arcs(self) -> Iterable[tuple[tuple[str, int], Arcs]]:
+    def _last_arcs(self, names: Container[str]) -> Iterable[tuple[tuple[str, int], Arcs]]:
         """The latest first."""
-        return (
-            (self._set_of(self._queries[item.query], item.last_ms), item.arcs)
-            for item in reversed(self._spending.charges)
-            if item.query in self._lengths and item.arcs and self._on_these_laps(item)
-        )
+        for item in reversed(self._spending.charges):
+            name = item.query.removesuffix(MERGED)
+            if name in names and item.arcs and self._on_these_laps(item):
+                yield self._set_of(self._queries[name], item.last_ms), item.arcs
 
     def _on_these_laps(self, charge: Charge) -> bool:
         laps = self._spending.terms[charge.terms or 0].laps
@@ -136,7 +173,7 @@ class Circle:
         if not arcs:
             return [], []
         period_ms = self._terms.limit.period_ms
-        past = [item for item in self._past(query, window) if without(arcs, item.arcs) != arcs]
+        past = list(self._past(query, window, arcs))
         earliest_ms = max(window.start_ms, -(2**60)) - period_ms + 1
         firsts = [np.array([earliest_ms])]
         for item in past:
@@ -150,17 +187,22 @@ class Circle:
             1
         ).tolist()
 
-    def _past(self, query: QueryConfig, window: Span) -> Iterable[Charge]:
-        """Earlier windows, as they weigh on these laps at the pace of these terms.
+    def _past(self, query: QueryConfig, window: Span, within: Arcs) -> Iterable[Charge]:
+        """Earlier windows on these arcs, as they weigh on these laps at the pace of these terms.
 
         Those of other queries count too if they start later and have been charged already.
         """
         terms = self._terms
         for item in self._spending.charges:
-            own = item.query == query.name
+            if not item.arcs or item.end_ms <= window.start_ms - terms.limit.period_ms:
+                continue
+            on_these_laps = self._on_these_laps(item)
+            arcs = item.arcs if on_these_laps else self._on_every_lap(item.arcs)
+            if not overlap(arcs, within):
+                continue
+            own = item.query == query.name or self._may_be_of_the_set(item, query, window)
             until_ms = window.start_ms if own else window.end_ms + terms.limit.period_ms
-            count = len(item.starts_ms(item.start_ms, until_ms)) if item.arcs else 0
-            if not count or item.end_ms <= window.start_ms - terms.limit.period_ms:
+            if not (count := len(item.starts_ms(item.start_ms, until_ms))):
                 continue
             old, nanos = self._spending.terms[item.terms or 0], item.nanos
             # A period that these windows touch may cost what their own terms allowed.
@@ -171,11 +213,16 @@ class Circle:
                 and old.exposure_nanos >= terms.exposure_nanos
             ):
                 nanos = nanos * terms.rho_nanos // old.rho_nanos
-            if self._on_these_laps(item):
-                yield replace(item, nanos=nanos, count=count)
-            else:
-                arcs = self._on_every_lap(item.arcs)
-                yield replace(item, arcs=arcs, nanos=nanos // terms.laps, count=count)
+            nanos //= 1 if on_these_laps else terms.laps
+            yield replace(item, arcs=arcs, nanos=nanos, count=count)
+
+    def _may_be_of_the_set(self, charge: Charge, query: QueryConfig, window: Span) -> bool:
+        """Windows that have lost their names are known by their calendar."""
+        return (
+            charge.query == POOLED
+            and abs(charge.length_ms / (window.end_ms - window.start_ms) - 1) < _ALIKE
+            and self._set_of(query, charge.start_ms) == self._set_of(query, window.start_ms)
+        )
 
 
 def _windows_to_come(query: QueryConfig, window: Span, firsts_ms: Loads, period_ms: int) -> Loads:
@@ -193,15 +240,10 @@ def _windows_to_come(query: QueryConfig, window: Span, firsts_ms: Loads, period_
     return np.clip(counts, 1, most)
 
 
-def without(arcs: Arcs, others: Arcs) -> Arcs:
-    kept, others = [], union(others)
-    for first, end in arcs:
-        for low, high in others:
-            if low < end and high > first:
-                kept.append((first, low))
-                first = high
-        kept.append((first, end))
-    return union(kept)
+def _best_first(arcs: Arcs, beside: Arcs = ()) -> list[Arc]:
+    """Those that continue one of the others, then the longest. Sets thus stay in few pieces."""
+    ends = {end for _, end in beside}
+    return sorted(arcs, key=lambda arc: (arc[0] not in ends, arc[0] - arc[1]))
 
 
 def first_of(arcs: Sequence[Arc], points: int) -> Arcs:

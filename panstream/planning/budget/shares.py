@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from panstream.config.budget import arc_sets, most_windows
 from panstream.config.query import LOST, QueryConfig
+from panstream.config.values import Period
 from panstream.core.epsilon import NANOS
 from panstream.core.plan import sketches_for
 from panstream.core.sketches import Amounts, Cropped, Incidence
@@ -51,6 +52,11 @@ def users_of(query: QueryConfig, in_one_window: Sequence[int]) -> Sequence[int]:
     if query.name.endswith(LOST):
         return [round(_TWO_WINDOWS * count) for count in in_one_window]
     return in_one_window
+
+
+def is_resized(query: QueryConfig) -> bool:
+    """Whether its later windows are sized by its releases."""
+    return query.sketches.resize and isinstance(query.window, Period) and not query.dense_size
 
 
 def has_interims(query: QueryConfig) -> bool:
@@ -91,11 +97,11 @@ class Demand:
         b = self._b * np.take_along_axis(growth, best, axis=1) * laps * NANOS / (2 * rho)
         shares = np.broadcast_to(np.minimum(laps / self._sets.sum(), 1), a.shape)
         for _ in range(12):
-            shares = _filled(np.cbrt((a * shares + 2 * b) / self._sets), self._sets, laps)
+            shares = filled(np.cbrt((a * shares + 2 * b) / self._sets), self._sets, laps)
         return a, b, shares
 
 
-def _filled(wanted: Floats, sets: Floats, laps: Floats) -> Floats:
+def filled(wanted: Floats, sets: Floats, laps: Floats) -> Floats:
     """In proportion to `wanted`, so that all sets fill the laps, but none above the circle."""
     whole = np.zeros(wanted.shape, bool)
     while True:

@@ -1,0 +1,1 @@
+"""What the ledger costs in time and space as the years go by."""
