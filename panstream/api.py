@@ -135,7 +135,7 @@ def run_config(config: str | os.PathLike[str] | Mapping[str, Any], table: Any) -
     offline.read(file, "the table")
     for warning in (*parsed.warnings(), *offline.warnings()):
         warnings.warn(warning, stacklevel=2)
-    return list(releases_of(offline.engine.close_all(now_ms()), parsed, Figures()))
+    return list(releases_of(offline.measure(now_ms()), parsed, Figures()))
 
 
 def _config_error(error: ValidationError) -> ConfigError:

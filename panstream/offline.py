@@ -1,14 +1,13 @@
-"""Counts the events of files or tables, which may come in any order.
+"""Counts the events of files or tables, which may come in any order, with no ledger.
 
 Every window stays open until the last event is read, so memory is outside the guarantee here.
 """
 
 from collections.abc import Callable, Iterator
 
-from panstream.clock import DAWN_MS, NEVER_MS
 from panstream.config.model import Config
 from panstream.config.query import shown
-from panstream.core.ledger import Ledger
+from panstream.core.plan import Measurement
 from panstream.errors import ConfigError, PanstreamError
 from panstream.input import advice
 from panstream.input.columns import BatchBuilder
@@ -16,55 +15,61 @@ from panstream.input.files.parts import Input
 from panstream.input.files.pieces import ignore
 from panstream.input.files.reading import read_batches
 from panstream.input.numbers import ranged_paths
-from panstream.windows.batch import Batch, Tally
+from panstream.windows.batch import Tally
+from panstream.windows.coverage import Coverage
 from panstream.windows.engine import Engine
+from panstream.windows.files import FileCounter
+from panstream.windows.grain import Grain
+from panstream.windows.opening import finals_only
 from panstream.windows.strays import Bulk
 
 
 class Offline:
-    def __init__(self, config: Config, ledger: Ledger | None = None) -> None:
-        if config.events.time is None and any(query.window != "all" for query in config.queries):
-            raise ConfigError(
-                "events.time: files have no Kafka time, so replay needs this key "
-                "for any window but `all`"
-            )
-        finals_only = dict.fromkeys(["publish_every_ms", "provisional_after_ms"])
-        queries = tuple(
-            query if query.counts_events else query.model_copy(update=finals_only)
-            for query in config.queries
-        )
-        self.skips_interims = queries != config.queries
-        self.engine = Engine(queries, ledger, budget=config.budget, in_order=False)
-        self.engine.covered_from_ms, self.engine.covered_until_ms = NEVER_MS, DAWN_MS
-        self.tally, self._bulk = Tally(), Bulk()
-        self._builder = BatchBuilder(config.events, self.engine.needs, ranged_paths(queries))
+    def __init__(self, config: Config) -> None:
+        require_times(config)
+        queries = tuple(map(finals_only, config.queries))
+        coverage = Coverage.nothing(Grain.of(queries))
+        self._engine = Engine(queries, budget=config.budget, coverage=coverage, in_order=False)
+        self._counter, self._times = FileCounter(self._engine), Bulk(coverage.grain.length_ms)
+        self.tally = Tally()
+        self._builder = BatchBuilder(config.events, self._engine.needs, ranged_paths(queries))
 
     def read(self, source: Input, name: str, on_read: Callable[[int], None] = ignore) -> None:
         for batch in read_batches(source, name, self._builder, on_read):
-            self._count(batch)
-
-    def _count(self, batch: Batch) -> None:
-        engine, times_ms = self.engine, batch.times_ms[batch.reasons == 0]
-        if times_ms.size:
-            engine.covered_from_ms = min(engine.covered_from_ms, int(times_ms.min()))
-            engine.covered_until_ms = max(engine.covered_until_ms, int(times_ms.max()))
-            self._bulk.note(times_ms)
-            engine.reach.bulk = self._bulk.span
-        # Events in windows that were released before are no fault of the file's.
-        self.tally.count(batch)
-        engine.add(batch)
-        batch.wipe()
+            self._times.note(batch.times_ms[batch.reasons == 0])
+            self.tally.count(batch)
+            self._counter.add(batch)
+            batch.wipe()
 
     def warnings(self) -> Iterator[str]:
         """After the last read. Raises PanstreamError if no record could be used."""
-        yield from self._builder.warnings.values()
-        warning = advice.warning(self.tally, advice.FILE_ADVICE)
-        if self.tally.records == self.tally.rejected.total():
-            raise PanstreamError(warning or "there are no records in the input")
-        yield from self.engine.notices
-        yield from filter(None, [warning])
+        yield from reading_warnings(self._builder, self.tally)
+        yield from (notice.text for notice in self._engine.opener.notices)
 
     @property
     def empty_queries(self) -> list[str]:
-        counted = {shown(window.plan.query) for window in self.engine.windows}
-        return sorted({*map(shown, self.engine.queries)} - counted)
+        counted = {shown(window.plan.query) for window in self._engine.windows}
+        return sorted({*map(shown, self._engine.queries)} - counted)
+
+    def measure(self, now_ms: int) -> Iterator[Measurement]:
+        """Closes every window. Some record must have been usable."""
+        self._engine.coverage.note_files(self._times.span, (), self._times)
+        self._counter.finish(self._times)
+        return self._engine.close_all(now_ms)
+
+
+def require_times(config: Config) -> None:
+    if config.events.time is None and any(query.window != "all" for query in config.queries):
+        raise ConfigError(
+            "events.time: files have no Kafka time, so replay needs this key "
+            "for any window but `all`"
+        )
+
+
+def reading_warnings(builder: BatchBuilder, tally: Tally) -> Iterator[str]:
+    """For whoever holds the files. Raises PanstreamError if no record could be used."""
+    yield from builder.warnings.values()
+    warning = advice.warning(tally, advice.FILE_ADVICE)
+    if tally.records == tally.rejected.total():
+        raise PanstreamError(warning or "there are no records in the input")
+    yield from filter(None, [warning])

@@ -19,8 +19,12 @@ from panstream.core.plan import Measurement
 from panstream.estimate.questions.figures import Figures
 from panstream.estimate.questions.releaser import releases_of
 from panstream.windows.batch import Batch, Tally, Texts, TimeField
+from panstream.windows.chunks import Chunk
+from panstream.windows.coverage import Coverage
 from panstream.windows.engine import Engine
-from panstream.windows.stream import Chunk, Partition, Progress, Stream
+from panstream.windows.grain import Grain
+from panstream.windows.partitions import Partition, Progress
+from panstream.windows.stream import Stream
 
 CONFIG = Path(__file__).parents[2] / "configs/app.yaml"
 # The last four of these five weeks are February.
@@ -84,8 +88,8 @@ def _copied(batch: Batch) -> Batch:
 
 
 def _measure(config: Config, arrivals: Batch) -> Iterator[Measurement]:
-    engine, partition = Engine(config.queries, budget=config.budget), Partition("events", 0)
-    engine.covered_from_ms = NEVER_MS
+    nothing, partition = Coverage.nothing(Grain.of(config.queries)), Partition("events", 0)
+    engine = Engine(config.queries, budget=config.budget, coverage=nothing)
     stream = Stream(engine, [Progress(partition, 0)])
     stream.read([partition])
     for first in range(0, len(arrivals), _ROWS):
@@ -99,4 +103,4 @@ def _measure(config: Config, arrivals: Batch) -> Iterator[Measurement]:
             yield from stream.release_due()
             engine.opener.unerased.clear()
     yield from stream.finalize(START_MS + SHAPE.weeks * UNIT_MS["w"])
-    assert not engine.notices, engine.notices
+    assert not engine.opener.notices, engine.opener.notices

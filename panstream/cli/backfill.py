@@ -2,47 +2,49 @@
 
 import asyncio
 import contextlib
-import copy
-import itertools
 import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from panstream.cli.backfill_checks import require_sound
+from panstream.cli.backfill_files import BackfillFiles
 from panstream.cli.backfill_state import BackfillState
-from panstream.cli.replay import read_files, say
-from panstream.clock import now_ms, to_text
+from panstream.cli.replay import check_for_files, say
+from panstream.clock import now_ms
 from panstream.config.loading.loader import load_config
 from panstream.config.model import Config, DaemonConfig
-from panstream.config.query import LOST
 from panstream.config.sinks import KafkaSinkConfig
-from panstream.core.plan import Plan
+from panstream.core.plan import Measurement
 from panstream.daemon.kafka.connection import KafkaUnavailableError
 from panstream.daemon.preflight import open_store
 from panstream.daemon.publish.history import History
 from panstream.daemon.publish.latest import Exposed, Latest
 from panstream.daemon.publish.sinks import make_sink, sink_name
 from panstream.errors import ConfigError, PanstreamError
-from panstream.estimate.questions.figures import Figures
 from panstream.estimate.questions.releaser import releases_of
 from panstream.release import Release
 from panstream.report.terminal import progress_bar
 from panstream.state import hygiene
 from panstream.state.snapshot import Outbox, Unsent
-from panstream.windows.backfill import measure_history
+from panstream.windows.backfill import Backfill
+from panstream.windows.stream import Stream
 
 # Stands in where the config has no `kafka` section yet. Nothing connects to it.
 _NO_KAFKA = {"bootstrap_servers": "unused.invalid", "topics": "unused", "group_id": "unused"}
 
 
-def backfill_files(path: Path, names: Sequence[str], *, as_json: bool) -> None:
+def backfill_files(
+    path: Path, names: Sequence[str], *, as_json: bool, finalize: bool, force: bool
+) -> None:
     """It commits as the daemon does: to the disk, then to Kafka, and only then to the sinks."""
     hygiene.protect_process()
     logging.basicConfig(format="warning: %(message)s")
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     written = load_config(path)
     config = _as_daemons(written, path)
+    check_for_files(path, config)
     store = open_store(config)
     if not store.try_lock():
         raise PanstreamError(f"a daemon is using {store.folder}; stop it for the backfill")
@@ -50,7 +52,8 @@ def backfill_files(path: Path, names: Sequence[str], *, as_json: bool) -> None:
         stack.callback(store.unlock)
         state = BackfillState(config, store, has_kafka=bool(written.kafka))
         stack.callback(state.stream.wipe)
-        outbox, count = _release(path, config, names, state)
+        measurements = _measure(config, names, state.stream, finalize=finalize, force=force)
+        outbox = _estimated(config, state.outbox, measurements)
         state.commit(outbox)
         History(store.folder).add(
             (Release.from_json(item.line), item.line) for item in outbox.unsent
@@ -62,7 +65,7 @@ def backfill_files(path: Path, names: Sequence[str], *, as_json: bool) -> None:
             sinks = {*map(sink_name, config.sinks)}
             left = tuple(item for item in unsent if not sinks.issubset(item.delivered_to))
             state.save(replace(outbox, unsent=left))
-    say(f"made {count:,} releases")
+    say(f"made {len(outbox.unsent) - len(state.outbox.unsent):,} releases")
     say("note: the files, and this command's memory, are outside the guarantee")
 
 
@@ -78,41 +81,36 @@ def _as_daemons(config: Config, path: Path) -> DaemonConfig:
     return DaemonConfig.model_validate(dict(config) | {"kafka": config.kafka or _NO_KAFKA})
 
 
-def _release(
-    path: Path, config: Config, names: Sequence[str], state: BackfillState
-) -> tuple[Outbox, int]:
-    stream, outbox = state.stream, state.outbox
-    ledger = stream.engine.ledger
-    stream.engine.opener.assume_past(ledger)
-    # Which windows are whole shows only at the end, so until then a copy of the ledger pays.
-    offline = read_files(path, config, names, copy.deepcopy(ledger))
-    measurements, left_out = measure_history(offline.engine, stream, now_ms())
-    _list(left_out)
-    if not (measurements or left_out):
-        say("no window is left to release: the files' windows were released before")
-    # Before the daemon's first start, its first windows are compared with these.
-    figures = Figures() if stream.progress else outbox.figures
-    latest = Latest(config)
+def _measure(
+    config: Config, names: Sequence[str], stream: Stream, *, finalize: bool, force: bool
+) -> list[Measurement]:
+    """It spends from the ledger in memory, so an error leaves the stored one as it was."""
+    at_ms = now_ms()
+    backfill = Backfill(config, stream, at_ms)
+    files = BackfillFiles(config, stream.engine, names, at_ms)
+    files.survey()
+    if not force and any(survey.times.records for survey in files.surveys.values()):
+        require_sound(config, backfill.new_queries, files.fields)
+    backfill.admit([*files.surveys.values()])
+    files.count(backfill)
+    measurements = backfill.measure(finalize=finalize)
+    for note in backfill.notes:
+        say(note)
+    return measurements
+
+
+def _estimated(config: Config, outbox: Outbox, measurements: Sequence[Measurement]) -> Outbox:
+    """The outbox with their releases, after those of any that the daemon had yet to estimate."""
+    measurements = [*outbox.measurements, *measurements]
+    releases, latest = [], Latest(config)
     with progress_bar("estimating", len(measurements)) as on_step:
-        releases = []
-        for release in releases_of(measurements, config, figures):
+        for release in releases_of(measurements, config, outbox.figures):
             releases.append(release)
             on_step(1)
     for release in [*map(Release.from_json, outbox.latest), *releases]:
         latest.note(Exposed.of(release))
     unsent = (*outbox.unsent, *(Unsent(release.to_json()) for release in releases))
-    return replace(outbox, unsent=unsent, latest=latest.lines()), len(releases)
-
-
-def _list(left_out: Sequence[tuple[Plan, str]]) -> None:
-    shown = sorted(
-        (plan.query, reason, plan.start_ms)
-        for plan, reason in left_out
-        if not plan.query.endswith(LOST)
-    )
-    for (query, reason), items in itertools.groupby(shown, lambda item: item[:2]):
-        starts = ", ".join(to_text(item[2]) for item in items)
-        say(f"left out, since {reason}: query {query!r} from {starts}")
+    return replace(outbox, measurements=(), unsent=unsent, latest=latest.lines())
 
 
 async def _send(config: DaemonConfig, unsent: list[Unsent], *, as_json: bool) -> None:

@@ -13,7 +13,7 @@ from panstream.state.receipt import Receipt
 from panstream.state.recovery import LostStateError, strictly
 from panstream.state.snapshot import Outbox, capture
 from panstream.state.store import Store
-from panstream.windows.stream import Partition
+from panstream.windows.partitions import Partition
 
 
 class BackfillState:

@@ -166,13 +166,23 @@ def budget(config: ConfigPath, as_json: AsJson = False) -> None:
 @app.command()
 def backfill(
     config: ConfigPath,
-    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="As for replay.")],
+    files: Annotated[
+        list[str] | None, typer.Argument(metavar="FILE...", help="As for replay.")
+    ] = None,
     as_json: AsJson = False,
+    finalize: Annotated[
+        bool, typer.Option("--finalize", help="Close the windows that the files end in.")
+    ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Go on though a field is missing or noise is expected.")
+    ] = False,
 ) -> None:
-    """Release history from files through the sinks, on the ledger of the stopped daemon."""
+    """Count files into the daemon's windows, and release those that they complete."""
     from panstream.cli.backfill import backfill_files
 
-    backfill_files(config, files, as_json=as_json)
+    if not (files or finalize):
+        raise typer.BadParameter("name at least one file, or pass --finalize", param_hint="FILE...")
+    backfill_files(config, files or [], as_json=as_json, finalize=finalize, force=force)
 
 
 @app.command()

@@ -8,48 +8,47 @@ from pathlib import Path
 from panstream.clock import now_ms
 from panstream.config.loading.loader import load_config
 from panstream.config.model import Config
-from panstream.core.ledger import Ledger
 from panstream.errors import ConfigError
 from panstream.estimate.questions.figures import Figures
 from panstream.estimate.questions.releaser import releases_of
 from panstream.input import advice
 from panstream.input.files.parts import Input, size_bytes
-from panstream.offline import Offline
+from panstream.offline import Offline, require_times
 from panstream.report.terminal import print_line, progress_bar
+from panstream.windows.opening import finals_only
 
 
 def replay_files(path: Path, names: Sequence[str], *, as_json: bool) -> None:
     config = load_config(path)
-    offline = read_files(path, config, names)
-    for name in offline.empty_queries:
-        say(f"warning: no record falls in the window of query {name!r}")
-    for release in releases_of(offline.engine.close_all(now_ms()), config, Figures()):
-        print_line(release.to_json(), as_json=as_json)
-    say("note: replay keeps no ledger, so each run over these users spends the budget anew")
-
-
-def read_files(
-    path: Path, config: Config, names: Sequence[str], ledger: Ledger | None = None
-) -> Offline:
-    try:
-        offline = Offline(config, ledger)
-    except ConfigError as error:
-        raise ConfigError(f"{path}: {error}") from None
-    for warning in config.warnings():
-        say(f"warning: {path}: {warning}")
-    if offline.skips_interims:
-        say("note: files give final releases of users only, so publish_every is ignored")
-    with progress_bar("reading", _total_bytes(names)) as on_read:
+    check_for_files(path, config)
+    offline = Offline(config)
+    with progress_bar("reading", total_bytes(names)) as on_read:
         for name in names:
             with open_input(name) as file:
                 offline.read(file, label(name), on_read)
     say(advice.summary(offline.tally))
     for warning in offline.warnings():
         say(f"warning: {warning}")
-    return offline
+    for name in offline.empty_queries:
+        say(f"warning: no record falls in the window of query {name!r}")
+    for release in releases_of(offline.measure(now_ms()), config, Figures()):
+        print_line(release.to_json(), as_json=as_json)
+    say("note: replay keeps no ledger, so each run over these users spends the budget anew")
 
 
-def _total_bytes(names: Sequence[str]) -> int | None:
+def check_for_files(path: Path, config: Config) -> None:
+    """Refuses a config that files cannot serve, and says what of it they will not use."""
+    try:
+        require_times(config)
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+    for warning in config.warnings():
+        say(f"warning: {path}: {warning}")
+    if any(finals_only(query) != query for query in config.queries):
+        say("note: files give final releases of users only, so publish_every is ignored")
+
+
+def total_bytes(names: Sequence[str]) -> int | None:
     """Also finds a missing file before the others are read."""
     sizes = [0 if name == "-" else size_bytes(Path(name)) for name in names]
     return sum(sizes) if all(sizes) else None

@@ -56,7 +56,11 @@ def windows_open(query: QueryConfig) -> int:
 
 
 def arc_sets(query: QueryConfig) -> int:
-    """How many sets of arcs its windows take turns on, so that none finds its own still held."""
+    """How many sets of arcs its windows take turns on, so that none finds its own still held.
+
+    Stragglers keep the watermark behind the newest records. So there is room for those to come as
+    long again as the grace, up to one slide, before the window that they must wait for closes.
+    """
     period = query.slide or query.window
     if not isinstance(period, Period):
         return 1
@@ -64,7 +68,8 @@ def arc_sets(query: QueryConfig) -> int:
         return query.overlap
     slack_ms = _CLOCK_CHANGE_MS * (period.unit != "ms" and query.timezone != "UTC")
     shortest_ms = min(months_ms(period.count)) if period.unit == "mo" else period.longest_ms
-    return query.overlap + math.ceil((query.grace_ms + slack_ms) / shortest_ms)
+    spare_ms = max(min(query.grace_ms, shortest_ms), slack_ms)
+    return query.overlap + math.ceil((query.grace_ms + spare_ms) / shortest_ms)
 
 
 def least_bytes(query: QueryConfig) -> int:

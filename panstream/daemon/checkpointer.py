@@ -14,7 +14,7 @@ from panstream.daemon.scale import Outlet
 from panstream.state import hygiene, snapshot
 from panstream.state.snapshot import Outbox
 from panstream.state.store import Store
-from panstream.windows.stream import Partition
+from panstream.windows.partitions import Partition
 from panstream.windows.streams import Streams
 
 log = logging.getLogger(__name__)

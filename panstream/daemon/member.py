@@ -29,8 +29,8 @@ from panstream.input.registry.client import forget_lookups
 from panstream.state import hygiene
 from panstream.state.fence import FencedError
 from panstream.state.store import Store
-from panstream.windows.shards.engine import UndecodedFieldsError
-from panstream.windows.stream import Partition
+from panstream.windows.partitions import Partition
+from panstream.windows.shards.opening import UndecodedFieldsError
 
 log = logging.getLogger(__name__)
 

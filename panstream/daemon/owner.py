@@ -21,7 +21,7 @@ from panstream.errors import PanstreamError
 from panstream.state import hygiene
 from panstream.state.recovery import strictly
 from panstream.state.store import Store
-from panstream.windows.stream import Partition
+from panstream.windows.partitions import Partition
 from panstream.windows.streams import Streams
 
 log = logging.getLogger(__name__)
@@ -169,9 +169,10 @@ class _Owner:
     def _report(self) -> None:
         self._context.status.mark_tally()
         for notice in self.streams.take_notices():
-            log.warning("%s", notice)
-            self._context.status.skipped_windows += 1
-            self._context.status.last_skip = Refusal([notice])
+            log.warning("%s", notice.text)
+            if notice.skipped:
+                self._context.status.skipped_windows += 1
+                self._context.status.last_skip = Refusal([notice.text])
         if not self._source.caught_up and time.monotonic() < self._reported_at + _REPORT_SECONDS:
             return
         self._reported_at = time.monotonic()

@@ -12,7 +12,8 @@ from panstream.state.recovery import MakeEngine, Recovered, recover
 from panstream.state.store import Store
 from panstream.windows.engine import Engine
 from panstream.windows.gaps import Gap
-from panstream.windows.stream import Partition, Progress, Stream
+from panstream.windows.partitions import Partition, Progress
+from panstream.windows.stream import Stream
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +54,7 @@ def reconcile(
                 progress.offset = committed[partition].offset
             elif from_latest:
                 progress.offset = extent.end
-                stream.engine.note_gap(Gap("partial", now_ms()))
+                stream.engine.coverage.note_gap(Gap("partial", now_ms()))
             elif extent.first:
                 progress.gap_flag = "partial"
 

@@ -34,7 +34,7 @@ def report(ownership: Ownership, source: Source, streams: Sequence[Stream]) -> N
     ownership.open_until_ms = ends_ms
     names = [name for name in streams[0].engine.queries if not name.endswith(LOST)]
     ownership.due_ms = {query: due_ms.get(query) for query in names}
-    ownership.lateness = [stream.engine.lateness for stream in streams]
+    ownership.records = [stream.engine.coverage.records for stream in streams]
 
 
 def report_spent(ownership: Ownership, config: Config, streams: Streams) -> None:

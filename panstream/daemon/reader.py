@@ -23,7 +23,8 @@ from panstream.input.decoder import Decoder, Lookup
 from panstream.input.registry.client import RegistryUnavailableError
 from panstream.state.hygiene import wipe_thread
 from panstream.windows.batch import Tally
-from panstream.windows.stream import Chunk, Partition, Run, Turn
+from panstream.windows.chunks import Chunk, Run, Turn
+from panstream.windows.partitions import Partition
 from panstream.windows.streams import Streams
 
 log = logging.getLogger(__name__)

@@ -16,7 +16,8 @@ from panstream.daemon.status import Ownership
 from panstream.state.published import Published
 from panstream.state.snapshot import Outbox, PlansMark
 from panstream.state.store import Store
-from panstream.windows.stream import Partition, Stream
+from panstream.windows.partitions import Partition
+from panstream.windows.stream import Stream
 from panstream.windows.streams import Streams
 
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from panstream.daemon.publish.latest import Latest
 from panstream.planning.budget.spent import Spent
 from panstream.windows.batch import Tally
-from panstream.windows.lateness import Lateness, marked
-from panstream.windows.stream import Partition
+from panstream.windows.partitions import Partition
+from panstream.windows.records import WindowRecords, marked
 
 log = logging.getLogger("panstream.daemon")
 
@@ -37,12 +37,12 @@ class Ownership:
     # What `spent` was worked out from, so that it need not be again.
     spent_as_of: object = None
     # One for each shard that this process reads.
-    lateness: list[Lateness] = field(default_factory=list)
+    records: list[WindowRecords] = field(default_factory=list)
 
     @property
     def late(self) -> dict[tuple[str, int], float]:
         """By query and window start, the share of late records, where it is above 1%."""
-        return marked(self.lateness)
+        return marked(self.records)
 
     def overdue_seconds(self) -> dict[str, float]:
         now = time.time()

@@ -3,22 +3,25 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from panstream.clock import DAWN_MS, NEVER_MS
+from panstream.clock import DAWN_MS
 from panstream.config.calendar import span_from, stretch_from
 from panstream.config.model import DaemonConfig
 from panstream.config.query import counted
-from panstream.config.values import Span
 from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
 from panstream.errors import PanstreamError
 from panstream.state.published import Published
 from panstream.state.receipt import Receipt, from_metadata, ledger_of
 from panstream.state.sealing import DamagedError
-from panstream.state.snapshot import Outbox, PlansMark, Snapshot
+from panstream.state.snapshot import Manifest, Outbox, PlansMark, Snapshot
 from panstream.state.store import Store
-from panstream.windows.counting import window_class
+from panstream.windows.counting import Repeats, window_class
+from panstream.windows.coverage import Coverage
 from panstream.windows.engine import Engine
 from panstream.windows.gaps import Gap
+from panstream.windows.grain import Grain
+from panstream.windows.records import WindowRecords
 from panstream.windows.stream import Stream
+from panstream.windows.traffic import Traffic
 
 MakeEngine = Callable[..., Engine]
 
@@ -70,8 +73,10 @@ def recover(
         loss = f"{store.folder} holds no checkpoint, but kafka.group_id has been used before"
         loss += " (a new deployment needs a new group)"
     if loss is None:
-        engine = make_engine(config.queries, entropy=entropy, budget=config.budget)
-        engine.covered_from_ms = NEVER_MS
+        nothing = Coverage.nothing(Grain.of(config.queries))
+        engine = make_engine(
+            config.queries, budget=config.budget, entropy=entropy, coverage=nothing
+        )
         return Recovered(Stream(engine), Outbox())
     if state:
         state.wipe()
@@ -127,37 +132,47 @@ def _resume(
         window_class(saved.plan).resume(saved.plan, cells, saved.sequence, entropy)
         for saved, cells in zip(manifest.windows, state.cells, strict=True)
     ]
+    if manifest.records is None:
+        manifest.ledger.unknown_until_ms = manifest.read_through_ms
     engine = make_engine(
         config.queries,
         manifest.ledger,
-        windows,
-        manifest.gaps,
-        entropy,
-        manifest.sizes,
-        config.budget,
+        budget=config.budget,
+        entropy=entropy,
+        coverage=_coverage_of(manifest, config),
+        windows=windows,
+        sizes=manifest.sizes,
+        repeats=Repeats(manifest.latest_ms, manifest.repeats_through_ms),
+        announcements=manifest.announcements,
     )
-    engine.announcements = manifest.announcements
-    if engine.counts_events:
-        engine.latest_ms = manifest.latest_ms
-        engine.repeats_through_ms = manifest.repeats_through_ms
-    engine.reach.bulk = Span(manifest.bulk_from_ms, NEVER_MS)
-    engine.reach.turned_away = {key for key in manifest.turned_away if key[0] in engine.queries}
-    # Older checkpoints have this time, and the counts below, unrounded.
-    engine.covered_from_ms = engine.grain.ceiling(manifest.covered_from_ms)
-    if manifest.lateness is None:
-        engine.ledger.unknown_until_ms = manifest.read_through_ms
-    else:
-        known = manifest.lateness.rounded().windows
-        names = known.keys() & {query.name for query in config.queries}
-        engine.lateness.windows = {name: known[name] for name in names}
     for name, query in engine.queries.items():
         if name not in manifest.queries or manifest.queries[name] not in (None, query.fixed_span):
             # Outside its open windows, this query has let records pass that it now wants.
             ends = [window.plan.next_ms for window in windows if window.plan.query == name]
             from_ms = max(ends, default=DAWN_MS)
-            engine.note_gap(Gap("partial", manifest.read_through_ms + 1, name, from_ms))
+            engine.coverage.note_gap(Gap("partial", manifest.read_through_ms + 1, name, from_ms))
     stream = Stream(engine, manifest.progress, manifest.watermark_ms, manifest.read_through_ms)
     return Recovered(stream, manifest.outbox, plans=manifest.plans)
+
+
+def _coverage_of(manifest: Manifest, config: DaemonConfig) -> Coverage:
+    grain, names = Grain.of(config.queries), {query.name for query in config.queries}
+    # Older checkpoints have this time, and the counts of records, unrounded.
+    earliest_ms = grain.ceiling(manifest.covered_from_ms)
+    known = (manifest.records or WindowRecords()).rounded(manifest.watermark_ms).windows
+    records = WindowRecords({name: known[name] for name in known.keys() & names})
+    for name, start_ms in manifest.turned_away:
+        records.of(name, start_ms).uncounted += 1
+    topic_from_ms = manifest.topic_from_ms
+    return Coverage(
+        grain,
+        gaps=list(manifest.gaps),
+        earliest_ms=earliest_ms,
+        saved_topic_from_ms=earliest_ms if topic_from_ms is None else topic_from_ms,
+        files=manifest.files,
+        traffic=Traffic(manifest.traffic),
+        records=records,
+    )
 
 
 def _start_fresh(
@@ -180,16 +195,18 @@ def _start_fresh(
             ledger.forfeit(query.name, span.end_ms if span and span.start_ms <= now_ms else now_ms)
     store.disown()
     lossy = [now_ms if r.lossy_through_ms is None else r.lossy_through_ms for r in receipts]
-    gap = Gap("data_loss", max(lossy, default=now_ms) + 1)
-    engine = make_engine(config.queries, ledger, gaps=[gap], entropy=entropy, budget=config.budget)
-    engine.reopen_accounts()
     watermark_ms = max((receipt.watermark_ms for receipt in receipts), default=DAWN_MS)
-    if receipts and watermark_ms == DAWN_MS:  # only files have been read so far
-        engine.covered_from_ms = NEVER_MS
+    is_unread = receipts and watermark_ms == DAWN_MS
+    coverage = (Coverage.nothing if is_unread else Coverage)(Grain.of(queries))
+    coverage.note_gap(Gap("data_loss", max(lossy, default=now_ms) + 1))
+    engine = make_engine(
+        config.queries, ledger, budget=config.budget, entropy=entropy, coverage=coverage
+    )
+    engine.reopen_accounts()
     for query in queries if watermark_ms > DAWN_MS else ():
         oldest = span_from(query, watermark_ms - query.grace_ms)
         through_ms = ledger.released_through_ms(query.name)
         if oldest and DAWN_MS < through_ms < oldest.start_ms:
             # Windows have closed without a release, so this query may not have been counting.
-            engine.note_gap(Gap("partial", oldest.start_ms, query.name, through_ms))
+            coverage.note_gap(Gap("partial", oldest.start_ms, query.name, through_ms))
     return Stream(engine, watermark_ms=watermark_ms)

@@ -13,10 +13,13 @@ from panstream.core.plan import Measurement, Plan
 from panstream.core.sketches import Cells
 from panstream.estimate.questions.figures import Figures
 from panstream.state.sealing import Bytes
+from panstream.windows.counting import Repeats
+from panstream.windows.coverage import Files
 from panstream.windows.gaps import Gap
-from panstream.windows.lateness import Lateness
+from panstream.windows.partitions import Progress
+from panstream.windows.records import WindowRecords
 from panstream.windows.sizing import Sizes
-from panstream.windows.stream import Progress, Stream
+from panstream.windows.stream import Stream
 
 _LENGTH_BYTES = 8
 
@@ -67,11 +70,15 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     repeats_through_ms: int = DAWN_MS
     covered_from_ms: int = DAWN_MS
     # None in version 1, whose ledger did not record what was spent.
-    lateness: Lateness | None = None
+    records: WindowRecords | None = msgspec.field(default=None, name="lateness")
     # Watermarks are rounded down, and this is the latest of them rounded up.
     rounded_up_ms: int = DAWN_MS
-    # What a restart needs of the engine's `Reach`, to flag empty windows.
-    bulk_from_ms: int = DAWN_MS
+    # Where the topic began, strays aside. In older checkpoints `covered_from_ms` stands for it.
+    topic_from_ms: int | None = None
+    files: Files = msgspec.field(default_factory=Files)
+    # The rounded number of records in each quarter of an hour that had any.
+    traffic: dict[int, int] = {}
+    # Older checkpoints name the unopened windows that had records, which `records` now counts.
     turned_away: frozenset[tuple[str, int]] = frozenset()
 
     @property
@@ -104,26 +111,28 @@ def capture(
 
     Records' times and the windows' numbers of records are rounded on the way.
     """
-    engine = stream.engine
+    engine, watermark_ms = stream.engine, stream.rounded_ms(stream.watermark_ms)
+    coverage, repeats = engine.coverage, engine.repeats or Repeats()
     manifest = Manifest(
         user_paths=user_paths,
         queries={name: query.fixed_span for name, query in engine.queries.items()},
         windows=tuple(SavedWindow(window.plan, window.sequence) for window in engine.windows),
         ledger=engine.ledger,
-        gaps=tuple(engine.gaps),
+        gaps=tuple(coverage.gaps),
         progress=stream.rounded_progress(),
-        watermark_ms=stream.rounded_ms(stream.watermark_ms),
+        watermark_ms=watermark_ms,
         outbox=outbox,
         announcements=engine.announcements,
         sizes=engine.sizes,
         plans=plans,
-        latest_ms=engine.latest_ms,
-        repeats_through_ms=engine.repeats_through_ms,
-        covered_from_ms=engine.covered_from_ms,
-        lateness=engine.lateness.rounded(),
+        latest_ms=repeats.latest_ms,
+        repeats_through_ms=repeats.through_ms,
+        covered_from_ms=coverage.earliest_ms,
+        records=coverage.records.rounded(watermark_ms),
         rounded_up_ms=stream.read_through_ms,
-        bulk_from_ms=engine.reach.bulk.start_ms,
-        turned_away=frozenset(engine.reach.turned_away),
+        topic_from_ms=coverage.topic_from_ms,
+        files=coverage.files,
+        traffic=coverage.traffic.rounded(),
     )
     return Snapshot(manifest, [window.arrays for window in engine.windows])
 

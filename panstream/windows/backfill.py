@@ -1,45 +1,230 @@
-"""Decides which windows of a backfill are released, and charges the daemon's ledger for those."""
+"""Counts files into the same windows as the topic, and on the same ledger.
 
-from panstream.clock import DAWN_MS, NEVER_MS
-from panstream.config.calendar import span_from
-from panstream.core.ledger import RefusedError
-from panstream.core.plan import Measurement, Plan
+The files are read twice. The first reading surveys their times, which says what they repeat, which
+windows they cover, and how far they move the watermark. The second counts them, into two engines.
+The stream's own takes the windows that were open or yet to open, and keeps those that the files end
+in. Another takes *history*: earlier windows that were never released, and that the files cover.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from panstream.clock import DAWN_MS, NEVER_MS, to_text
+from panstream.config.calendar import span_from, stretch_from, window_end_ms
+from panstream.config.model import Config
+from panstream.config.query import LOST, QueryConfig, shown
+from panstream.config.values import Span
+from panstream.core.ledger import History
+from panstream.core.plan import Measurement
+from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
+from panstream.windows.batch import Batch
+from panstream.windows.counting import CountingWindow
+from panstream.windows.coverage import Coverage, is_uncovered
 from panstream.windows.engine import Engine
+from panstream.windows.files import FileCounter
+from panstream.windows.holes import is_brief
+from panstream.windows.overlaps import Reach, Survey, covered_by
+from panstream.windows.routing import Overlap
+from panstream.windows.spans import Spans, holding, joined, outside, shared
+from panstream.windows.strays import Bulk
 from panstream.windows.stream import Stream
 
-
-def measure_history(
-    history: Engine, daemon: Stream, now_ms: int
-) -> tuple[list[Measurement], list[tuple[Plan, str]]]:
-    """The measurements, and the windows that are left out, each with the reason."""
-    ledger, measurements, left_out = daemon.engine.ledger, [], []
-    firsts = {name: _first_ms(daemon, name) for name in history.queries}
-    for window in history.take_all(now_ms):
-        plan, reason = window.plan, None
-        if plan.next_ms > firsts[plan.query]:
-            reason = "they are the daemon's"
-        elif plan.end_ms > now_ms:
-            reason = "they have not ended"
-        elif history.flags(window):
-            reason = "the files cover only a part of them"
-        else:
-            try:
-                ledger.reserve(plan)
-                measurements += window.close(plan.end_ms, (), ledger)
-            except RefusedError:
-                reason = "the budget has no room for them"
-        if reason:
-            left_out.append((plan, reason))
-        window.wipe()
-    return measurements, left_out
+# A window that no file touches is left out if it seems to lack more than this share.
+_MOSTLY_UNSEEN = 0.5
 
 
-def _first_ms(daemon: Stream, name: str) -> int:
-    """Where the query's windows begin that the daemon has open, or may yet open."""
-    starts = [item.plan.start_ms for item in daemon.engine.windows if item.plan.query == name]
-    query = daemon.engine.queries[name]
-    if daemon.watermark_ms > DAWN_MS and (
-        span := span_from(query, daemon.watermark_ms - query.grace_ms)
-    ):
-        starts.append(span.start_ms)
-    return min(starts, default=NEVER_MS)
+class _Admitted(NamedTuple):
+    """What is passed over of one file."""
+
+    # The time in which it repeats another file of the run.
+    copied: Spans
+    # That, and the time in which it repeats an earlier run or the topic.
+    repeated: Spans
+    by_query: dict[str, Overlap]
+
+
+class Backfill:
+    """Call `admit` with the surveys, then `add` with every batch, and then `measure`."""
+
+    def __init__(
+        self, config: Config, stream: Stream, now_ms: int, entropy: Entropy = SYSTEM_ENTROPY
+    ) -> None:
+        self._stream, self._now_ms = stream, now_ms
+        engine, coverage = stream.engine, stream.engine.coverage
+        if not stream.progress:
+            coverage.expect_topic()
+        self._has_topic = coverage.topic_from_ms < NEVER_MS
+        open_names = {window.plan.query for window in engine.windows}
+        # The queries that have never counted anything.
+        self.new_queries = engine.queries.keys() - open_names - engine.ledger.queries.keys()
+        self._firsts_ms = {name: self._first_ms(query) for name, query in engine.queries.items()}
+        engine.opener.assume_past(engine.ledger)
+        past = Engine(
+            config.queries,
+            engine.ledger,
+            budget=config.budget,
+            entropy=entropy,
+            coverage=Coverage.nothing(coverage.grain),
+            in_order=False,
+        )
+        self._history = FileCounter(past)
+        self._current = FileCounter(engine, stream.watermark_ms, charges_late=not self._has_topic)
+        self._admitted: dict[Survey, _Admitted] = {}
+        # All the run's records but copies, and those of them that are new to the stream.
+        self._all, self._fresh = Bulk(coverage.grain.length_ms), Bulk(coverage.grain.length_ms)
+        self._watermark_ms = stream.watermark_ms
+        self._left_out: list[tuple[str, Span]] = []
+        # For whoever holds the files: what was not counted or released, and why.
+        self.notes: list[str] = []
+
+    def admit(self, surveys: Sequence[Survey]) -> None:
+        engine, past = self._current.engine, self._history.engine
+        surveys = [survey for survey in surveys if survey.times.records]
+        for place, survey in enumerate(surveys):
+            self._admitted[survey] = admitted = self._admit(survey, surveys[:place])
+            bins = survey.times.bins
+            self._all.add(bins[~holding(admitted.copied, bins[:, 0])])
+            self._fresh.add(bins[~holding(admitted.repeated, bins[:, 0])])
+        if surveys:
+            known, span = [survey.known for survey in surveys], self._all.span
+            self.notes += self._released_before(span)
+            if not self._has_topic and span.end_ms >= engine.coverage.files.span.end_ms:
+                self._excuse_new_queries(span.start_ms)
+            past.coverage.note_files(span, known, self._all)
+            engine.coverage.note_files(span, known, self._fresh)
+            if not self._has_topic:
+                last_ms = min(span.end_ms - self._all.bin_ms, self._now_ms)
+                self._watermark_ms = max(self._watermark_ms, last_ms)
+        past.expect_files(NEVER_MS, self._wants_history)
+        engine.expect_files(self._watermark_ms, self._wants_current)
+
+    def add(self, survey: Survey, batch: Batch) -> None:
+        """Rows that the stream's queries turn away get that reason in the batch."""
+        copied, repeated, by_query = self._admitted.get(survey, _Admitted((), (), {}))
+        if self._all.records and self._all.bins[0, 0] < max(self._firsts_ms.values()):
+            overlaps = dict.fromkeys(self._firsts_ms, Overlap(copied))
+            self._history.add(replace(batch, reasons=batch.reasons.copy()), overlaps, copied)
+        self._current.add(batch, by_query, repeated)
+
+    def measure(self, *, finalize: bool) -> list[Measurement]:
+        """Closes the windows that the files have passed, or with `finalize` have reached."""
+        engine, past, watermark_ms = self._current.engine, self._history.engine, self._watermark_ms
+        self._history.finish(self._all)
+        self._current.finish(self._fresh)
+        measurements = list(past.close_all(self._now_ms))
+        if not self._has_topic:
+            self._stream.follow_files(watermark_ms)
+            for window in engine.windows:
+                if not isinstance(window, CountingWindow):
+                    # An interim figure would hold events from after its time.
+                    window.skip_to(window.interim_at(watermark_ms))
+            while engine.due_ms <= watermark_ms:
+                measurements += engine.release_due(watermark_ms)
+            if finalize:
+                measurements += engine.close_all(self._now_ms, begun_by_ms=watermark_ms)
+        self.notes += [item.text for item in (*past.opener.notices, *engine.opener.notices)]
+        self.notes += _listed("left out, since the files cover only a part of them", self._left_out)
+        plans = [window.plan for window in engine.windows]
+        heading = "left open for the " + (
+            "daemon" if self._has_topic else "next files or the daemon"
+        )
+        self.notes += _listed(heading, [(p.query, Span(p.start_ms, p.next_ms)) for p in plans])
+        return measurements
+
+    def _first_ms(self, query: QueryConfig) -> int:
+        """Where the query's windows begin that the stream has open, or may yet open."""
+        engine, watermark_ms = self._stream.engine, self._stream.watermark_ms
+        first_ms = engine.ledger.released_through_ms(query.name)
+        if watermark_ms > DAWN_MS:
+            oldest = span_from(query, watermark_ms - query.grace_ms)
+            first_ms = max(first_ms, oldest.start_ms if oldest else NEVER_MS)
+        own = (window.plan for window in engine.windows if window.plan.query == query.name)
+        return min([first_ms, *(plan.start_ms for plan in own)])
+
+    def _admit(self, survey: Survey, others: Sequence[Survey]) -> _Admitted:
+        engine, span = self._current.engine, survey.times.span
+        coverage, covered = engine.coverage, covered_by(engine.coverage)
+        copied = joined(filter(None, map(survey.copied_from, others)))
+        if copied:
+            self.notes.append(f"{survey.name} repeats events of another file, which count once")
+        topics = Span(max(coverage.topic_from_ms, coverage.files.span.end_ms), NEVER_MS)
+        if self._has_topic and span.end_ms > topics.start_ms:
+            since = f" from {to_text(topics.start_ms)} on" if topics.start_ms > DAWN_MS else ""
+            self.notes.append(f"{survey.name}: open windows take the events{since} from the topic")
+        is_known, reaches, by_query = survey.is_known(coverage), set(), {}
+        for name, query in engine.queries.items():
+            history = Span(span.start_ms, self._firsts_ms[name])
+            repeated, doubtful = [*copied, topics, *outside([history], covered)], covered[:0]
+            if name not in self.new_queries:
+                reach = (
+                    Reach.REPEATS if is_known else survey.reach(coverage, covered, query.grace_ms)
+                )
+                reaches.add(reach)
+                if reach is Reach.REPEATS:
+                    repeated += [Span(DAWN_MS, NEVER_MS if is_known else history.end_ms), *covered]
+                doubtful = covered if reach is Reach.DOUBTFUL else ()
+            by_query[name] = Overlap(joined(repeated), doubtful)
+        repeated = [*copied, topics]
+        if is_known:
+            repeated.append(Span(DAWN_MS, NEVER_MS))
+            self.notes.append(f"{survey.name} has been counted before")
+        elif reaches - {Reach.NEW}:
+            repeated += covered
+            self.notes.append(
+                f"{survey.name} reaches back further than `grace` into the time of earlier files, "
+                f"which ended at {to_text(coverage.files.span.end_ms)}, so its events of that time "
+                "do not count again. Give the parts of one export in one run"
+            )
+        return _Admitted(copied, joined(repeated), by_query)
+
+    def _excuse_new_queries(self, first_ms: int) -> None:
+        """The files have all that a new query missed from this time on."""
+        engine = self._current.engine
+        for name in self.new_queries:
+            query = engine.queries[name]
+            if stretch := stretch_from(query, first_ms):
+                is_whole = is_brief(Span(stretch.start_ms, first_ms), stretch)
+                engine.coverage.excuse(name, stretch.start_ms if is_whole else stretch.end_ms)
+
+    def _released_before(self, span: Span) -> Iterator[str]:
+        engine, released = self._current.engine, []
+        for name, query in engine.queries.items():
+            history = engine.ledger.queries.get(name, History())
+            unused = [Span(*item) for item in history.unused]
+            for part in outside([shared(span, Span(DAWN_MS, history.released_through_ms))], unused):
+                first, last = (stretch_from(query, ms) for ms in (part.start_ms, part.end_ms - 1))
+                if first and first.start_ms < part.end_ms:
+                    released.append((name, Span(first.start_ms, (last or first).end_ms)))
+        return _listed("skipped, since they were released before", released)
+
+    def _wants_history(self, query: QueryConfig, stretch: Span) -> bool:
+        coverage = self._history.engine.coverage
+        is_history = stretch.end_ms <= self._firsts_ms[query.name]
+        return is_history and self._is_covered(query, stretch, coverage)
+
+    def _wants_current(self, query: QueryConfig, stretch: Span) -> bool:
+        """A window that stays open is wanted, since more events may come for it."""
+        stays_open = window_end_ms(query, stretch) + query.grace_ms > self._watermark_ms
+        return stays_open or self._is_covered(query, stretch, self._current.engine.coverage)
+
+    def _is_covered(self, query: QueryConfig, stretch: Span, coverage: Coverage) -> bool:
+        """One that is not stays unreleased, so that fuller files can still load it."""
+        window = Span(stretch.start_ms, window_end_ms(query, stretch))
+        is_touched = any(shared(window, item.span).longest_ms for item in coverage.files.known)
+        if is_uncovered(window, coverage.unread) or (
+            not is_touched and coverage.unseen_share(window) > _MOSTLY_UNSEEN
+        ):
+            self._left_out.append((query.name, stretch))
+            return False
+        return True
+
+
+def _listed(heading: str, stretches: Sequence[tuple[str, Span]]) -> Iterator[str]:
+    """A line for each query, in which windows that follow each other are one range."""
+    own = sorted(item for item in stretches if not item[0].endswith(LOST))
+    for name, items in itertools.groupby(own, lambda item: shown(item[0])):
+        spans = joined(span for _, span in items)
+        ranges = ", ".join(f"from {to_text(first)} to {to_text(end)}" for first, end in spans)
+        yield f"{heading}: query {name!r} {ranges}"

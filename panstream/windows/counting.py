@@ -1,10 +1,12 @@
 """A window that counts events. Each step is released once, `grace` after it ends."""
 
 import math
+from dataclasses import dataclass
 
+from panstream.clock import DAWN_MS, UNIT_MS
 from panstream.core.ledger import Ledger
 from panstream.core.plan import Measurement, Plan
-from panstream.windows.batch import Batch, Reason
+from panstream.windows.batch import Batch
 from panstream.windows.filters import Matcher
 from panstream.windows.window import OpenWindow, Rows
 
@@ -13,16 +15,38 @@ def window_class(plan: Plan) -> type[OpenWindow]:
     return CountingWindow if plan.counts_events else OpenWindow
 
 
+@dataclass
+class Repeats:
+    """Which events a log that was replaced may bring again. A counter must not take them twice."""
+
+    # The latest time of any event read. None where the checkpoint did not say.
+    latest_ms: int | None = DAWN_MS
+    # Events up to this time may have been read before.
+    through_ms: int = DAWN_MS
+
+    def note(self, time_ms: int) -> None:
+        if self.latest_ms is not None:
+            self.latest_ms = max(self.latest_ms, time_ms)
+
+    def expect(self, now_ms: int) -> None:
+        # No event is accepted from more than an hour ahead.
+        self.through_ms = now_ms + UNIT_MS["h"] if self.latest_ms is None else self.latest_ms
+
+
 class CountingWindow(OpenWindow):
     """`sequence` is the last step that is closed."""
 
     def add(self, batch: Batch, rows: Rows) -> None:
         steps = (batch.times_ms[rows] - self.plan.start_ms) // self._step_ms
-        batch.reasons[rows[steps < self.sequence]] = Reason.LATE
         matcher = Matcher(batch, rows)
         wanted = matcher.passing(self.plan.where)
         masks = (wanted & matcher.passing(group.where, group.unless) for group in self.plan.groups)
         self.add_events(steps, masks)
+
+    @property
+    def open_ms(self) -> int:
+        """Where its first step begins that is still open. Earlier events are late."""
+        return self._end_of(self.sequence)
 
     def interim_at(self, watermark_ms: int) -> int:
         return super().interim_at(watermark_ms - self.plan.grace_ms)

@@ -21,6 +21,11 @@ class Gap(msgspec.Struct, frozen=True):
     def covers(self, start_ms: int) -> bool:
         return self.from_ms <= start_ms < self.until_ms
 
+    @property
+    def precedes_topic(self) -> bool:
+        """Whether it is the time before the first record that could be read from the topic."""
+        return (self.flag, self.query, self.from_ms) == ("partial", None, DAWN_MS)
+
 
 def with_gap(gaps: Iterable[Gap], new: Gap) -> list[Gap]:
     """One gap stands for those of its kind that it meets."""
@@ -40,10 +45,3 @@ def flags_of(gaps: Iterable[Gap], plan: Plan) -> set[str]:
     return {
         gap.flag for gap in gaps if gap.covers(plan.start_ms) and gap.query in (None, plan.query)
     }
-
-
-def is_uncovered(plan: Plan, from_ms: int, until_ms: int = NEVER_MS) -> bool:
-    """Whether events of only this time leave over a tenth of the window out, at either end."""
-    if NEVER_MS in (plan.end_ms, from_ms):
-        return False
-    return 10 * max(from_ms - plan.start_ms, plan.end_ms - until_ms) > plan.end_ms - plan.start_ms

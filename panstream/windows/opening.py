@@ -1,13 +1,14 @@
 """Gets a window its plan and its cells, and keeps count of the tables that exist."""
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from panstream.clock import DAWN_MS, NEVER_MS
-from panstream.config.budget import BudgetConfig
-from panstream.config.calendar import window_end_ms
+from panstream.config.budget import BudgetConfig, arc_sets
+from panstream.config.calendar import slide_number, span_from, window_end_ms
 from panstream.config.query import QueryConfig
 from panstream.config.sketches import MOST_OPEN_BYTES, MOST_OPEN_WINDOWS
 from panstream.config.values import Span
@@ -23,58 +24,149 @@ from panstream.planning.budget.arcs import Hold
 from panstream.planning.budget.splitting import limit_of
 from panstream.planning.planner import table_epsilon
 from panstream.windows.counting import window_class
+from panstream.windows.shards.plans import Entry, QueryPlans
 from panstream.windows.sizing import Sizes, users_by_query
 from panstream.windows.window import OpenWindow
 
 _STEPS_OF_A_LOST_PAST = 24
 
 
+class LeftOutError(Exception):
+    """A backfill does not want this window, so that it can still be loaded later."""
+
+
+class Notice(NamedTuple):
+    """For the operator: why a window is skipped, or has to wait."""
+
+    text: str
+    skipped: bool
+
+
+def finals_only(query: QueryConfig) -> QueryConfig:
+    """The query as files can answer it. They have no order, so an interim figure means nothing."""
+    unset = dict.fromkeys(["publish_every_ms", "provisional_after_ms"])
+    return query if query.counts_events else query.model_copy(update=unset)
+
+
 class Opener:
+    """A table is *limited* if it counts towards the budget's limit on tables that exist at once.
+
+    All are, but those that no event can reach, and those that a run over files also closes.
+    """
+
     def __init__(
         self,
         queries: Mapping[str, QueryConfig],
         budget: BudgetConfig | None,
         ledger: Ledger,
+        sizes: Mapping[str, Sizes],
         entropy: Entropy,
         *,
         in_order: bool,
     ) -> None:
-        self.in_order = in_order
-        self._queries, self._budget = queries, budget
-        self._ledger, self._entropy = ledger, entropy
+        self.in_order, self.ledger = in_order, ledger
+        self._queries, self._budget, self._sizes, self._entropy = queries, budget, sizes, entropy
         self._allocator = Allocator(queries.values(), budget, entropy)
         self._open: dict[tuple[str, int], Plan] = {}
         self._holds: dict[tuple[str, int], Hold] = {}
         self._bytes = 0
         # Tables that have closed, and that the last complete checkpoint still holds.
         self.unerased: list[Plan] = []
-        # Whether the tables that open now are held to the limit on those that exist at once.
-        self._limited = in_order
+        self.notices: list[Notice] = []
+        # For each query, the time that the plans of all the shards were last seen to span.
+        self.planned: dict[str, Span] = {}
+        # While files are read: the watermark that they will bring, and which windows they want.
+        self._files_watermark_ms = DAWN_MS if in_order else NEVER_MS
+        self._is_wanted: Callable[[QueryConfig, Span], bool] = lambda _query, _stretch: True
+        self._takes_events = True
+
+    def expect_files(
+        self, watermark_ms: int, is_wanted: Callable[[QueryConfig, Span], bool]
+    ) -> None:
+        """Events will come in any order, and windows will close up to this watermark.
+
+        The caller must close them before the next checkpoint, since they are not limited.
+        """
+        self._files_watermark_ms, self._is_wanted = watermark_ms, is_wanted
 
     @contextlib.contextmanager
     def without_events(self) -> Iterator[None]:
         """For a window that is closed before any event can reach it. A copy would show nobody."""
-        self._limited = False
+        self._takes_events = False
         try:
             yield
         finally:
-            self._limited = self.in_order
+            self._takes_events = True
 
     @property
     def limits_tables(self) -> bool:
         """Whether a window may have to wait for an earlier one to be erased."""
         return self.in_order and any(query.draws for query in self._queries.values())
 
-    def note_open(self, plan: Plan) -> None:
+    def is_early(self, query: QueryConfig, stretch: Span, watermark_ms: int) -> bool:
+        """Whether an earlier window of the query may still need the same set of arcs."""
+        watermark_ms = max(watermark_ms, self._files_watermark_ms)
+        if not query.draws or watermark_ms in (DAWN_MS, NEVER_MS):
+            return False
+        oldest = span_from(query, watermark_ms - query.grace_ms) or stretch
+        first, own = (slide_number(query, item.start_ms) for item in (oldest, stretch))
+        return own >= first + arc_sets(query)
+
+    def taken_through_ms(self, name: str, stretch: Span | None) -> int:
+        """Before this time, no window of the query can open. `stretch` is the one in question."""
+        history = self.ledger.queries.get(name)
+        if not self.in_order and history and stretch and history.is_unused(*stretch):
+            return DAWN_MS
+        return self.ledger.released_through_ms(name)
+
+    def shared_plans(self, name: str) -> QueryPlans:
+        """The plans that shards have written for the query. A single daemon has none."""
+        return QueryPlans()
+
+    def read(self, entry: Entry) -> Plan | None:
+        """One of the shared plans. None once its window has been released."""
+        raise NotImplementedError
+
+    def join(self, plan: Plan) -> OpenWindow:
+        """Opens a window by one of the shared plans."""
+        raise NotImplementedError
+
+    def open(self, query: QueryConfig, stretch: Span) -> OpenWindow | None:
+        """Raises ArcsHeldError, SkippedError or LeftOutError.
+
+        A shard only writes a shared plan, and returns None.
+        """
+        if not self._is_wanted(query, stretch):
+            raise LeftOutError
+        if self._is_closed_by_files(window_end_ms(query, stretch) + query.grace_ms):
+            query = finals_only(query)
+        return self.start(self.plan(query, stretch, self._sizes))
+
+    def note_open(self, window: OpenWindow) -> None:
+        plan = window.plan
         self._open[plan.query, plan.start_ms] = plan
         self._bytes += plan.size_bytes
-        if plan.budget.gaussian and self._limited:
+        if self._files_watermark_ms > DAWN_MS:
+            window.deferred = []
+        if plan.budget.gaussian and self._is_limited(plan):
             self._holds[plan.query, plan.start_ms] = Hold.of(plan)
 
     def note_closed(self, plan: Plan) -> None:
         self._bytes -= self._open.pop((plan.query, plan.start_ms)).size_bytes
         if self._holds.pop((plan.query, plan.start_ms), None):
             self.unerased.append(plan)
+
+    def note_skip(self, error: Exception) -> None:
+        self.notices.append(Notice(str(error), skipped=True))
+
+    def note_wait(self, error: Exception) -> None:
+        self.notices.append(Notice(str(error), skipped=False))
+
+    def _is_closed_by_files(self, closes_ms: int) -> bool:
+        return min(closes_ms, NEVER_MS) <= self._files_watermark_ms
+
+    def _is_limited(self, plan: Plan) -> bool:
+        return self._takes_events and not self._is_closed_by_files(plan.end_ms + plan.grace_ms)
 
     def plan(
         self,
@@ -88,7 +180,12 @@ class Opener:
 
         `shared` has the ledger, the holds and the number of all the shards, if this is one.
         """
-        ledger, holds, shards = shared or (self._ledger, self._holds.values(), 1)
+        own = [
+            hold for hold in self._holds.values() if not self._is_closed_by_files(hold.closes_ms)
+        ]
+        if self._is_closed_by_files(window_end_ms(query, stretch) + query.grace_ms):
+            own = []
+        ledger, holds, shards = shared or (self.ledger, own, 1)
         self.assume_past(ledger)
         for learnt in (sizes, {}):
             users, sized = users_by_query(self._queries, learnt)
@@ -111,17 +208,16 @@ class Opener:
                 "events"
             )
         beside: list[Tables] = []
-        if self._limited:
+        if self._is_limited(plan):
             counted = {(hold.query, hold.start_ms) for hold in elsewhere or ()}
-            own = [*self._open.values(), *self.unerased]
+            own = filter(self._is_limited, [*self._open.values(), *self.unerased])
             beside += [item for item in own if (item.query, item.start_ms) not in counted]
             beside += elsewhere or ()
-        ledger = self._ledger if elsewhere is None else Ledger()
+        ledger = self.ledger if elsewhere is None else Ledger()
         try:
             window = window_class(plan).start(plan, self._entropy, ledger, beside)
         except RefusedError as error:
             raise refusals.spent(error.spending, error.charge) from None
-        window.deferred = None if self.in_order else []
         return window
 
     def _bound(self, plan: Plan, query: QueryConfig, stretch: Span) -> Plan:

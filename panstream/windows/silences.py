@@ -6,49 +6,18 @@ One that is very long is left out, because a single stray time could otherwise b
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS
+from panstream.clock import NEVER_MS, UNIT_MS
 from panstream.config.calendar import slide_number, stretch_from, window_end_ms
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
-from panstream.core.plan import Plan
 from panstream.windows.gaps import Gap
 
 # A silence of up to this many windows is released, however long they are.
 _FEW_WINDOWS = 12
 # A longer one must stay within both of these.
 _MOST_WINDOWS, _LONGEST_MS = 1000, 100 * UNIT_MS["d"]
-_ALL_TIME = Span(DAWN_MS, NEVER_MS)
-
-
-@dataclass
-class Reach:
-    """How far the records have come, which says where silences are and whether to believe them."""
-
-    # Windows up to this time are released even if they are empty.
-    last_ms: int = DAWN_MS
-    # For each query, the time up to which windows have been closed or passed over.
-    passed_ms: dict[str, int] = field(default_factory=dict)
-    # The time that the records span, a few strays at either end aside.
-    bulk: Span = _ALL_TIME
-    # The queries and starts of unopened windows whose records came too early to be counted.
-    turned_away: set[tuple[str, int]] = field(default_factory=set)
-
-    def extend(self, time_ms: int) -> None:
-        self.last_ms = max(self.last_ms, time_ms)
-
-    def note_closed(self, plan: Plan) -> None:
-        self.passed_ms[plan.query] = plan.next_ms
-        self.turned_away = {
-            (name, at) for name, at in self.turned_away if name != plan.query or at >= plan.next_ms
-        }
-
-
-def is_beside_strays(plan: Plan, bulk: Span) -> bool:
-    """Whether only strays lie on one side of an empty window, so that it may not have been read."""
-    return not bulk.start_ms <= plan.start_ms < bulk.end_ms
 
 
 class Silence(NamedTuple):

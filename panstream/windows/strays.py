@@ -1,40 +1,87 @@
-"""Tells where the bulk of the records begins and ends, so that a few wrong clocks do not."""
+"""Tells where the bulk of the records begins and ends, so that a few wrong clocks do not.
+
+The records at either end are *strays* if they are spread far more thinly than the middle half, and
+the traffic then steps up. Traffic that merely grows, or is low at night, has no such step.
+"""
+
+from collections.abc import Iterable
 
 import numpy as np
 
-from panstream.clock import DAWN_MS, NEVER_MS
 from panstream.config.values import Span
 from panstream.windows.batch import Times
 
-# At either end, one record in this many may be a stray, up to a limit.
-_RECORDS_FOR_A_STRAY, _MOST_STRAYS = 20, 100
+# Strays come at less than one of these shares of the usual rate. They are tried in turn.
+_THIN_SHARES = (0.1, 0.01, 0.001)
+# Nothing is left out unless the usual rate would have brought this many records in that time.
+_FEWEST_EXPECTED = 20
+# At a step, so many records come at least this many times as fast as those just before.
+_STEP_RECORDS, _STEP_FACTOR = 200, 4
 
 
 class Bulk:
-    """Keeps the earliest and the latest few times that it is shown."""
+    """Counts records by their time, in bins of one length. Further values are added up with them."""
 
-    def __init__(self) -> None:
-        self._records = 0
-        self._earliest_ms = self._latest_ms = np.zeros(0, np.int64)
+    def __init__(self, bin_ms: int) -> None:
+        self.bin_ms = bin_ms
+        self.records = 0
+        # Each has a row for each bin: its start, its records, and the sums of their values.
+        self._parts: list[Times] = []
+        self._span: Span | None = None
 
-    def note(self, times_ms: Times) -> None:
-        self._records += times_ms.size
-        self._earliest_ms = _least(self._earliest_ms, times_ms)
-        self._latest_ms = -_least(-self._latest_ms, -times_ms)
+    def note(self, times_ms: Times, values: Iterable[Times] = ()) -> None:
+        self.add(np.column_stack([times_ms, np.ones_like(times_ms), *values]))
+
+    def add(self, rows: Times) -> None:
+        """Takes rows like those of `bins`, which may be of a shorter length."""
+        if not len(rows):
+            return
+        self.records += int(rows[:, 1].sum())
+        self._parts.append(self._binned(rows))
+        self._span = None
+        if sum(map(len, self._parts[1:])) > len(self._parts[0]):
+            self._parts = [self.bins]
+
+    @property
+    def bins(self) -> Times:
+        """In order of time. There must have been a record."""
+        if self._parts[1:]:
+            self._parts = [self._binned(np.concatenate(self._parts))]
+        return self._parts[0]
 
     @property
     def span(self) -> Span:
-        if not self._records:
-            return Span(DAWN_MS, NEVER_MS)
-        strays = min(self._records // _RECORDS_FOR_A_STRAY, _MOST_STRAYS)
-        return Span(int(self._earliest_ms[strays]), int(self._latest_ms[strays]) + 1)
+        """From the first bin that holds more than strays, to the end of the last."""
+        if self._span is None:
+            starts_ms, counts = self.bins.T[:2]
+            first_ms = _first_ms(starts_ms, counts, self.bin_ms)
+            last_ms = -_first_ms(-starts_ms[::-1], counts[::-1], self.bin_ms)
+            self._span = Span(first_ms, max(first_ms, last_ms) + self.bin_ms)
+        return self._span
+
+    def _binned(self, rows: Times) -> Times:
+        numbers = rows[:, 0] // self.bin_ms
+        order = np.argsort(numbers, kind="stable")
+        numbers = numbers[order]
+        firsts = np.flatnonzero(np.append(True, numbers[1:] != numbers[:-1]))
+        sums: Times = np.add.reduceat(rows[order], firsts)
+        sums[:, 0] = numbers[firsts] * self.bin_ms
+        return sums
 
 
-def _least(known: Times, more: Times) -> Times:
-    """In order, as many as there can be strays, and one more."""
-    if known.size > _MOST_STRAYS:
-        more = more[more < known[-1]]
-    both = np.concatenate([known, more])
-    if both.size > _MOST_STRAYS:
-        both = np.partition(both, _MOST_STRAYS)[: _MOST_STRAYS + 1]
-    return np.sort(both)
+def _first_ms(times_ms: Times, counts: Times, bin_ms: int) -> int:
+    before = np.cumsum(counts) - counts
+    total = before[-1] + counts[-1]
+    low, high = before.searchsorted([total // 4, 3 * total // 4], side="right") - 1
+    rate = counts[low : high + 1].sum() / (times_ms[high] - times_ms[low] + bin_ms)
+    expected = rate * (times_ms[: low + 1] - times_ms[0])
+    for share in _THIN_SHARES:
+        edge = int(np.argmax(share * expected - before[: low + 1]))
+        if expected[edge] < _FEWEST_EXPECTED:
+            break
+        last = min(int(before.searchsorted(before[edge] + _STEP_RECORDS)), before.size) - 1
+        reach_ms = times_ms[last] - times_ms[edge] + bin_ms
+        earlier = before[edge] - before[times_ms.searchsorted(times_ms[edge] - reach_ms)]
+        if counts[edge : last + 1].sum() >= _STEP_FACTOR * earlier:
+            return int(times_ms[edge])
+    return int(times_ms[0])

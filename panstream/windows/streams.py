@@ -5,7 +5,10 @@ from collections.abc import Collection, Mapping
 
 from panstream.clock import NEVER_MS
 from panstream.windows.batch import Needs, Tally
-from panstream.windows.stream import Partition, Stream, Turn
+from panstream.windows.chunks import Turn
+from panstream.windows.opening import Notice
+from panstream.windows.partitions import Partition
+from panstream.windows.stream import Stream
 
 
 class Streams:
@@ -58,10 +61,10 @@ class Streams:
         for stream in self.shards.values():
             stream.advance(behind, tally, unread, settled_ms)
 
-    def take_notices(self) -> list[str]:
-        notices = [text for stream in self.shards.values() for text in stream.engine.notices]
+    def take_notices(self) -> list[Notice]:
+        notices = [item for stream in self.shards.values() for item in stream.engine.opener.notices]
         for stream in self.shards.values():
-            stream.engine.notices.clear()
+            stream.engine.opener.notices.clear()
         return list(dict.fromkeys(notices))
 
     def take_active(self) -> set[Partition]:

@@ -1,55 +1,94 @@
-"""Where a partition's records pass a deadline, so that a few wrong clocks cannot move it.
+"""Finds where a partition's records pass a deadline, so that a few wrong clocks cannot move it.
 
-Walk along the records: one step up for each that is past the deadline, one down for each that is
-not, and never below zero. The partition passes where the walk last left zero before it reached
-`SURE`. Any smaller run of early records is outvoted by those that follow it.
+Walk along the records: up for each that speaks for passing, down for each that speaks against, and
+never below zero. The partition passes where the walk last left zero before it was sure. Any smaller
+run of early records is outvoted by those that follow it. A record that is already late has no vote,
+since it would gain nothing by a wait.
+
+There are two walks. In `by_event_time`, a record speaks for passing if its time is past the
+deadline. Under a budget, the next window cannot open until an earlier one has closed, so a majority
+of stragglers must not hold that close up. `by_kafka_time` therefore lets the records that were
+written on time end a grace, against all but those that were written before its end.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from panstream.clock import DAWN_MS, NEVER_MS
 from panstream.windows.batch import Times
 
+# A walk is sure when it is this many votes high.
 SURE = 1000
 # A walk that has stayed above zero for this many rows is sure too.
 _LONGEST_WALK = 20 * SURE
+# It takes so many overdue records, as in a load of history, to outvote one that is on time.
+_OVERDUE_FOR_ONE = 20
+
+
+class Votes(NamedTuple):
+    """For each row: the time that it votes for, or DAWN_MS, and when it was written to Kafka."""
+
+    times_ms: Times
+    written_ms: Times
+
+    def of(self, rows: slice) -> "Votes":
+        return Votes(self.times_ms[rows], self.written_ms[rows])
 
 
 class Passing(NamedTuple):
     # The rows before this one count before the deadline.
     row: int
-    # The earliest time past the deadline that the rows after it show. None if they show none.
-    time_ms: int | None = None
-    sure: bool = False
+    # The earliest time past the deadline that the rows from there on vote for.
+    time_ms: int
+    sure: bool
 
 
-def votes_of(shown_ms: Times, offsets: Times) -> Times:
-    """A record votes once, at its first row and with its earliest event. Other rows hold DAWN_MS.
+def once_for_each_record(times_ms: Times, offsets: Times) -> Times:
+    """A record votes at its first row, with its earliest event. Its other rows hold DAWN_MS.
 
     So no cut, and no checkpoint, falls among its rows, and it closes no window that it is in.
     """
     if (changes := offsets[1:] != offsets[:-1]).all():
-        return shown_ms
+        return times_ms
     starts = np.flatnonzero(np.append(True, changes))
-    earliest_ms = np.minimum.reduceat(np.where(shown_ms == DAWN_MS, NEVER_MS, shown_ms), starts)
+    earliest_ms = np.minimum.reduceat(np.where(times_ms == DAWN_MS, NEVER_MS, times_ms), starts)
     votes_ms = np.full(offsets.size, DAWN_MS)
     votes_ms[starts] = np.where(earliest_ms == NEVER_MS, DAWN_MS, earliest_ms)
     return votes_ms
 
 
-def passing(votes_ms: Times, deadline_ms: int) -> Passing:
-    first = 0
-    while (past := votes_ms[first:] >= deadline_ms).any():
-        first += int(past.argmax())
-        ahead = votes_ms[first : first + _LONGEST_WALK]
-        walk = np.cumsum(np.where(ahead >= deadline_ms, 1, -1) * (ahead > DAWN_MS))
+def by_event_time(votes: Votes, deadline_ms: int, late_until_ms: int) -> Passing | None:
+    """None if the partition does not pass. Times before `late_until_ms` are already late."""
+    times_ms = votes.times_ms
+    voting = times_ms >= max(late_until_ms, DAWN_MS + 1)
+    return _walk(np.where(times_ms >= deadline_ms, 1, -1) * voting, times_ms, SURE)
+
+
+def by_kafka_time(
+    votes: Votes, close_ms: int, late_until_ms: int, longest_delay_ms: int
+) -> Passing | None:
+    """A record is on time if it was written within `longest_delay_ms` of its own time."""
+    times_ms, written_ms = votes
+    on_time = times_ms >= written_ms - longest_delay_ms
+    against = np.where(written_ms < close_ms, _OVERDUE_FOR_ONE, ~on_time)
+    steps = np.where(times_ms >= close_ms, on_time * _OVERDUE_FOR_ONE, -against)
+    voting = times_ms >= max(late_until_ms, DAWN_MS + 1)
+    return _walk(steps * voting, times_ms, SURE * _OVERDUE_FOR_ONE)
+
+
+def _walk(steps: NDArray[np.int64], times_ms: Times, sure_height: int) -> Passing | None:
+    ups, first = np.flatnonzero(steps > 0), 0
+    while (next_up := int(ups.searchsorted(first))) < ups.size:
+        first = int(ups[next_up])
+        walk = np.cumsum(steps[first : first + _LONGEST_WALK])
         height = walk - np.minimum(np.minimum.accumulate(walk), 0)
-        end = int((height >= SURE).argmax()) + 1 if height.max() >= SURE else ahead.size
+        is_high = height >= sure_height
+        end = int(is_high.argmax()) + 1 if is_high.any() else height.size
         if (grounded := np.flatnonzero(height[:end] == 0)).size:
             first += int(grounded[-1]) + 1
             continue
-        time_ms = int(ahead[:end][ahead[:end] >= deadline_ms].min())
-        return Passing(first, time_ms, sure=bool(height[end - 1] >= SURE or end == _LONGEST_WALK))
-    return Passing(votes_ms.size)
+        time_ms = int(times_ms[ups[next_up : ups.searchsorted(first + end)]].min())
+        return Passing(first, time_ms, sure=bool(is_high[end - 1] or end == _LONGEST_WALK))
+    return None

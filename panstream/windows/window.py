@@ -27,7 +27,7 @@ class OpenWindow(Window):
     empty = False
     # Set in a shard, to keep the rows of its own users.
     own_rows: Callable[[Plan, Batch, Rows], Rows] | None = None
-    # Set where events come in any order, as from files. Those that clear cells wait for the close.
+    # Set where events come in any order, as from files. Those that clear cells wait here.
     deferred: list[Callable[[], None]] | None = None
 
     def add(self, batch: Batch, rows: Rows) -> None:
@@ -139,9 +139,13 @@ class OpenWindow(Window):
         as_of_ms = min(self.plan.interim_ms(number), self.plan.end_ms)
         return self.measure(ledger, number, as_of_ms, flags, final=False)
 
-    def close(self, as_of_ms: int, flags: tuple[str, ...], ledger: Ledger) -> list[Measurement]:
-        """Take the final measurements, and destroy the cells."""
+    def apply_deferred(self) -> None:
+        """Call it when all the events that could come before them have been added."""
         while self.deferred:
             self.deferred.pop()()
+
+    def close(self, as_of_ms: int, flags: tuple[str, ...], ledger: Ledger) -> list[Measurement]:
+        """Take the final measurements, and destroy the cells."""
+        self.apply_deferred()
         number = max(self.plan.budget.interims, self.sequence) + 1
         return self.measure(ledger, number, as_of_ms, flags, final=True)

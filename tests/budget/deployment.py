@@ -14,10 +14,12 @@ from panstream.state.shard_folders import ShardFolders
 from panstream.state.snapshot import Outbox, capture
 from panstream.state.store import Store
 from panstream.windows.batch import Tally
+from panstream.windows.chunks import Chunk
 from panstream.windows.engine import Engine
 from panstream.windows.needs import plan_needs
-from panstream.windows.shards.engine import ShardEngine, WorkerSettings
-from panstream.windows.stream import Chunk, Partition, Progress
+from panstream.windows.partitions import Partition, Progress
+from panstream.windows.shards.engine import ShardEngine
+from panstream.windows.shards.opening import WorkerSettings
 from tests.support.core import MARCH, seeded
 from tests.support.shards import home
 
@@ -154,8 +156,8 @@ class Worker:
         while stream.held or stream.due:
             stream.advance((), Tally())
             released = stream.release_due()
-            deployment.notices += stream.engine.notices
-            stream.engine.notices.clear()
+            deployment.notices += [item.text for item in stream.engine.opener.notices]
+            stream.engine.opener.notices.clear()
             if stream.awaits_erasure and not self.commit(crash):
                 return False
             deployment.measurements += released

@@ -18,7 +18,7 @@ from panstream.input.native.spans import Spans
 from panstream.input.partitioners import key_hashes
 from panstream.planning import planner
 from panstream.windows.batch import Needs, Reason
-from panstream.windows.stream import Chunk
+from panstream.windows.chunks import Chunk
 from tests.support.core import DAY, MARCH, users_in
 from tests.support.inputs.serializers import read, row
 from tests.support.kernels import both_ways, require_kernels

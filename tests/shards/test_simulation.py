@@ -9,8 +9,8 @@ from collections import defaultdict
 import pytest
 
 from panstream.core import sums as mechanism
-from panstream.windows.shards.engine import ShardEngine
 from panstream.windows.shards.gathering import Gathering
+from panstream.windows.shards.opening import ShardOpener
 from tests.support.core import HOUR, MARCH
 from tests.support.shards import Cluster, counting, events_in
 
@@ -101,7 +101,7 @@ def test_the_invariants_hold_in_every_schedule(tmp_path):
 @pytest.mark.parametrize(
     ("owner", "name", "bug"),
     [
-        (ShardEngine, "_note_partial", lambda *_: None),
+        (ShardOpener, "_note_partial", lambda *_: None),
         (Gathering, "_why_missing", lambda *_: set()),
         (Gathering, "_is_ready", lambda *_: True),
     ],

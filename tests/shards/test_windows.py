@@ -11,8 +11,8 @@ from panstream.planning import planner
 from panstream.windows import needs
 from panstream.windows.batch import Reason
 from panstream.windows.shards import reports
-from panstream.windows.shards.engine import UndecodedFieldsError
 from panstream.windows.shards.gathering import Gathering
+from panstream.windows.shards.opening import UndecodedFieldsError
 from panstream.windows.window import OpenWindow
 from tests.support.core import DAY, HOUR, MARCH
 from tests.support.shards import Cluster, counting, events_in, home

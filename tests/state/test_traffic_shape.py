@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from panstream.state.store import Store
 from panstream.windows.grain import Grain, fingerprint
-from panstream.windows.lateness import Records, marked
-from panstream.windows.stream import Progress
+from panstream.windows.partitions import Progress
+from panstream.windows.records import Records, marked
 from tests.support.core import DAY, HOUR, MARCH, chunk, exact
 from tests.support.saved import PARTITION, Life
 from tests.support.shards import Cluster, counting
@@ -61,7 +61,7 @@ def test_memory_has_the_exact_count_of_an_open_window_alone(tmp_path):
     feed(life, 3, MARCH + DAY)
     feed(life, 5437, MARCH + 3 * DAY)
 
-    counts = [item.in_time for item in life.stream.engine.lateness.windows["q"].values()]
+    counts = [item.in_time for item in life.stream.engine.coverage.records.windows["q"].values()]
 
     assert sorted(counts) == [10, 10, 5437, 7040]
 
@@ -90,7 +90,7 @@ def test_a_late_window_stays_marked_across_a_restart(tmp_path):
         feed(life, count, time_ms)
     life.commit()
 
-    shares = marked([Life(tmp_path, [exact()]).stream.engine.lateness])
+    shares = marked([Life(tmp_path, [exact()]).stream.engine.coverage.records])
 
     assert shares == {("q", MARCH): pytest.approx(0.22, abs=0.01)}
 
@@ -125,7 +125,7 @@ def test_a_new_query_of_short_windows_is_flagged_for_all_that_was_read(tmp_path)
     [({}, 60_000), ({"window": "1m"}, 1000), ({"window": "2s"}, 100), ({"window": "1s"}, 1)],
 )
 def test_the_grain_is_small_beside_the_shortest_window(tmp_path, settings, length_ms):
-    assert Life(tmp_path, [exact(**settings)]).stream.engine.grain == Grain(length_ms)
+    assert Life(tmp_path, [exact(**settings)]).stream.engine.coverage.grain == Grain(length_ms)
 
 
 def test_a_fingerprint_tells_logs_apart_and_leaves_the_time_open():

@@ -5,7 +5,7 @@ from panstream.state.recovery import recover
 from panstream.state.snapshot import Outbox, capture
 from panstream.state.store import Store
 from panstream.windows.batch import Tally
-from panstream.windows.stream import Partition, Progress
+from panstream.windows.partitions import Partition, Progress
 from tests.support.core import DAY, MARCH, chunk
 
 PARTITION = Partition("events", 0)

@@ -17,10 +17,11 @@ from panstream.state.plan_recovery import open_plans
 from panstream.state.shard_folders import ShardFolders
 from panstream.state.snapshot import Outbox, Unsent, capture
 from panstream.windows.batch import Tally
+from panstream.windows.chunks import Chunk
+from panstream.windows.partitions import Partition
 from panstream.windows.shards import reports
 from panstream.windows.shards.gathering import Gathering
 from panstream.windows.shards.messages import from_record, to_line, to_record
-from panstream.windows.stream import Chunk, Partition
 from panstream.windows.streams import Streams
 from tests.support.core import DAY, MARCH
 from tests.support.daemon import write_config

@@ -13,8 +13,10 @@ from panstream.estimate.questions.figures import Figures
 from panstream.estimate.questions.releaser import releases_of
 from panstream.estimate.record import make_release
 from panstream.windows.batch import Tally
+from panstream.windows.coverage import Coverage
 from panstream.windows.engine import Engine
 from panstream.windows.gaps import Gap
+from panstream.windows.grain import Grain
 from panstream.windows.shards.messages import from_record
 from tests.budget.deployment import Deployment, drawing
 from tests.budget.observer import Observer
@@ -31,8 +33,8 @@ def starts(measurements, unit_ms=DAY):
 
 
 def from_files(times_ms, now_ms=NEVER_MS, **keys):
-    engine = Engine([query(**exact(10, **keys))], in_order=False)
-    engine.covered_from_ms = NEVER_MS
+    queries = [query(**exact(10, **keys))]
+    engine = Engine(queries, coverage=Coverage.nothing(Grain.of(queries)), in_order=False)
     engine.add(batch(range(len(times_ms)), times_ms))
     return list(engine.close_all(now_ms))
 
@@ -237,9 +239,9 @@ def test_so_are_those_beside_the_strays_of_files():
 
 def test_deleted_windows_show_the_loss_however_long_it_lasted():
     engine = Engine([query(**exact(10))])
-    engine.note_gap(Gap("data_loss", MARCH + 1200 * DAY, deleted_from_ms=MARCH))
+    engine.coverage.note_gap(Gap("data_loss", MARCH + 1200 * DAY, deleted_from_ms=MARCH))
     assert list(engine.close_all()) == []
-    engine.pass_deleted(MARCH + 9000 * DAY)
+    engine.coverage.pass_deleted(MARCH + 9000 * DAY)
 
     released = list(engine.close_all())
 
@@ -252,7 +254,7 @@ def test_the_users_after_a_silence_find_tables_of_their_size():
     engine = Engine([query(window="1d", grace="0s", **keys)], entropy=seeded(0))
     users = np.random.default_rng(0).integers(2**63, size=20_000)
     engine.add(batch(users, MARCH))
-    engine.reach.extend(MARCH + 8 * DAY)
+    engine.coverage.extend(MARCH + 8 * DAY)
     assert len(engine.release_due(MARCH + 8 * DAY)) == 8
 
     engine.add(batch(users, MARCH + 8 * DAY))

@@ -7,8 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from panstream.windows.batch import Reason, Tally
+from panstream.windows.chunks import Chunk, Run, Turn
 from panstream.windows.engine import Engine
-from panstream.windows.stream import Chunk, Partition, Progress, Run, Stream, Turn
+from panstream.windows.partitions import Partition, Progress
+from panstream.windows.stream import Stream
 from tests.support.core import DAY, HOUR, MARCH, batch, chunk, exact, query, seeded, users_in
 
 A, B = Partition("t", 0), Partition("t", 1)
@@ -220,19 +222,12 @@ def test_a_checkpoint_at_any_moment_covers_whole_records(hours_a, hours_b, rando
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_a_turn_counts_as_its_chunks_would(seed, monkeypatch):
+def test_a_turn_counts_as_its_chunks_would(seed):
     """With late, early and rejected rows, and a second query that takes some of the late."""
     random, calm = np.random.default_rng(seed), []
     week = query(**exact(name="week", window="1w", statistics=["incidence"]))
     together, apart = streams = [stream_of(A, B, others=[week]) for _ in range(2)]
     tallies, released = [Tally(), Tally()], [[], []]
-    count_calmly = together._count_calmly
-
-    def spy(*arguments):
-        calm.append(count_calmly(*arguments))
-        return calm[-1]
-
-    monkeypatch.setattr(together, "_count_calmly", spy)
     for step in range(60):
         size = int(random.integers(1, 6))
         users = random.integers(1000, size=2 * size)
@@ -245,6 +240,7 @@ def test_a_turn_counts_as_its_chunks_would(seed, monkeypatch):
             rows.batch.reasons[rejected] = Reason.MALFORMED
             if stream is together:
                 stream.offer_turn(Turn(rows, np.arange(2 * size), runs), tally, NOW)
+                calm.append(not stream.held)
             for run in runs * (stream is apart):
                 own = replace(rows[run.first : run.end], next_offset=run.next_offset)
                 stream.offer(run.partition, own, NOW)

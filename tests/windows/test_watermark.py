@@ -10,8 +10,9 @@ from panstream.windows import stream as stream_module
 from panstream.windows import watermark
 from panstream.windows.batch import Reason, Tally
 from panstream.windows.engine import Engine
-from panstream.windows.lateness import marked
-from panstream.windows.stream import Partition, Progress, Stream
+from panstream.windows.partitions import Partition, Progress
+from panstream.windows.records import marked
+from panstream.windows.stream import Stream
 from tests.support.core import DAY, HOUR, MARCH, chunk, drawing, exact, query, seeded, users_in
 
 A, B = Partition("t", 0), Partition("t", 1)
@@ -138,7 +139,7 @@ def test_a_late_batch_marks_its_window():
 
     reading = Reading(A).read({A: log_of(*times)})
 
-    assert marked([reading.engine.lateness]) == {("q", MARCH): 22 / (80 + 22)}
+    assert marked([reading.engine.coverage.records]) == {("q", MARCH): 22 / (80 + 22)}
 
 
 @pytest.mark.parametrize("budgeted", [False, True])
@@ -182,7 +183,7 @@ def wrong_and_unflagged(seed):
         ends[partition] = max(ends[partition], progress.offset) + random.randint(1, 900)
         cut = {part: tuple(column[: ends[part]] for column in log) for part, log in logs.items()}
         reading.read(cut, fetch=random.randint(1, 800) + 50, settled_ms=NOW - 1)
-    finals, late = reading.read(logs).finals(), marked([reading.engine.lateness])
+    finals, late = reading.read(logs).finals(), marked([reading.engine.coverage.records])
 
     users, times, _ = map(np.concatenate, zip(*logs.values(), strict=True))
     released = {item.plan.start_ms: item for item in finals}

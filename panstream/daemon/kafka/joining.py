@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from panstream.daemon.kafka.record_batches import Records
-from panstream.windows.stream import Partition
+from panstream.windows.partitions import Partition
 
 # Smaller buffers are copied into one. Records in a larger one are decoded where they lie.
 _MOST_COPIED_BYTES = 256 << 10

@@ -9,7 +9,7 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from panstream.clock import UNIT_MS
 from panstream.config.kafka import KafkaConfig
 from panstream.daemon.kafka.connection import KafkaUnavailableError, administering, call
-from panstream.windows.stream import Partition
+from panstream.windows.partitions import Partition
 
 _DELETE_SECONDS = 5.0
 

@@ -16,7 +16,7 @@ from panstream.daemon.kafka.patches.pacing import Pace
 from panstream.daemon.kafka.patches.topic_ids import topic_id
 from panstream.daemon.kafka.pieces import Piece, Reading
 from panstream.daemon.kafka.record_batches import Records
-from panstream.windows.stream import Partition
+from panstream.windows.partitions import Partition
 
 POLL_MS = 100
 LONGEST_REST_MS = 30_000

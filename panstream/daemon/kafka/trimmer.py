@@ -6,7 +6,7 @@ from panstream.daemon.context import Context
 from panstream.daemon.kafka.connection import KafkaUnavailableError
 from panstream.daemon.kafka.retention import delete_before
 from panstream.daemon.kafka.source import Source
-from panstream.windows.stream import Partition
+from panstream.windows.partitions import Partition
 
 log = logging.getLogger(__name__)
 

@@ -13,9 +13,11 @@ from panstream.daemon.worker import Worker
 from panstream.errors import PanstreamError
 from panstream.state import hygiene
 from panstream.windows.batch import Needs, Partitioner, Tally
+from panstream.windows.chunks import Chunk
 from panstream.windows.engine import Engine
+from panstream.windows.partitions import Partition, Progress
 from panstream.windows.shards.partitions import partitions_of
-from panstream.windows.stream import Chunk, Partition, Progress, Stream
+from panstream.windows.stream import Stream
 from panstream.windows.streams import Streams
 
 REMEDY = "use `scale: single`, or re-key the topic by user id"

@@ -15,9 +15,11 @@ from panstream.state.store import Store
 from panstream.windows.engine import Engine
 from panstream.windows.gaps import Gap
 from panstream.windows.needs import plan_needs
-from panstream.windows.shards.engine import ShardEngine, WorkerSettings
+from panstream.windows.partitions import Partition
+from panstream.windows.shards.engine import ShardEngine
+from panstream.windows.shards.opening import WorkerSettings
 from panstream.windows.shards.plans import Entry, QueryPlans, calendar_of
-from panstream.windows.stream import Partition, Stream
+from panstream.windows.stream import Stream
 
 
 def restore(
@@ -43,7 +45,7 @@ def restore(
             _require_planned(stream.engine, index, store)
             if index.replaces and (mark is None or mark.id != index.id):
                 for name, page in index.pages.items():
-                    stream.engine.note_gap(Gap("data_loss", page.barred_until_ms, name))
+                    stream.engine.coverage.note_gap(Gap("data_loss", page.barred_until_ms, name))
             if mark:
                 _note_edits(stream, mark.calendars)
             reconcile(
@@ -86,7 +88,7 @@ def _note_edits(stream: Stream, calendars: Mapping[str, str]) -> None:
         ends = [*(plan.start_ms for plan in plans), stream.read_through_ms + 1]
         for from_ms, until_ms in zip(firsts, ends, strict=True):
             if from_ms < until_ms:
-                engine.note_gap(Gap("partial", until_ms, name, from_ms))
+                engine.coverage.note_gap(Gap("partial", until_ms, name, from_ms))
 
 
 def _from_earliest(config: DaemonConfig) -> DaemonConfig:

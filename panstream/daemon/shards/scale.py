@@ -22,7 +22,7 @@ from panstream.state.plan_book import PlanBook, PlansUnavailableError
 from panstream.state.published import Published
 from panstream.state.shard_folders import ShardFolders
 from panstream.state.store import Store
-from panstream.windows.stream import Partition
+from panstream.windows.partitions import Partition
 
 
 class Shards:

@@ -16,9 +16,17 @@ from panstream.planning.budget.arcs import Hold
 class SkippedError(Exception):
     """The budget has no room for a window now. Reading goes on."""
 
+    _verb = "skips"
+
     def __init__(self, query: str, start_ms: int, reason: str) -> None:
         start = "" if start_ms <= DAWN_MS // 4 else f" from {to_text(start_ms)}"
-        super().__init__(f"query {shown(query)!r} skips its window{start}: {reason}")
+        super().__init__(f"query {shown(query)!r} {self._verb} its window{start}: {reason}")
+
+
+class HeldError(SkippedError):
+    """Other tables hold the arcs that a window needs. It may yet open when they close."""
+
+    _verb = "has to wait with"
 
 
 def loss(cost: Cost, limit: Limit) -> float:
@@ -26,14 +34,18 @@ def loss(cost: Cost, limit: Limit) -> float:
     return state + limit.released(cost.rho_nanos, cost.exposure_nanos)
 
 
-def held(query: str, start_ms: int, holds: Sequence[Hold]) -> SkippedError:
+def held(query: str, start_ms: int, holds: Sequence[Hold]) -> HeldError:
     times = sorted(hold.closes_ms for hold in holds)
-    return SkippedError(
+    return HeldError(
         query,
         start_ms,
         "open windows hold the users that it needs. It gets them as those close, "
         f"between {to_text(times[0])} and {to_text(times[-1])}",
     )
+
+
+def never_freed(query: str, start_ms: int) -> SkippedError:
+    return SkippedError(query, start_ms, "open windows held the users that it needed until its end")
 
 
 def spent(spending: Spending, charge: Charge) -> SkippedError:

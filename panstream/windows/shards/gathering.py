@@ -15,11 +15,12 @@ from panstream.clock import DAWN_MS, NEVER_MS
 from panstream.config.query import LOST
 from panstream.config.values import Span
 from panstream.core.plan import Measurement, Plan
-from panstream.windows.gaps import flags_of, is_uncovered
-from panstream.windows.shards.engine import sharding_of
+from panstream.windows.coverage import is_uncovered
+from panstream.windows.gaps import flags_of
 from panstream.windows.shards.messages import Message, Part, ShardStatus, Slots
+from panstream.windows.shards.opening import sharding_of
 from panstream.windows.shards.sums import merge
-from panstream.windows.silences import is_beside_strays
+from panstream.windows.shortfall import Shortfall
 
 Labels = frozenset[tuple[str, str]]
 
@@ -147,6 +148,7 @@ class Gathering:
         found: dict[Labels, list[Measurement]] = {labels: [] for labels in window.plans}
         common = {"partial"} if self._is_uncovered(window) else set()
         flags = {labels: common.copy() for labels in window.plans}
+        shortfalls = []
         for shard in range(sharding_of(plan).shards):
             parts = window.first_from(shard, slot)
             later = next(iter(parts.values()), None)
@@ -158,20 +160,21 @@ class Gathering:
                 missing = self._why_missing(shard, window, slot, later)
                 for labels in found.keys() - parts.keys():
                     flags[labels] |= missing
+            shortfalls += [part.shortfall for part in parts.values()][:1]
             for labels, part in parts.items():
                 item = part.measurement
                 as_of_ms = item.as_of_ms if final else min(plan.interim_ms(slot), plan.end_ms)
                 found[labels].append(replace(item, sequence=slot, as_of_ms=as_of_ms))
-        return [merge(items, flags[labels]) for labels, items in found.items() if items]
+        shortfall = Shortfall.mean(shortfalls)
+        merged = (merge(items, flags[labels]) for labels, items in found.items() if items)
+        return [shortfall.flagged(item) for item in merged]
 
     def _is_uncovered(self, window: _Window) -> bool:
         """It goes by the earliest of the shards that have had a record."""
         begun = [item for item in self._standings.values() if item.covered_from_ms < NEVER_MS]
-        first_ms = min((item.covered_from_ms for item in begun), default=DAWN_MS)
-        bulk = Span(min((item.bulk_from_ms for item in begun), default=DAWN_MS), NEVER_MS)
-        return is_uncovered(window.plan, first_ms) or (
-            window.is_empty and is_beside_strays(window.plan, bulk)
-        )
+        firsts_ms = (max(item.covered_from_ms, item.bulk_from_ms) for item in begun)
+        unread = [Span(DAWN_MS, min(firsts_ms, default=DAWN_MS))]
+        return is_uncovered(Span(window.plan.start_ms, window.plan.end_ms), unread)
 
     def _why_missing(self, shard: int, window: _Window, slot: int, later: Part | None) -> set[str]:
         """The flags for a shard that has no part in a slot. There are none if it had no record."""

@@ -9,6 +9,7 @@ from panstream.clock import DAWN_MS
 from panstream.core.plan import Measurement
 from panstream.errors import PanstreamError
 from panstream.windows.gaps import Gap
+from panstream.windows.shortfall import Shortfall
 
 VERSION = 2
 
@@ -26,6 +27,7 @@ class Part(msgspec.Struct, frozen=True, kw_only=True, tag="sums"):
     measurement: Measurement
     # The shard had no record in the window.
     empty: bool = False
+    shortfall: Shortfall = msgspec.field(default_factory=Shortfall)
 
 
 class Slots(msgspec.Struct, frozen=True, kw_only=True):
@@ -52,7 +54,7 @@ class ShardStatus(msgspec.Struct, frozen=True, kw_only=True, tag="standing"):
     gaps: tuple[Gap, ...]
     # The time of the earliest event that it has counted, rounded up.
     covered_from_ms: int = DAWN_MS
-    # The same, a few strays aside.
+    # Where its partitions began, strays aside.
     bulk_from_ms: int = DAWN_MS
 
 

@@ -4,12 +4,12 @@ import itertools
 from collections.abc import Collection, Mapping
 
 from panstream.clock import DAWN_MS, NEVER_MS
+from panstream.windows.deadlines import next_deadline_ms
 from panstream.windows.engine import Engine
+from panstream.windows.shards.engine import ShardEngine
 from panstream.windows.shards.messages import Part, ShardStatus, Slots
 from panstream.windows.shards.plans import calendars_of
-from panstream.windows.stream import Stream, next_deadline_ms
-
-_FIRST_MS = DAWN_MS + 1
+from panstream.windows.stream import FIRST_DEADLINE_MS, Stream
 
 
 def parts(shards: Mapping[int, Stream], finalized_ms: int | None = None) -> list[Part]:
@@ -37,13 +37,14 @@ def have_news(
     """First watermarks are told together: a shard that has yet to read its own holds all back."""
     starting = any(shards[shard].watermark_ms == DAWN_MS for shard in shards.keys() & unread)
     return any(
-        stream.watermark_ms >= at_ms[shard] and not (starting and at_ms[shard] == _FIRST_MS)
+        stream.watermark_ms >= at_ms[shard] and not (starting and at_ms[shard] == FIRST_DEADLINE_MS)
         for shard, stream in shards.items()
     )
 
 
 def _parts(shard: int, stream: Stream, finalized_ms: int | None) -> list[Part]:
     engine = stream.engine
+    assert isinstance(engine, ShardEngine)
     passed = {(item.plan.query, item.plan.start_ms): item.sequence for item in engine.windows}
     measured, closed_ms, parts = _measured(engine), _closed_through_ms(engine), []
     for (window, slot), items in itertools.groupby(
@@ -58,6 +59,7 @@ def _parts(shard: int, stream: Stream, finalized_ms: int | None) -> list[Part]:
                 closed_through_ms=closed_ms.get(window[0], DAWN_MS),
                 measurement=item,
                 empty=window not in passed,
+                shortfall=engine.shortfalls.pop(item.id),
             )
             for item in items
         ]
@@ -87,9 +89,9 @@ def _standing(shard: int, stream: Stream, finalized_ms: int | None) -> ShardStat
             for place, window in enumerate(windows)
             if not place or window.plan.budget.interims
         ),
-        gaps=tuple(engine.gaps),
-        covered_from_ms=engine.covered_from_ms,
-        bulk_from_ms=engine.reach.bulk.start_ms,
+        gaps=tuple(engine.coverage.gaps),
+        covered_from_ms=engine.coverage.earliest_ms,
+        bulk_from_ms=engine.coverage.topic_from_ms,
     )
 
 
@@ -107,6 +109,6 @@ def _closed_through_ms(engine: Engine) -> dict[str, int]:
 
 def _news_at_ms(stream: Stream) -> int:
     if stream.watermark_ms == DAWN_MS:
-        return _FIRST_MS
+        return FIRST_DEADLINE_MS
     deadlines = [next_deadline_ms(q, stream.watermark_ms) for q in stream.engine.queries.values()]
     return min(deadlines, default=NEVER_MS)

@@ -12,7 +12,7 @@ from panstream.config.kafka import KafkaConfig
 from panstream.daemon.kafka.connection import KafkaUnavailableError, connected, make_consumer
 from panstream.daemon.kafka.patches.internals import report_unhandled
 from panstream.daemon.kafka.source import Source
-from panstream.windows.stream import Partition
+from panstream.windows.partitions import Partition
 from tests.support.servers.topics import Topic
 
 

@@ -32,8 +32,8 @@ from panstream.release import (
     Release,
     Window,
 )
-from panstream.windows.lateness import Lateness, Records
-from panstream.windows.stream import Partition
+from panstream.windows.partitions import Partition
+from panstream.windows.records import Records, WindowRecords
 from tests.support.core import DAY, HOUR, MARCH, exact
 from tests.support.daemon import block_checkpoints, write_config
 from tests.support.exactly import events
@@ -129,7 +129,7 @@ def test_the_manual_names_every_metric_and_no_other(everything):
     release = replace(release, events=counted, flags=["x"], **answers)
     everything.ownership.latest.note(Exposed.of(release))
     everything.ownership.spent = spent_of(Ledger(), BudgetConfig(epsilon=4, period="1y"), ())
-    everything.ownership.lateness = [Lateness({"q": {MARCH: Records(in_time=9, late=1)}})]
+    everything.ownership.records = [WindowRecords({"q": {MARCH: Records(in_time=9, late=1)}})]
     everything.sharded = Sharded((0,), everything.ownership, {0: 1.0})
     manual = (ROOT / "docs/running/metrics.md").read_text()
     named = set(re.findall(r"panstream_\w+", manual))

@@ -1,0 +1,180 @@
+"""Knows what time has been read, from files and from the topic, and so what each window lacks.
+
+A window can lack events in four ways. A *gap* is known to have been skipped (gaps.py). *Unread*
+time lies before the first record, after the files' last, or between the files and the topic. A
+*hole* is time that was read and is unusually quiet (holes.py). And records can be read but go
+uncounted (records.py). All of this follows from the traffic's shape.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+import msgspec
+from msgspec.structs import replace
+
+from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS
+from panstream.config.values import Span
+from panstream.core.plan import Plan
+from panstream.windows.batch import Times
+from panstream.windows.gaps import Gap, flags_of, with_gap
+from panstream.windows.grain import Grain
+from panstream.windows.holes import COMPARED_MS, Holes
+from panstream.windows.records import WindowRecords
+from panstream.windows.shortfall import MOST_UNSEEN
+from panstream.windows.spans import Spans, shared
+from panstream.windows.strays import Bulk
+from panstream.windows.traffic import QUARTER_MS, Traffic
+
+# After this many records, the topic's beginning can move only to an earlier time.
+_FIRST_RECORDS = 100_000
+
+
+class KnownFile(msgspec.Struct, frozen=True, array_like=True):
+    """A file that has been counted. Nothing here depends on who is in it."""
+
+    path: str
+    size_bytes: int
+    # The time that its records span, strays aside.
+    span: Span
+
+
+class Files(msgspec.Struct, frozen=True):
+    """What files have covered. The topic takes over at the end of `span`."""
+
+    span: Span = Span(DAWN_MS, DAWN_MS)
+    # Those whose time is recent enough to matter.
+    known: tuple[KnownFile, ...] = ()
+
+
+@dataclass
+class Coverage:
+    """By default, a topic has been read since before any window. `nothing` is for a first start."""
+
+    grain: Grain
+    gaps: list[Gap] = field(default_factory=list)
+    # From the earliest event that was counted, rounded up, to the latest: the time in which windows
+    # are released even if they are empty.
+    earliest_ms: int = DAWN_MS
+    latest_ms: int = DAWN_MS
+    # Where the topic began, strays aside, as far as an earlier process has found that out.
+    saved_topic_from_ms: int = DAWN_MS
+    files: Files = field(default_factory=Files)
+    traffic: Traffic = field(default_factory=Traffic)
+    records: WindowRecords = field(default_factory=WindowRecords)
+
+    def __post_init__(self) -> None:
+        self._first_records = Bulk(self.grain.length_ms)
+        self._holes: tuple[object, Holes] | None = None
+
+    @classmethod
+    def nothing(cls, grain: Grain) -> "Coverage":
+        return cls(grain, earliest_ms=NEVER_MS, saved_topic_from_ms=NEVER_MS)
+
+    @property
+    def topic_from_ms(self) -> int:
+        """NEVER_MS until a record has been fetched from the topic."""
+        first = self._first_records
+        return first.span.start_ms if first.records else self.saved_topic_from_ms
+
+    def note_fetched(self, times_ms: Times, late_until_ms: Callable[[], int]) -> None:
+        """Learns where the topic begins. Rows that were rejected have DAWN_MS."""
+        if self.saved_topic_from_ms != NEVER_MS:
+            return
+        if self._first_records.records >= _FIRST_RECORDS:
+            times_ms = times_ms[times_ms < self.topic_from_ms]
+        if (times_ms := times_ms[times_ms > DAWN_MS]).size:
+            is_wanted = (times_ms >= late_until_ms()) | (times_ms < self.files.span.end_ms)
+            self._first_records.note(times_ms[is_wanted])
+
+    def expect_topic(self) -> None:
+        """Nothing has been read from the topic, whatever a loss of state has left in doubt."""
+        self.saved_topic_from_ms = NEVER_MS
+
+    def note_files(self, span: Span, known: Iterable[KnownFile], fresh: Bulk) -> None:
+        """Files span this time, and `fresh` has those of their records that are new."""
+        if fresh.records:
+            self.traffic.note(*fresh.bins.T[:2])
+        covered = self.files.span
+        if (span := shared(span, Span(DAWN_MS, self.topic_from_ms))).longest_ms:
+            earlier = covered if covered.longest_ms else span
+            covered = Span(min(earlier.start_ms, span.start_ms), max(earlier.end_ms, span.end_ms))
+            self.extend(span.end_ms - 1)
+        self.files = Files(covered, tuple(dict.fromkeys([*self.files.known, *known])))
+
+    def excuse(self, query: str, from_ms: int) -> None:
+        """A query that began late has been given all its events from this time on."""
+        self.gaps = [
+            replace(gap, until_ms=min(gap.until_ms, from_ms))
+            if (gap.flag, gap.query, gap.from_ms) == ("partial", query, DAWN_MS)
+            else gap
+            for gap in self.gaps
+        ]
+
+    def note_counted(self, span: Span) -> None:
+        self.earliest_ms = min(self.earliest_ms, self.grain.ceiling(span.start_ms))
+        self.extend(span.end_ms - 1)
+
+    def extend(self, time_ms: int) -> None:
+        self.latest_ms = max(self.latest_ms, time_ms)
+
+    def note_gap(self, gap: Gap) -> None:
+        self.gaps = with_gap(self.gaps, gap)
+
+    def note_partial(self, query: str, start_ms: int) -> None:
+        """The query's window with this start lacks events."""
+        self.note_gap(Gap("partial", start_ms + 1, query, start_ms))
+
+    def pass_deleted(self, watermark_ms: int) -> None:
+        """Reading has come as far as the watermark has gone through records that were deleted."""
+        for gap in self.gaps:
+            if gap.deleted_from_ms < min(gap.until_ms, watermark_ms):
+                self.extend(min(gap.until_ms, watermark_ms) - 1)
+
+    def forget(self, before_ms: int) -> None:
+        """No window that starts before this time is still to be released."""
+        before_ms -= COMPARED_MS + UNIT_MS["d"]
+        self.traffic.forget(before_ms - before_ms % UNIT_MS["d"])
+        if known := self.files.known:
+            recent = tuple(item for item in known if item.span.end_ms > before_ms)
+            self.files = Files(self.files.span, recent)
+
+    @property
+    def unread(self) -> Spans:
+        """The time before the first records, and any that follows the files' last."""
+        files, from_ms = self.files.span, self.topic_from_ms
+        if not files.longest_ms:
+            return [Span(DAWN_MS, from_ms)] if from_ms < NEVER_MS else []
+        whole_from_ms = max([from_ms, *(gap.until_ms for gap in self.gaps if gap.precedes_topic)])
+        between = Span(files.end_ms, max(files.end_ms, whole_from_ms))
+        return [Span(DAWN_MS, min(files.start_ms, from_ms)), between]
+
+    def flags(self, plan: Plan) -> set[str]:
+        """Those that its gaps give a window. Files may have filled the one before the topic."""
+        has_files = self.files.span.longest_ms > 0
+        return flags_of((gap for gap in self.gaps if not (has_files and gap.precedes_topic)), plan)
+
+    def lies_between_files_and_topic(self, window: Span) -> bool:
+        """Whether none of it was read, since it follows the files and precedes the topic."""
+        files = self.files.span
+        follows_files = files.longest_ms > 0 and files.end_ms <= window.start_ms
+        return follows_files and window.end_ms <= self.topic_from_ms < NEVER_MS
+
+    def unseen_share(self, window: Span) -> float:
+        """The share of its records that a window seems to lack, in holes and in unread time."""
+        if window.start_ms == DAWN_MS or not window.longest_ms:
+            return 0
+        day_ms, unread, around = UNIT_MS["d"], self.unread, self.traffic.around(window)
+        end_ms = max(min(around.end_ms + COMPARED_MS, self.latest_ms), window.end_ms)
+        days = range((around.start_ms - COMPARED_MS) // day_ms, (end_ms - 1) // day_ms + 1)
+        # Time that is still being read is no guide, and nor is time from before it was recorded.
+        until_ms = max(self.latest_ms, window.end_ms) // QUARTER_MS * QUARTER_MS
+        unknown = [*unread, Span(DAWN_MS, self.traffic.from_ms), Span(until_ms, NEVER_MS)]
+        if self._holes is None or self._holes[0] != (days, unknown):
+            self._holes = (days, unknown), Holes.find(self.traffic, days, unknown)
+        return self._holes[1].missing_share(window, unread)
+
+
+def is_uncovered(window: Span, unread: Spans) -> bool:
+    """Whether over a tenth of the window's time lies in one stretch that was not read."""
+    longest_ms = max((shared(window, span).longest_ms for span in unread), default=0)
+    return window.end_ms < NEVER_MS and longest_ms > MOST_UNSEEN * window.longest_ms

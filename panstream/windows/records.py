@@ -1,0 +1,134 @@
+"""Counts, for each window, the records that were in time and those that went uncounted.
+
+Where each person has one record, a count of records is a count of users. So a count is exact only
+in memory and while its window is open. After that, and in every checkpoint, it is rounded.
+"""
+
+import bisect
+import math
+import statistics
+import zlib
+from collections.abc import Iterable
+
+import msgspec
+
+from panstream.config.query import LOST
+from panstream.config.values import Span
+
+# A window is marked on the pages once this share of its own records was late.
+MARKED_SHARE = 0.01
+# For each query, so many of the closed windows are remembered, and of the marked ones.
+_MOST_WINDOWS, _MOST_MARKED = 40, 400
+# Records that were in time are counted in steps of at least this many, and never as fewer.
+_LEAST_STEP = 10
+# The significant bits that rounding leaves. A share is then within 8% of itself.
+_IN_TIME_BITS, _OTHER_BITS = 4, 6
+# The usual share of records with no user is that of so many windows on either side.
+_NEIGHBOURS = 7
+# A rise in that share is clear if it takes this part of the other records, and is no chance.
+_CLEAR_RISE, _CLEAR_ERRORS = 0.1, 5
+
+
+class Records(msgspec.Struct, array_like=True):
+    in_time: int = 0
+    # Its own records that came after it had closed.
+    late: int = 0
+    # Its records that were rejected, and those that came during it too late for their own window.
+    uncounted: int = 0
+    # Tombstones, and records with no user.
+    anonymous: int = 0
+
+    @property
+    def late_share(self) -> float:
+        return self.late / max(self.in_time + self.late, 1)
+
+    @property
+    def anonymous_share(self) -> float:
+        return self.anonymous / max(self.in_time + self.anonymous, 1)
+
+    def __add__(self, other: "Records") -> "Records":
+        pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
+        return Records(*map(sum, pairs))
+
+    def rounded(self, dither: float = 0.5) -> "Records":
+        """A count goes up to the next step if its remainder and `dither` make a whole one."""
+        in_time = _rounded(max(self.in_time, _LEAST_STEP), _IN_TIME_BITS, dither, _LEAST_STEP)
+        others = (self.late, self.uncounted, self.anonymous)
+        return Records(in_time, *(_rounded(count, _OTHER_BITS, dither) for count in others))
+
+
+def _rounded(count: int, bits: int, dither: float, least_step: int = 1) -> int:
+    step = least_step << max((count // least_step).bit_length() - bits, 0)
+    return (count + int(step * dither)) // step * step
+
+
+class WindowRecords(msgspec.Struct):
+    # By query, and by the start of a window's stretch.
+    windows: dict[str, dict[int, Records]] = {}
+
+    def of(self, query: str, start_ms: int) -> Records:
+        """The counts to add to. Those of lost users are not kept."""
+        if query.endswith(LOST):
+            return Records()
+        return self.windows.setdefault(query, {}).setdefault(start_ms, Records())
+
+    def count_late(self, query: str, start_ms: int, records: int) -> None:
+        """Not for a window older than all that are known, since its share would be unknown."""
+        if start_ms >= min(self.windows.get(query, ()), default=start_ms + 1):
+            self.of(query, start_ms).late += records
+
+    def lacks_some(self, query: str, start_ms: int) -> bool:
+        records = self.windows.get(query, {}).get(start_ms, Records())
+        return bool(records.late or records.uncounted)
+
+    def uncounted_odds(self, query: str, span: Span) -> float:
+        """How many records went uncounted in the stretches of this time, for each one in time."""
+        known = self.windows.get(query, {})
+        starts = sorted(known)
+        first, end = (bisect.bisect_left(starts, time_ms) for time_ms in span)
+        own = sum((known[start_ms] for start_ms in starts[first:end]), Records())
+        near = (*starts[max(first - _NEIGHBOURS, 0) : first], *starts[end : end + _NEIGHBOURS])
+        others = [known[start_ms] for start_ms in near]
+        return (own.uncounted + _anonymous_beyond(own, others)) / max(own.in_time, 1)
+
+    def close(self, query: str, start_ms: int) -> None:
+        """An empty window then looks like one with a few records."""
+        rounded = self.of(query, start_ms).rounded()
+        if (known := self.windows.get(query)) is None:
+            return
+        known[start_ms] = rounded
+        for older_ms in sorted(at for at in known if at < start_ms)[:-_MOST_WINDOWS]:
+            if known[older_ms].late_share <= MARKED_SHARE or len(known) > _MOST_MARKED:
+                del known[older_ms]
+
+    def rounded(self, watermark_ms: int) -> "WindowRecords":
+        """For a checkpoint. It dithers, or else small additions between restarts would be lost."""
+        dither = zlib.crc32(str(watermark_ms).encode()) / 2**32
+        return WindowRecords(
+            {
+                query: {start_ms: records.rounded(dither) for start_ms, records in known.items()}
+                for query, known in self.windows.items()
+            }
+        )
+
+
+def _anonymous_beyond(own: Records, others: Iterable[Records]) -> float:
+    """The records with no user beyond their usual share, if that has clearly risen."""
+    others = [item for item in others if item.in_time > _LEAST_STEP or item.anonymous]
+    if not (own.anonymous and others):
+        return 0
+    usual = statistics.median_low(item.anonymous_share for item in others)
+    total = own.in_time + own.anonymous
+    beyond = own.anonymous - usual * total
+    by_chance = _CLEAR_ERRORS * math.sqrt(total * usual * (1 - usual) + 1)
+    return beyond if beyond > max(_CLEAR_RISE * (1 - usual) * total, by_chance) else 0
+
+
+def marked(shards: Iterable[WindowRecords]) -> dict[tuple[str, int], float]:
+    """The late share of each marked window. It copies, since the shards may be counting."""
+    sums: dict[tuple[str, int], Records] = {}
+    for shard in shards:
+        for query, known in shard.windows.copy().items():
+            for start_ms, records in known.copy().items():
+                sums[query, start_ms] = sums.get((query, start_ms), Records()) + records
+    return {key: item.late_share for key, item in sums.items() if item.late_share > MARKED_SHARE}
