@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from panstream.clock import UNIT_MS
 from panstream.config import values
 from panstream.config.filters import ConditionConfig, Where
 from panstream.config.groups import TOTAL, CohortConfig, Declared, GroupByConfig
@@ -53,6 +54,8 @@ _ABOUT_USERS = {
     *("slide", "min_users", "universe", "sketches", "amount", "provisional_after_ms"),
 }
 WEAK_EPSILON = 10
+# A step is this many default graces long. Growth needs a noisier table under any longer grace.
+GRACES_PER_STEP = 24
 Statistics = Annotated[tuple[Statistic, ...], Field(min_length=1), OneOrMore]
 Users = Annotated[int, Field(gt=0, le=10**12)]
 
@@ -66,6 +69,19 @@ def _users_or_map(value: object) -> int | dict[str, int]:
     if isinstance(value, dict):
         return _USERS_BY_GROUP.validate_python(value)
     return int(_USERS.validate_python(value))
+
+
+def _default_grace_ms(earlier: dict[str, Any]) -> int:
+    """A share of the time from one final count to the next, from a minute to an hour.
+
+    `earlier` has the keys that are declared before `grace`.
+    """
+    step = earlier.get("slide") or earlier.get("window")
+    step_ms = step.longest_ms if isinstance(step, Period | Span) else 0
+    if earlier.get("unit") == "event":
+        step_ms = earlier.get("publish_every_ms") or step_ms
+    seconds = step_ms // GRACES_PER_STEP // UNIT_MS["s"]
+    return min(max(seconds * UNIT_MS["s"], UNIT_MS["m"]), UNIT_MS["h"])
 
 
 class UniverseConfig(Section):
@@ -96,7 +112,7 @@ class QueryConfig(Section):
     crop: Annotated[int, Field(gt=0, le=100)] = 5
     publish_every_ms: PositiveDuration | None = Field(None, alias="publish_every")
     interim_statistics: Statistics = ("distinct_users",)
-    grace_ms: Duration = Field(60_000, alias="grace")
+    grace_ms: Duration = Field(default_factory=_default_grace_ms, alias="grace")
     provisional_after_ms: Duration | None = Field(None, alias="provisional_after")
     where: Where = Field({})
     amount: AmountConfig | None = None
@@ -346,7 +362,7 @@ class QueryConfig(Section):
 def counted(queries: Iterable[QueryConfig]) -> list[QueryConfig]:
     """The queries, each after the one that counts its lost users if it asks for growth.
 
-    That one's windows span two of the query's own, and slide by one.
+    That one's windows span two of the query's own, slide by one, and have the query's grace.
     """
     result = []
     for query in queries:

@@ -11,7 +11,7 @@ from panstream.config.calendar import slide_at
 from panstream.config.events import ID_EDITION
 from panstream.config.filters import Where
 from panstream.config.groups import AGE, Declared
-from panstream.config.query import LOST, QueryConfig
+from panstream.config.query import GRACES_PER_STEP, LOST, QueryConfig
 from panstream.config.sketches import FEWEST_CELLS, MOST_WINDOW_CELLS
 from panstream.config.values import Span
 from panstream.core.budget.circle import POINTS, Arcs, length
@@ -118,7 +118,7 @@ def _seldom_late(query: QueryConfig) -> bool:
     """An event that comes after one of the next window makes its user look lost. Where many may,
     the table counts the users of both windows instead, which is noisier but needs no order.
     """
-    return query.slide is not None and 24 * query.grace_ms <= query.slide.longest_ms
+    return query.slide is not None and GRACES_PER_STEP * query.grace_ms <= query.slide.longest_ms
 
 
 def _most_cells(query: QueryConfig, shards: int) -> int:

@@ -166,7 +166,9 @@ def test_the_defaults_are_written_as_users_would_write_them(loads):
         if "default" in rules
     ]
 
-    assert {'q.grace: "1m"', 'http.listen: "127.0.0.1:9464"', "q.crop: 5"} < set(defaults)
+    assert {'kafka.shard_timeout: "5m"', 'http.listen: "127.0.0.1:9464"', "q.crop: 5"} < set(
+        defaults
+    )
     for setting in defaults:
         VALIDATOR.validate(with_setting(setting))
         assert repr(loads(with_setting(setting))) == repr(loads(yaml.safe_load(BASE)))

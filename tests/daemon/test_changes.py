@@ -65,3 +65,15 @@ def test_order_and_spelling_are_no_change(between):
     a, b = exact(name="a", where={"kind": "sale"}), exact(name="b")
 
     assert between({"queries": [a, b]}, {"queries": [b | {"grace": "0m"}, a]}) == []
+
+
+def test_a_default_grace_is_named_only_where_its_length_changes(between):
+    given = exact(grace="1h")
+    fitted = {key: value for key, value in given.items() if key != "grace"}
+
+    (shorter,) = between({"queries": [fitted]}, {"queries": [fitted | {"window": "1h"}]})
+    (longer,) = between({"queries": [fitted]}, {"queries": [fitted | {"window": "1w"}]})
+
+    assert between({"queries": [given]}, {"queries": [fitted]}) == []
+    assert shorter.text.startswith("query 'q' changed in window, grace, which")
+    assert longer.text.startswith("query 'q' changed in window, which")

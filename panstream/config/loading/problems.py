@@ -49,6 +49,9 @@ def problems(error: ValidationError) -> Iterator[tuple[Key, str]]:
         # A list whose entries are all bad is also reported as empty, which only misleads.
         if key in parents:
             continue
+        # A default that follows other keys is reported wherever one of those is bad.
+        if detail["type"] == "default_factory_not_called":
+            continue
         cause = detail.get("ctx", {}).get("error")
         if isinstance(cause, KeyedError):
             # It starts at the top of the config, or else at the section that raised it.

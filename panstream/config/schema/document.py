@@ -111,6 +111,8 @@ class _AsWritten(GenerateJsonSchema):
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> Schema:
         result, default = self.generate_inner(schema["schema"]), schema.get("default")
+        if "default_factory" in schema:
+            return result
         if spell := forms.SPELLINGS.get(validator_name(schema["schema"]) or ""):
             return result | {"default": spell(default)}
         items = default if isinstance(default, tuple) else [default]
