@@ -128,8 +128,9 @@ groups:
           summary: The latest release of {{ $labels.query }} misses records.
           runbook_url: docs/runbook.md#panstreamdataloss
 
+      # A ratio has no size. It only carries the flags of its queries.
       - alert: PanstreamQueryOutgrown
-        expr: max by (namespace, job, query, flag) (panstream_release_flag{job=~".*panstream.*", flag=~"saturated|universe_exceeded"}) == 1
+        expr: max by (namespace, job, query, flag) (panstream_release_flag{job=~".*panstream.*", flag=~"saturated|universe_exceeded"} unless ignoring (flag) panstream_ratio{job=~".*panstream.*"}) == 1
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.query }} has more users than it is sized for ({{ $labels.flag }})."

@@ -18,14 +18,14 @@ from panstream.release import Estimate, Pbd, Release
 
 FLAGS = {
     "below_noise": "the noise is large beside the count; trust the interval, not the value",
-    "saturated": "far more users than expected; trust only the interval of distinct users",
+    "saturated": "far more users than expected; trust only the interval of users, or of a ratio",
     "solver_failed": "a solver failed, so the values are cruder; the intervals hold",
     "withheld": "the released count is below min_users, so nothing is shown",
     "aliased": "heavy users wrapped around the counters, so the counts by k are vague",
     "universe_exceeded": "there are more users than universe.size",
-    "partial": "part of the window was not seen",
+    "partial": "part of the window, or of one that a figure rests on, was not seen",
     "rerandomised": "noise was added again after an intrusion; some statistics are left out",
-    "data_loss": "some of the window's records or state were lost",
+    "data_loss": "records or state of the window, or of one that a figure rests on, were lost",
 }
 _BAR_WIDTH = 20
 # Higher counts get a row only where some users surely have them.

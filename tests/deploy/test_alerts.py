@@ -146,6 +146,15 @@ def test_each_trouble_raises_its_alert(expect, name):
     expect(HEALTHY | changes, FIRING, samples)
 
 
+def test_a_ratio_is_not_said_to_be_outgrown(expect):
+    ratio = {
+        'ratio{instance="a",query="share"}': "0.2x120",
+        'release_flag{instance="a",query="share",flag="saturated"}': "1x120",
+    }
+
+    expect(HEALTHY | ratio, FIRING, [])
+
+
 def test_a_job_without_targets_is_down(expect):
     expect({}, FIRING, [({"alertname": "PanstreamDown"}, 1)])
 

@@ -1,13 +1,16 @@
 """Released counts of users, kept for as long as later releases refer to them. They are public."""
 
+from collections.abc import Iterable
+
 import msgspec
 
 from panstream.core.budget.circle import POINTS, Arcs, folded, length, union
 from panstream.core.plan import Plan
 from panstream.estimate.questions.intervals import Normal
 
-# The flags that pass from a window to every figure that rests on it.
-INHERITED = frozenset({"partial", "data_loss"})
+# The flags that pass from a count to every release with a figure that rests on it. A count keeps
+# only its own, so none passes any further.
+INHERITED = frozenset({"partial", "data_loss", "uncounted", "saturated"})
 
 
 class Figure(msgspec.Struct, frozen=True, array_like=True):
@@ -22,7 +25,7 @@ class Figure(msgspec.Struct, frozen=True, array_like=True):
     salt: int | None
 
     @classmethod
-    def of(cls, plan: Plan, users: Normal, flags: tuple[str, ...]) -> "Figure":
+    def of(cls, plan: Plan, users: Normal, flags: Iterable[str]) -> "Figure":
         layout, inherited = plan.layout, tuple(sorted(INHERITED.intersection(flags)))
         salt = None if plan.user_in_group or layout.arcs else layout.salt
         arcs = union(folded(layout.arcs))
@@ -31,6 +34,15 @@ class Figure(msgspec.Struct, frozen=True, array_like=True):
     @property
     def users(self) -> Normal:
         return Normal(self.value, self.variance)
+
+    @property
+    def saturated(self) -> bool:
+        return "saturated" in self.flags
+
+    @property
+    def comparable(self) -> bool:
+        """Whether a change from it or to it means anything. Few records may be `uncounted`."""
+        return {*self.flags} <= {"uncounted"}
 
     def covariance(self, other: "Figure", common: float | None = None) -> float:
         """Of the two sampling errors, if so many users are in both.

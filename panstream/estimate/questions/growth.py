@@ -7,7 +7,7 @@ import numpy as np
 from panstream.core.plan import Measurement
 from panstream.core.sketches import Density
 from panstream.estimate.questions.figures import Figure, Lost
-from panstream.estimate.questions.intervals import BOUNDLESS, Normal, around, bounded, quotient
+from panstream.estimate.questions.intervals import Normal, around, bounded, quotient
 from panstream.estimate.readings import empty_share
 from panstream.release import Estimate, Growth
 
@@ -22,11 +22,13 @@ def read_lost(measurement: Measurement) -> Lost:
     return Lost(figure, layout.spread(), layout.dense, plan.questions.clears)
 
 
-def estimate_growth(before: Figure, now: Figure, table: Lost) -> Growth:
+def estimate_growth(before: Figure, now: Figure, table: Lost) -> Growth | None:
     """The values add up: gained and retained to this window's users, retained and lost to those
-    of the one before.
+    of the one before. None where the table is saturated.
     """
-    lost, own_variance, by_now = _lost(table, now.value)
+    if not (found := _lost(table, now.value)):
+        return None
+    lost, own_variance, by_now = found
     most = min(before.value, now.value)
     retained = round(min(max(before.value - lost, 0), most))
     in_before, in_now = (before.value - retained, 0) if table.clears else (before.value, now.value)
@@ -62,10 +64,11 @@ def estimate_growth(before: Figure, now: Figure, table: Lost) -> Growth:
     )
 
 
-def _lost(table: Lost, users_now: float) -> tuple[float, float, float]:
+def _lost(table: Lost, users_now: float) -> tuple[float, float, float] | None:
     """The lost users; the variance that the table gives them; and their slope in `users_now`.
 
     The variation of the users' own numbers is in the table's error, but is no error here.
+    None where the table cannot be told from a full one, so that nothing bounds them.
     """
     share, variance, spread = table.figure.value, table.figure.variance, table.spread
     # A cell ends up set if it has a lost user, and none of this window's to clear it.
@@ -74,7 +77,7 @@ def _lost(table: Lost, users_now: float) -> tuple[float, float, float]:
     if table.dense:
         users, slope, own = hit * spread, spread, max(hit * (1 - hit), 0) * spread
     elif 1 - hit < 3 * math.sqrt(variance) / uncleared:
-        return 0, BOUNDLESS, 0
+        return None
     else:
         users, slope = -spread * math.log1p(-hit), spread / uncleared / (1 - hit)
         own = max(users, 0)

@@ -38,7 +38,7 @@ class Alone(NamedTuple):
         if measurement.plan.query.endswith(LOST):
             return cls(measurement, None, None)
         release, users = estimate(measurement)
-        figure = Figure.of(measurement.plan, Normal.of(users), measurement.flags) if users else None
+        figure = Figure.of(measurement.plan, Normal.of(users), release.flags) if users else None
         return cls(measurement, release, figure)
 
 
@@ -90,6 +90,12 @@ def complete(groups: Sequence[Alone], config: Config, figures: Figures) -> list[
 
 
 class _Group:
+    """One group's figures that rest on other counts, and the flags that they bring.
+
+    One that would rest on a saturated count is left out, since that flag would disown the
+    release's own count too.
+    """
+
     def __init__(
         self,
         measurement: Measurement,
@@ -106,18 +112,20 @@ class _Group:
     def completed(self, release: Release) -> Release:
         more: dict[str, Any] = {
             "retention": self._retention(),
-            "conversion": self._conversion(self._labels),
+            "conversion": self._conversion(),
             "versus_baseline": self._versus_baseline(),
         }
         if self._measurement.final and (before := self._before()):
             more["growth"] = growth = self._growth(before)
-            if release.distinct_users and not (before.flags or self._figure.flags):
-                together = self._figure.covariance(
-                    before, growth.retained.value if growth else None
-                )
-                more["change"] = change(self._figure.users, before.users, together)
+            more["change"] = self._change(before, growth) if release.distinct_users else None
         flags = [*release.flags, *sorted(self._flags.difference(release.flags))]
         return replace(release, **more, flags=flags)
+
+    def _sound(self, *others: Figure) -> bool:
+        return not any(item.saturated for item in (self._figure, *others))
+
+    def _inherit(self, *others: Figure) -> None:
+        self._flags.update(flag for item in others for flag in item.flags)
 
     def _before(self) -> Figure | None:
         now = self._figure
@@ -132,8 +140,18 @@ class _Group:
         times = (before.start_ms, self._figure.start_ms, self._figure.end_ms)
         if not table or (table.figure.start_ms, table.figure.next_ms, table.figure.end_ms) != times:
             return None
-        self._flags |= {*before.flags, *table.figure.flags}
-        return estimate_growth(before, self._figure, table)
+        if not (self._sound(before) and (growth := estimate_growth(before, self._figure, table))):
+            return None
+        self._inherit(before, table.figure)
+        return growth
+
+    def _change(self, before: Figure, growth: Growth | None) -> Change | None:
+        now = self._figure
+        if not (before.comparable and now.comparable):
+            return None
+        self._inherit(before)
+        together = now.covariance(before, growth.retained.value if growth else None)
+        return change(now.users, before.users, together)
 
     def _retention(self) -> Estimate | None:
         if not (
@@ -144,39 +162,44 @@ class _Group:
             return Estimate(value=1, low=1, high=1)
         joined = slide_at(self._query, self._plan.start_ms, -age)
         for size in self._figures.of(self._plan.query, self._labels | {AGE: "0"}):
-            if (size.start_ms, size.end_ms) == joined:
-                self._flags.update(size.flags)
+            if (size.start_ms, size.end_ms) == joined and self._sound(size):
+                self._inherit(size)
                 return _share(self._figure, size)
         return None
 
-    def _conversion(self, labels: dict[str, str]) -> Conversion | None:
+    def _earlier_steps(self, labels: dict[str, str]) -> tuple[Figure, Figure] | None:
+        """The first step of this group's funnel, and the one before its own."""
         steps = self._plan.questions.steps
         if not (steps and labels) or not (place := steps.index(labels[STEP])):
             return None
-        own, first, previous = (
-            self._beside.get(key_of(labels | {STEP: steps[at]})) for at in (place, 0, place - 1)
+        first, previous = (
+            self._beside.get(key_of(labels | {STEP: steps[at]})) for at in (0, place - 1)
         )
-        if not (own and first and previous):
+        return (first, previous) if first and previous and self._sound(first, previous) else None
+
+    def _conversion(self) -> Conversion | None:
+        if not (earlier := self._earlier_steps(self._labels)):
             return None
-        return Conversion(from_first=_share(own, first), from_previous=_share(own, previous))
+        self._inherit(*earlier)
+        from_first, from_previous = (_share(self._figure, step) for step in earlier)
+        return Conversion(from_first=from_first, from_previous=from_previous)
 
     def _versus_baseline(self) -> Change | None:
         if not (self._plan.questions.baseline and self._labels):
             return None
         label, value = self._plan.questions.baseline
         base_labels = self._labels | {label: value}
-        if base_labels == self._labels or not (base := self._beside.get(key_of(base_labels))):
+        base = self._beside.get(key_of(base_labels))
+        if base_labels == self._labels or not base or not self._sound(base):
             return None
         if not self._plan.questions.steps:
+            self._inherit(base)
             return change(self._figure.users, base.users, self._figure.covariance(base))
-        if not (self._conversion(self._labels) and self._conversion(base_labels)):
+        own, theirs = map(self._earlier_steps, (self._labels, base_labels))
+        if not (own and theirs):
             return None
-        first = {STEP: self._plan.questions.steps[0]}
-        own, theirs = (
-            _rate(figure, self._beside[key_of(labels | first)])
-            for figure, labels in ((self._figure, self._labels), (base, base_labels))
-        )
-        return change(own, theirs, digits=4)
+        self._inherit(base, own[0], theirs[0])
+        return change(_rate(self._figure, own[0]), _rate(base, theirs[0]), digits=4)
 
 
 def _labels(plan: Plan) -> dict[str, str]:
