@@ -128,6 +128,13 @@ groups:
           summary: The latest release of {{ $labels.query }} misses records.
           runbook_url: docs/runbook.md#panstreamdataloss
 
+      - alert: PanstreamRecordsUncounted
+        expr: max by (namespace, job, query) (panstream_release_flag{job=~".*panstream.*", flag="uncounted"}) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: The latest release of {{ $labels.query }} rests on a window with over 1% of its records rejected or late.
+          runbook_url: docs/runbook.md#panstreamrecordsuncounted
+
       # A ratio has no size. It only carries the flags of its queries.
       - alert: PanstreamQueryOutgrown
         expr: max by (namespace, job, query, flag) (panstream_release_flag{job=~".*panstream.*", flag=~"saturated|universe_exceeded"} unless ignoring (flag) panstream_ratio{job=~".*panstream.*"}) == 1

@@ -26,6 +26,8 @@ FLAGS = {
     "partial": "part of the window, or of one that a figure rests on, was not seen",
     "rerandomised": "noise was added again after an intrusion; some statistics are left out",
     "data_loss": "records or state of the window, or of one that a figure rests on, were lost",
+    "uncounted": "over 1% of the records of the window, or of one that a figure rests on, were "
+    "rejected or too late, so its counts may be too low",
 }
 _BAR_WIDTH = 20
 # Higher counts get a row only where some users surely have them.

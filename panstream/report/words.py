@@ -39,6 +39,7 @@ _TITLES = {
     "partial": "Partial window",
     "rerandomised": "Intrusion announced",
     "data_loss": "Data lost",
+    "uncounted": "Uncounted records",
     "withheld": "Withheld",
     "solver_failed": "Cruder values",
     "late": "Late data",
@@ -124,12 +125,14 @@ def signed(estimate: Estimate, write: Callable[[float], str]) -> Figure:
 
 
 def change(release: Release) -> Figure | None:
-    """Against the window before."""
+    """Against the window before. Its range does not allow for uncounted records."""
     if not release.change or not has_value(release):
         return None
     if relative := release.change.relative:
-        return signed(relative, lambda share: f"{100 * share:,.1f}%")
-    return signed(release.change.difference, number)
+        result = signed(relative, lambda share: f"{100 * share:,.1f}%")
+    else:
+        result = signed(release.change.difference, number)
+    return result._replace(tone="flat") if "uncounted" in release.flags else result
 
 
 def in_full(figure: Figure) -> str:

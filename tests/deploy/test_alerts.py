@@ -80,6 +80,10 @@ TROUBLE = {
     "TrimFailing": ({'trim_failures_total{instance="a"}': "0+2x120"}, A),
     "ReloadFailed": ({'config_last_reload_successful{instance="a"}': "0x120"}, A),
     "DataLoss": ({'release_flag{instance="a",query="q",flag="data_loss"}': "1x120"}, JOB | QUERY),
+    "RecordsUncounted": (
+        {'release_flag{instance="a",query="q",flag="uncounted"}': "1x120"},
+        JOB | QUERY,
+    ),
     "QueryOutgrown": (
         {'release_flag{instance="a",query="q",flag="saturated"}': "1x120"},
         JOB | QUERY | {"flag": "saturated"},

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from panstream.clock import to_ms
 from panstream.release import Release
+from panstream.report import words
 from panstream.report.health import Verdict
 from panstream.report.page import Live, render_page
 from panstream.report.terminal import FLAGS
@@ -105,6 +106,22 @@ def test_every_documented_flag_is_explained_and_an_unknown_one_is_named():
     assert text.count("does not know") == 1
     assert "does not know. novel daily: 2 Mar 2026" in text
     assert [flag for flag in documented if f" {flag}. " in text] == []
+
+
+def test_an_uncounted_window_keeps_its_value_and_is_said_to_be_low():
+    text = said(release(0), release(1, 2401, flags=["uncounted"]))
+
+    assert "users 2,401 95% range 2,391 to 2,411 2 Mar 2026 uncounted records" in text
+    assert "so its counts may be too low. uncounted daily: 2 Mar 2026" in text
+
+
+def test_a_change_that_uncounted_records_may_explain_is_grey():
+    fall = {"difference": {"value": -1600, "low": -1700, "high": -1500}, "relative": None}
+
+    whole, short = (words.change(release(change=fall, flags=x)) for x in ([], ["uncounted"]))
+
+    assert whole.tone == "down"
+    assert short == whole._replace(tone="flat")
 
 
 def test_a_flag_says_where_it_applies():

@@ -117,6 +117,7 @@ def test_the_noise_is_taken_out_of_the_spread_and_odd_days_are_marked():
     users[[40, 41, 200]] += [500, 500, -500]
     releases = days(users, 50, random)
     ignored = [*releases[:5], release(300, 1, flags=["partial"]), release(301, 1, hour=3)]
+    ignored.append(release(302, 1, flags=["uncounted"]))
 
     (result,) = panstream.learn_active_users(releases + ignored, trials=10_000)
 

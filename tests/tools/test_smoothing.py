@@ -132,7 +132,8 @@ def test_chains_that_differ_or_drift_are_noticed():
 def test_releases_may_repeat_skip_steps_and_differ_in_noise():
     de, no = ({"group": {"country": name}} for name in ("DE", "NO"))
     releases = [event_release(3, 7, [2.0], **de), *[event_release(0, -3, **de)] * 2]
-    releases += [event_release(1, 4, **no), event_release(3, 9, flags=["data_loss"], **no)]
+    releases += [event_release(1, 4, flags=["uncounted"], **no)]
+    releases += [event_release(3, 9, flags=["data_loss"], **no)]
 
     matrix = from_releases(releases, None)
 

@@ -24,7 +24,7 @@ from panstream.tools.published import instant_ms
 from panstream.tools.settings import check_whole
 
 _FEWEST_WINDOWS = 8
-_UNUSABLE = {"partial", "data_loss", "saturated", "below_noise"}
+_UNUSABLE = ("partial", "data_loss", "uncounted", "saturated", "below_noise")
 _MOST_UNUSUAL = 0.1
 # For a whole series: that an ordinary one has a window marked, and that a PBD is rejected.
 _FALSE_MARKS, _FALSE_MISFITS = 0.01, 0.001
@@ -54,7 +54,7 @@ def learn_active_users(
         check_whole("trials", trials, 1, MOST_TRIALS)
     series = defaultdict(list)
     for release in releases:
-        users, usable = release.distinct_users, _UNUSABLE.isdisjoint(release.flags)
+        users, usable = release.distinct_users, {*release.flags}.isdisjoint(_UNUSABLE)
         if release.final and usable and users and math.isfinite(users.high):
             series[release.source, release.query, *release.group.items()].append(release)
     apart = (list(_apart(members)) for members in series.values())
@@ -62,7 +62,7 @@ def learn_active_users(
     if not results:
         raise PanstreamError(
             f"no query has final releases of distinct users for {_FEWEST_WINDOWS} whole windows "
-            "that do not overlap"
+            f"that do not overlap; those flagged {', '.join(_UNUSABLE)} are skipped"
         )
     return results
 

@@ -79,7 +79,8 @@ def from_releases(releases: Sequence[Release], query: str | None) -> Matrix:
         assert release.events
         start, end = release.events.step.start, release.events.step.end
         group = tuple(sorted(release.group.items()))
-        # A count that lost events is treated as missing.
+        # A count that lost events is treated as missing. One flagged `uncounted` is not, since
+        # a steady 1% of rejected records would then leave no step at all.
         whole = "data_loss" not in release.flags
         cells[group, instant_ms(start), instant_ms(end)] = release.events if whole else None
     rows = {group: row for row, group in enumerate(dict.fromkeys(key[0] for key in cells))}
