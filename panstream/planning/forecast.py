@@ -1,7 +1,7 @@
 """What a query will cost and how wrong it will be, before any event is read."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -88,6 +88,19 @@ class Forecast(msgspec.Struct, frozen=True, kw_only=True):
         }
 
 
+def only_noise(query: QueryConfig, groups: Sequence[GroupForecast]) -> str | None:
+    """The warning for a query whose final releases drown in every statistic of every group."""
+    least = min(error for group in groups for error in group.final_error.values())
+    if least <= DROWNED:
+        return None
+    remedy = "its `weight` or `budget.epsilon`" if query.draws else "its `epsilon`"
+    return (
+        f"expect only noise: even its best figure has an error of {least:.0%}. Correct "
+        "`expected_users` if it is too low, count more users at once (a longer window, fewer "
+        f"groups), or raise {remedy}"
+    )
+
+
 def forecast(
     query: QueryConfig, shards: int = 1, allowed: Callable[[QueryConfig], bool] = lambda _: True
 ) -> Forecast:
@@ -129,7 +142,7 @@ def forecast_of(
         groups=groups,
         loss=loss,
         summary=summary,
-        warnings=[*filter(None, [query.warning()])],
+        warnings=[*filter(None, [query.warning(), only_noise(query, groups)])],
     )
 
 
