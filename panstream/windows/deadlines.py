@@ -23,7 +23,7 @@ class Deadlines:
         lengths_ms = [query.window.longest_ms for query in queries if query.window != "all"]
         self.most_ahead_ms = _FUTURE_WINDOWS * min(lengths_ms)
         # A record agrees with its Kafka time if it was written no later than this after its own.
-        self.longest_delay_ms = max((q.grace_ms for q in self._drawing), default=0) + UNIT_MS["m"]
+        self.longest_delay_ms = max(query.grace_ms for query in queries) + UNIT_MS["m"]
 
     def after(self, time_ms: int) -> int:
         """The next time at which a window of any query could have a release due."""

@@ -20,11 +20,9 @@ from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
 from panstream.core.window import ArcsHeldError
 from panstream.planning.budget.refusals import SkippedError
 from panstream.planning.budget.spent import state_nanos
-from panstream.windows import uncounted
-from panstream.windows.batch import Batch, Needs, Times
+from panstream.windows.batch import Batch, Needs
 from panstream.windows.counting import CountingWindow, Repeats
 from panstream.windows.coverage import Coverage, is_uncovered
-from panstream.windows.filters import Mask
 from panstream.windows.gaps import Gap
 from panstream.windows.grain import Grain
 from panstream.windows.needs import plan_needs, query_needs
@@ -34,7 +32,7 @@ from panstream.windows.shortfall import Shortfall
 from panstream.windows.silences import Silence
 from panstream.windows.sizing import Sizes, resized
 from panstream.windows.timeline import Timeline
-from panstream.windows.window import OpenWindow, Rows
+from panstream.windows.window import OpenWindow
 
 # So many empty windows are released before a checkpoint gets its chance.
 _EMPTY_AT_ONCE = 16
@@ -108,40 +106,6 @@ class Engine:
         for span in filter(None, (query.fixed_span for query in self.queries.values())):
             router.in_time[rows[usable.times_ms < span.start_ms]] = True
         return router
-
-    def add_from_topic(self, batch: Batch, watermark_ms: int) -> Mask:
-        """Returns which rows were in time, or early, for some query, whatever its filter says."""
-        coverage, rejected = self.coverage, uncounted.by_kind(batch.reasons)
-        files_ms, overlaps, is_new = coverage.files.span.end_ms, {}, np.True_
-        if (is_repeat := (batch.times_ms < files_ms) & (batch.reasons == 0)).any():
-            overlaps = dict.fromkeys(self._timelines, Overlap([Span(DAWN_MS, files_ms)]))
-            is_new = ~is_repeat
-        router = self.add(batch, watermark_ms, overlaps)
-        is_usable = batch.reasons == 0
-        coverage.traffic.note(batch.times_ms[is_usable & is_new])
-
-        def times_of(rows: Rows) -> Times:
-            times_ms = uncounted.times_in_topic(batch, is_usable, rows, watermark_ms)
-            # The files had the rejected records of their time too.
-            return times_ms[times_ms >= files_ms]
-
-        self.charge_uncounted(rejected, router.turned_away, times_of)
-        return router.in_time
-
-    def charge_uncounted(
-        self,
-        rejected: Mapping[uncounted.Kind, Rows],
-        turned_away: Mapping[str, list[Rows]],
-        times_of: Callable[[Rows], Times],
-    ) -> None:
-        """Rejected rows weigh on every query's windows, and those turned away on that query's."""
-        records = self.coverage.records
-        for kind, rows in rejected.items():
-            if rows.size:
-                uncounted.charge(records, self.queries.values(), kind, times_of(rows))
-        for name in turned_away.keys() & self.queries.keys():
-            rows = np.unique(np.concatenate(turned_away[name]))
-            uncounted.charge(records, [self.queries[name]], "uncounted", times_of(rows))
 
     def expect_files(
         self, watermark_ms: int, is_wanted: Callable[[QueryConfig, Span], bool]

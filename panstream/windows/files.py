@@ -49,7 +49,7 @@ class FileCounter:
                 times_ms = uncounted.times_in_file(batch, is_counted, rows)
                 return np.maximum(times_ms, self._watermark_ms)
 
-            self.engine.charge_uncounted({}, turned_away, times_of)
+            uncounted.charge_turned_away(records, queries, turned_away, times_of)
 
     def finish(self, fresh: Bulk) -> None:
         """Spreads the rejected rows that had no place in time over the records that were new."""

@@ -26,7 +26,7 @@ _HOUR, _DAY = UNIT_MS["h"] // QUARTER_MS, UNIT_MS["d"] // QUARTER_MS
 # quieter still, down to the second share.
 _QUIET_SHARE, _IDLE_SHARE = 1 / 5, 1 / 20
 # A quarter beside a hole is short only beyond its rounding and so many standard errors.
-_CHANCE_ERRORS = 3
+_CHANCE_ERRORS = 2
 # A hole lacks at least this many records, and this many times as many as the third largest lull.
 _FEWEST_MISSING, _STANDS_OUT = 30, 2
 # A lull that lacks this share of a day's records may be days off.
@@ -61,7 +61,7 @@ class Holes(NamedTuple):
         shares = np.clip(_QUIET_SHARE * levels, _IDLE_SHARE, _QUIET_SHARE).repeat(_DAY)
         is_quiet = ~np.isnan(rates) & ((rates <= shares * usual) | (usual == 0))
         short = np.maximum(usual * read - counts, 0)
-        short[~is_quiet & (short < _CHANCE_ERRORS * np.sqrt(usual) + usual / 8)] = 0
+        short[~is_quiet & (short < _CHANCE_ERRORS * np.sqrt(usual) + usual / 16)] = 0
         lacking, least_missing = _in_holes(is_quiet, short, profile)
         return cls(quarters.start, counts, usual, lacking, least_missing)
 

@@ -5,8 +5,8 @@ in memory and while its window is open. After that, and in every checkpoint, it 
 """
 
 import bisect
+import heapq
 import math
-import statistics
 import zlib
 from collections.abc import Iterable
 
@@ -23,9 +23,7 @@ _MOST_WINDOWS, _MOST_MARKED = 40, 400
 _LEAST_STEP = 10
 # The significant bits that rounding leaves. A share is then within 8% of itself.
 _IN_TIME_BITS, _OTHER_BITS = 4, 6
-# The usual share of records with no user is that of so many windows on either side.
-_NEIGHBOURS = 7
-# A rise in that share is clear if it takes this part of the other records, and is no chance.
+# A rise in records with no user is clear if it takes this part of the others, and is no chance.
 _CLEAR_RISE, _CLEAR_ERRORS = 0.1, 5
 
 
@@ -87,9 +85,10 @@ class WindowRecords(msgspec.Struct):
         starts = sorted(known)
         first, end = (bisect.bisect_left(starts, time_ms) for time_ms in span)
         own = sum((known[start_ms] for start_ms in starts[first:end]), Records())
-        near = (*starts[max(first - _NEIGHBOURS, 0) : first], *starts[end : end + _NEIGHBOURS])
-        others = [known[start_ms] for start_ms in near]
-        return (own.uncounted + _anonymous_beyond(own, others)) / max(own.in_time, 1)
+        # A first window has none before it, but in files it may have some after.
+        near = starts[max(first - _MOST_WINDOWS, 0) : first] or starts[end : end + _MOST_WINDOWS]
+        beyond = _anonymous_beyond(own, (known[start_ms] for start_ms in near))
+        return (own.uncounted + beyond) / max(own.in_time, 1)
 
     def close(self, query: str, start_ms: int) -> None:
         """An empty window then looks like one with a few records."""
@@ -112,13 +111,19 @@ class WindowRecords(msgspec.Struct):
         )
 
 
-def _anonymous_beyond(own: Records, others: Iterable[Records]) -> float:
-    """The records with no user beyond their usual share, if that has clearly risen."""
-    others = [item for item in others if item.in_time > _LEAST_STEP or item.anonymous]
-    if not (own.anonymous and others):
+def _anonymous_beyond(own: Records, earlier: Iterable[Records]) -> float:
+    """The records with no user beyond their usual share, if that has clearly risen.
+
+    Usual is the second highest share of the earlier windows, since it varies by nature, as at
+    weekends. The windows just before are left out for as long as they share the rise.
+    """
+    shares = [item.anonymous_share for item in earlier if item.in_time > _LEAST_STEP]
+    if not (own.anonymous and shares):
         return 0
-    usual = statistics.median_low(item.anonymous_share for item in others)
-    total = own.in_time + own.anonymous
+    halfway = (min(shares) + own.anonymous_share) / 2
+    while shares[1:] and shares[-1] > halfway:
+        shares.pop()
+    usual, total = min(heapq.nlargest(2, shares)), own.in_time + own.anonymous
     beyond = own.anonymous - usual * total
     by_chance = _CLEAR_ERRORS * math.sqrt(total * usual * (1 - usual) + 1)
     return beyond if beyond > max(_CLEAR_RISE * (1 - usual) * total, by_chance) else 0

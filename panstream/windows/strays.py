@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from panstream.clock import UNIT_MS
 from panstream.config.values import Span
 from panstream.windows.batch import Times
 
@@ -15,12 +16,15 @@ from panstream.windows.batch import Times
 _THIN_SHARES = (0.1, 0.01, 0.001)
 # Nothing is left out unless the usual rate would have brought this many records in that time.
 _FEWEST_EXPECTED = 20
+# Records that fill less than this share of their time come in bursts, as dates without an hour do.
+# What lies within one of their own pauses of them is no stray. A lone burst is given a day.
+_BURSTY_SHARE, _LONGEST_PAUSE_MS = 0.05, 8 * UNIT_MS["d"]
 # At a step, so many records come at least this many times as fast as those just before.
 _STEP_RECORDS, _STEP_FACTOR = 200, 4
 
 
 class Bulk:
-    """Counts records by their time, in bins of one length. Further values are added up with them."""
+    """Counts records by their time, in bins of one length, and adds up any further values."""
 
     def __init__(self, bin_ms: int) -> None:
         self.bin_ms = bin_ms
@@ -73,11 +77,16 @@ def _first_ms(times_ms: Times, counts: Times, bin_ms: int) -> int:
     before = np.cumsum(counts) - counts
     total = before[-1] + counts[-1]
     low, high = before.searchsorted([total // 4, 3 * total // 4], side="right") - 1
-    rate = counts[low : high + 1].sum() / (times_ms[high] - times_ms[low] + bin_ms)
+    middle_ms = times_ms[high] - times_ms[low] + bin_ms
+    rate, pause_ms = counts[low : high + 1].sum() / middle_ms, 0
+    if low == high:
+        pause_ms = UNIT_MS["d"]
+    elif (high - low + 1) * bin_ms < _BURSTY_SHARE * middle_ms:
+        pause_ms = min(np.diff(times_ms[low : high + 1]).max(), _LONGEST_PAUSE_MS)
     expected = rate * (times_ms[: low + 1] - times_ms[0])
     for share in _THIN_SHARES:
         edge = int(np.argmax(share * expected - before[: low + 1]))
-        if expected[edge] < _FEWEST_EXPECTED:
+        if expected[edge] < _FEWEST_EXPECTED or times_ms[edge] - times_ms[0] <= pause_ms:
             break
         last = min(int(before.searchsorted(before[edge] + _STEP_RECORDS)), before.size) - 1
         reach_ms = times_ms[last] - times_ms[edge] + bin_ms

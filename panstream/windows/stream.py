@@ -7,7 +7,7 @@ record yet stands at DAWN_MS. All of this follows from the traffic's shape.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 from msgspec.structs import replace
@@ -23,6 +23,7 @@ from panstream.windows.gaps import Gap
 from panstream.windows.partitions import Partition, Progress
 from panstream.windows.queue import Queue
 from panstream.windows.states import PartitionEvent, PartitionState
+from panstream.windows.topic import add_from_topic
 from panstream.windows.watermark import Passing, Votes
 
 # It takes this many records to tell when skipped ones were written.
@@ -116,7 +117,7 @@ class Stream:
             self._slowest_ms <= item.watermark_ms < until_ms and not item.gap_flag
             for item in progresses
         ):
-            self._count(turn.rows, turn.runs, votes.times_ms, tally)
+            self._count(turn.rows, turn.runs, votes, tally)
             self._update_watermark()
             return
         for partition, first, end, next_offset in turn.runs:
@@ -236,7 +237,7 @@ class Stream:
         if rows := len(chunk.batch):
             times_ms = np.where(votes.times_ms < deadline_ms, votes.times_ms, DAWN_MS)
             run = Run(progress.partition, 0, rows, chunk.next_offset)
-            self._count(chunk, [run], times_ms, tally)
+            self._count(chunk, [run], votes._replace(times_ms=times_ms), tally)
         progress.offset = chunk.next_offset
         return passing
 
@@ -263,14 +264,14 @@ class Stream:
             return queue.is_stuck
         return queue.has_settled or not DAWN_MS < self.progress[partition].watermark_ms < settled_ms
 
-    def _count(self, chunk: Chunk, runs: Iterable[Run], times_ms: Times, tally: Tally) -> None:
-        """Counts the rows, and moves each run's watermark to the latest of its `times_ms`."""
-        runs, batch = list(runs), chunk.batch
-        firsts = [run.first for run in runs]
-        in_time = self.engine.add_from_topic(batch, self.watermark_ms)
+    def _count(self, chunk: Chunk, runs: Sequence[Run], votes: Votes, tally: Tally) -> None:
+        """Counts the rows, and moves each run's watermark to the latest of its votes."""
+        batch, firsts = chunk.batch, [run.first for run in runs]
+        delay_ms = self._deadlines.longest_delay_ms
+        in_time = add_from_topic(self.engine, batch, votes.written_ms, self.watermark_ms, delay_ms)
         tally.count(batch)
         batch.wipe()
-        latest = np.maximum.reduceat(times_ms, firsts).tolist()
+        latest = np.maximum.reduceat(votes.times_ms, firsts).tolist()
         active = np.logical_or.reduceat(in_time, firsts).tolist()
         for run, latest_ms, is_active in zip(runs, latest, active, strict=True):
             progress, last = self.progress[run.partition], run.end - 1

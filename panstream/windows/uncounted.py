@@ -4,10 +4,11 @@ A rejected record may have no time of its own, and a late one has that of a wind
 So each takes the time of a record beside it that was counted.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from panstream.clock import DAWN_MS
 from panstream.config.calendar import stretch_from
@@ -23,7 +24,7 @@ Kind = Literal["uncounted", "anonymous"]
 _BLOCK_ROWS = 20
 
 
-def by_kind(reasons: "np.ndarray[tuple[int, ...], np.dtype[np.uint8]]") -> dict[Kind, Rows]:
+def by_kind(reasons: NDArray[np.uint8]) -> dict[Kind, Rows]:
     """The rows that were rejected. Those with no user are normal on many topics."""
     rows = np.flatnonzero(reasons)
     own = reasons[rows]
@@ -77,3 +78,15 @@ def charge(
                 own = records.of(query.name, stretch.start_ms)
                 setattr(own, kind, getattr(own, kind) + each * (end - first))
             first = end
+
+
+def charge_turned_away(
+    records: WindowRecords,
+    queries: Mapping[str, QueryConfig],
+    turned_away: Mapping[str, list[Rows]],
+    times_of: Callable[[Rows], Times],
+) -> None:
+    """The rows that were late or early for a query weigh on that query's windows alone."""
+    for name in turned_away.keys() & queries.keys():
+        rows = np.unique(np.concatenate(turned_away[name]))
+        charge(records, [queries[name]], "uncounted", times_of(rows))

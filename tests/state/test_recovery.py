@@ -58,7 +58,7 @@ def test_lost_state_is_refused_or_goes_on_within_the_budget(lived, name, harm, m
 
     (release,) = map(make_release, released)
     assert release.window.start == "2026-03-02T00:00:00Z"
-    assert (release.distinct_users.value, release.flags) == (1, ["data_loss"])
+    assert (release.distinct_users.value, release.flags) == (1, ["data_loss", "uncounted"])
     assert 99 < release.privacy.state + release.privacy.released <= release.privacy.epsilon <= 100
     assert [item.flags for item in Life(folder, [HOURLY], kafka).finalize()] == [()]
 

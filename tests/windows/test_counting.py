@@ -152,7 +152,7 @@ def test_a_restart_and_an_intrusion_lose_nothing(tmp_path):
 
     assert counts(before + after) == [(2, 2), (2, 4), (2, 6)]
     release = make_release(after[0])
-    assert (release.flags, release.privacy.state) == (["rerandomised"], 100)
+    assert (release.flags, release.privacy.state) == (["rerandomised", "uncounted"], 100)
     assert release.events.noise_rates == [50, 50, 50]
 
 

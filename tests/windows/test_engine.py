@@ -88,19 +88,20 @@ def test_a_fixed_window_ignores_what_is_outside_it():
 def test_a_changed_window_starts_where_the_open_one_ends():
     before = engine_for()
     before.add(batch([1], MARCH + DAY))
-    after = Engine([query(**exact(window="1mo"))], before.ledger, before.windows)
+    after = Engine([query(**exact(window="1mo"))], before.ledger, windows=before.windows)
 
     after.add(batch([2, 3, 4], [MARCH + DAY, MARCH + 2 * DAY, MARCH]))
 
     closed = list(after.close_all())
     assert spans(closed) == [(0, 24), (24, 48), (48, 31 * 24)]
+    assert [item.flags for item in closed] == [("partial",), (), ("partial",)]
     assert list(map(users_in, closed)) == [1, 2, 1]
 
 
 def test_a_removed_query_finishes_its_window_under_its_own_filter():
     before = engine_for(where={"kind": "sale"})
     before.add(batch([1], kind=["sale"]))
-    after = Engine([], before.ledger, before.windows)
+    after = Engine([], before.ledger, windows=before.windows)
     assert after.needs.fields == {"kind"}
 
     after.add(batch([2, 3, 4], [MARCH, MARCH, MARCH + DAY], kind=["sale", "view", "sale"]))

@@ -50,7 +50,7 @@ def test_a_late_event_still_counts_in_the_windows_that_are_open():
 def test_a_shortened_query_lets_its_rolling_windows_finish():
     before = Engine([query(**WEEK)])
     before.add(batch([1], MARCH))
-    after = Engine([query(**exact())], before.ledger, before.windows)
+    after = Engine([query(**exact())], before.ledger, windows=before.windows)
 
     after.add(batch([2], MARCH + DAY))
     early = by_days(after.release_due(MARCH + 2 * DAY))
@@ -64,7 +64,7 @@ def test_a_shortened_query_lets_its_rolling_windows_finish():
 def test_a_window_that_opens_behind_older_ones_is_flagged():
     before = Engine([query(**exact())])
     before.add(batch([1], MARCH))
-    after = Engine([query(**WEEK)], before.ledger, before.windows)
+    after = Engine([query(**WEEK)], before.ledger, windows=before.windows)
 
     after.add(batch([2], MARCH + DAY))
 
