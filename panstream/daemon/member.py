@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator
 from aiokafka import AIOKafkaConsumer
 
 from panstream.daemon.context import Context
+from panstream.daemon.kafka.assignment import count_partitions
 from panstream.daemon.kafka.connection import (
     KafkaUnavailableError,
     connected,
@@ -18,7 +19,7 @@ from panstream.daemon.kafka.connection import (
 )
 from panstream.daemon.kafka.group import Assignment
 from panstream.daemon.kafka.patches import fetching, internals
-from panstream.daemon.kafka.source import POLL_MS, Source, count_partitions, poll
+from panstream.daemon.kafka.source import POLL_MS, Source, poll
 from panstream.daemon.owner import Tenure, own
 from panstream.daemon.preflight import takeover_problem
 from panstream.daemon.scale import Scale

@@ -11,7 +11,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol
 
 from panstream.config.model import DaemonConfig
-from panstream.daemon.kafka.source import Committed, Extent
+from panstream.daemon.kafka.assignment import Committed, Extent
 from panstream.daemon.status import Ownership
 from panstream.state.published import Published
 from panstream.state.snapshot import Outbox, PlansMark

@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator, Collection, Mapping
 
 from panstream.config.model import DaemonConfig
 from panstream.daemon.context import Context
+from panstream.daemon.kafka.assignment import Committed, Extent
 from panstream.daemon.kafka.assignor import SingleOwnerAssignor
-from panstream.daemon.kafka.source import Committed, Extent
 from panstream.daemon.positions import reconcile, recover_shard
 from panstream.daemon.publish.latest import Latest
 from panstream.daemon.publish.publisher import Publisher

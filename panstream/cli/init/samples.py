@@ -13,9 +13,10 @@ from typing import Any, Protocol
 from panstream.config.kafka import KafkaConfig
 from panstream.config.values import Dialect
 from panstream.daemon.kafka import connection
+from panstream.daemon.kafka.assignment import assign_all
 from panstream.daemon.kafka.patches import internals
 from panstream.daemon.kafka.record_batches import Records
-from panstream.daemon.kafka.source import Source, assign_all
+from panstream.daemon.kafka.source import Source
 from panstream.errors import PanstreamError
 from panstream.input.columns import BatchBuilder
 from panstream.input.decoder import Decoder

@@ -1,19 +1,20 @@
-"""The partitions of one assignment: fetching from them, and what the broker says about them."""
+"""Fetches an assignment's records, and tells from the answers whether more are waiting."""
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from panstream.clock import now_ms
 from panstream.config.kafka import KafkaConfig
+from panstream.daemon.kafka.assignment import Assignment
+from panstream.daemon.kafka.assignment import Committed as Committed
+from panstream.daemon.kafka.assignment import Extent as Extent
 from panstream.daemon.kafka.connection import KafkaUnavailableError, call
 from panstream.daemon.kafka.patches import fetching, internals
 from panstream.daemon.kafka.patches.pacing import Pace
-from panstream.daemon.kafka.patches.topic_ids import topic_id
 from panstream.daemon.kafka.pieces import Piece, Reading
 from panstream.daemon.kafka.record_batches import Records
 from panstream.windows.stream import Partition
@@ -24,22 +25,11 @@ LONGEST_REST_MS = 30_000
 _STALL_MS = 3000
 # With no answer from any partition for this long, the brokers are away.
 _OUTAGE_MS = 10_000
-_COMMIT_SECONDS = 5.0
 _NOT_EVENTS = Reading()
 _LONGEST_WAIT_MS = 1000
 _LEAST_SHARE_BYTES = 1 << 20
 # While it waits at leisure, a source asks this often whether its caller is in a hurry.
 _GLANCE_MS = 500
-
-
-class Extent(NamedTuple):
-    first: int
-    end: int
-
-
-class Committed(NamedTuple):
-    offset: int
-    metadata: str | None
 
 
 @dataclass
@@ -67,29 +57,7 @@ async def poll(
     return await call("fetch records", briefly())
 
 
-def assign_paused(consumer: AIOKafkaConsumer, handles: Collection[TopicPartition]) -> None:
-    """Takes partitions without joining the group, and fetches nothing until told where."""
-    consumer.assign(list(handles))
-    consumer.pause(*handles)
-    for handle in handles:
-        consumer.seek(handle, 0)
-
-
-async def count_partitions(consumer: AIOKafkaConsumer, kafka: KafkaConfig) -> dict[str, int]:
-    """Of each topic, by fresh metadata. The consumer subscribes to them, or was assigned them."""
-    await call("refresh metadata", internals.refresh_metadata(consumer))
-    return {topic: len(consumer.partitions_for_topic(topic) or ()) for topic in kafka.topics}
-
-
-async def assign_all(consumer: AIOKafkaConsumer, kafka: KafkaConfig) -> dict[str, int]:
-    """Takes every partition of the topics as `assign_paused` does, and says how many each has."""
-    assign_paused(consumer, [TopicPartition(topic, 0) for topic in kafka.topics])
-    counts = await count_partitions(consumer, kafka)
-    assign_paused(consumer, [TopicPartition(t, n) for t in counts for n in range(counts[t])])
-    return counts
-
-
-class Source:
+class Source(Assignment):
     """The consumer starts paused. Any of its assignment that is not in `partitions` stays so.
 
     `hurried` says whether its caller has other work waiting. If it `gathers`, the broker holds a
@@ -106,20 +74,13 @@ class Source:
         gathers: bool = False,
     ) -> None:
         consumer.pause(*consumer.assignment())
-        self._consumer = consumer
-        self.kafka = kafka
-        self._handles = {
-            Partition(*handle): handle
-            for handle in consumer.assignment()
-            if partitions is None or Partition(*handle) in partitions
-        }
+        super().__init__(consumer, kafka, partitions)
         self._states = {
             partition: internals.partition_state(consumer, handle)
             for partition, handle in self._handles.items()
         }
         self._contacts = {partition: self._new_contact(partition) for partition in self._handles}
         self._paused = set(self._handles)
-        self._ends: dict[Partition, int] = {}
         self.positions: dict[Partition, int] = {}
         self._hurried, self._gathers = hurried, gathers
         self._pace = Pace.of(consumer)
@@ -131,48 +92,14 @@ class Source:
         self._rests_until_ms = 0
         # Fetches last waited for the reader until this time, so their absence was no outage.
         self._full_until_ms = 0
-        self._topic_ids: dict[str, bytes] = {}
         self._epochs: dict[Partition, int] = {}
         # A new leader may have cut off records that were read, and put others in their place.
         self.newly_led: set[Partition] = set()
         self._set_pace(at_end=False)
 
     @property
-    def partitions(self) -> set[Partition]:
-        return set(self._handles)
-
-    @property
     def pausing(self) -> bool:
         return bool(self._paused)
-
-    def ends(self) -> dict[Partition, int]:
-        """The furthest that each partition is known to reach, without asking the broker."""
-        return dict(self._ends)
-
-    async def extents(self) -> dict[Partition, Extent]:
-        await self.require_same_topics(p for p in self._handles if p.topic not in self._topic_ids)
-        handles = list(self._handles.values())
-        firsts = await call("read the log's start", self._consumer.beginning_offsets(handles))
-        ends = await call("read the log's end", self._consumer.end_offsets(handles))
-        self._ends = {Partition(*handle): ends[handle] for handle in handles}
-        return {Partition(*handle): Extent(firsts[handle], ends[handle]) for handle in handles}
-
-    async def committed(self) -> dict[Partition, Committed]:
-        request = internals.committed_with_metadata(self._consumer, self._handles.values())
-        entries = await call("read the group's offsets", request)
-        return {Partition(*handle): Committed(*entry) for handle, entry in entries.items()}
-
-    async def commit(
-        self, offsets: Mapping[Partition, int], receipts: Mapping[Partition, str]
-    ) -> None:
-        entries = {
-            handle: (offsets[partition], receipts.get(partition, ""))
-            for partition, handle in self._handles.items()
-        }
-        await call("commit offsets", self._consumer.commit(entries), _COMMIT_SECONDS)
-
-    async def count_partitions(self) -> dict[str, int]:
-        return await count_partitions(self._consumer, self.kafka)
 
     def drop_prefetched(self) -> None:
         fetching.drop_prefetched(self._consumer)
@@ -219,14 +146,6 @@ class Source:
             self._pace.asking.clear()
         await self.require_same_topics(polled)
         return {partition: piece.records for partition, piece in polled.items() if piece.records}
-
-    async def require_same_topics(self, partitions: Iterable[Partition]) -> None:
-        """A recreated topic may have filled up past our offsets while we were not looking."""
-        for topic, partition in {part.topic: part for part in partitions}.items():
-            request = topic_id(self._consumer, self._handles[partition])
-            found = await call(f"look at the topic {topic}", request)
-            if found and self._topic_ids.setdefault(topic, found) != found:
-                raise KafkaUnavailableError(f"the topic {topic} was recreated")
 
     def idle(self, active: Collection[Partition]) -> Iterable[tuple[Partition, int]]:
         """Partitions that have answered with no event for `idle_after`, and their last answer."""
@@ -328,7 +247,7 @@ class Source:
         if (answered_ms := state.timestamp) == contact.stamp_ms:
             return
         self._awaited.discard(partition)
-        self._ends[partition] = max(self._ends[partition], state.lso or 0)
+        self._note_end(partition, state.lso or 0)
         # Not the last stable offset: an open transaction may yet commit its events.
         if self.positions[partition] < state.highwater:
             contact.quiet_since_ms = None

@@ -3,9 +3,10 @@
 from collections.abc import AsyncIterator
 
 from panstream.config.kafka import KafkaConfig
+from panstream.daemon.kafka.assignment import assign_all
 from panstream.daemon.kafka.connection import call, connected, make_lone_consumer
 from panstream.daemon.kafka.patches import internals
-from panstream.daemon.kafka.source import Source, assign_all
+from panstream.daemon.kafka.source import Source
 
 
 async def read_values(kafka: KafkaConfig, topic: str) -> AsyncIterator[list[bytes]]:

@@ -10,8 +10,9 @@ from collections.abc import AsyncIterator
 from aiokafka import TopicPartition
 
 from panstream.daemon.context import Context
+from panstream.daemon.kafka.assignment import assign_paused
 from panstream.daemon.kafka.connection import KafkaUnavailableError, connected, make_lone_consumer
-from panstream.daemon.kafka.source import Source, assign_paused
+from panstream.daemon.kafka.source import Source
 from panstream.daemon.shards.merging import Merging
 from panstream.daemon.shards.reporter import PARTITION
 from panstream.errors import PanstreamError

@@ -12,6 +12,7 @@ from aiokafka.errors import TopicAlreadyExistsError, for_code
 from panstream.clock import now_ms
 from panstream.config.kafka import KafkaConfig
 from panstream.config.model import DaemonConfig
+from panstream.daemon.kafka.assignment import assign_all
 from panstream.daemon.kafka.connection import (
     KafkaUnavailableError,
     administering,
@@ -21,7 +22,6 @@ from panstream.daemon.kafka.connection import (
     require_topics,
 )
 from panstream.daemon.kafka.patches import internals
-from panstream.daemon.kafka.source import assign_all
 from panstream.daemon.publish.readback import read_published
 from panstream.daemon.shards.placement import require_placement
 from panstream.daemon.shards.shard_count import count_shards

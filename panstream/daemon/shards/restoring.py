@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from panstream.clock import DAWN_MS
 from panstream.config.model import DaemonConfig
-from panstream.daemon.kafka.source import Committed, Extent
+from panstream.daemon.kafka.assignment import Committed, Extent
 from panstream.daemon.positions import reconcile, recover_shard
 from panstream.daemon.scale import Restored
 from panstream.errors import PanstreamError

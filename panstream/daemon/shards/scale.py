@@ -9,8 +9,8 @@ from aiokafka.errors import InconsistentGroupProtocolError
 
 from panstream.config.model import DaemonConfig
 from panstream.daemon.context import Context
+from panstream.daemon.kafka.assignment import Committed, Extent
 from panstream.daemon.kafka.connection import KafkaUnavailableError, connected, make_producer
-from panstream.daemon.kafka.source import Committed, Extent
 from panstream.daemon.scale import Restored
 from panstream.daemon.shards.assignor import ShardAssignor
 from panstream.daemon.shards.merger import Merger
