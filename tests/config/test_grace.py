@@ -8,7 +8,8 @@ from panstream.config.loading.problems import problems
 from panstream.config.query import QueryConfig, counted
 from panstream.config.values import Span, duration_ms
 from panstream.planning.planner import make_plan
-from tests.support.core import HOUR, query
+from tests.support.core import DAY, HOUR, MARCH, exact, nearly_exact, query, users_in
+from tests.support.saved import Life
 
 
 @pytest.mark.parametrize(
@@ -80,3 +81,23 @@ def test_a_bad_step_is_the_only_problem_reported(settings):
         query(**settings)
 
     assert [key for key, _ in problems(caught.value)] == [([*settings][-1],)]
+
+
+@pytest.mark.parametrize("budget", [None, {"epsilon": 1e6, "period": "1y"}])
+@pytest.mark.parametrize("stopped_ms", [12 * HOUR, DAY + 30_000, DAY + HOUR // 2])
+def test_state_that_was_kept_under_a_minute_goes_on_under_the_default(tmp_path, budget, stopped_ms):
+    settings = (nearly_exact if budget else exact)(grace="1m")
+    times_ms = [MARCH + number * DAY // 96 + 30_000 for number in range(3 * 96)]
+    earlier = [time_ms for time_ms in times_ms if time_ms <= MARCH + stopped_ms]
+    before = Life(tmp_path, [settings], budget=budget)
+    released = before.feed(range(len(earlier)), earlier)
+    before.commit()
+    del settings["grace"]
+
+    after = Life(tmp_path, [settings], before.kafka, budget=budget)
+    released += after.feed(range(len(earlier), len(times_ms)), times_ms[len(earlier) :])
+    released += after.finalize()
+
+    assert [item.flags for item in released] == [()] * 3
+    assert [users_in(item) for item in released] == pytest.approx([96] * 3, abs=15)
+    assert [released[at].plan.grace_ms for at in (0, -1)] == [60_000, HOUR]
