@@ -80,6 +80,10 @@ TROUBLE = {
     "TrimFailing": ({'trim_failures_total{instance="a"}': "0+2x120"}, A),
     "ReloadFailed": ({'config_last_reload_successful{instance="a"}': "0x120"}, A),
     "DataLoss": ({'release_flag{instance="a",query="q",flag="data_loss"}': "1x120"}, JOB | QUERY),
+    "RecordsUncounted": (
+        {'release_flag{instance="a",query="q",flag="uncounted"}': "1x120"},
+        JOB | QUERY,
+    ),
     "QueryOutgrown": (
         {'release_flag{instance="a",query="q",flag="saturated"}': "1x120"},
         JOB | QUERY | {"flag": "saturated"},
@@ -144,6 +148,15 @@ def test_each_trouble_raises_its_alert(expect, name):
         samples += [(JOB | {"alertname": "PanstreamNotReady", "instance": x}, 1) for x in "ab"]
 
     expect(HEALTHY | changes, FIRING, samples)
+
+
+def test_a_ratio_is_not_said_to_be_outgrown(expect):
+    ratio = {
+        'ratio{instance="a",query="share"}': "0.2x120",
+        'release_flag{instance="a",query="share",flag="saturated"}': "1x120",
+    }
+
+    expect(HEALTHY | ratio, FIRING, [])
 
 
 def test_a_job_without_targets_is_down(expect):

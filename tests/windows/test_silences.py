@@ -13,8 +13,10 @@ from panstream.estimate.questions.figures import Figures
 from panstream.estimate.questions.releaser import releases_of
 from panstream.estimate.record import make_release
 from panstream.windows.batch import Tally
+from panstream.windows.coverage import Coverage
 from panstream.windows.engine import Engine
 from panstream.windows.gaps import Gap
+from panstream.windows.grain import Grain
 from panstream.windows.shards.messages import from_record
 from tests.budget.deployment import Deployment, drawing
 from tests.budget.observer import Observer
@@ -31,8 +33,8 @@ def starts(measurements, unit_ms=DAY):
 
 
 def from_files(times_ms, now_ms=NEVER_MS, **keys):
-    engine = Engine([query(**exact(10, **keys))], in_order=False)
-    engine.covered_from_ms = NEVER_MS
+    queries = [query(**exact(10, **keys))]
+    engine = Engine(queries, coverage=Coverage.nothing(Grain.of(queries)), in_order=False)
     engine.add(batch(range(len(times_ms)), times_ms))
     return list(engine.close_all(now_ms))
 
@@ -171,7 +173,7 @@ def test_a_window_whose_records_were_turned_away_does_not_pass_for_empty(tmp_pat
 
     released = Life(tmp_path, life.config.queries, budget=YEARLY).feed([1], days(4))
 
-    assert [item.flags for item in released] == [(), (), ("partial",), ()]
+    assert [item.flags for item in released] == [(), (), ("partial", "uncounted"), ()]
 
 
 def test_nor_does_one_whose_records_all_came_late():
@@ -213,7 +215,7 @@ def test_the_silence_after_a_topics_stray_first_record_is_flagged(tmp_path):
     assert [item.flags for item in released[1:]] == [("partial",)] * 19 + [(), ()]
 
 
-def test_so_is_that_of_a_shard_but_only_where_no_other_had_records(tmp_path):
+def test_so_is_that_of_a_shard(tmp_path):
     cluster = Cluster(tmp_path, 2)
     worker = cluster.worker([counting(expected_users=100)])
     first, second = (next(user for user in range(99) if home(user, 2) == n) for n in (0, 1))
@@ -222,7 +224,7 @@ def test_so_is_that_of_a_shard_but_only_where_no_other_had_records(tmp_path):
     worker.send([first, second], MARCH + 2 * DAY).finalize()
 
     flagged = [item for item in cluster.merge() if item.flags]
-    assert starts(flagged) == [-4, -3, -1]
+    assert starts(flagged) == [-5, -4, -3, -2, -1]
 
 
 def test_so_are_those_beside_the_strays_of_files():
@@ -232,14 +234,14 @@ def test_so_are_those_beside_the_strays_of_files():
     releases = panstream.run_config(config, pa.table({"user": [1] * len(times), "time": times}))
 
     partial = ["partial" in item.flags for item in releases]
-    assert partial == [False, True, True, False, False, False, True, True, False]
+    assert partial == [True, True, True, False, False, True, True, True, True]
 
 
 def test_deleted_windows_show_the_loss_however_long_it_lasted():
     engine = Engine([query(**exact(10))])
-    engine.note_gap(Gap("data_loss", MARCH + 1200 * DAY, deleted_from_ms=MARCH))
+    engine.coverage.note_gap(Gap("data_loss", MARCH + 1200 * DAY, deleted_from_ms=MARCH))
     assert list(engine.close_all()) == []
-    engine.pass_deleted(MARCH + 9000 * DAY)
+    engine.coverage.pass_deleted(MARCH + 9000 * DAY)
 
     released = list(engine.close_all())
 
@@ -252,7 +254,7 @@ def test_the_users_after_a_silence_find_tables_of_their_size():
     engine = Engine([query(window="1d", grace="0s", **keys)], entropy=seeded(0))
     users = np.random.default_rng(0).integers(2**63, size=20_000)
     engine.add(batch(users, MARCH))
-    engine.reach.extend(MARCH + 8 * DAY)
+    engine.coverage.extend(MARCH + 8 * DAY)
     assert len(engine.release_due(MARCH + 8 * DAY)) == 8
 
     engine.add(batch(users, MARCH + 8 * DAY))
