@@ -77,7 +77,7 @@ def _rows(case: str, days: int) -> Iterator[list[str]]:
         years = Years(Path(folder), traffic.filtered(["1d"] * len(users(0)), users, YEARLY))
         engine, config = years.life.stream.engine, years.life.config
         for last in sorted({min(day, days) for day in (*_DAYS, days)}):
-            first, skipped, began = years.day, len(years.skipped), time.process_time()
+            first, began = years.day, time.process_time()
             score, saturated = Score(), 0
             while years.day < last:
                 for final in years.live():
@@ -94,7 +94,7 @@ def _rows(case: str, days: int) -> Iterator[list[str]]:
                 f"{len(years.kafka[0]):,} bytes",
                 score.text(),
                 f"{saturated:,}",
-                f"{len(years.skipped) - skipped:,}",
+                f"{(last - max(first, 1)) * len(users(0)) - len(score.errors):,}",
             ]
 
 

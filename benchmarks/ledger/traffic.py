@@ -11,8 +11,7 @@ import yaml
 
 from panstream.core.plan import Measurement
 from panstream.windows.batch import Batch, Texts, TimeField
-from panstream.windows.stream import Chunk
-from tests.support.core import DAY, HOUR, MARCH, batch
+from tests.support.core import DAY, HOUR, MARCH, batch, chunk
 from tests.support.saved import Life
 from tests.support.system import ROOT
 
@@ -107,7 +106,6 @@ class Years:
     def __init__(self, folder: Path, traffic: Traffic) -> None:
         self.folder, self.traffic, self.day = folder, traffic, 0
         self.kafka: list[str] = []
-        self.skipped: list[str] = []
         self.restart()
 
     def restart(self) -> None:
@@ -122,14 +120,10 @@ class Years:
         """There is a checkpoint after each close, and one more at the end of each day."""
         released = []
         for _ in range(days):
-            rows, first = self.traffic.events(self.day), self.life.offset
-            offsets = first + np.arange(len(rows))
-            released += self.life.offer(
-                Chunk(rows, offsets, rows.times_ms.copy(), first + len(rows))
-            )
+            rows = self.traffic.events(self.day)
+            records = chunk(rows.numbers, rows.times_ms, self.life.offset, rows.times_ms)
+            released += self.life.offer(dataclasses.replace(records, batch=rows))
             self.life.commit()
-            self.skipped += self.life.stream.engine.notices
-            self.life.stream.engine.notices.clear()
             self.day += 1
         return released
 
