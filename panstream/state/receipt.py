@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from panstream.clock import DAWN_MS, NEVER_MS
 from panstream.core.budget.circle import WHOLE, folded, union, without
-from panstream.core.budget.compaction import latest, pooled
+from panstream.core.budget.compaction import POOLED, latest, pooled
 from panstream.core.budget.spending import MERGED, UNKNOWN, Charge, Spending
 from panstream.core.ledger import History, Ledger
 from panstream.state.sealing import VERSION, require_version
@@ -85,15 +85,13 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
     def to_json(self) -> bytes:
         return msgspec.json.encode(self) + b"\n"
 
-    def to_metadata(
-        self, current_queries: Collection[str], most_bytes: int = _MOST_METADATA_BYTES
-    ) -> str:
+    def to_metadata(self, current_queries: Collection[str]) -> str:
         """The fullest form that Kafka takes, or else the shortest."""
         for form in self._shorter_and_shorter(current_queries):
             text = msgspec.json.encode(form)
-            if len(text) <= _BEST_COMPRESSION * most_bytes:
+            if len(text) <= _BEST_COMPRESSION * _MOST_METADATA_BYTES:
                 metadata = _packed(text)
-                if len(metadata) <= most_bytes:
+                if len(metadata) <= _MOST_METADATA_BYTES:
                     return metadata
         return _packed(text)
 
@@ -200,9 +198,8 @@ def _add_missing(ours: Spending, theirs: Spending) -> None:
         return charge.query != UNKNOWN and not charge.query.endswith(MERGED)
 
     def is_bounded(one: Charge) -> bool:
-        """Whether charges without a name lie on all its points as it starts."""
-        at_ms = one.start_ms
-        over = [item for item in vague if item.starts_ms(at_ms - item.length_ms + 1, at_ms + 1)]
+        """Whether charges that may stand for it lie on all its points."""
+        over = [item for item in vague if _may_stand_for(item, one)]
         held = union(arc for item in over for arc in folded(item.arcs) or WHOLE)
         return bool(over) and not without(folded(one.arcs), held)
 
@@ -219,6 +216,15 @@ def _add_missing(ours: Spending, theirs: Spending) -> None:
             missing.append(one)
         for one in reversed(missing):
             ours.add(one)
+
+
+def _may_stand_for(vague: Charge, one: Charge) -> bool:
+    """A run that has only lost its name keeps the terms, and at least the cost, of each window."""
+    if vague.query != UNKNOWN:
+        is_its_own = vague.query in (POOLED, one.query + MERGED)
+        if not is_its_own or vague.terms != one.terms or vague.nanos < one.nanos:
+            return False
+    return bool(vague.starts_ms(one.start_ms - vague.length_ms + 1, one.start_ms + 1))
 
 
 def receipt_for(manifest: Manifest, store_id: bytes, generation: int) -> Receipt:

@@ -1,6 +1,8 @@
 import pytest
+from msgspec.structs import replace
 
 from panstream.estimate.record import make_release
+from panstream.windows.sizing import resized
 from tests.support.core import DAY, MARCH
 from tests.support.saved import Life
 
@@ -54,3 +56,17 @@ def test_a_new_guess_replaces_what_was_learnt(tmp_path):
     edited.feed([1], MARCH + 2 * DAY)
 
     assert edited.stream.engine.windows[-1].plan.layout.spread() < 10_000
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_a_guide"),
+    [((), True), (("uncounted",), True), (("partial",), False), (("partial", "uncounted"), False)],
+)
+def test_uncounted_records_alone_do_not_stop_a_resize(tmp_path, flags, is_a_guide):
+    life = Life(tmp_path, [daily(500)])
+    life.feed(range(50_000), MARCH)
+    (final,) = life.feed([1], MARCH + DAY)
+
+    sizes = resized(life.config.queries[0], None, [replace(final, flags=flags)])
+
+    assert (sizes is not None and sizes.users_by_group[0] > 10_000) == is_a_guide

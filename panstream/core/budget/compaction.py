@@ -70,9 +70,12 @@ def pooled(charges: Iterable[Charge]) -> list[Charge]:
     from one of them to another.
     """
     kinds: dict[object, list[Charge]] = defaultdict(list)
-    for item in charges:
-        kinds[item.terms, item.nanos, item.length_ms, item.query == UNKNOWN].append(item)
     found = []
+    for item in charges:
+        if item.query == UNKNOWN:
+            found.append(item)
+        else:
+            kinds[item.terms, item.nanos, item.length_ms].append(item)
     for kind in kinds.values():
         short = []
         for step_ms, runs in _grids(kind):
@@ -80,7 +83,7 @@ def pooled(charges: Iterable[Charge]) -> list[Charge]:
             # Where two runs hold a point at the same time, it must go on paying for both.
             is_exact = _point_windows(swept) == _point_windows(runs)
             short += min(runs, swept, key=bulk) if is_exact else runs
-        found += kind if kind[0].query == UNKNOWN else min(kind, short, key=bulk)
+        found += min(kind, short, key=bulk)
     return found
 
 
