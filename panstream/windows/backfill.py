@@ -88,14 +88,16 @@ class Backfill:
             self._all.add(bins[~holding(admitted.copied, bins[:, 0])])
             self._fresh.add(bins[~holding(admitted.repeated, bins[:, 0])])
         if surveys:
-            known, span = [survey.known for survey in surveys], self._all.span
+            known = [survey.known for survey in surveys]
+            # Only a fast clock gives a later time.
+            span = shared(self._all.span, Span(DAWN_MS, engine.coverage.grain.ceiling(self._now_ms)))
             self.notes += self._released_before(span)
             if not self._has_topic and span.end_ms >= engine.coverage.files.span.end_ms:
                 self._excuse_new_queries(span.start_ms)
             past.coverage.note_files(span, known, self._all)
             engine.coverage.note_files(span, known, self._fresh)
             if not self._has_topic:
-                last_ms = min(span.end_ms - self._all.bin_ms, self._now_ms)
+                last_ms = min(self._all.span.end_ms - self._all.bin_ms, self._now_ms)
                 self._watermark_ms = max(self._watermark_ms, last_ms)
         past.expect_files(NEVER_MS, self._wants_history)
         engine.expect_files(self._watermark_ms, self._wants_current)

@@ -96,10 +96,10 @@ class Site:
         self.store.commit(capture(self.stream, self.config.events.id_rules, Outbox()))
         self.on_commit()
 
-    def backfill(self, files, *, finalize=False):
+    def backfill(self, files, *, finalize=False, now_ms=NOW):
         """`files` has a log for each name."""
         stream, surveys = self.start(), []
-        run = Backfill(self.config, stream, NOW, self.entropy)
+        run = Backfill(self.config, stream, now_ms, self.entropy)
         for name, log in files.items():
             surveys.append(Survey(name, name, log.users.size, stream.engine.coverage.grain))
             surveys[-1].note(log.batch())

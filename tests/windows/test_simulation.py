@@ -16,7 +16,7 @@ from panstream.windows.batch import Reason
 from panstream.windows.deadlines import Deadlines
 from panstream.windows.traffic import QUARTER_MS
 from tests.support.core import DAY, HOUR, MARCH
-from tests.support.site import AMPLE, Log, Site, query, watch_windows
+from tests.support.site import AMPLE, NOW, Log, Site, query, watch_windows
 
 SEEDS, WINDOWS, EVENTS = 1000, 6, 1500
 # It is a whole number of every window, so that all of them begin here.
@@ -42,6 +42,7 @@ class Story:
         )
         # Which of the true events need not be counted.
         self.excused = np.zeros(WINDOWS * EVENTS, bool)
+        self.strays_of_files = np.zeros(WINDOWS * EVENTS, bool)
         self.log = self.truth.with_others()
         # When each record really came, whatever time its producer gave it.
         self.arrivals = self.log.written.copy()
@@ -58,7 +59,10 @@ class Story:
         extra = Log.even(start, end, count, self.random.getrandbits(32), self.random.getrandbits(40))
         extra.times[:] += ahead
         arrived = extra.written.copy()
-        if self.random.random() < 0.5:  # the producer also stamps its records
+        # The producer may stamp its records too. A flood of those among a partition's very first
+        # records cannot be told from a topic of history.
+        is_first = count > 3 * EVENTS and self.arrivals.searchsorted(start) < 3.3 * watermark.SURE
+        if self.random.random() < 0.5 and not is_first:
             extra.written[:] = extra.times
         order = np.searchsorted(self.arrivals, arrived)
         self.arrivals = np.insert(self.arrivals, order, arrived)
@@ -114,15 +118,22 @@ class Story:
         if self.source != "topic":
             until = START + random.randint(self.length, 5 * self.length) // 60_000 * 60_000
             until, step = last if self.source == "files" else until, random.choice([1, 2, 9])
+            # A file of nothing but fast clocks is told from a later one only by the time of day.
+            is_cron = random.random() < 0.5 or "hole" in self.troubles
             for start in range(START, until, step * self.length // 2):
-                files = {str(start): self.arriving(start, min(start + step * self.length // 2, until))}
+                end = min(start + step * self.length // 2, until)
+                files = {str(start): self.arriving(start, end)}
                 for _ in range(1 + (random.random() < 0.15)):
-                    site.backfill(files)
+                    site.backfill(files, now_ms=end if is_cron else NOW)
             if self.source == "files":
                 return site.backfill({}, finalize=True)
             topic_from = until - random.choice([0, self.length])
             # The topic takes over at the files' last time, so stragglers from before it are lost.
             self.excused |= (self.truth.times < until) & (self.truth.written >= until)
+            # The topic has again the strays that the files had after their end.
+            files_end = site.stream.engine.coverage.files.span.end_ms
+            self.strays_of_files = (self.truth.times >= files_end) & (self.truth.written < until)
+            assert self.strays_of_files.sum() < EVENTS / 100
             self.in_flight = ((self.truth.times < until) & (self.truth.written >= until)).any()
         restart = random.randint(topic_from, last)
         site.read(self.arriving(topic_from, restart), fetch=random.randint(200, 2000))
@@ -149,8 +160,9 @@ def faults(seed, folder, reached):
                     yield f"{where} was lost"
                 continue
             missed = np.count_nonzero(is_own & ~story.excused & (counts == 0))
-            if missed or counts[is_own].max() > 1:
-                yield f"{where} missed {missed} events, and has one {counts[is_own].max()} times"
+            twice = np.count_nonzero(is_own & ~story.strays_of_files & (counts > 1))
+            if missed or twice:
+                yield f"{where} missed {missed} events, and has {twice} twice"
             low, high = rough_total(final).interval(errors=6)
             is_right = 0.985 * low <= is_own.sum() <= 1.015 * high
             if not (is_right or final.flags):
