@@ -139,11 +139,18 @@ def test_there_is_no_change_to_or_from_a_short_window(flag):
     assert [bool(item.change) for item in releases] == [False, False, False, True]
 
 
-def test_a_change_to_or_from_an_uncounted_window_is_given_and_flagged():
+def test_an_uncounted_window_has_a_change_and_flags_no_other_window():
     releases = released(configured({}), days(), "uncounted", on_day(1))
 
-    assert [item.flags for item in releases] == [[], ["uncounted"], ["uncounted"], []]
+    assert [item.flags for item in releases] == [[], ["uncounted"], [], []]
+    assert [bool(item.change) for item in releases] == [False, True, False, True]
     assert near(releases[1].change.difference, 400)
+
+
+def test_windows_that_are_all_uncounted_keep_their_changes():
+    releases = released(configured({}), days(), "uncounted", lambda _: True)
+
+    assert [item.flags for item in releases] == [["uncounted"]] * 4
     assert near(releases[2].change.difference, 600)
 
 

@@ -39,10 +39,9 @@ class Figure(msgspec.Struct, frozen=True, array_like=True):
     def saturated(self) -> bool:
         return "saturated" in self.flags
 
-    @property
-    def comparable(self) -> bool:
-        """Whether a change from it or to it means anything. Few records may be `uncounted`."""
-        return {*self.flags} <= {"uncounted"}
+    def can_follow(self, before: "Figure") -> bool:
+        """Whether a change means anything, and needs no flag that this figure lacks."""
+        return {*before.flags} <= {*self.flags} <= {"uncounted"}
 
     def covariance(self, other: "Figure", common: float | None = None) -> float:
         """Of the two sampling errors, if so many users are in both.

@@ -147,9 +147,8 @@ class _Group:
 
     def _change(self, before: Figure, growth: Growth | None) -> Change | None:
         now = self._figure
-        if not (before.comparable and now.comparable):
+        if not now.can_follow(before):
             return None
-        self._inherit(before)
         together = now.covariance(before, growth.retained.value if growth else None)
         return change(now.users, before.users, together)
 
