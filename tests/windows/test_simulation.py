@@ -4,16 +4,19 @@ Two things must hold. Every event within its grace is counted, once, strays apar
 release is right or flagged. A run without trouble must also give no flag, or flagging all would do.
 """
 
+import re
 from random import Random
 
 import numpy as np
 import pytest
 
+from panstream.clock import DAWN_MS
 from panstream.config import budget as budget_config
 from panstream.estimate.total import rough_total
-from panstream.windows import coverage, opening, overlaps, shortfall, stream, strays, watermark
+from panstream.windows import holes, opening, overlaps, shortfall, strays, topic, watermark
 from panstream.windows.batch import Reason
 from panstream.windows.deadlines import Deadlines
+from panstream.windows.routing import Overlap
 from panstream.windows.traffic import QUARTER_MS
 from tests.support.core import DAY, HOUR, MARCH
 from tests.support.site import AMPLE, NOW, Log, Site, query, watch_windows
@@ -74,8 +77,8 @@ class Story:
         self.arrivals, self.log = self.arrivals[~is_gone], self.log.only(~is_gone)
 
     def slow(self):
-        """One device, a year behind, sends a fifth of the records."""
-        self.others(START + self.length // 8, self.end, WINDOWS * EVENTS // 4, -365 * DAY)
+        """One device, a year behind, sends a fifth of the records. It never leads at the start."""
+        self.others(int(self.arrivals[500]), self.end, WINDOWS * EVENTS // 4, -365 * DAY)
 
     def replay(self):
         """Old records come at twice the live rate."""
@@ -133,7 +136,7 @@ class Story:
             # The topic has again the strays that the files had after their end.
             files_end = site.stream.engine.coverage.files.span.end_ms
             self.strays_of_files = (self.truth.times >= files_end) & (self.truth.written < until)
-            assert self.strays_of_files.sum() < EVENTS / 100
+            assert (self.strays_of_files & ~self.excused).sum() < EVENTS / 100
             self.in_flight = ((self.truth.times < until) & (self.truth.written >= until)).any()
         restart = random.randint(topic_from, last)
         site.read(self.arriving(topic_from, restart), fetch=random.randint(200, 2000))
@@ -179,3 +182,58 @@ def test_every_event_counts_or_its_window_says_so(first, tmp_path, monkeypatch):
     found = [text for seed in range(first, first + 100) for text in faults(seed, tmp_path, reached)]
 
     assert found == []
+
+
+def no_spare_arcs(patch):
+    real = budget_config.arc_sets
+    patch.setattr(opening, "arc_sets", lambda entry: real(entry) - 1)
+
+
+def late_records_vote(patch):
+    patch.setattr(Deadlines, "late_until_ms", lambda *_: DAWN_MS)
+
+
+def strays_stretch_the_coverage(patch):
+    patch.setattr(strays, "_first_ms", lambda times_ms, *_: int(times_ms[0]))
+
+
+def holes_go_unseen(patch):
+    patch.setattr(holes, "_FEWEST_MISSING", 10**9)
+
+
+def a_tenth_may_be_missing(patch):
+    patch.setattr(shortfall, "_LEAST_UNSEEN", shortfall.MOST_UNSEEN)
+
+
+def rejected_records_flag_nothing(patch):
+    patch.setattr(shortfall, "MOST_UNCOUNTED", 10**9)
+
+
+def the_topic_repeats_the_files(patch):
+    patch.setattr(topic, "Overlap", lambda _: Overlap())
+
+
+def a_file_counts_again(patch):
+    patch.setattr(overlaps.Survey, "is_known", lambda *_: False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("plant", "trouble", "fault"),
+    [
+        (no_spare_arcs, None, "missed [1-9]"),
+        (late_records_vote, "replay", "missed [1-9]|was lost"),
+        (strays_stretch_the_coverage, "strays", "no flag|missed [1-9]|was lost"),
+        (holes_go_unseen, "hole", "no flag"),
+        (a_tenth_may_be_missing, "late start", "no flag"),
+        (rejected_records_flag_nothing, "bad times", "no flag"),
+        (the_topic_repeats_the_files, None, r"[1-9]\d* twice"),
+        (a_file_counts_again, None, r"[1-9]\d* twice"),
+    ],
+)
+def test_the_simulation_finds_a_planted_bug(plant, trouble, fault, tmp_path, monkeypatch):
+    reached = watch_windows(monkeypatch)
+    plant(monkeypatch)
+    seeds = (seed for seed in range(SEEDS) if trouble in (None, *Story(seed).troubles))
+
+    assert any(re.search(fault, text) for seed in seeds for text in faults(seed, tmp_path, reached))
