@@ -25,7 +25,7 @@ from panstream.windows.coverage import Coverage, is_uncovered
 from panstream.windows.engine import Engine
 from panstream.windows.files import FileCounter
 from panstream.windows.holes import is_brief
-from panstream.windows.overlaps import Reach, Survey, covered_by
+from panstream.windows.overlaps import Reach, Survey, covered_by, end_of
 from panstream.windows.routing import Overlap
 from panstream.windows.spans import Spans, holding, joined, outside, shared
 from panstream.windows.strays import Bulk
@@ -82,22 +82,24 @@ class Backfill:
     def admit(self, surveys: Sequence[Survey]) -> None:
         engine, past = self._current.engine, self._history.engine
         surveys = [survey for survey in surveys if survey.times.records]
-        for place, survey in enumerate(surveys):
+        known = [survey.as_known(engine.coverage, self._new_from_ms()) for survey in surveys]
+        for place, (survey, own) in enumerate(zip(surveys, known, strict=True)):
             self._admitted[survey] = admitted = self._admit(survey, surveys[:place])
-            bins = survey.times.bins
+            from_ms = own.span.start_ms if own.span.start_ms > own.bulk.start_ms else DAWN_MS
+            bins = survey.times.within(Span(from_ms, NEVER_MS)).bins
             self._all.add(bins[~holding(admitted.copied, bins[:, 0])])
             self._fresh.add(bins[~holding(admitted.repeated, bins[:, 0])])
         if surveys:
-            known = [survey.known for survey in surveys]
+            whole = Span(self._all.span.start_ms, end_of(self._all, self._new_from_ms()))
             # Only a fast clock gives a later time.
-            span = shared(self._all.span, Span(DAWN_MS, engine.coverage.grain.ceiling(self._now_ms)))
+            span = shared(whole, Span(DAWN_MS, engine.coverage.grain.ceiling(self._now_ms)))
             self.notes += self._released_before(span)
             if not self._has_topic and span.end_ms >= engine.coverage.files.span.end_ms:
                 self._excuse_new_queries(span.start_ms)
             past.coverage.note_files(span, known, self._all)
             engine.coverage.note_files(span, known, self._fresh)
             if not self._has_topic:
-                last_ms = min(self._all.span.end_ms - self._all.bin_ms, self._now_ms)
+                last_ms = min(whole.end_ms - self._all.bin_ms, self._now_ms)
                 self._watermark_ms = max(self._watermark_ms, last_ms)
         past.expect_files(NEVER_MS, self._wants_history)
         engine.expect_files(self._watermark_ms, self._wants_current)
@@ -134,6 +136,13 @@ class Backfill:
         )
         self.notes += _listed(heading, [(p.query, Span(p.start_ms, p.next_ms)) for p in plans])
         return measurements
+
+    def _new_from_ms(self) -> int:
+        """Records from this time on are new, or stragglers, after those of earlier files."""
+        engine = self._current.engine
+        if self._has_topic or not engine.coverage.files.span.longest_ms:
+            return DAWN_MS
+        return engine.coverage.files.span.end_ms - max(q.grace_ms for q in engine.queries.values())
 
     def _first_ms(self, query: QueryConfig) -> int:
         """Where the query's windows begin that the stream has open, or may yet open."""

@@ -34,7 +34,8 @@ class KnownFile(msgspec.Struct, frozen=True, array_like=True):
 
     path: str
     size_bytes: int
-    # The time that its records span, strays aside.
+    # The time that its records span, strays aside, and the time that it was taken to cover.
+    bulk: Span
     span: Span
 
 
@@ -64,6 +65,7 @@ class Coverage:
 
     def __post_init__(self) -> None:
         self._first_records = Bulk(self.grain.length_ms)
+        self._topic_from: tuple[object, int] = None, NEVER_MS
         self._holes: tuple[object, Holes] | None = None
 
     @classmethod
@@ -74,7 +76,12 @@ class Coverage:
     def topic_from_ms(self) -> int:
         """NEVER_MS until a record has been fetched from the topic."""
         first = self._first_records
-        return first.span.start_ms if first.records else self.saved_topic_from_ms
+        if self._topic_from[0] != (seen := (first.records, self.earliest_ms)):
+            # Records from before any that was counted were late, as those of a replay are.
+            counted = first.within(Span(self.earliest_ms - first.bin_ms, NEVER_MS))
+            first = counted if counted.records else first
+            self._topic_from = seen, first.span.start_ms if first.records else NEVER_MS
+        return self._topic_from[1] if first.records else self.saved_topic_from_ms
 
     def note_fetched(self, times_ms: Times, late_until_ms: Callable[[], int]) -> None:
         """Learns where the topic begins. Rows that were rejected have DAWN_MS."""
@@ -146,7 +153,7 @@ class Coverage:
             return [Span(DAWN_MS, from_ms)] if from_ms < NEVER_MS else []
         whole_from_ms = max([from_ms, *(gap.until_ms for gap in self.gaps if gap.precedes_topic)])
         between = Span(files.end_ms, max(files.end_ms, whole_from_ms))
-        return [Span(DAWN_MS, min(files.start_ms, from_ms)), between]
+        return [Span(DAWN_MS, files.start_ms), between]
 
     def flags(self, plan: Plan) -> set[str]:
         """Those that its gaps give a window. Files may have filled the one before the topic."""

@@ -112,9 +112,16 @@ def _profile(rates: Floats) -> tuple[Floats, Floats]:
     profile = (ranked[(days - 1) // 2, columns] + ranked[days // 2, columns]) / 2
     # Where there is no other day to go by, the traffic is taken to be even.
     profile[days < (2 if is_read.sum() < 1.5 * _DAY else 1)] = np.nanmedian(rates)
-    profile = sliding_window_view(np.pad(profile, _HOUR, "wrap"), 2 * _HOUR + 1).min(axis=1)
+    # What only one day has shown may be a hole itself, so it lowers nothing that two have shown.
+    confirmed = np.where(days > 1, profile, np.inf)
+    profile = np.where(days > 1, _least_near(confirmed), _least_near(profile))
     is_daily = np.convolve(is_busy, np.ones(3)).max() == 3 or np.count_nonzero(profile) > _DAY / 2
     return profile * is_daily, peaks / np.median(peaks[is_busy])
+
+
+def _least_near(profile: Floats) -> Floats:
+    least: Floats = sliding_window_view(np.pad(profile, _HOUR, "wrap"), 2 * _HOUR + 1).min(axis=1)
+    return least
 
 
 def _in_holes(is_quiet: NDArray[np.bool_], short: Floats, profile: Floats) -> tuple[Floats, float]:

@@ -9,7 +9,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-from panstream.clock import DAWN_MS, NEVER_MS
+from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS
 from panstream.config.values import Span
 from panstream.errors import PanstreamError
 from panstream.windows.batch import Batch, Times
@@ -23,6 +23,8 @@ from panstream.windows.traffic import QUARTER_MS
 _FEW_STRAYS, _RECORDS_FOR_A_STRAY = 5, 20
 # It takes this many records to tell that they are as dense as others, or have the same times.
 _ENOUGH = 20
+# Old records that end this long before a file's new ones are a replay, or a slow clock's.
+_APART_MS = UNIT_MS["d"]
 
 
 class Reach(Enum):
@@ -52,9 +54,18 @@ class Survey:
         self.times.note(times_ms)
         self._quarters.note(times_ms, [times_ms, batch.hashes[rows].view(np.int64)])
 
-    @property
-    def known(self) -> KnownFile:
-        return KnownFile(self._path, self._size_bytes, self.times.span)
+    def as_known(self, coverage: Coverage, new_from_ms: int) -> KnownFile:
+        """With the time that it covers, where records from `new_from_ms` on are not late.
+
+        It does not cover that of late records which stand apart, nor the silence after them.
+        """
+        if earlier := self._earlier_self(coverage):
+            return earlier
+        bulk, old = self.times.span, self.times.within(Span(DAWN_MS, new_from_ms))
+        span = Span(bulk.start_ms, end_of(self.times, new_from_ms))
+        if old.records and old.span.end_ms < new_from_ms - _APART_MS < span.end_ms - _APART_MS:
+            span = Span(self.times.within(Span(new_from_ms, NEVER_MS)).span.start_ms, span.end_ms)
+        return KnownFile(self._path, self._size_bytes, bulk, span)
 
     def copied_from(self, other: "Survey") -> Span | None:
         """The time of another file of the run, if this one has its records again.
@@ -86,11 +97,24 @@ class Survey:
 
     def is_known(self, coverage: Coverage) -> bool:
         """A file that is written anew under one name and size is told apart by its times."""
-        return bool(self._path) and self.known in coverage.files.known
+        return self._earlier_self(coverage) is not None
+
+    def _earlier_self(self, coverage: Coverage) -> KnownFile | None:
+        own = (self._size_bytes, self.times.span)
+        same = (item for item in self._namesakes(coverage) if (item.size_bytes, item.bulk) == own)
+        return next(same, None)
+
+    def _namesakes(self, coverage: Coverage) -> list[KnownFile]:
+        return [item for item in coverage.files.known if self._path and item.path == self._path]
+
+    def _has_grown(self, earlier: KnownFile) -> bool:
+        """Whether it is a log that has been written on since."""
+        first_ms, end_ms = self.times.span
+        is_longer = earlier.size_bytes < self._size_bytes and earlier.bulk.end_ms < end_ms
+        return is_longer and earlier.bulk.start_ms == first_ms
 
     def reach(self, coverage: Coverage, covered: Spans, grace_ms: int) -> Reach:
-        own = self.known
-        if own.path and any(_has_grown(earlier, own) for earlier in coverage.files.known):
+        if any(map(self._has_grown, self._namesakes(coverage))):
             return Reach.REPEATS
         limit_ms = coverage.files.span.end_ms - grace_ms - self.times.bin_ms
         starts_ms, counts = self.times.bins.T[:2]
@@ -112,15 +136,15 @@ class Survey:
         return Reach.DOUBTFUL if is_many else Reach.NEW
 
 
+def end_of(times: Bulk, new_from_ms: int) -> int:
+    """How far files go. Late records have no say in that, unless the others are only strays."""
+    new = times.within(Span(new_from_ms, NEVER_MS))
+    return (new if new.records * _RECORDS_FOR_A_STRAY > times.records else times).span.end_ms
+
+
 def covered_by(coverage: Coverage) -> Spans:
     """The time of the files that earlier runs have counted."""
     return joined(item.span for item in coverage.files.known)
-
-
-def _has_grown(earlier: KnownFile, now: KnownFile) -> bool:
-    """Whether it is a log that has been written on since."""
-    alike = (earlier.path, earlier.span.start_ms) == (now.path, now.span.start_ms)
-    return alike and earlier.size_bytes < now.size_bytes and earlier.span.end_ms < now.span.end_ms
 
 
 def _within(quarters: Times, span: Span) -> Times:

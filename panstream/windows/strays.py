@@ -46,6 +46,13 @@ class Bulk:
         if sum(map(len, self._parts[1:])) > len(self._parts[0]):
             self._parts = [self.bins]
 
+    def within(self, span: Span) -> "Bulk":
+        """The records of the bins that begin in this time."""
+        part = Bulk(self.bin_ms)
+        if self.records:
+            part.add(self.bins[slice(*self.bins[:, 0].searchsorted(span))])
+        return part
+
     @property
     def bins(self) -> Times:
         """In order of time. There must have been a record."""

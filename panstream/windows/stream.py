@@ -245,8 +245,10 @@ class Stream:
         latest_ms = int(votes.times_ms.max())
         if latest_ms < deadline_ms:
             return None
-        late_ms = max(self._late_until_ms(), self.engine.coverage.files.span.end_ms)
-        passings = [watermark.by_event_time(votes, deadline_ms, late_ms)]
+        files = self.engine.coverage.files.span
+        late_ms = max(self._late_until_ms(), files.end_ms)
+        repeated = files if watermark_ms < files.end_ms else None
+        passings = [watermark.by_event_time(votes, deadline_ms, late_ms, repeated)]
         if watermark_ms > DAWN_MS:
             close_ms = self._deadlines.arcs_freed_after(watermark_ms)
             if latest_ms >= close_ms:

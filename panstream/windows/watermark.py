@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from panstream.clock import DAWN_MS, NEVER_MS
+from panstream.config.values import Span
 from panstream.windows.batch import Times
 
 # A walk is sure when it is this many votes high.
@@ -59,11 +60,19 @@ def once_for_each_record(times_ms: Times, offsets: Times) -> Times:
     return votes_ms
 
 
-def by_event_time(votes: Votes, deadline_ms: int, late_until_ms: int) -> Passing | None:
-    """None if the partition does not pass. Times before `late_until_ms` are already late."""
+def by_event_time(
+    votes: Votes, deadline_ms: int, late_until_ms: int, repeated: Span | None = None
+) -> Passing | None:
+    """None if the partition does not pass. Times before `late_until_ms` are already late.
+
+    Records that were written in the `repeated` time, which files have covered, speak against.
+    """
     times_ms = votes.times_ms
     voting = times_ms >= max(late_until_ms, DAWN_MS + 1)
-    return _walk(np.where(times_ms >= deadline_ms, 1, -1) * voting, times_ms, SURE)
+    steps = np.where(times_ms >= deadline_ms, 1, -1) * voting
+    if repeated:
+        steps[(times_ms >= repeated.start_ms) & (votes.written_ms < repeated.end_ms)] = -1
+    return _walk(steps, times_ms, SURE)
 
 
 def by_kafka_time(

@@ -51,7 +51,7 @@ class Story:
         self.arrivals = self.log.written.copy()
         self.in_flight = False
         self.troubles = random.sample(TROUBLES, random.choice([0, 1, 1, 2]))
-        for trouble in self.troubles:
+        for trouble in sorted(self.troubles, key=lambda name: name != "late start"):
             getattr(self, trouble.replace(" ", "_"))()
 
     def __str__(self):
@@ -81,8 +81,9 @@ class Story:
         self.others(int(self.arrivals[500]), self.end, WINDOWS * EVENTS // 4, -365 * DAY)
 
     def replay(self):
-        """Old records come at twice the live rate."""
+        """Old records come at twice the live rate, once the live ones have shown what time it is."""
         start = START + self.random.randint(self.length // 2, 3 * self.length)
+        start = max(start, int(self.arrivals[900]))
         self.others(start, start + 2 * self.length, 4 * EVENTS, -30 * DAY)
 
     def fast(self):
@@ -122,7 +123,7 @@ class Story:
             until = START + random.randint(self.length, 5 * self.length) // 60_000 * 60_000
             until, step = last if self.source == "files" else until, random.choice([1, 2, 9])
             # A file of nothing but fast clocks is told from a later one only by the time of day.
-            is_cron = random.random() < 0.5 or "hole" in self.troubles
+            is_cron = random.random() < 0.5 or {"hole", "late start"} & {*self.troubles}
             for start in range(START, until, step * self.length // 2):
                 end = min(start + step * self.length // 2, until)
                 files = {str(start): self.arriving(start, end)}
