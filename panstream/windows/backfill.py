@@ -84,7 +84,7 @@ class Backfill:
         surveys = [survey for survey in surveys if survey.times.records]
         known = [survey.as_known(engine.coverage, self._new_from_ms()) for survey in surveys]
         for place, (survey, own) in enumerate(zip(surveys, known, strict=True)):
-            self._admitted[survey] = admitted = self._admit(survey, surveys[:place])
+            self._admitted[survey] = admitted = self._admit(survey, own.span, surveys[:place])
             from_ms = own.span.start_ms if own.span.start_ms > own.bulk.start_ms else DAWN_MS
             bins = survey.times.within(Span(from_ms, NEVER_MS)).bins
             self._all.add(bins[~holding(admitted.copied, bins[:, 0])])
@@ -154,8 +154,8 @@ class Backfill:
         own = (window.plan for window in engine.windows if window.plan.query == query.name)
         return min([first_ms, *(plan.start_ms for plan in own)])
 
-    def _admit(self, survey: Survey, others: Sequence[Survey]) -> _Admitted:
-        engine, span = self._current.engine, survey.times.span
+    def _admit(self, survey: Survey, span: Span, others: Sequence[Survey]) -> _Admitted:
+        engine = self._current.engine
         coverage, covered = engine.coverage, covered_by(engine.coverage)
         copied = joined(filter(None, map(survey.copied_from, others)))
         if copied:
@@ -168,7 +168,9 @@ class Backfill:
         for name, query in engine.queries.items():
             history = Span(span.start_ms, self._firsts_ms[name])
             repeated, doubtful = [*copied, topics, *outside([history], covered)], covered[:0]
-            if name not in self.new_queries:
+            if name in self.new_queries:
+                repeated.append(history)
+            else:
                 reach = (
                     Reach.REPEATS if is_known else survey.reach(coverage, covered, query.grace_ms)
                 )

@@ -59,7 +59,9 @@ class Story:
 
     def others(self, start, end, count, ahead):
         """Adds records that arrive in this time, and whose own time is so far ahead of that."""
-        extra = Log.even(start, end, count, self.random.getrandbits(32), self.random.getrandbits(40))
+        extra = Log.even(
+            start, end, count, self.random.getrandbits(32), self.random.getrandbits(40)
+        )
         extra.times[:] += ahead
         arrived = extra.written.copy()
         # The producer may stamp its records too. A flood of those among a partition's very first

@@ -1,0 +1,52 @@
+"""The windows that a backfill leaves open are in the checkpoint, so they keep the whole guarantee."""
+
+import numpy as np
+import pytest
+
+from panstream.windows.opening import Opener
+from tests.budget.observer import Observer
+from tests.support.core import DAY, HOUR, MARCH
+from tests.support.site import Log, Site
+
+BUDGET = {"epsilon": 4, "period": "10d"}
+QUERIES = [
+    {"name": name, "window": name, "expected_users": 3000, "statistics": ["distinct_users"]} | keys
+    for name, keys in {"1d": {}, "12h": {"grace": "12h"}, "1w": {"slide": "1d"}}.items()
+]
+
+
+def worst_share(tmp_path, monkeypatch, hours):
+    """Of the budget, with the checkpoints as the copies. Every user has events at all times."""
+    observer, site, saved = Observer(monkeypatch), Site(tmp_path, QUERIES, BUDGET), set()
+
+    def on_commit():
+        observer.budget = site.config.budget
+        observer.saved()
+        observer.published()
+        plans = [window.plan for window in site.stream.engine.windows]
+        kept = {(plan.query, plan.start_ms) for plan in plans}
+        tables = observer.tables.items()
+        saved.add(frozenset(key for key, seen in tables if (seen.query, seen.start_ms) in kept))
+
+    site.on_commit = on_commit
+    observer.budget = site.start() and site.config.budget
+    for start_ms in range(MARCH, MARCH + 14 * DAY, hours * HOUR):
+        log = Log.even(start_ms, start_ms + hours * HOUR, hours * 100)
+        log.users[:] %= 40
+        # A few clocks are fast by up to five days.
+        log.times[:: hours * 20] += np.arange(1, 6) * DAY
+        site.backfill({str(start_ms): log})
+    observer.copies = saved
+    return observer.worst_share()
+
+
+@pytest.mark.parametrize("hours", [18, 100])
+def test_no_checkpoint_of_a_backfill_takes_anyone_past_the_budget(tmp_path, monkeypatch, hours):
+    assert 0.8 < worst_share(tmp_path, monkeypatch, hours) <= 1
+
+
+def test_it_would_if_the_kept_windows_were_not_limited(tmp_path, monkeypatch):
+    monkeypatch.setattr(Opener, "_is_limited", lambda *_: False)
+    monkeypatch.setattr(Opener, "is_early", lambda *_: False)
+
+    assert worst_share(tmp_path, monkeypatch, 18) > 1.5

@@ -1,0 +1,173 @@
+"""Files and the topic fill the same windows, and no event counts twice."""
+
+import numpy as np
+import pytest
+
+from panstream.windows.batch import Reason
+from tests.support.core import DAY, HOUR, MARCH
+from tests.support.site import AMPLE, Log, Site, query, watch_windows
+
+APRIL, END = MARCH + 31 * DAY, MARCH + 3 * DAY
+DAILY = query("1d", 4000)
+
+
+@pytest.fixture
+def times_counted(monkeypatch):
+    """How often each event of a log has reached a window of the query."""
+    reached = watch_windows(monkeypatch)
+
+    def times_counted(log, name="1d"):
+        return np.bincount(np.concatenate(reached[name]), minlength=log.users.size)[log.users]
+
+    return times_counted
+
+
+@pytest.fixture
+def log():
+    return Log.even(MARCH, END, 12_000)
+
+
+def hourly(site, log, hours=1):
+    for start_ms in range(MARCH, int(log.written.max()) + 1, hours * HOUR):
+        end_ms = start_ms + hours * HOUR
+        site.backfill({str(start_ms): log.arriving(start_ms, end_ms)}, now_ms=end_ms)
+    return site
+
+
+def test_the_window_that_the_files_end_in_stays_open_until_it_is_finalized(tmp_path, log):
+    site = Site(tmp_path, [DAILY]).backfill({"a": log.between(MARCH, END - DAY // 2)})
+
+    assert site.flags() == [(), ()]
+    assert (
+        "left open for the next files or the daemon: query '1d' from 2026-03-03" in site.notes[-1]
+    )
+    assert site.backfill({}, finalize=True).flags() == [(), (), ("partial",)]
+    assert site.users()[2] == pytest.approx(2000, rel=0.06)
+
+
+def test_hourly_files_count_every_straggler_within_the_grace(tmp_path, log, times_counted):
+    log.written[::4] += 55 * 60_000
+
+    site = hourly(Site(tmp_path, [DAILY]), log.with_others()).backfill({}, finalize=True)
+
+    assert (times_counted(log) == 1).all()
+    assert site.flags() == [()] * 3
+
+
+def test_the_same_file_again_counts_nothing(tmp_path, log, times_counted):
+    site = Site(tmp_path, [DAILY])
+    last = log.between(END - HOUR // 2, END)
+    for files in ({"a": log.between(MARCH, END - HOUR // 2)}, {"b": last}, {"b": last}):
+        site.backfill(files)
+
+    assert (times_counted(log) == 1).all()
+    assert "b has been counted before" in site.notes
+    assert site.backfill({}, finalize=True).flags() == [()] * 3
+
+
+def test_a_name_that_is_used_again_for_other_times_is_a_new_file(tmp_path, times_counted):
+    log = Log.of(np.linspace(MARCH, MARCH + DAY - 1, 4000))
+    site = Site(tmp_path, [DAILY])
+
+    for half in (slice(2000), slice(2000, None)):
+        site.backfill({"latest": log.only(half)})
+
+    assert (times_counted(log) == 1).all()
+
+
+@pytest.mark.parametrize("second", ["a", "b"], ids=["grown", "exported again"])
+def test_of_a_file_that_overlaps_only_the_later_events_count(tmp_path, log, times_counted, second):
+    site = Site(tmp_path, [DAILY]).backfill({"a": log.between(MARCH, MARCH + 36 * HOUR)})
+
+    site.backfill({second: log}, finalize=True)
+
+    assert (times_counted(log) == 1).all()
+    assert site.flags() == [()] * 3
+    assert any("do not count again" in note for note in site.notes)
+    assert any("skipped, since they were released before: query '1d'" in n for n in site.notes)
+
+
+def test_a_few_strays_do_not_make_an_overlap(tmp_path, log, times_counted):
+    is_held = (log.times < MARCH + 12 * HOUR) & (
+        (log.users % 500 == 0) | (log.times > MARCH + 11.5 * HOUR) & (log.users % 2 == 0)
+    )
+    is_first = (log.times < MARCH + 12 * HOUR) & ~is_held
+
+    Site(tmp_path, [DAILY]).backfill({"a": log.only(is_first)}).backfill({"b": log.only(~is_first)})
+
+    assert (times_counted(log) == 1).all()
+
+
+def test_the_parts_of_one_export_all_count_and_a_copy_does_not(tmp_path, log, times_counted):
+    parts = {f"part-{n}": log.only(log.users % 3 == n) for n in range(3)}
+
+    site = Site(tmp_path, [DAILY]).backfill(parts | {"copy": parts["part-1"]}, finalize=True)
+
+    assert (times_counted(log) == 1).all()
+    assert "copy repeats events of another file, which count once" in site.notes
+
+
+def test_old_records_in_a_later_file_bring_no_month_of_zeros(tmp_path, log, times_counted):
+    replay = Log.even(MARCH + DAY, MARCH + 2 * DAY, 16_000, seed=1, first_user=10**6)
+    replay.times[:] -= 30 * DAY
+
+    site = hourly(Site(tmp_path, [DAILY]), log.with_others(replay), 6).backfill({}, finalize=True)
+
+    assert (times_counted(log) == 1).all()
+    assert site.flags() == [(), ("uncounted",), ()]
+
+
+@pytest.mark.parametrize(("overlap_hours", "trimmed"), [(0, False), (5, True), (36, False)])
+def test_the_topic_takes_over_where_the_files_ended(
+    tmp_path, log, times_counted, overlap_hours, trimmed
+):
+    handover_ms = MARCH + 36 * HOUR
+    site = Site(tmp_path, [DAILY], partitions=2).backfill({"a": log.between(MARCH, handover_ms)})
+
+    site.read(log.between(handover_ms - overlap_hours * HOUR, END), finalize=True, trimmed=trimmed)
+
+    assert (times_counted(log) == 1).all()
+    assert (site.flags(), site.tally.rejected) == ([()] * 3, {})
+
+
+def test_a_fast_clock_in_the_overlap_closes_no_window(tmp_path, log, times_counted):
+    site = Site(tmp_path, [DAILY]).backfill({"a": log.between(MARCH, MARCH + 36 * HOUR)})
+    overlap = log.between(MARCH, MARCH + 30 * HOUR)
+    overlap.times[100] = overlap.written[100] = END - HOUR
+
+    site.read(overlap).read(log.between(MARCH + 30 * HOUR, END), finalize=True)
+
+    assert Reason.LATE not in site.tally.rejected
+    assert times_counted(log).all()
+
+
+def test_time_between_the_files_and_the_topic_is_flagged(tmp_path, log):
+    site = Site(tmp_path, [DAILY]).backfill({"a": log.between(MARCH, MARCH + 30 * HOUR)})
+
+    site.read(log.between(MARCH + 32 * HOUR, END), finalize=True)
+
+    assert site.flags() == [(), ("partial",), ()]
+
+
+def test_files_fill_the_start_of_a_window_that_the_daemon_began_late(tmp_path, log, times_counted):
+    site = Site(tmp_path, [DAILY]).read(log.between(MARCH + 36 * HOUR, MARCH + 40 * HOUR))
+
+    site.backfill({"a": log.between(MARCH, MARCH + 39 * HOUR)})
+    site.read(log.between(MARCH + 40 * HOUR, END), finalize=True)
+
+    assert (times_counted(log) == 1).all()
+    assert site.flags() == [()] * 3
+
+
+def test_a_new_query_gets_its_history_from_a_file_that_the_others_have_had(
+    tmp_path, log, times_counted
+):
+    site = Site(tmp_path, [DAILY]).backfill({"a": log})
+    site.queries = [DAILY, query("12h", 2000, epsilon=100)]
+    site.budget = AMPLE | {"epsilon": 2e6}
+
+    site.backfill({"a": log}, finalize=True)
+
+    assert (times_counted(log) == 1).all()
+    assert (times_counted(log, "12h") == 1).all()
+    assert site.flags("12h") == [()] * 6

@@ -1,0 +1,164 @@
+"""A window that lacks events says so, and one that is quiet by nature does not."""
+
+import numpy as np
+import pytest
+
+from panstream.windows.batch import Reason
+from tests.support.core import DAY, HOUR, MARCH
+from tests.support.site import AMPLE, Log, Site, query
+
+APRIL, MAY = MARCH + 31 * DAY, MARCH + 61 * DAY
+MONDAY = MARCH + DAY
+
+
+@pytest.fixture(params=["files", "topic"])
+def count(request, tmp_path):
+    def count(log, *queries, budget=AMPLE):
+        site = Site(tmp_path, list(queries), budget)
+        if request.param == "files":
+            return site.backfill({"export": log}, finalize=True)
+        return site.read(log, fetch=5000, finalize=True)
+
+    return count
+
+
+def flags_by_day(site, first_ms=MARCH):
+    finals = site.finals().items()
+    return {(start_ms - first_ms) // DAY: item.flags for start_ms, item in finals if item.flags}
+
+
+def bursts(starts_ms, length_ms, records):
+    logs = [Log.even(at, at + length_ms, records, n, n * records) for n, at in enumerate(starts_ms)]
+    return logs[0].with_others(*logs[1:])
+
+
+def test_two_strays_do_not_make_twelve_days_a_month(count):
+    strays = Log.of([MARCH + HOUR, MAY - HOUR], [APRIL - 12 * DAY, APRIL], 10**9)
+    log = Log.even(APRIL - 12 * DAY, APRIL + 20 * DAY, 104_000).with_others(strays)
+
+    finals = count(log, query("1mo", 100_000)).finals()
+
+    assert all("partial" in item.flags for item in finals.values())
+
+
+def test_replay_is_not_misled_by_strays_either(tmp_path):
+    strays = Log.of([MARCH - 40 * DAY, MAY + 40 * DAY], first_user=10**9)
+    log = Log.even(MARCH, APRIL + 12 * DAY, 104_000).with_others(strays)
+
+    site = Site(tmp_path, [query("1mo", 100_000)]).backfill({"export": log}, finalize=True)
+
+    assert site.finals()[MARCH].flags == ()
+    assert site.finals()[APRIL].flags == ("partial",)
+
+
+@pytest.mark.parametrize("days", [3, 10])
+def test_a_day_that_lacks_nine_hours_is_partial(count, days):
+    log = Log.even(MARCH, MARCH + days * DAY, days * 24_000)
+    hole = (log.times >= MARCH + DAY + 8 * HOUR) & (log.times < MARCH + DAY + 17 * HOUR)
+
+    assert flags_by_day(count(log.only(~hole), query("1d", 24_000))) == {1: ("partial",)}
+
+
+def test_a_day_with_no_records_among_busy_ones_is_partial(count):
+    log = Log.even(MARCH, MARCH + 10 * DAY, 50_000)
+    log = log.only((log.times - MARCH) // DAY != 6)
+
+    assert flags_by_day(count(log, query("1d", 5000))) == {6: ("partial",)}
+
+
+def test_weekly_contests_are_silent_by_nature(count):
+    log = bursts([MONDAY + (7 * week + 5) * DAY for week in range(10)], 90 * 60_000, 5000)
+
+    finals = count(log, query("1w", 5000)).finals()
+
+    assert [finals[MONDAY + 7 * week * DAY].flags for week in range(1, 9)] == [()] * 8
+
+
+def test_nights_and_weekends_of_an_office_are_no_holes_but_a_lost_morning_is(count):
+    workdays = [MONDAY + day * DAY + 9 * HOUR for day in range(40) if day % 7 < 5]
+    log = bursts(workdays, 8 * HOUR, 4000)
+    lost = (log.times >= MONDAY + 30 * DAY) & (log.times < MONDAY + 30 * DAY + 13 * HOUR)
+
+    flags = flags_by_day(count(log.only(~lost), query("1d", 4000)), MONDAY)
+
+    assert {day: own for day, own in flags.items() if 7 <= day < 39} == {30: ("partial",)}
+
+
+@pytest.mark.parametrize(("epsilon", "flags"), [(1e6, ("partial",)), (0.2, ())])
+def test_what_is_missing_is_set_beside_the_figures_own_error(count, epsilon, flags):
+    """The first two days of a month are 6% of it."""
+    log = Log.even(MARCH + 2 * DAY, APRIL + HOUR, 90_000)
+
+    site = count(log, query("1mo", 90_000), budget=AMPLE | {"epsilon": epsilon})
+
+    assert site.finals()[MARCH].flags == flags
+
+
+def test_a_change_of_timezone_flags_the_hours_that_are_left_over(tmp_path):
+    log = Log.even(MARCH, MAY + 2 * DAY, 63_000)
+    site = Site(tmp_path, [query("1mo", 31_000)]).read(log.between(MARCH, APRIL - DAY))
+    site.queries = [query("1mo", 31_000, timezone="America/New_York")]
+
+    site.read(log.between(APRIL - DAY, MAY + 2 * DAY))
+
+    flags = {start_ms: item.flags for start_ms, item in site.finals().items()}
+    assert flags == {MARCH: (), APRIL: ("partial",), APRIL + 4 * HOUR: ()}
+
+
+def rejecting(log, reason, shares):
+    """`shares` has, for each day, the share of its records that are rejected."""
+    chances = np.array(shares)[(log.times - MARCH) // DAY]
+    log.reasons[np.random.default_rng(3).random(log.users.size) < chances] = reason
+    return log
+
+
+@pytest.mark.parametrize("reason", [Reason.BAD_TIME, Reason.MALFORMED, Reason.ROUNDED_ID])
+def test_a_window_with_many_rejected_records_is_uncounted(count, reason):
+    log = rejecting(Log.even(MARCH, MARCH + 4 * DAY, 16_000), reason, [0.002, 0.4, 0, 0.03])
+
+    flags = flags_by_day(count(log, query("1d", 4000)))
+
+    assert flags == {1: ("uncounted",), 3: ("uncounted",)}
+
+
+def test_records_with_no_user_flag_only_a_clear_rise(count):
+    shares = [0.3, 0.32, 0.28, 0.3, 0.33, 0.7, 0.7, 0.3]
+    log = rejecting(Log.even(MARCH, MARCH + 8 * DAY, 40_000), Reason.NO_USER, shares)
+
+    flags = flags_by_day(count(log, query("1d", 4000)))
+
+    assert flags == {5: ("uncounted",), 6: ("uncounted",)}
+
+
+def test_late_records_flag_the_window_that_they_come_during(tmp_path):
+    log = Log.even(MARCH, MARCH + 4 * DAY, 16_000)
+    log.written[
+        (log.users % 10 == 0) & (log.times >= MARCH + DAY) & (log.times < MARCH + 2 * DAY)
+    ] += DAY
+
+    site = Site(tmp_path, [query("1d", 4000)]).read(log.with_others(), finalize=True)
+
+    assert flags_by_day(site) == {2: ("uncounted",)}
+
+
+def test_the_default_grace_of_a_day_waits_for_uploads_that_are_half_an_hour_late(tmp_path):
+    log = Log.even(MARCH, MARCH + 3 * DAY, 72_000)
+    log.written[::3] += HOUR // 2
+
+    site = Site(tmp_path, [query("1d", 24_000)]).read(log.with_others(), finalize=True)
+
+    assert (site.tally.rejected, site.flags()) == ({}, [()] * 3)
+
+
+def test_a_renamed_query_that_waits_for_its_arcs_is_not_called_skipped(tmp_path):
+    log = Log.even(MARCH, MARCH + 4 * DAY, 16_000)
+    site = Site(tmp_path, [query("1d", 4000)], AMPLE | {"epsilon": 4})
+    site.read(log.between(MARCH, MARCH + DAY + HOUR // 2))
+    site.queries = [query("1d", 4000, name="renamed")]
+
+    site.read(log.between(MARCH + DAY + HOUR // 2, MARCH + 4 * DAY), finalize=True)
+
+    assert sorted(site.finals()) == [MARCH + day * DAY for day in (1, 2, 3)]
+    assert site.flags() == [("partial",), ("partial",), ()]
+    assert site.notes
+    assert not [note for note in site.notes if "skip" in note]
