@@ -13,7 +13,7 @@ from panstream.cli.backfill_files import BackfillFiles
 from panstream.cli.backfill_state import BackfillState
 from panstream.cli.replay import check_for_files, say
 from panstream.clock import now_ms
-from panstream.config.loading.loader import load_config
+from panstream.config.loading.loader import load_config, load_with_state
 from panstream.config.model import Config, DaemonConfig
 from panstream.config.sinks import KafkaSinkConfig
 from panstream.core.plan import Measurement
@@ -31,9 +31,6 @@ from panstream.state.snapshot import Outbox, Unsent
 from panstream.windows.backfill import Backfill
 from panstream.windows.stream import Stream
 
-# Stands in where the config has no `kafka` section yet. Nothing connects to it.
-_NO_KAFKA = {"bootstrap_servers": "unused.invalid", "topics": "unused", "group_id": "unused"}
-
 
 def backfill_files(
     path: Path, names: Sequence[str], *, as_json: bool, finalize: bool, force: bool
@@ -43,7 +40,8 @@ def backfill_files(
     logging.basicConfig(format="warning: %(message)s")
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     written = load_config(path)
-    config = _as_daemons(written, path)
+    _require_backfillable(written, path)
+    config = load_with_state(path)
     check_for_files(path, config)
     store = open_store(config)
     if not store.try_lock():
@@ -69,16 +67,13 @@ def backfill_files(
     say("note: the files, and this command's memory, are outside the guarantee")
 
 
-def _as_daemons(config: Config, path: Path) -> DaemonConfig:
-    if config.state is None:
-        raise ConfigError(f"{path}: state: a backfill spends from the ledger in `state.dir`")
+def _require_backfillable(config: Config, path: Path) -> None:
     if config.kafka and config.kafka.sharded:
         raise ConfigError(f"{path}: kafka.scale: a backfill needs `scale: single`")
     if not config.kafka and any(isinstance(sink, KafkaSinkConfig) for sink in config.sinks):
         raise ConfigError(f"{path}: sinks: a Kafka sink needs the `kafka` section")
     if any(query.window == "all" for query in config.queries):
         raise ConfigError(f"{path}: queries: the window `all` is for replay alone")
-    return DaemonConfig.model_validate(dict(config) | {"kafka": config.kafka or _NO_KAFKA})
 
 
 def _measure(

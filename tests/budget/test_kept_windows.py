@@ -1,4 +1,4 @@
-"""The windows that a backfill leaves open are in the checkpoint, so they keep the whole guarantee."""
+"""The windows that a backfill leaves open are checkpointed, so they keep the whole guarantee."""
 
 import numpy as np
 import pytest

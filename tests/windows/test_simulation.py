@@ -83,7 +83,7 @@ class Story:
         self.others(int(self.arrivals[500]), self.end, WINDOWS * EVENTS // 4, -365 * DAY)
 
     def replay(self):
-        """Old records come at twice the live rate, once the live ones have shown what time it is."""
+        """Old records come at twice the live rate, once live ones have shown what time it is."""
         start = START + self.random.randint(self.length // 2, 3 * self.length)
         start = max(start, int(self.arrivals[900]))
         self.others(start, start + 2 * self.length, 4 * EVENTS, -30 * DAY)

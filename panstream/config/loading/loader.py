@@ -22,6 +22,9 @@ _CURLY_QUOTED = "[\u2018\u201c\u201e].*[\u2019\u201c\u201d]"
 
 Kind = TypeVar("Kind", bound=Config)
 
+# Stands in where a config has no `kafka` section. Nothing connects to it.
+_NO_KAFKA = {"bootstrap_servers": "unused.invalid", "topics": "unused", "group_id": "unused"}
+
 
 def load_config(path: Path) -> Config:
     return _Document(path).validate(Config)
@@ -29,6 +32,14 @@ def load_config(path: Path) -> Config:
 
 def load_daemon_config(path: Path) -> DaemonConfig:
     return _Document(path).validate(DaemonConfig)
+
+
+def load_with_state(path: Path) -> DaemonConfig:
+    """For work on the state folder, which a backfill can fill with no `kafka` section."""
+    config = load_as_written(path)
+    if config.state is None:
+        raise ConfigError(f"{path}: state: this command needs the ledger in `state.dir`")
+    return DaemonConfig.model_validate(dict(config) | {"kafka": config.kafka or _NO_KAFKA})
 
 
 def load_as_written(path: Path) -> Config:
