@@ -25,7 +25,7 @@ from panstream.windows.coverage import Coverage, is_uncovered
 from panstream.windows.engine import Engine
 from panstream.windows.files import FileCounter
 from panstream.windows.holes import is_brief
-from panstream.windows.overlaps import Reach, Survey, covered_by
+from panstream.windows.overlaps import Reach, Survey, covered_by, end_of
 from panstream.windows.routing import Overlap
 from panstream.windows.spans import Spans, holding, joined, outside, shared
 from panstream.windows.strays import Bulk
@@ -82,20 +82,24 @@ class Backfill:
     def admit(self, surveys: Sequence[Survey]) -> None:
         engine, past = self._current.engine, self._history.engine
         surveys = [survey for survey in surveys if survey.times.records]
-        for place, survey in enumerate(surveys):
-            self._admitted[survey] = admitted = self._admit(survey, surveys[:place])
-            bins = survey.times.bins
+        known = [survey.as_known(engine.coverage, self._new_from_ms()) for survey in surveys]
+        for place, (survey, own) in enumerate(zip(surveys, known, strict=True)):
+            self._admitted[survey] = admitted = self._admit(survey, own.span, surveys[:place])
+            from_ms = own.span.start_ms if own.span.start_ms > own.bulk.start_ms else DAWN_MS
+            bins = survey.times.within(Span(from_ms, NEVER_MS)).bins
             self._all.add(bins[~holding(admitted.copied, bins[:, 0])])
             self._fresh.add(bins[~holding(admitted.repeated, bins[:, 0])])
         if surveys:
-            known, span = [survey.known for survey in surveys], self._all.span
+            whole = Span(self._all.span.start_ms, end_of(self._all, self._new_from_ms()))
+            # Only a fast clock gives a later time.
+            span = shared(whole, Span(DAWN_MS, engine.coverage.grain.ceiling(self._now_ms)))
             self.notes += self._released_before(span)
             if not self._has_topic and span.end_ms >= engine.coverage.files.span.end_ms:
                 self._excuse_new_queries(span.start_ms)
             past.coverage.note_files(span, known, self._all)
             engine.coverage.note_files(span, known, self._fresh)
             if not self._has_topic:
-                last_ms = min(span.end_ms - self._all.bin_ms, self._now_ms)
+                last_ms = min(whole.end_ms - self._all.bin_ms, self._now_ms)
                 self._watermark_ms = max(self._watermark_ms, last_ms)
         past.expect_files(NEVER_MS, self._wants_history)
         engine.expect_files(self._watermark_ms, self._wants_current)
@@ -133,6 +137,13 @@ class Backfill:
         self.notes += _listed(heading, [(p.query, Span(p.start_ms, p.next_ms)) for p in plans])
         return measurements
 
+    def _new_from_ms(self) -> int:
+        """Records from this time on are new, or stragglers, after those of earlier files."""
+        engine = self._current.engine
+        if self._has_topic or not engine.coverage.files.span.longest_ms:
+            return DAWN_MS
+        return engine.coverage.files.span.end_ms - max(q.grace_ms for q in engine.queries.values())
+
     def _first_ms(self, query: QueryConfig) -> int:
         """Where the query's windows begin that the stream has open, or may yet open."""
         engine, watermark_ms = self._stream.engine, self._stream.watermark_ms
@@ -143,8 +154,8 @@ class Backfill:
         own = (window.plan for window in engine.windows if window.plan.query == query.name)
         return min([first_ms, *(plan.start_ms for plan in own)])
 
-    def _admit(self, survey: Survey, others: Sequence[Survey]) -> _Admitted:
-        engine, span = self._current.engine, survey.times.span
+    def _admit(self, survey: Survey, span: Span, others: Sequence[Survey]) -> _Admitted:
+        engine = self._current.engine
         coverage, covered = engine.coverage, covered_by(engine.coverage)
         copied = joined(filter(None, map(survey.copied_from, others)))
         if copied:
@@ -157,7 +168,9 @@ class Backfill:
         for name, query in engine.queries.items():
             history = Span(span.start_ms, self._firsts_ms[name])
             repeated, doubtful = [*copied, topics, *outside([history], covered)], covered[:0]
-            if name not in self.new_queries:
+            if name in self.new_queries:
+                repeated.append(history)
+            else:
                 reach = (
                     Reach.REPEATS if is_known else survey.reach(coverage, covered, query.grace_ms)
                 )

@@ -4,19 +4,22 @@ Two things must hold. Every event within its grace is counted, once, strays apar
 release is right or flagged. A run without trouble must also give no flag, or flagging all would do.
 """
 
+import re
 from random import Random
 
 import numpy as np
 import pytest
 
+from panstream.clock import DAWN_MS
 from panstream.config import budget as budget_config
 from panstream.estimate.total import rough_total
-from panstream.windows import coverage, opening, overlaps, shortfall, stream, strays, watermark
+from panstream.windows import holes, opening, overlaps, shortfall, strays, topic, watermark
 from panstream.windows.batch import Reason
 from panstream.windows.deadlines import Deadlines
+from panstream.windows.routing import Overlap
 from panstream.windows.traffic import QUARTER_MS
 from tests.support.core import DAY, HOUR, MARCH
-from tests.support.site import AMPLE, Log, Site, query, watch_windows
+from tests.support.site import AMPLE, NOW, Log, Site, query, watch_windows
 
 SEEDS, WINDOWS, EVENTS = 1000, 6, 1500
 # It is a whole number of every window, so that all of them begin here.
@@ -42,12 +45,13 @@ class Story:
         )
         # Which of the true events need not be counted.
         self.excused = np.zeros(WINDOWS * EVENTS, bool)
+        self.strays_of_files = np.zeros(WINDOWS * EVENTS, bool)
         self.log = self.truth.with_others()
         # When each record really came, whatever time its producer gave it.
         self.arrivals = self.log.written.copy()
         self.in_flight = False
         self.troubles = random.sample(TROUBLES, random.choice([0, 1, 1, 2]))
-        for trouble in self.troubles:
+        for trouble in sorted(self.troubles, key=lambda name: name != "late start"):
             getattr(self, trouble.replace(" ", "_"))()
 
     def __str__(self):
@@ -55,10 +59,15 @@ class Story:
 
     def others(self, start, end, count, ahead):
         """Adds records that arrive in this time, and whose own time is so far ahead of that."""
-        extra = Log.even(start, end, count, self.random.getrandbits(32), self.random.getrandbits(40))
+        extra = Log.even(
+            start, end, count, self.random.getrandbits(32), self.random.getrandbits(40)
+        )
         extra.times[:] += ahead
         arrived = extra.written.copy()
-        if self.random.random() < 0.5:  # the producer also stamps its records
+        # The producer may stamp its records too. A flood of those among a partition's very first
+        # records cannot be told from a topic of history.
+        is_first = count > 3 * EVENTS and self.arrivals.searchsorted(start) < 3.3 * watermark.SURE
+        if self.random.random() < 0.5 and not is_first:
             extra.written[:] = extra.times
         order = np.searchsorted(self.arrivals, arrived)
         self.arrivals = np.insert(self.arrivals, order, arrived)
@@ -70,12 +79,13 @@ class Story:
         self.arrivals, self.log = self.arrivals[~is_gone], self.log.only(~is_gone)
 
     def slow(self):
-        """One device, a year behind, sends a fifth of the records."""
-        self.others(START + self.length // 8, self.end, WINDOWS * EVENTS // 4, -365 * DAY)
+        """One device, a year behind, sends a fifth of the records. It never leads at the start."""
+        self.others(int(self.arrivals[500]), self.end, WINDOWS * EVENTS // 4, -365 * DAY)
 
     def replay(self):
-        """Old records come at twice the live rate."""
+        """Old records come at twice the live rate, once live ones have shown what time it is."""
         start = START + self.random.randint(self.length // 2, 3 * self.length)
+        start = max(start, int(self.arrivals[900]))
         self.others(start, start + 2 * self.length, 4 * EVENTS, -30 * DAY)
 
     def fast(self):
@@ -114,15 +124,22 @@ class Story:
         if self.source != "topic":
             until = START + random.randint(self.length, 5 * self.length) // 60_000 * 60_000
             until, step = last if self.source == "files" else until, random.choice([1, 2, 9])
+            # A file of nothing but fast clocks is told from a later one only by the time of day.
+            is_cron = random.random() < 0.5 or {"hole", "late start"} & {*self.troubles}
             for start in range(START, until, step * self.length // 2):
-                files = {str(start): self.arriving(start, min(start + step * self.length // 2, until))}
+                end = min(start + step * self.length // 2, until)
+                files = {str(start): self.arriving(start, end)}
                 for _ in range(1 + (random.random() < 0.15)):
-                    site.backfill(files)
+                    site.backfill(files, now_ms=end if is_cron else NOW)
             if self.source == "files":
                 return site.backfill({}, finalize=True)
             topic_from = until - random.choice([0, self.length])
             # The topic takes over at the files' last time, so stragglers from before it are lost.
             self.excused |= (self.truth.times < until) & (self.truth.written >= until)
+            # The topic has again the strays that the files had after their end.
+            files_end = site.stream.engine.coverage.files.span.end_ms
+            self.strays_of_files = (self.truth.times >= files_end) & (self.truth.written < until)
+            assert (self.strays_of_files & ~self.excused).sum() < EVENTS / 100
             self.in_flight = ((self.truth.times < until) & (self.truth.written >= until)).any()
         restart = random.randint(topic_from, last)
         site.read(self.arriving(topic_from, restart), fetch=random.randint(200, 2000))
@@ -149,8 +166,9 @@ def faults(seed, folder, reached):
                     yield f"{where} was lost"
                 continue
             missed = np.count_nonzero(is_own & ~story.excused & (counts == 0))
-            if missed or counts[is_own].max() > 1:
-                yield f"{where} missed {missed} events, and has one {counts[is_own].max()} times"
+            twice = np.count_nonzero(is_own & ~story.strays_of_files & (counts > 1))
+            if missed or twice:
+                yield f"{where} missed {missed} events, and has {twice} twice"
             low, high = rough_total(final).interval(errors=6)
             is_right = 0.985 * low <= is_own.sum() <= 1.015 * high
             if not (is_right or final.flags):
@@ -167,3 +185,58 @@ def test_every_event_counts_or_its_window_says_so(first, tmp_path, monkeypatch):
     found = [text for seed in range(first, first + 100) for text in faults(seed, tmp_path, reached)]
 
     assert found == []
+
+
+def no_spare_arcs(patch):
+    real = budget_config.arc_sets
+    patch.setattr(opening, "arc_sets", lambda entry: real(entry) - 1)
+
+
+def late_records_vote(patch):
+    patch.setattr(Deadlines, "late_until_ms", lambda *_: DAWN_MS)
+
+
+def strays_stretch_the_coverage(patch):
+    patch.setattr(strays, "_first_ms", lambda times_ms, *_: int(times_ms[0]))
+
+
+def holes_go_unseen(patch):
+    patch.setattr(holes, "_FEWEST_MISSING", 10**9)
+
+
+def a_tenth_may_be_missing(patch):
+    patch.setattr(shortfall, "_LEAST_UNSEEN", shortfall.MOST_UNSEEN)
+
+
+def rejected_records_flag_nothing(patch):
+    patch.setattr(shortfall, "MOST_UNCOUNTED", 10**9)
+
+
+def the_topic_repeats_the_files(patch):
+    patch.setattr(topic, "Overlap", lambda _: Overlap())
+
+
+def a_file_counts_again(patch):
+    patch.setattr(overlaps.Survey, "is_known", lambda *_: False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("plant", "trouble", "fault"),
+    [
+        (no_spare_arcs, None, "missed [1-9]"),
+        (late_records_vote, "replay", "missed [1-9]|was lost"),
+        (strays_stretch_the_coverage, "strays", "no flag|missed [1-9]|was lost"),
+        (holes_go_unseen, "hole", "no flag"),
+        (a_tenth_may_be_missing, "late start", "no flag"),
+        (rejected_records_flag_nothing, "bad times", "no flag"),
+        (the_topic_repeats_the_files, None, r"[1-9]\d* twice"),
+        (a_file_counts_again, None, r"[1-9]\d* twice"),
+    ],
+)
+def test_the_simulation_finds_a_planted_bug(plant, trouble, fault, tmp_path, monkeypatch):
+    reached = watch_windows(monkeypatch)
+    plant(monkeypatch)
+    seeds = (seed for seed in range(SEEDS) if trouble in (None, *Story(seed).troubles))
+
+    assert any(re.search(fault, text) for seed in seeds for text in faults(seed, tmp_path, reached))
