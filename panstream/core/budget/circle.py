@@ -48,8 +48,7 @@ def union(arcs: Iterable[Arc]) -> Arcs:
 
 
 def without(arcs: Iterable[Arc], others: Arcs) -> Arcs:
-    """`others` must be a `union`."""
-    kept = []
+    kept, others = [], union(others)
     for first, end in arcs:
         place = max(bisect.bisect(others, (first, first)) - 1, 0)
         while place < len(others) and others[place][0] < end:
