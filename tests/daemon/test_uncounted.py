@@ -4,10 +4,11 @@ import json
 
 import pytest
 
-from tests.support.core import DAY, MARCH, exact
+from tests.support.core import DAY, MARCH, nearly_exact
 from tests.support.daemon import json_lines, panstream, write_config
 from tests.support.servers.topics import Topic
 
+QUERY = nearly_exact(4000, epsilon=100)
 EXPECTED = [[], ["uncounted"], [], [], ["uncounted"], []]
 
 
@@ -26,7 +27,7 @@ def test_from_a_topic(broker, tmp_path, finalize):
     topic = Topic(broker, 1)
     topic.produce(traffic())
 
-    releases = finalize(write_config(tmp_path, topic, [exact(4000)]))
+    releases = finalize(write_config(tmp_path, topic, [QUERY]))
 
     assert [item["flags"] for item in releases] == EXPECTED
 
@@ -38,6 +39,6 @@ def test_from_a_file(nowhere, tmp_path, order):
         "\n".join(map(json.dumps, [*traffic()][::order]))
     )
 
-    result = panstream("replay", write_config(tmp_path, nowhere, [exact(4000)]), path)
+    result = panstream("replay", write_config(tmp_path, nowhere, [QUERY]), path)
 
     assert [item["flags"] for item in json_lines(result.stdout)] == EXPECTED

@@ -13,9 +13,9 @@ from panstream.daemon.worker import Worker
 from panstream.errors import PanstreamError
 from panstream.state import hygiene
 from panstream.windows.batch import Needs, Partitioner, Tally
-from panstream.windows.chunks import Chunk
+from panstream.windows.chunks import Turn
 from panstream.windows.engine import Engine
-from panstream.windows.partitions import Partition, Progress
+from panstream.windows.partitions import Progress
 from panstream.windows.shards.partitions import partitions_of
 from panstream.windows.stream import Stream
 from panstream.windows.streams import Streams
@@ -72,12 +72,15 @@ class _Sample(Stream):
         self._partitioner, self._shards = engine.partitioner, shards
         self.found = Placement(0, 0)
 
-    def offer(self, partition: Partition, chunk: Chunk, now_ms: int) -> None:
-        batch = chunk.batch
+    def offer_turn(self, turn: Turn, tally: Tally, now_ms: int) -> None:
+        batch = turn.rows.batch
         assert batch.key_hashes is not None
         usable = batch.reasons == 0
         homes = partitions_of(batch.key_hashes, self._partitioner, self._shards)
-        misplaced = int(np.count_nonzero(usable & (homes != partition.partition)))
+        misplaced = sum(
+            int(np.count_nonzero(usable[first:end] & (homes[first:end] != partition.partition)))
+            for partition, first, end, _ in turn.runs
+        )
         events = int(np.count_nonzero(usable))
         self.found = Placement(self.found.events + events, self.found.misplaced + misplaced)
         batch.wipe()

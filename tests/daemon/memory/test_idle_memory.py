@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tests.support.daemon import write_config
+from tests.support.daemon import block_checkpoints, write_config
 from tests.support.kernels import HIDE_KERNELS
 from tests.support.memory.crowd import PEOPLE, the_crowd
 from tests.support.memory.intruder import assert_forgets, leaks
@@ -82,8 +82,7 @@ def test_an_owner_that_keeps_trying_to_reconnect(reading):
 @pytest.mark.parametrize("planted", ["", "del sessions.Connection._read"])
 def test_an_owner_that_has_paused(reading, tmp_path, planted):
     daemon, *_ = reading(planted)
-    (tmp_path / "state" / "ledger.json").unlink()
-    (tmp_path / "state" / "ledger.json").mkdir()
+    block_checkpoints(tmp_path / "state")
     daemon.wait(lambda: daemon.metric("panstream_checkpoint_failures_total") >= 3, "failures")
 
     if planted:
