@@ -127,7 +127,7 @@ def test_lost_state_is_refused_then_flagged_and_never_overspent(
         write_config(tmp_path, topic, [query], state={"on_missing": "start_fresh"})
     )
     assert release["window"]["start"] == "2026-03-02T00:00:00Z"
-    assert (users([release]), release["flags"]) == ([3], ["data_loss"])
+    assert (users([release]), release["flags"]) == ([3], ["data_loss", "uncounted"])
     assert release["privacy"]["state"] + release["privacy"]["released"] <= 100
 
 

@@ -45,7 +45,7 @@ class Site:
         return path
 
     def backfill(self, config, days):
-        return panstream("backfill", config, self.export(days))
+        return panstream("backfill", config, self.export(days), "--finalize")
 
     @property
     def days(self):
@@ -85,9 +85,9 @@ def test_a_daemon_that_lost_its_folder_knows_what_a_backfill_spent(site, start, 
 
     finalize(site.config("second", **FRESH))
 
-    assert site.days == [5]
+    assert site.days == [2, 3, 4, 5]
     assert (
-        json.loads(panstream("budget", site.config("second")).stdout)["queries"][0]["windows"] == 3
+        json.loads(panstream("budget", site.config("second")).stdout)["queries"][0]["windows"] == 6
     )
 
 
@@ -100,6 +100,7 @@ def test_a_backfill_sends_nothing_until_kafka_has_its_receipt(site):
         "source.Source.commit = commit; main()"
     )
     command = [sys.executable, "-c", failing, "backfill", config, site.export([0, 1])]
+    command.append("--finalize")
 
     assert refused(subprocess.run(command, capture_output=True, text=True), "No release was sent")
     assert site.days == []
@@ -162,7 +163,7 @@ def test_a_stray_time_in_an_export_uses_up_no_days(site, finalize):
     path = site.export([0, 1])
     path.write_text(path.read_text() + "\n" + json.dumps({"user": 1, "time": MARCH + 5 * DAY}))
     result = panstream("backfill", site.config("state"), path)
-    assert "cover only a part of them: query 'q' from 2026-03-03" in result.stderr
+    assert "did not count 1 records, since they are dated too far after" in result.stderr
     site.topic.produce(traffic([2, 3]), partition=0)
 
     finalize(site.config("state"))

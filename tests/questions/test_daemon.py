@@ -103,7 +103,7 @@ def test_a_backfill_fills_in_before_the_daemon_and_only_once(broker, tmp_path, s
         return sorted(int(item["window"]["start"][8:10]) for item in json_lines(sink.read_text()))
 
     before = backfill([3, 4, 5])
-    assert "cover only a part of them: query 'q' from 2026-03-07" in before.stderr
+    assert "left open for the next files or the daemon: query 'q' from 2026-03-07" in before.stderr
     assert released() == [5, 6]
 
     topic.produce(events(range(80), START + 5 * DAY + 12 * HOUR))
@@ -112,7 +112,7 @@ def test_a_backfill_fills_in_before_the_daemon_and_only_once(broker, tmp_path, s
     assert "stop it for the backfill" in backfill([0, 1]).stderr
     daemon.stop()
 
-    assert "they are the daemon's" in backfill(range(8)).stderr
+    assert "from the topic" in backfill(range(8)).stderr
     assert released() == [2, 3, 4, 5, 6]
     spent = panstream("budget", config).stdout
     assert backfill(range(8)).returncode == 0
@@ -120,4 +120,4 @@ def test_a_backfill_fills_in_before_the_daemon_and_only_once(broker, tmp_path, s
 
     assert start(config, "--finalize").exit_status() == 0
     last = json_lines(sink.read_text())[-1]
-    assert (last["window"]["start"][:10], last["flags"]) == ("2026-03-07", ["partial"])
+    assert (last["window"]["start"][:10], last["flags"]) == ("2026-03-07", [])

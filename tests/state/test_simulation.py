@@ -50,11 +50,13 @@ class Schedule:
         self.times = sorted(MARCH + self.random.randrange(72) * HOUR for _ in range(EVENTS))
         self.kafka, self.committed, self.published = [], 0, []
         self.lost_state = self.dropped_query = False
+        self.lengths = set()
         self.edit()
 
     def query(self, name):
         window = self.random.choice(["1d", "1d", "12h", "2d"])
         rolls = self.random.random() < 0.25
+        self.lengths.add({"12h": 12, "1d": 24, "2d": 48}[window] * HOUR)
         return exact(
             EVENTS,
             name=name,
@@ -178,6 +180,8 @@ class Schedule:
                 assert once <= truth if flagged else once == truth, "a silent wrong number"
                 excused = self.lost_state or self.dropped_query or next_start < end
                 excused |= 10 * (self.times[0] - start) > end - start
+                # An edit has left it only the end of a longer window.
+                excused |= any(end - start < ms and end % ms == 0 for ms in self.lengths)
                 assert not flagged or excused, "a needless flag"
                 counted += (name == "q") * sum(start <= time < next_start for time in self.times)
         assert counted == EVENTS or self.lost_state or self.dropped_query, "an event was lost"

@@ -121,4 +121,4 @@ def test_three_brokers_through_leader_changes_and_an_unclean_election(
     daemon.stop()
 
     (release,) = finalize(config)
-    assert (incidence(release), release["flags"]) == ({1: 301}, ["data_loss"])
+    assert (incidence(release), release["flags"]) == ({1: 301}, ["data_loss", "uncounted"])
