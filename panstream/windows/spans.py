@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from panstream.config.values import Span
-from panstream.core.budget.circle import union
-from panstream.planning.budget.arcs import without
+from panstream.core.budget.circle import union, without
 from panstream.windows.batch import Times
 from panstream.windows.filters import Mask
 

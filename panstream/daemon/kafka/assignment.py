@@ -9,7 +9,7 @@ from panstream.config.kafka import KafkaConfig
 from panstream.daemon.kafka.connection import KafkaUnavailableError, call
 from panstream.daemon.kafka.patches import internals
 from panstream.daemon.kafka.patches.topic_ids import topic_id
-from panstream.windows.stream import Partition
+from panstream.windows.partitions import Partition
 
 _COMMIT_SECONDS = 5.0
 
