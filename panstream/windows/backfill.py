@@ -30,6 +30,7 @@ from panstream.windows.routing import Overlap
 from panstream.windows.spans import Spans, holding, joined, outside, shared
 from panstream.windows.strays import Bulk
 from panstream.windows.stream import Stream
+from panstream.windows.traffic import QUARTER_MS
 
 # A window that no file touches is left out if it seems to lack more than this share.
 _MOSTLY_UNSEEN = 0.5
@@ -82,9 +83,11 @@ class Backfill:
     def admit(self, surveys: Sequence[Survey]) -> None:
         engine, past = self._current.engine, self._history.engine
         surveys = [survey for survey in surveys if survey.times.records]
+        for survey in surveys:
+            survey.leave_out_fast_clocks(max(self._firsts_ms.values()))
         known = [survey.as_known(engine.coverage, self._new_from_ms()) for survey in surveys]
-        for place, (survey, own) in enumerate(zip(surveys, known, strict=True)):
-            self._admitted[survey] = admitted = self._admit(survey, own.span, surveys[:place])
+        for survey, own in zip(surveys, known, strict=True):
+            self._admitted[survey] = admitted = self._admit(survey, own.span, surveys)
             from_ms = own.span.start_ms if own.span.start_ms > own.bulk.start_ms else DAWN_MS
             bins = survey.times.within(Span(from_ms, NEVER_MS)).bins
             self._all.add(bins[~holding(admitted.copied, bins[:, 0])])
@@ -95,7 +98,7 @@ class Backfill:
             span = shared(whole, Span(DAWN_MS, engine.coverage.grain.ceiling(self._now_ms)))
             self.notes += self._released_before(span)
             if not self._has_topic and span.end_ms >= engine.coverage.files.span.end_ms:
-                self._excuse_new_queries(span.start_ms)
+                self._excuse_new_queries(span.start_ms, [item.span for item in known])
             past.coverage.note_files(span, known, self._all)
             engine.coverage.note_files(span, known, self._fresh)
             if not self._has_topic:
@@ -128,8 +131,9 @@ class Backfill:
                 measurements += engine.release_due(watermark_ms)
             if finalize:
                 measurements += engine.close_all(self._now_ms, begun_by_ms=watermark_ms)
+        engine.opener.require_limited()
         self.notes += [item.text for item in (*past.opener.notices, *engine.opener.notices)]
-        self.notes += _listed("left out, since the files cover only a part of them", self._left_out)
+        self.notes += _listed("left out, since the files do not cover them", self._left_out)
         plans = [window.plan for window in engine.windows]
         heading = "left open for the " + (
             "daemon" if self._has_topic else "next files or the daemon"
@@ -154,10 +158,10 @@ class Backfill:
         own = (window.plan for window in engine.windows if window.plan.query == query.name)
         return min([first_ms, *(plan.start_ms for plan in own)])
 
-    def _admit(self, survey: Survey, span: Span, others: Sequence[Survey]) -> _Admitted:
+    def _admit(self, survey: Survey, span: Span, surveys: Sequence[Survey]) -> _Admitted:
         engine = self._current.engine
         coverage, covered = engine.coverage, covered_by(engine.coverage)
-        copied = joined(filter(None, map(survey.copied_from, others)))
+        copied = survey.copied(surveys)
         if copied:
             self.notes.append(f"{survey.name} repeats events of another file, which count once")
         topics = Span(max(coverage.topic_from_ms, coverage.files.span.end_ms), NEVER_MS)
@@ -192,9 +196,11 @@ class Backfill:
             )
         return _Admitted(copied, joined(repeated), by_query)
 
-    def _excuse_new_queries(self, first_ms: int) -> None:
-        """The files have all that a new query missed from this time on."""
+    def _excuse_new_queries(self, first_ms: int, spans: Spans) -> None:
+        """A new query has missed nothing from where the files have all that earlier ones had."""
         engine = self._current.engine
+        lacking = outside(covered_by(engine.coverage), spans)
+        first_ms = max([first_ms, *(s.end_ms for s in lacking if s.longest_ms >= QUARTER_MS)])
         for name in self.new_queries:
             query = engine.queries[name]
             if stretch := stretch_from(query, first_ms):
@@ -229,7 +235,8 @@ class Backfill:
         if is_uncovered(window, coverage.unread) or (
             not is_touched and coverage.unseen_share(window) > _MOSTLY_UNSEEN
         ):
-            self._left_out.append((query.name, stretch))
+            if shared(window, coverage.files.span).longest_ms:
+                self._left_out.append((query.name, stretch))
             return False
         return True
 

@@ -25,6 +25,8 @@ _HOUR, _DAY = UNIT_MS["h"] // QUARTER_MS, UNIT_MS["d"] // QUARTER_MS
 # A quarter is quiet below this share of the profile. On a day that is slow throughout, it must be
 # quieter still, down to the second share.
 _QUIET_SHARE, _IDLE_SHARE = 1 / 5, 1 / 20
+# Where no other day shows how quiet the nights are, it must be all but silent.
+_SILENT_SHARE = 1 / 100
 # A quarter beside a hole is short only beyond its rounding and so many standard errors.
 _CHANCE_ERRORS = 2
 # A hole lacks at least this many records, and this many times as many as the third largest lull.
@@ -56,9 +58,10 @@ class Holes(NamedTuple):
         if np.isnan(rates).all():
             usual = np.full_like(counts, counts[read > 0].sum() / max(read.sum(), 1e-9))
             return cls(quarters.start, counts, usual, np.zeros_like(counts), _FEWEST_MISSING)
-        profile, levels = _profile(rates)
+        profile, levels, is_guess = _profile(rates)
         usual = np.tile(profile, len(days))
         shares = np.clip(_QUIET_SHARE * levels, _IDLE_SHARE, _QUIET_SHARE).repeat(_DAY)
+        shares[np.tile(is_guess, len(days))] = _SILENT_SHARE
         is_quiet = ~np.isnan(rates) & ((rates <= shares * usual) | (usual == 0))
         short = np.maximum(usual * read - counts, 0)
         short[~is_quiet & (short < _CHANCE_ERRORS * np.sqrt(usual) + usual / 16)] = 0
@@ -91,8 +94,8 @@ def _shares(quarters: range, span: Span) -> Floats:
     return shares
 
 
-def _profile(rates: Floats) -> tuple[Floats, Floats]:
-    """The usual records in each quarter of a day, and how busy each day was beside the others.
+def _profile(rates: Floats) -> tuple[Floats, Floats, NDArray[np.bool_]]:
+    """The usual records in each quarter of a day, how busy each day was, and which are a guess.
 
     Rates are NaN where nothing was read. The profile is the least of the hour before and after, so
     that a burst, a late start or a change of the clocks leaves no hole.
@@ -106,17 +109,18 @@ def _profile(rates: Floats) -> tuple[Floats, Floats]:
     busy_peak = np.sort(peaks)[-3 if np.count_nonzero(peaks) > 5 else -1]
     is_busy = peaks > _IDLE_SHARE * busy_peak
     if not is_busy.any():
-        return np.zeros(_DAY), peaks
+        return np.zeros(_DAY), peaks, np.ones(_DAY, bool)
     ranked = np.sort(hourly[is_busy], axis=0)
     days, columns = (~np.isnan(ranked)).sum(axis=0), np.arange(_DAY)
     profile = (ranked[(days - 1) // 2, columns] + ranked[days // 2, columns]) / 2
     # Where there is no other day to go by, the traffic is taken to be even.
-    profile[days < (2 if is_read.sum() < 1.5 * _DAY else 1)] = np.nanmedian(rates)
+    is_guess = days < (2 if is_read.sum() < 1.5 * _DAY else 1)
+    profile[is_guess] = np.nanmedian(rates)
     # What only one day has shown may be a hole itself, so it lowers nothing that two have shown.
     confirmed = np.where(days > 1, profile, np.inf)
     profile = np.where(days > 1, _least_near(confirmed), _least_near(profile))
     is_daily = np.convolve(is_busy, np.ones(3)).max() == 3 or np.count_nonzero(profile) > _DAY / 2
-    return profile * is_daily, peaks / np.median(peaks[is_busy])
+    return profile * is_daily, peaks / np.median(peaks[is_busy]), is_guess
 
 
 def _least_near(profile: Floats) -> Floats:

@@ -48,6 +48,10 @@ def finals_only(query: QueryConfig) -> QueryConfig:
     return query if query.counts_events else query.model_copy(update=unset)
 
 
+def _closes_ms(query: QueryConfig, stretch: Span) -> int:
+    return window_end_ms(query, stretch) + query.grace_ms
+
+
 class Opener:
     """A table is *limited* if it counts towards the budget's limit on tables that exist at once.
 
@@ -78,6 +82,10 @@ class Opener:
         # While files are read: the watermark that they will bring, and which windows they want.
         self._files_watermark_ms = DAWN_MS if in_order else NEVER_MS
         self._is_wanted: Callable[[QueryConfig, Span], bool] = lambda _query, _stretch: True
+        # The windows that were open before the files and end after them, and the open ones that
+        # were not checked against the limit.
+        self._outlasting: list[Plan] = []
+        self._exempt: set[tuple[str, int]] = set()
         self._takes_events = True
 
     def expect_files(
@@ -88,6 +96,7 @@ class Opener:
         The caller must close them before the next checkpoint, since they are not limited.
         """
         self._files_watermark_ms, self._is_wanted = watermark_ms, is_wanted
+        self._outlasting = [plan for plan in self._open.values() if plan.end_ms > watermark_ms]
 
     @contextlib.contextmanager
     def without_events(self) -> Iterator[None]:
@@ -138,7 +147,7 @@ class Opener:
         """
         if not self._is_wanted(query, stretch):
             raise LeftOutError
-        if self._is_closed_by_files(window_end_ms(query, stretch) + query.grace_ms):
+        if self._is_closed_by_files(query.name, stretch.start_ms, _closes_ms(query, stretch)):
             query = finals_only(query)
         return self.start(self.plan(query, stretch, self._sizes))
 
@@ -153,6 +162,7 @@ class Opener:
 
     def note_closed(self, plan: Plan) -> None:
         self._bytes -= self._open.pop((plan.query, plan.start_ms)).size_bytes
+        self._exempt.discard((plan.query, plan.start_ms))
         if self._holds.pop((plan.query, plan.start_ms), None):
             self.unerased.append(plan)
 
@@ -162,11 +172,22 @@ class Opener:
     def note_wait(self, error: Exception) -> None:
         self.notices.append(Notice(str(error), skipped=False))
 
-    def _is_closed_by_files(self, closes_ms: int) -> bool:
-        return min(closes_ms, NEVER_MS) <= self._files_watermark_ms
+    def require_limited(self) -> None:
+        """Before a run over files saves its open windows, none of them may have been exempt."""
+        if self._exempt:
+            raise UnsoundPlanError("a window that is outside the limit on tables was left open")
+
+    def _is_closed_by_files(self, name: str, start_ms: int, closes_ms: int) -> bool:
+        """After an edit, a window also waits for the end of earlier ones that are longer."""
+        if min(closes_ms, NEVER_MS) > self._files_watermark_ms:
+            return False
+        return not any(plan.query == name and plan.start_ms < start_ms for plan in self._outlasting)
 
     def _is_limited(self, plan: Plan) -> bool:
-        return self._takes_events and not self._is_closed_by_files(plan.end_ms + plan.grace_ms)
+        closes_ms = plan.end_ms + plan.grace_ms
+        return self._takes_events and not self._is_closed_by_files(
+            plan.query, plan.start_ms, closes_ms
+        )
 
     def plan(
         self,
@@ -181,9 +202,11 @@ class Opener:
         `shared` has the ledger, the holds and the number of all the shards, if this is one.
         """
         own = [
-            hold for hold in self._holds.values() if not self._is_closed_by_files(hold.closes_ms)
+            hold
+            for hold in self._holds.values()
+            if not self._is_closed_by_files(hold.query, hold.start_ms, hold.closes_ms)
         ]
-        if self._is_closed_by_files(window_end_ms(query, stretch) + query.grace_ms):
+        if self._is_closed_by_files(query.name, stretch.start_ms, _closes_ms(query, stretch)):
             own = []
         ledger, holds, shards = shared or (self.ledger, own, 1)
         self.assume_past(ledger)
@@ -218,6 +241,8 @@ class Opener:
             window = window_class(plan).start(plan, self._entropy, ledger, beside)
         except RefusedError as error:
             raise refusals.spent(error.spending, error.charge) from None
+        if self._takes_events and not self._is_limited(plan):
+            self._exempt.add((plan.query, plan.start_ms))
         return window
 
     def _bound(self, plan: Plan, query: QueryConfig, stretch: Span) -> Plan:

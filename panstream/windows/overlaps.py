@@ -5,6 +5,7 @@ the time of earlier ones repeats it. The files of one run may be the parts of on
 span the same time. One of those repeats another only where their records have the very same times.
 """
 
+from collections.abc import Sequence
 from enum import Enum, auto
 
 import numpy as np
@@ -14,15 +15,18 @@ from panstream.config.values import Span
 from panstream.errors import PanstreamError
 from panstream.windows.batch import Batch, Times
 from panstream.windows.coverage import Coverage, KnownFile
+from panstream.windows.fast_clocks import RowOrder
 from panstream.windows.grain import Grain
 from panstream.windows.spans import Spans, holding, joined, shared
 from panstream.windows.strays import Bulk
-from panstream.windows.traffic import QUARTER_MS
+from panstream.windows.traffic import QUARTER_MS, Traffic
 
 # Records that reach back are strays if they are at most so many, or at most one in so many.
 _FEW_STRAYS, _RECORDS_FOR_A_STRAY = 5, 20
 # It takes this many records to tell that they are as dense as others, or have the same times.
 _ENOUGH = 20
+# What reaches back is set beside the earlier records in up to this many parts.
+_MOST_PARTS = 20
 # Old records that end this long before a file's new ones are a replay, or a slow clock's.
 _APART_MS = UNIT_MS["d"]
 
@@ -33,7 +37,8 @@ class Reach(Enum):
     NEW = auto()
     # It has that time's events again.
     REPEATS = auto()
-    # It has more than strays there, but far fewer than that time had. They may be stragglers.
+    # It has more than strays there, but far fewer than that time had, or in places far more. They
+    # may be stragglers, or what an earlier export lacked.
     DOUBTFUL = auto()
 
 
@@ -44,7 +49,7 @@ class Survey:
         """What comes through a pipe has no size, and its path says nothing."""
         self.name = name
         self._path, self._size_bytes = ("", 0) if size_bytes is None else (path, size_bytes)
-        self.times = Bulk(grain.length_ms)
+        self.times, self._order = Bulk(grain.length_ms), RowOrder()
         # With the sums of the records' times, and of their ids' hashes. These are never stored.
         self._quarters = Bulk(QUARTER_MS)
 
@@ -52,7 +57,12 @@ class Survey:
         rows = np.flatnonzero(batch.reasons == 0)
         times_ms = batch.times_ms[rows]
         self.times.note(times_ms)
+        self._order.note(times_ms)
         self._quarters.note(times_ms, [times_ms, batch.hashes[rows].view(np.int64)])
+
+    def leave_out_fast_clocks(self, late_until_ms: int) -> None:
+        """Once all its records are noted. Those of fast clocks will count, but cover no time."""
+        self.times = self.times.within(Span(DAWN_MS, self._order.ahead_from_ms(late_until_ms)))
 
     def as_known(self, coverage: Coverage, new_from_ms: int) -> KnownFile:
         """With the time that it covers, where records from `new_from_ms` on are not late.
@@ -67,33 +77,44 @@ class Survey:
             span = Span(self.times.within(Span(new_from_ms, NEVER_MS)).span.start_ms, span.end_ms)
         return KnownFile(self._path, self._size_bytes, bulk, span)
 
-    def copied_from(self, other: "Survey") -> Span | None:
-        """The time of another file of the run, if this one has its records again.
+    def copied(self, surveys: Sequence["Survey"]) -> Spans:
+        """The time in which another file of the run has its records again.
+
+        Each quarter of an hour is left to the file that has most of it, or else to the first.
+        """
+        starts_ms: list[int] = []
+        for place, other in enumerate(surveys):
+            if other is not self and self._repeats(other):
+                ours, theirs = _side_by_side(self._quarters.bins, other._quarters.bins)
+                yields = ours[:, 1] < theirs[:, 1] + (place < surveys.index(self))
+                starts_ms += ours[yields, 0].tolist()
+        return joined(Span(start_ms, start_ms + QUARTER_MS) for start_ms in starts_ms)
+
+    def _repeats(self, other: "Survey") -> bool:
+        """Whether most of the time that they share has records of the very same times.
 
         Where the times are the same and the ids are not, the run stops. It cannot go by the ids,
         since one person's records would then decide what those of others mean.
         """
         both = shared(self.times.span, other.times.span)
         if not both.longest_ms:
-            return None
+            return False
         ours, theirs = self._quarters.bins, other._quarters.bins
-        if np.array_equal(ours[:, :3], theirs[:, :3]) and self.times.records >= _ENOUGH:
-            copied, same_ids = Span(DAWN_MS, NEVER_MS), ours[:, 3] == theirs[:, 3]
-        else:
+        fewest = 0
+        if not np.array_equal(ours[:, :3], theirs[:, :3]):
             ours, theirs = _within(ours, both), _within(theirs, both)
-            _, here, there = np.intersect1d(ours[:, 0], theirs[:, 0], True, return_indices=True)
-            alike = (ours[here, :3] == theirs[there, :3]).all(axis=1)
-            is_most = 2 * alike.sum() > max(len(ours), len(theirs), 2)
-            if not is_most or ours[here[alike], 1].sum() < _ENOUGH:
-                return None
-            copied, same_ids = other.times.span, ours[here[alike], 3] == theirs[there[alike], 3]
-        if not same_ids.any():
+            fewest = max(len(ours), len(theirs), 2) // 2
+        ours, theirs = _side_by_side(ours, theirs)
+        alike = (ours[:, :3] == theirs[:, :3]).all(axis=1)
+        if alike.sum() <= fewest or ours[alike, 1].sum() < _ENOUGH:
+            return False
+        if not (ours[alike, 3] == theirs[alike, 3]).any():
             raise PanstreamError(
-                f"{other.name} and {self.name} have records at the very same times, but with other "
+                f"{self.name} and {other.name} have records at the very same times, but with other "
                 "ids, so it is unclear whether they overlap. Nothing was spent. Leave one out, or "
                 "put them in a folder and name that, which counts all the events of both"
             )
-        return copied
+        return True
 
     def is_known(self, coverage: Coverage) -> bool:
         """A file that is written anew under one name and size is told apart by its times."""
@@ -122,12 +143,13 @@ class Survey:
         starts_ms, counts = starts_ms[is_back], counts[is_back]
         if (records := int(counts.sum())) <= _FEW_STRAYS:
             return Reach.NEW
+        exceeds = _exceeding(starts_ms, counts, coverage.traffic)
+        if any(exceeds):
+            return Reach.NEW if all(exceeds) else Reach.DOUBTFUL
         # The middle half of them is set beside the records that their time has had.
         first, last = np.cumsum(counts).searchsorted([records / 4, 3 * records / 4])
         middle = Span(int(starts_ms[first]), int(starts_ms[last]) + self.times.bin_ms)
         own_records, had = int(counts[first : last + 1].sum()), coverage.traffic.records_in(middle)
-        if own_records > 1.5 * had + _ENOUGH:
-            return Reach.NEW
         whole = Span(middle.start_ms // QUARTER_MS, -(-middle.end_ms // QUARTER_MS))
         as_dense = 2 * own_records >= had * middle.longest_ms / (whole.longest_ms * QUARTER_MS)
         is_many = records * _RECORDS_FOR_A_STRAY > self.times.records
@@ -145,6 +167,23 @@ def end_of(times: Bulk, new_from_ms: int) -> int:
 def covered_by(coverage: Coverage) -> Spans:
     """The time of the files that earlier runs have counted."""
     return joined(item.span for item in coverage.files.known)
+
+
+def _exceeding(starts_ms: Times, counts: Times, traffic: Traffic) -> list[bool]:
+    """For each of some equal parts of these bins, whether it has far more than its time has had."""
+    parts = min(max(int(counts.sum()) // (3 * _ENOUGH), 1), _MOST_PARTS)
+    places = (np.cumsum(counts) - counts) * parts // counts.sum()
+    exceeds = []
+    for own in (np.flatnonzero(places == place) for place in np.unique(places)):
+        had = traffic.records_in(Span(int(starts_ms[own[0]]), int(starts_ms[own[-1]]) + 1))
+        exceeds.append(bool(counts[own].sum() > 1.5 * had + _ENOUGH))
+    return exceeds
+
+
+def _side_by_side(ours: Times, theirs: Times) -> tuple[Times, Times]:
+    """The quarters that both have."""
+    _, here, there = np.intersect1d(ours[:, 0], theirs[:, 0], True, return_indices=True)
+    return ours[here], theirs[there]
 
 
 def _within(quarters: Times, span: Span) -> Times:

@@ -171,3 +171,68 @@ def test_a_new_query_gets_its_history_from_a_file_that_the_others_have_had(
     assert (times_counted(log) == 1).all()
     assert (times_counted(log, "12h") == 1).all()
     assert site.flags("12h") == [()] * 6
+
+
+def test_many_fast_clocks_do_not_make_the_next_files_an_overlap(tmp_path, times_counted):
+    """A fifth of the devices are three hours ahead, and the nights are quiet."""
+    log = Log.even(MARCH, END, 90_000)
+    log = log.only((log.times % DAY >= 6 * HOUR) | (log.users % 7 == 0))
+    log.times[log.users % 5 == 0] += 3 * HOUR
+    site = Site(tmp_path, [DAILY]).backfill({"first": log.arriving(MARCH, MARCH + 42 * HOUR)})
+
+    for start_ms in range(MARCH + 42 * HOUR, END, HOUR):
+        site.backfill({str(start_ms): log.arriving(start_ms, start_ms + HOUR)})
+
+    assert (times_counted(log) == 1).all()
+    assert site.flags()[1] == ()
+
+
+@pytest.mark.parametrize("order", [slice(None), slice(None, None, -1)])
+def test_a_later_part_before_an_earlier_one_is_no_fast_clock(tmp_path, log, order):
+    early, late = log.between(MARCH, MARCH + DAY), log.between(MARCH + 2 * DAY, END)
+    early.times[::200] += 2 * DAY
+    both = Log(*map(np.concatenate, zip(*[early, late][order], strict=True)))
+
+    site = Site(tmp_path, [DAILY]).backfill({"a": both})
+
+    assert site.stream.engine.coverage.files.span.end_ms > END - HOUR
+
+
+def thinned(log, share):
+    """It lacks this share of the users for nine hours of the second day."""
+    is_hit = (log.times >= MARCH + 33 * HOUR) & (log.times < MARCH + 42 * HOUR)
+    return log.only(~(is_hit & (log.users % 10 < 10 * share)))
+
+
+@pytest.mark.parametrize("share", [0.5, 1])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_corrected_export_in_the_same_run_fills_in(tmp_path, log, times_counted, share, order):
+    files = dict([("faulty", thinned(log, share)), ("corrected", log)][::order])
+
+    site = Site(tmp_path, [DAILY]).backfill(files, finalize=True)
+
+    assert (times_counted(log) == 1).all()
+    assert site.flags() == [()] * 3
+
+
+@pytest.mark.parametrize("share", [0.5, 1])
+def test_a_corrected_export_in_a_later_run_counts_nothing_twice(
+    tmp_path, log, times_counted, share
+):
+    site = Site(tmp_path, [DAILY]).backfill({"a": thinned(log, share).between(MARCH, END - DAY)})
+
+    site.backfill({"b": log.between(MARCH + DAY, END)}, finalize=True)
+
+    assert times_counted(log).max() == 1
+    assert site.flags()[1]
+
+
+def test_a_new_query_that_gets_only_some_of_the_earlier_files_is_partial(tmp_path, log):
+    days = {str(day): log.between(MARCH + day * DAY, MARCH + (day + 1) * DAY) for day in range(3)}
+    site = Site(tmp_path, [DAILY]).backfill(days)
+    site.queries = [DAILY, query("1mo", 12_000, epsilon=100)]
+
+    site.backfill({"0": days["0"], "2": days["2"]})
+    site.backfill({"rest": Log.even(END, APRIL, 112_000, first_user=10**6)}, finalize=True)
+
+    assert site.flags("1mo") == [("partial",)]

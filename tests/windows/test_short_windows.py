@@ -162,3 +162,18 @@ def test_a_renamed_query_that_waits_for_its_arcs_is_not_called_skipped(tmp_path)
     assert site.flags() == [("partial",), ("partial",), ()]
     assert site.notes
     assert not [note for note in site.notes if "skip" in note]
+
+
+def test_the_quiet_night_of_a_lone_day_is_no_hole_but_nine_silent_hours_are(tmp_path):
+    log = Log.even(MARCH, MARCH + DAY, 30_000)
+    hours = (log.times - MARCH) // HOUR
+    logs = (
+        log.only((hours // 6 != 1) | (log.users % 25 == 0)),
+        log.only((hours < 8) | (hours >= 17)),
+    )
+
+    sites = [Site(tmp_path / str(n), [query("1d", 24_000)]) for n in range(2)]
+    for site, own in zip(sites, logs, strict=True):
+        site.backfill({"a": own}, finalize=True)
+
+    assert [site.flags() for site in sites] == [[()], [("partial",)]]
