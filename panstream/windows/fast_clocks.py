@@ -7,7 +7,7 @@ the time that its last rows have.
 
 import numpy as np
 
-from panstream.clock import NEVER_MS
+from panstream.clock import NEVER_MS, UNIT_MS
 from panstream.windows.batch import Times
 
 # It is not known how fast the clocks are, so it looks at tails of the file of several lengths. Each
@@ -19,6 +19,8 @@ _FEWEST_ROWS = 7
 _BETWEEN = 0.5
 # The time just after its end has at most this share of its records.
 _QUIET = 0.02
+# No timezone is further ahead. Records that are may be the live ones, beside a replay.
+_MOST_AHEAD_MS = 15 * UNIT_MS["h"]
 
 
 class RowOrder:
@@ -53,8 +55,10 @@ def _ahead_from_ms(tail: Times, whole: Times) -> int:
     margin_ms = (last_ms - first_ms) // 2
     limit_ms = last_ms + margin_ms
     is_ahead = tail >= limit_ms
+    if not all(half.any() for half in np.array_split(is_ahead, 2)):
+        return NEVER_MS
     is_in_order = np.mean((first_ms <= tail) & ~is_ahead) >= _BETWEEN
     is_apart = np.mean(is_ahead & (tail < limit_ms + margin_ms)) <= _QUIET
-    is_scattered = all(half.any() for half in np.array_split(is_ahead, 2))
+    is_near = np.median(tail[is_ahead]) < last_ms + _MOST_AHEAD_MS
     is_no_part = np.count_nonzero(whole >= limit_ms) <= 2 * is_ahead.mean() * whole.size
-    return limit_ms if is_in_order and is_apart and is_scattered and is_no_part else NEVER_MS
+    return limit_ms if is_in_order and is_apart and is_near and is_no_part else NEVER_MS

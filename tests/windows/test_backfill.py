@@ -189,8 +189,8 @@ def test_many_fast_clocks_do_not_make_the_next_files_an_overlap(tmp_path, times_
 
 @pytest.mark.parametrize("order", [slice(None), slice(None, None, -1)])
 def test_a_later_part_before_an_earlier_one_is_no_fast_clock(tmp_path, log, order):
-    early, late = log.between(MARCH, MARCH + DAY), log.between(MARCH + 2 * DAY, END)
-    early.times[::200] += 2 * DAY
+    early, late = log.between(END - 14 * HOUR, END - 10 * HOUR), log.between(END - 4 * HOUR, END)
+    early.times[::50] += 10 * HOUR
     both = Log(*map(np.concatenate, zip(*[early, late][order], strict=True)))
 
     site = Site(tmp_path, [DAILY]).backfill({"a": both})
