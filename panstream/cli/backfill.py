@@ -13,7 +13,7 @@ from panstream.cli.backfill_files import BackfillFiles
 from panstream.cli.backfill_state import BackfillState
 from panstream.cli.replay import check_for_files, say
 from panstream.clock import now_ms
-from panstream.config.loading.loader import load_config, load_with_state
+from panstream.config.loading.loader import load_as_written, with_state
 from panstream.config.model import Config, DaemonConfig
 from panstream.config.sinks import KafkaSinkConfig
 from panstream.core.plan import Measurement
@@ -39,9 +39,9 @@ def backfill_files(
     hygiene.protect_process()
     logging.basicConfig(format="warning: %(message)s")
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
-    written = load_config(path)
+    written = load_as_written(path)
     _require_backfillable(written, path)
-    config = load_with_state(path)
+    config = with_state(written, path)
     check_for_files(path, config)
     store = open_store(config)
     if not store.try_lock():

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from panstream.clock import now_ms
-from panstream.config.loading.loader import load_with_state
+from panstream.config.loading.loader import load_as_written, with_state
 from panstream.config.model import DaemonConfig
 from panstream.errors import PanstreamError
 from panstream.state import allocator, hygiene
@@ -22,7 +22,7 @@ def announce_intrusion(path: Path) -> None:
     """Whoever holds the state's lock does the work: the daemon if it is running, or else we do."""
     allocator.restart_with_wiping()
     hygiene.protect_process()
-    config = load_with_state(path)
+    config = with_state(load_as_written(path), path)
     # Whatever the folder holds, even if `kafka.scale` says otherwise.
     stores = [Store(config.state), *ShardFolders(config.state).existing()]
     stores = [store for store in stores if store.ledger_path.exists()]

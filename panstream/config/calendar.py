@@ -34,6 +34,11 @@ def window_end_ms(query: QueryConfig, stretch: Span) -> int:
     return max(stretch.end_ms, rolling_end_ms(query, stretch.start_ms))
 
 
+def window_closes_ms(query: QueryConfig, stretch: Span) -> int:
+    """When the grace of the window with this stretch ends."""
+    return window_end_ms(query, stretch) + query.grace_ms
+
+
 def slide_at(query: QueryConfig, instant_ms: int, later: int = 0) -> Span:
     """The slide that comes so many after the one that holds this instant."""
     span = _slides(query, instant_ms, later, 1)

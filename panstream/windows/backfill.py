@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from panstream.clock import DAWN_MS, NEVER_MS, to_text
-from panstream.config.calendar import span_from, stretch_from, window_end_ms
+from panstream.config.calendar import span_from, stretch_from, window_closes_ms, window_end_ms
 from panstream.config.model import Config
 from panstream.config.query import LOST, QueryConfig, shown
 from panstream.config.values import Span
@@ -83,9 +83,10 @@ class Backfill:
     def admit(self, surveys: Sequence[Survey]) -> None:
         engine, past = self._current.engine, self._history.engine
         surveys = [survey for survey in surveys if survey.times.records]
+        new_from_ms = self._new_from_ms()
         for survey in surveys:
             survey.leave_out_fast_clocks(max(self._firsts_ms.values()))
-        known = [survey.as_known(engine.coverage, self._new_from_ms()) for survey in surveys]
+        known = [survey.as_known(engine.coverage, new_from_ms) for survey in surveys]
         for survey, own in zip(surveys, known, strict=True):
             self._admitted[survey] = admitted = self._admit(survey, own.span, surveys)
             from_ms = own.span.start_ms if own.span.start_ms > own.bulk.start_ms else DAWN_MS
@@ -93,7 +94,7 @@ class Backfill:
             self._all.add(bins[~holding(admitted.copied, bins[:, 0])])
             self._fresh.add(bins[~holding(admitted.repeated, bins[:, 0])])
         if surveys:
-            whole = Span(self._all.span.start_ms, end_of(self._all, self._new_from_ms()))
+            whole = Span(self._all.span.start_ms, end_of(self._all, new_from_ms))
             # Only a fast clock gives a later time.
             span = shared(whole, Span(DAWN_MS, engine.coverage.grain.ceiling(self._now_ms)))
             self.notes += self._released_before(span)
@@ -171,18 +172,15 @@ class Backfill:
         is_known, reaches, by_query = survey.is_known(coverage), set(), {}
         for name, query in engine.queries.items():
             history = Span(span.start_ms, self._firsts_ms[name])
-            repeated, doubtful = [*copied, topics, *outside([history], covered)], covered[:0]
+            repeated = [*copied, topics, *outside([history], covered)]
             if name in self.new_queries:
-                repeated.append(history)
-            else:
-                reach = (
-                    Reach.REPEATS if is_known else survey.reach(coverage, covered, query.grace_ms)
-                )
-                reaches.add(reach)
-                if reach is Reach.REPEATS:
-                    repeated += [Span(DAWN_MS, NEVER_MS if is_known else history.end_ms), *covered]
-                doubtful = covered if reach is Reach.DOUBTFUL else ()
-            by_query[name] = Overlap(joined(repeated), doubtful)
+                by_query[name] = Overlap(joined([*repeated, history]))
+                continue
+            reach = Reach.REPEATS if is_known else survey.reach(coverage, covered, query.grace_ms)
+            reaches.add(reach)
+            if reach is Reach.REPEATS:
+                repeated += [Span(DAWN_MS, NEVER_MS if is_known else history.end_ms), *covered]
+            by_query[name] = Overlap(joined(repeated), covered if reach is Reach.DOUBTFUL else ())
         repeated = [*copied, topics]
         if is_known:
             repeated.append(Span(DAWN_MS, NEVER_MS))
@@ -225,7 +223,7 @@ class Backfill:
 
     def _wants_current(self, query: QueryConfig, stretch: Span) -> bool:
         """A window that stays open is wanted, since more events may come for it."""
-        stays_open = window_end_ms(query, stretch) + query.grace_ms > self._watermark_ms
+        stays_open = window_closes_ms(query, stretch) > self._watermark_ms
         return stays_open or self._is_covered(query, stretch, self._current.engine.coverage)
 
     def _is_covered(self, query: QueryConfig, stretch: Span, coverage: Coverage) -> bool:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from panstream.clock import DAWN_MS, NEVER_MS
 from panstream.config.budget import BudgetConfig, arc_sets
-from panstream.config.calendar import slide_number, span_from, window_end_ms
+from panstream.config.calendar import slide_number, span_from, window_closes_ms, window_end_ms
 from panstream.config.query import QueryConfig
 from panstream.config.sketches import MOST_OPEN_BYTES, MOST_OPEN_WINDOWS
 from panstream.config.values import Span
@@ -46,10 +46,6 @@ def finals_only(query: QueryConfig) -> QueryConfig:
     """The query as files can answer it. They have no order, so an interim figure means nothing."""
     unset = dict.fromkeys(["publish_every_ms", "provisional_after_ms"])
     return query if query.counts_events else query.model_copy(update=unset)
-
-
-def _closes_ms(query: QueryConfig, stretch: Span) -> int:
-    return window_end_ms(query, stretch) + query.grace_ms
 
 
 class Opener:
@@ -147,7 +143,7 @@ class Opener:
         """
         if not self._is_wanted(query, stretch):
             raise LeftOutError
-        if self._is_closed_by_files(query.name, stretch.start_ms, _closes_ms(query, stretch)):
+        if self._is_closed_by_files(query.name, stretch.start_ms, window_closes_ms(query, stretch)):
             query = finals_only(query)
         return self.start(self.plan(query, stretch, self._sizes))
 
@@ -183,6 +179,16 @@ class Opener:
             return False
         return not any(plan.query == name and plan.start_ms < start_ms for plan in self._outlasting)
 
+    def _holds_against(self, query: QueryConfig, stretch: Span) -> list[Hold]:
+        """The arcs that a new window must keep off. One that the files close may have any."""
+        if self._is_closed_by_files(query.name, stretch.start_ms, window_closes_ms(query, stretch)):
+            return []
+        return [
+            hold
+            for hold in self._holds.values()
+            if not self._is_closed_by_files(hold.query, hold.start_ms, hold.closes_ms)
+        ]
+
     def _is_limited(self, plan: Plan) -> bool:
         closes_ms = plan.end_ms + plan.grace_ms
         return self._takes_events and not self._is_closed_by_files(
@@ -201,14 +207,7 @@ class Opener:
 
         `shared` has the ledger, the holds and the number of all the shards, if this is one.
         """
-        own = [
-            hold
-            for hold in self._holds.values()
-            if not self._is_closed_by_files(hold.query, hold.start_ms, hold.closes_ms)
-        ]
-        if self._is_closed_by_files(query.name, stretch.start_ms, _closes_ms(query, stretch)):
-            own = []
-        ledger, holds, shards = shared or (self.ledger, own, 1)
+        ledger, holds, shards = shared or (self.ledger, self._holds_against(query, stretch), 1)
         self.assume_past(ledger)
         for learnt in (sizes, {}):
             users, sized = users_by_query(self._queries, learnt)
@@ -231,7 +230,7 @@ class Opener:
                 "events"
             )
         beside: list[Tables] = []
-        if self._is_limited(plan):
+        if is_limited := self._is_limited(plan):
             counted = {(hold.query, hold.start_ms) for hold in elsewhere or ()}
             own = filter(self._is_limited, [*self._open.values(), *self.unerased])
             beside += [item for item in own if (item.query, item.start_ms) not in counted]
@@ -241,7 +240,7 @@ class Opener:
             window = window_class(plan).start(plan, self._entropy, ledger, beside)
         except RefusedError as error:
             raise refusals.spent(error.spending, error.charge) from None
-        if self._takes_events and not self._is_limited(plan):
+        if self._takes_events and not is_limited:
             self._exempt.add((plan.query, plan.start_ms))
         return window
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from panstream.clock import DAWN_MS, NEVER_MS
-from panstream.config.calendar import rolling_end_ms, stretch_from, window_end_ms
+from panstream.config.calendar import rolling_end_ms, stretch_from, window_closes_ms
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.core.window import ArcsHeldError
@@ -171,7 +171,7 @@ class Timeline:
             return Place(WindowState.CLOSED, Span(span.start_ms, min(end_ms, taken_ms)))
         earlier_ms = (item.next_ms for item in plans.entries if item.next_ms <= instant_ms)
         stretch = Span(max(span.start_ms, taken_ms, room.start_ms, *earlier_ms), end_ms)
-        if (closes_ms := window_end_ms(query, stretch) + query.grace_ms) <= watermark_ms:
+        if (closes_ms := window_closes_ms(query, stretch)) <= watermark_ms:
             return Place(WindowState.CLOSED, stretch)
         return self._open(stretch, closes_ms, watermark_ms, lambda: opener.open(query, stretch))
 

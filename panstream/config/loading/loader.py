@@ -34,9 +34,8 @@ def load_daemon_config(path: Path) -> DaemonConfig:
     return _Document(path).validate(DaemonConfig)
 
 
-def load_with_state(path: Path) -> DaemonConfig:
-    """For work on the state folder, which a backfill can fill with no `kafka` section."""
-    config = load_as_written(path)
+def with_state(config: Config, path: Path) -> DaemonConfig:
+    """A config as written, for work on a state folder that a backfill may fill with no Kafka."""
     if config.state is None:
         raise ConfigError(f"{path}: state: this command needs the ledger in `state.dir`")
     return DaemonConfig.model_validate(dict(config) | {"kafka": config.kafka or _NO_KAFKA})
