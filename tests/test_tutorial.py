@@ -22,6 +22,8 @@ def follow(folder, wheel, broker):
     script = script.replace("path/to/panstream", str(wheel))
     script = script.replace("localhost:9092", broker)
     script = script.replace("' >> config.yaml", '\nhttp: {listen: "127.0.0.1:0"}\' >> config.yaml')
+    # The last step adds rows, so the spreadsheet is compared with the database as it was.
+    script = script.replace("panstream export", "cp numbers.db exported.db; panstream export")
     script = script.replace("python3 -m venv", f"{sys.executable} -m venv")
     # pip keeps its settings, which say where packages come from.
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "VIRTUAL"))}
@@ -65,7 +67,7 @@ def test_the_tutorial_ends_with_a_filled_page_a_table_and_a_whole_month(
     ]
     assert page.texts(".trend .x-title") == ["1 Jan to 14 Apr 2026"]
     assert page.texts(".growth h2 > bdi") == ["Growth"]
-    rows = from_database(f"sqlite:///{tmp_path}/numbers.db")
-    assert len(rows) > openpyxl.load_workbook(tmp_path / "numbers.xlsx").active.max_row > 120
+    rows = from_database(f"sqlite:///{tmp_path}/exported.db")
+    assert openpyxl.load_workbook(tmp_path / "numbers.xlsx").active.max_row == 1 + len(rows) > 120
     statement = Visit(browser, (tmp_path / "statement.html").as_uri())
     assert re.search(r"has lost epsilon [\d.]+ of 4 in", statement.texts(".spent")[0])
