@@ -16,12 +16,12 @@ from panstream.input.files.pieces import ignore
 from panstream.input.files.reading import read_batches
 from panstream.input.numbers import ranged_paths
 from panstream.windows.batch import Tally
-from panstream.windows.coverage import Coverage
+from panstream.windows.completeness.coverage import Coverage
+from panstream.windows.completeness.strays import Bulk
 from panstream.windows.engine import Engine
-from panstream.windows.files import FileCounter
+from panstream.windows.files.counter import FileCounter
 from panstream.windows.grain import Grain
 from panstream.windows.opening import finals_only
-from panstream.windows.strays import Bulk
 
 
 class Offline:

@@ -20,7 +20,7 @@ from panstream.estimate.questions.figures import Figures
 from panstream.estimate.questions.releaser import releases_of
 from panstream.windows.batch import Batch, Tally, Texts, TimeField
 from panstream.windows.chunks import Chunk
-from panstream.windows.coverage import Coverage
+from panstream.windows.completeness.coverage import Coverage
 from panstream.windows.engine import Engine
 from panstream.windows.grain import Grain
 from panstream.windows.partitions import Partition, Progress

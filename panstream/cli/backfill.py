@@ -28,7 +28,7 @@ from panstream.release import Release
 from panstream.report.terminal import progress_bar
 from panstream.state import hygiene
 from panstream.state.snapshot import Outbox, Unsent
-from panstream.windows.backfill import Backfill
+from panstream.windows.files.backfill import Backfill
 from panstream.windows.stream import Stream
 
 

@@ -16,10 +16,10 @@ from panstream.input.files.reading import read_batches
 from panstream.input.numbers import ranged_paths
 from panstream.offline import reading_warnings
 from panstream.report.terminal import progress_bar
-from panstream.windows.backfill import Backfill
 from panstream.windows.batch import Batch, Reason, Tally
 from panstream.windows.engine import Engine
-from panstream.windows.overlaps import Survey
+from panstream.windows.files.backfill import Backfill
+from panstream.windows.files.overlaps import Survey
 
 _TURNED_AWAY = {
     Reason.LATE: "came after their window had closed, or in time that earlier files had covered",

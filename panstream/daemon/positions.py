@@ -10,8 +10,8 @@ from panstream.errors import PanstreamError
 from panstream.state.published import Published
 from panstream.state.recovery import MakeEngine, Recovered, recover
 from panstream.state.store import Store
+from panstream.windows.completeness.gaps import Gap
 from panstream.windows.engine import Engine
-from panstream.windows.gaps import Gap
 from panstream.windows.partitions import Partition, Progress
 from panstream.windows.stream import Stream
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from panstream.daemon.publish.latest import Latest
 from panstream.planning.budget.spent import Spent
 from panstream.windows.batch import Tally
+from panstream.windows.completeness.records import WindowRecords, marked
 from panstream.windows.partitions import Partition
-from panstream.windows.records import WindowRecords, marked
 
 log = logging.getLogger("panstream.daemon")
 

@@ -14,14 +14,14 @@ from panstream.state.receipt import Receipt, from_metadata, ledger_of
 from panstream.state.sealing import DamagedError
 from panstream.state.snapshot import Manifest, Outbox, PlansMark, Snapshot
 from panstream.state.store import Store
+from panstream.windows.completeness.coverage import Coverage
+from panstream.windows.completeness.gaps import Gap
+from panstream.windows.completeness.records import WindowRecords
+from panstream.windows.completeness.traffic import Traffic
 from panstream.windows.counting import Repeats, window_class
-from panstream.windows.coverage import Coverage
 from panstream.windows.engine import Engine
-from panstream.windows.gaps import Gap
 from panstream.windows.grain import Grain
-from panstream.windows.records import WindowRecords
 from panstream.windows.stream import Stream
-from panstream.windows.traffic import Traffic
 
 MakeEngine = Callable[..., Engine]
 

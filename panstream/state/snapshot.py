@@ -13,11 +13,11 @@ from panstream.core.plan import Measurement, Plan
 from panstream.core.sketches import Cells
 from panstream.estimate.questions.figures import Figures
 from panstream.state.sealing import Bytes
+from panstream.windows.completeness.coverage import Files
+from panstream.windows.completeness.gaps import Gap
+from panstream.windows.completeness.records import WindowRecords
 from panstream.windows.counting import Repeats
-from panstream.windows.coverage import Files
-from panstream.windows.gaps import Gap
 from panstream.windows.partitions import Progress
-from panstream.windows.records import WindowRecords
 from panstream.windows.sizing import Sizes
 from panstream.windows.stream import Stream
 

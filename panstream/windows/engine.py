@@ -21,14 +21,14 @@ from panstream.core.window import ArcsHeldError
 from panstream.planning.budget.refusals import SkippedError
 from panstream.planning.budget.spent import state_nanos
 from panstream.windows.batch import Batch, Needs
+from panstream.windows.completeness.coverage import Coverage, is_uncovered
+from panstream.windows.completeness.gaps import Gap
+from panstream.windows.completeness.shortfall import Shortfall
 from panstream.windows.counting import CountingWindow, Repeats
-from panstream.windows.coverage import Coverage, is_uncovered
-from panstream.windows.gaps import Gap
 from panstream.windows.grain import Grain
 from panstream.windows.needs import plan_needs, query_needs
 from panstream.windows.opening import Opener
 from panstream.windows.routing import Overlap, Router, Selection
-from panstream.windows.shortfall import Shortfall
 from panstream.windows.silences import Silence
 from panstream.windows.sizing import Sizes, resized
 from panstream.windows.timeline import Timeline

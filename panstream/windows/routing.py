@@ -12,9 +12,9 @@ from panstream.config.calendar import span_from, stretch_from
 from panstream.config.query import LOST
 from panstream.config.values import Span
 from panstream.windows.batch import Batch, Reason, Times
+from panstream.windows.completeness.records import WindowRecords
 from panstream.windows.counting import CountingWindow
 from panstream.windows.filters import Mask
-from panstream.windows.records import WindowRecords
 from panstream.windows.spans import Spans, holding, shared
 from panstream.windows.states import WindowState
 from panstream.windows.timeline import Place, Timeline

@@ -12,7 +12,7 @@ from panstream.clock import NEVER_MS, UNIT_MS
 from panstream.config.calendar import slide_number, stretch_from, window_end_ms
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
-from panstream.windows.gaps import Gap
+from panstream.windows.completeness.gaps import Gap
 
 # A silence of up to this many windows is released, however long they are.
 _FEW_WINDOWS = 12

@@ -17,9 +17,9 @@ from panstream.core.plan import Measurement
 from panstream.windows import watermark
 from panstream.windows.batch import Reason, Tally, Times
 from panstream.windows.chunks import Chunk, Run, Turn
+from panstream.windows.completeness.gaps import Gap
 from panstream.windows.deadlines import Deadlines
 from panstream.windows.engine import Engine
-from panstream.windows.gaps import Gap
 from panstream.windows.partitions import Partition, Progress
 from panstream.windows.queue import Queue
 from panstream.windows.states import PartitionEvent, PartitionState

@@ -15,8 +15,8 @@ from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.core.window import ArcsHeldError
 from panstream.planning.budget import refusals
-from panstream.windows.coverage import Coverage
-from panstream.windows.gaps import Gap
+from panstream.windows.completeness.coverage import Coverage
+from panstream.windows.completeness.gaps import Gap
 from panstream.windows.opening import LeftOutError, Opener
 from panstream.windows.silences import Silence
 from panstream.windows.states import WINDOW_TRANSITIONS, WindowEvent, WindowState

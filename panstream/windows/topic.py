@@ -4,8 +4,8 @@ import numpy as np
 
 from panstream.clock import DAWN_MS
 from panstream.config.values import Span
-from panstream.windows import uncounted
 from panstream.windows.batch import Batch, Times
+from panstream.windows.completeness import uncounted
 from panstream.windows.engine import Engine
 from panstream.windows.filters import Mask
 from panstream.windows.routing import Overlap

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from panstream.state.store import Store
+from panstream.windows.completeness.records import Records, marked
 from panstream.windows.grain import Grain, fingerprint
 from panstream.windows.partitions import Progress
-from panstream.windows.records import Records, marked
 from tests.support.core import DAY, HOUR, MARCH, chunk, exact
 from tests.support.saved import PARTITION, Life
 from tests.support.shards import Cluster, counting

@@ -11,10 +11,10 @@ from panstream.estimate.total import rough_total
 from panstream.state.recovery import recover
 from panstream.state.snapshot import Outbox, capture
 from panstream.state.store import Store
-from panstream.windows.backfill import Backfill
 from panstream.windows.batch import Reason, Tally
 from panstream.windows.chunks import Chunk, Run, Turn
-from panstream.windows.overlaps import Survey
+from panstream.windows.files.backfill import Backfill
+from panstream.windows.files.overlaps import Survey
 from panstream.windows.partitions import Partition, Progress
 from panstream.windows.window import OpenWindow
 from tests.support.core import DAY, MARCH, batch, seeded

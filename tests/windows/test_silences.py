@@ -13,9 +13,9 @@ from panstream.estimate.questions.figures import Figures
 from panstream.estimate.questions.releaser import releases_of
 from panstream.estimate.record import make_release
 from panstream.windows.batch import Tally
-from panstream.windows.coverage import Coverage
+from panstream.windows.completeness.coverage import Coverage
+from panstream.windows.completeness.gaps import Gap
 from panstream.windows.engine import Engine
-from panstream.windows.gaps import Gap
 from panstream.windows.grain import Grain
 from panstream.windows.shards.messages import from_record
 from tests.budget.deployment import Deployment, drawing

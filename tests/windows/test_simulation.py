@@ -13,11 +13,13 @@ import pytest
 from panstream.clock import DAWN_MS
 from panstream.config import budget as budget_config
 from panstream.estimate.total import rough_total
-from panstream.windows import holes, opening, overlaps, shortfall, strays, topic, watermark
+from panstream.windows import opening, topic, watermark
 from panstream.windows.batch import Reason
+from panstream.windows.completeness import holes, shortfall, strays
+from panstream.windows.completeness.traffic import QUARTER_MS
 from panstream.windows.deadlines import Deadlines
+from panstream.windows.files import overlaps
 from panstream.windows.routing import Overlap
-from panstream.windows.traffic import QUARTER_MS
 from tests.support.core import DAY, HOUR, MARCH
 from tests.support.site import AMPLE, NOW, Log, Site, query, watch_windows
 

@@ -9,9 +9,9 @@ from panstream.config.budget import BudgetConfig
 from panstream.windows import stream as stream_module
 from panstream.windows import watermark
 from panstream.windows.batch import Reason, Tally
+from panstream.windows.completeness.records import marked
 from panstream.windows.engine import Engine
 from panstream.windows.partitions import Partition, Progress
-from panstream.windows.records import marked
 from panstream.windows.stream import Stream
 from tests.support.core import DAY, HOUR, MARCH, chunk, drawing, exact, query, seeded, users_in
 

@@ -12,8 +12,8 @@ from panstream.errors import PanstreamError
 from panstream.state.plan_book import Index, PlanBook
 from panstream.state.snapshot import Outbox
 from panstream.state.store import Store
+from panstream.windows.completeness.gaps import Gap
 from panstream.windows.engine import Engine
-from panstream.windows.gaps import Gap
 from panstream.windows.needs import plan_needs
 from panstream.windows.partitions import Partition
 from panstream.windows.shards.engine import ShardEngine

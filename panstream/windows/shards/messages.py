@@ -8,8 +8,8 @@ import msgspec
 from panstream.clock import DAWN_MS
 from panstream.core.plan import Measurement
 from panstream.errors import PanstreamError
-from panstream.windows.gaps import Gap
-from panstream.windows.shortfall import Shortfall
+from panstream.windows.completeness.gaps import Gap
+from panstream.windows.completeness.shortfall import Shortfall
 
 VERSION = 2
 

@@ -19,7 +19,7 @@ from panstream.core.plan import Plan, Sharding
 from panstream.errors import PanstreamError
 from panstream.planning.budget import refusals
 from panstream.windows.batch import Batch, Needs, Partitioner, Reason
-from panstream.windows.coverage import Coverage
+from panstream.windows.completeness.coverage import Coverage
 from panstream.windows.needs import plan_needs
 from panstream.windows.opening import Opener
 from panstream.windows.shards.partitions import partitions_of

@@ -32,8 +32,8 @@ from panstream.release import (
     Release,
     Window,
 )
+from panstream.windows.completeness.records import Records, WindowRecords
 from panstream.windows.partitions import Partition
-from panstream.windows.records import Records, WindowRecords
 from tests.support.core import DAY, HOUR, MARCH, exact
 from tests.support.daemon import block_checkpoints, write_config
 from tests.support.exactly import events

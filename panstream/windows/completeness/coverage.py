@@ -16,14 +16,14 @@ from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS
 from panstream.config.values import Span
 from panstream.core.plan import Plan
 from panstream.windows.batch import Times
-from panstream.windows.gaps import Gap, flags_of, with_gap
+from panstream.windows.completeness.gaps import Gap, flags_of, with_gap
+from panstream.windows.completeness.holes import COMPARED_MS, Holes
+from panstream.windows.completeness.records import WindowRecords
+from panstream.windows.completeness.shortfall import MOST_UNSEEN
+from panstream.windows.completeness.strays import Bulk
+from panstream.windows.completeness.traffic import QUARTER_MS, Traffic
 from panstream.windows.grain import Grain
-from panstream.windows.holes import COMPARED_MS, Holes
-from panstream.windows.records import WindowRecords
-from panstream.windows.shortfall import MOST_UNSEEN
 from panstream.windows.spans import Spans, shared
-from panstream.windows.strays import Bulk
-from panstream.windows.traffic import QUARTER_MS, Traffic
 
 # After this many records, the topic's beginning can move only to an earlier time.
 _FIRST_RECORDS = 100_000

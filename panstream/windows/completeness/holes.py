@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from panstream.clock import UNIT_MS
 from panstream.config.values import Span
+from panstream.windows.completeness.traffic import QUARTER_MS, Traffic
 from panstream.windows.spans import joined, shared
-from panstream.windows.traffic import QUARTER_MS, Traffic
 
 Floats = NDArray[np.float64]
 

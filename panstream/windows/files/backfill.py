@@ -20,17 +20,17 @@ from panstream.core.ledger import History
 from panstream.core.plan import Measurement
 from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
 from panstream.windows.batch import Batch
+from panstream.windows.completeness.coverage import Coverage, is_uncovered
+from panstream.windows.completeness.holes import is_brief
+from panstream.windows.completeness.strays import Bulk
+from panstream.windows.completeness.traffic import QUARTER_MS
 from panstream.windows.counting import CountingWindow
-from panstream.windows.coverage import Coverage, is_uncovered
 from panstream.windows.engine import Engine
-from panstream.windows.files import FileCounter
-from panstream.windows.holes import is_brief
-from panstream.windows.overlaps import Reach, Survey, covered_by, end_of
+from panstream.windows.files.counter import FileCounter
+from panstream.windows.files.overlaps import Reach, Survey, covered_by, end_of
 from panstream.windows.routing import Overlap
 from panstream.windows.spans import Spans, holding, joined, outside, shared
-from panstream.windows.strays import Bulk
 from panstream.windows.stream import Stream
-from panstream.windows.traffic import QUARTER_MS
 
 # A window that no file touches is left out if it seems to lack more than this share.
 _MOSTLY_UNSEEN = 0.5

@@ -14,12 +14,12 @@ from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS
 from panstream.config.values import Span
 from panstream.errors import PanstreamError
 from panstream.windows.batch import Batch, Times
-from panstream.windows.coverage import Coverage, KnownFile
-from panstream.windows.fast_clocks import RowOrder
+from panstream.windows.completeness.coverage import Coverage, KnownFile
+from panstream.windows.completeness.strays import Bulk
+from panstream.windows.completeness.traffic import QUARTER_MS, Traffic
+from panstream.windows.files.fast_clocks import RowOrder
 from panstream.windows.grain import Grain
 from panstream.windows.spans import Spans, holding, joined, shared
-from panstream.windows.strays import Bulk
-from panstream.windows.traffic import QUARTER_MS, Traffic
 
 # Records that reach back are strays if they are at most so many, or at most one in so many.
 _FEW_STRAYS, _RECORDS_FOR_A_STRAY = 5, 20

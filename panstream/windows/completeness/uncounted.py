@@ -14,8 +14,8 @@ from panstream.clock import DAWN_MS
 from panstream.config.calendar import stretch_from
 from panstream.config.query import LOST, QueryConfig
 from panstream.windows.batch import Batch, Reason, Times
+from panstream.windows.completeness.records import WindowRecords
 from panstream.windows.filters import Mask
-from panstream.windows.records import WindowRecords
 from panstream.windows.window import Rows
 
 Kind = Literal["uncounted", "anonymous"]

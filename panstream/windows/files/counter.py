@@ -6,12 +6,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from panstream.clock import DAWN_MS
-from panstream.windows import uncounted
 from panstream.windows.batch import Batch, Times
+from panstream.windows.completeness import uncounted
+from panstream.windows.completeness.strays import Bulk
 from panstream.windows.engine import Engine
 from panstream.windows.routing import Overlap
 from panstream.windows.spans import Spans, holding
-from panstream.windows.strays import Bulk
 from panstream.windows.window import Rows
 
 # Rejected rows that have no place in time are spread over this many times.

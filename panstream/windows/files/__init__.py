@@ -1,0 +1,1 @@
+"""Counts files into windows, and finds what they repeat."""
