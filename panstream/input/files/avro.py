@@ -8,20 +8,20 @@ import fastavro
 from panstream.errors import PanstreamError
 from panstream.input.files.pieces import Records, Request
 from panstream.input.files.unpacking import refuse_bombs
-from panstream.input.formats.avro_schemas import ROOT, safe_schema
+from panstream.input.formats.avro_schemas import RecordReader, record_reader
 from panstream.windows.batch import Reason
 
 
 def avro_pieces(data: Any, request: Request) -> Iterator[Records]:
     try:
         blocks: Any = fastavro.block_reader(data)
-        schema, unpacked_bytes = safe_schema(blocks.metadata["avro.schema"], (), ()), 0
+        read, unpacked_bytes = record_reader(blocks.metadata["avro.schema"], (), ()), 0
         for block in blocks:
             size = block.bytes_.getbuffer().nbytes
             refuse_bombs("Avro", unpacked_bytes := unpacked_bytes + size, data.tell())
             if block.num_records > size:
                 raise ValueError
-            records = [_record(block.bytes_, schema, request) for _ in range(block.num_records)]
+            records = [_record(block.bytes_, read, request) for _ in range(block.num_records)]
             yield Records(records, typed=True)
     except Exception as error:  # fastavro raises all kinds on junk, and their texts may quote it
         if type(error) is PanstreamError or getattr(error, "errno", None):
@@ -29,7 +29,7 @@ def avro_pieces(data: Any, request: Request) -> Iterator[Records]:
         raise PanstreamError("the Avro data is cut off, damaged, or nested too deeply") from None
 
 
-def _record(block: Any, schema: Any, request: Request) -> Any:
+def _record(block: Any, read: RecordReader, request: Request) -> Any:
     start = block.tell()
-    record: Any = fastavro.schemaless_reader(block, schema, handle_unicode_errors="surrogateescape")
-    return Reason.TOO_LARGE if block.tell() - start > request.most_bytes else record[ROOT]
+    record = read(block)
+    return Reason.TOO_LARGE if block.tell() - start > request.most_bytes else record

@@ -4,10 +4,8 @@ import io
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from fastavro import schemaless_reader
-
 from panstream.config.events import EventsConfig
-from panstream.input.formats.avro_schemas import ROOT, safe_schema
+from panstream.input.formats.avro_schemas import record_reader
 from panstream.input.formats.parsing import FRAME_BYTES, Parse, schema_id
 from panstream.input.paths import Parts
 from panstream.input.registry.client import Schema
@@ -35,12 +33,12 @@ def compiled(schema: Schema) -> Schema:
 
 
 def _parser(paths: Sequence[Parts], text: str | bytes, references: Iterable[str]) -> Parse:
-    schema = safe_schema(text, references, {part for parts in paths for part in parts})
+    read = record_reader(text, references, {part for parts in paths for part in parts})
 
     def parse(value: bytes) -> Any:
         file = io.BytesIO(value)
-        record: Any = schemaless_reader(file, schema, handle_unicode_errors="surrogateescape")
+        record = read(file)
         # Bytes left over mean that another schema wrote them.
-        return Reason.MALFORMED if file.read(1) else record[ROOT]
+        return Reason.MALFORMED if file.read(1) else record
 
     return parse
