@@ -169,7 +169,7 @@ def test_a_default_of_the_wrong_type_does_not_matter(from_file):
 
 def test_a_recursive_type_is_read_100_deep_and_no_deeper(from_file):
     schema = avro_record(user="string", next=["null", "Event"])
-    values = [b"\2a\2" * depth + b"\2a\0" for depth in (100, 101, 300_000)]
+    values = [b"\2a\2" * (levels - 1) + b"\2a\0" for levels in (100, 101, 300_000)]
 
     assert read(values, **from_file(schema)) == [row("a"), Reason.MALFORMED, Reason.MALFORMED]
 
