@@ -174,6 +174,28 @@ def test_a_recursive_type_is_read_100_deep_and_no_deeper(from_file):
     assert read(values, **from_file(schema)) == [row("a"), Reason.MALFORMED, Reason.MALFORMED]
 
 
+def test_every_branch_of_a_tree_is_read_100_deep(from_file):
+    schema = avro_record(user="string", left=["null", "Event"], right=["null", "Event"])
+    leftmost = b"\2a\2" * 99 + b"\2a\0\0" + b"\0" * 99
+    rightmost = b"\2a\0\2" * 99 + b"\2a\0\0"
+
+    assert read([leftmost, rightmost], **from_file(schema)) == [row("a")] * 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "text"),
+    [
+        (logical("bytes", "decimal", scale=2), b"\2\x7d", "1.25"),
+        (logical("fixed", "decimal", name="D", size=1), b"\x7d", "125"),
+        ({"type": "fixed", "name": "F", "size": 0}, b"", None),
+    ],
+)
+def test_a_decimal_with_no_precision_or_an_empty_fixed_is_read(from_file, kind, value, text):
+    schema = avro_record(total=kind, user="string")
+
+    assert read([value + b"\2a"], ["total"], **from_file(schema)) == [row("a", MARCH, text)]
+
+
 @pytest.mark.parametrize(
     "item",
     ["null", "double", avro_record("Empty", x="null"), {"type": "fixed", "name": "F", "size": 0}],
@@ -188,5 +210,7 @@ def test_a_list_that_claims_endless_items_is_rejected(from_file, item):
 def test_a_bad_schema_file_is_a_config_error(from_file, tmp_path):
     with pytest.raises(ConfigError, match=r"events\.schema_file: .*not an Avro schema.*Missing"):
         read([], **from_file(avro_record(user="Missing")))
+    with pytest.raises(ConfigError, match=r"not an Avro schema.*size"):
+        read([], **from_file(avro_record(user={"type": "fixed", "name": "F", "size": -1})))
     with pytest.raises(ConfigError, match="gone: No such file"):
         read([], format="avro", schema_file=tmp_path / "gone")

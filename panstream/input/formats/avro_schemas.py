@@ -26,7 +26,9 @@ RecordReader = Callable[[IO[bytes]], Any]
 _MOST_DEPTH = 100
 _MOST_DECIMAL_BYTES = 32
 _PRIMITIVES = {"null", "boolean", "int", "long", "float", "double", "bytes", "string"}
-# No bytes are a value of this type.
+# Marks a fixed type whose true size is 0.
+_NO_BYTES = "panstream-no-bytes"
+# Reading this type fails, whatever the bytes.
 _UNREADABLE = {"type": "enum", "symbols": []}
 _LOCAL_EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001 (events.timezone supplies the zone)
 
@@ -92,8 +94,7 @@ def _acceptable(schema: dict[str, Any]) -> dict[str, Any]:
     if schema.get("logicalType") == "decimal" and not schema.get("precision"):
         schema["precision"] = schema.get("scale") or 1
     if schema.get("type") == "fixed" and schema.get("size") == 0:
-        # A record with no fields has the same encoding.
-        schema |= {"type": "record", "fields": [], "logicalType": None}
+        schema |= {"size": 1, "logicalType": _NO_BYTES}
     return schema
 
 
@@ -144,6 +145,8 @@ class _Rewriter:
 def _scalar(schema: dict[str, Any]) -> Any:
     kind, conversion = schema["type"], f"{schema['type']}-{schema.get('logicalType')}"
     copy = {key: schema[key] for key in ("type", "size", "symbols", "scale") if key in schema}
+    if schema.get("logicalType") == _NO_BYTES:
+        return "null"
     if kind == "fixed" and schema["size"] < 0:
         raise ValueError("the size of a fixed type is negative")
     if conversion in _CONVERSIONS:
