@@ -155,4 +155,4 @@ def _scalar(schema: dict[str, Any]) -> Any:
 
 
 def _takes_no_bytes(schema: Any) -> bool:
-    return schema.get("is_empty", False) if isinstance(schema, dict) else schema == "null"
+    return bool(schema.get("is_empty")) if isinstance(schema, dict) else schema == "null"
