@@ -19,7 +19,7 @@ from panstream.core.plan import Measurement
 from panstream.estimate.questions.figures import Figures
 from panstream.estimate.questions.releaser import releases_of
 from panstream.windows.batch import Batch, Tally, Texts, TimeField
-from panstream.windows.chunks import Chunk
+from panstream.windows.chunks import Chunk, Run, Turn
 from panstream.windows.completeness.coverage import Coverage
 from panstream.windows.engine import Engine
 from panstream.windows.grain import Grain
@@ -96,7 +96,8 @@ def _measure(config: Config, arrivals: Batch) -> Iterator[Measurement]:
         batch = _copied(arrivals[first : first + _ROWS])
         offsets = first + np.arange(len(batch))
         chunk = Chunk(batch, offsets, np.full(offsets.size, -1), first + len(batch))
-        stream.offer(partition, chunk, NEVER_MS // 2)
+        run = Run(partition, 0, len(batch), chunk.next_offset)
+        stream.offer_turn(Turn(chunk, offsets, [run]), Tally(), NEVER_MS // 2)
         more = [partition] * (first + _ROWS < len(arrivals))
         while stream.waiting:
             stream.advance(more, Tally(), more)

@@ -125,10 +125,6 @@ class Stream:
             chunk.next_offset = next_offset
             self._enqueue(partition, chunk, votes.of(slice(first, end)), now_ms)
 
-    def offer(self, partition: Partition, chunk: Chunk, now_ms: int) -> None:
-        """Queues one partition's records."""
-        self._enqueue(partition, chunk, self._screen(chunk, chunk.offsets, now_ms), now_ms)
-
     def advance(
         self,
         behind: Collection[Partition],

@@ -20,7 +20,7 @@ from panstream.windows.needs import plan_needs
 from panstream.windows.partitions import Partition, Progress
 from panstream.windows.shards.engine import ShardEngine
 from panstream.windows.shards.opening import WorkerSettings
-from tests.support.core import MARCH, seeded
+from tests.support.core import MARCH, offer, seeded
 from tests.support.shards import home
 
 USERS = range(60)
@@ -152,7 +152,7 @@ class Worker:
             reasons, offsets = np.zeros(len(users), np.uint8), offset + np.arange(len(users))
             batch = self.builder.build({"user": users, "kind": kinds}, reasons, np.array(times))
             chunk = Chunk(batch, offsets, np.array(written), offset + len(users))
-            stream.offer(self.partition, chunk, deployment.now_ms)
+            offer(stream, self.partition, chunk, deployment.now_ms)
         while stream.held or stream.due:
             stream.advance((), Tally())
             released = stream.release_due()

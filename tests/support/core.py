@@ -8,8 +8,8 @@ from panstream.clock import DAWN_MS, NEVER_MS, to_ms
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.estimate.record import make_release
-from panstream.windows.batch import Batch, Texts
-from panstream.windows.chunks import Chunk
+from panstream.windows.batch import Batch, Tally, Texts
+from panstream.windows.chunks import Chunk, Run, Turn
 from panstream.windows.engine import Engine
 
 HOUR, DAY = 3_600_000, 86_400_000
@@ -75,6 +75,12 @@ def chunk(users, times_ms, first_offset=0, record_times_ms=NEVER_MS):
     offsets = first_offset + np.arange(len(rows))
     record_times = np.broadcast_to(np.array(record_times_ms, np.int64), offsets.shape)
     return Chunk(rows, offsets, record_times, first_offset + len(rows))
+
+
+def offer(stream, partition, records, now_ms, tally=None):
+    """Gives the stream a turn in which only this partition has records."""
+    run = Run(partition, 0, len(records.batch), records.next_offset)
+    stream.offer_turn(Turn(records, records.offsets, [run]), tally or Tally(), now_ms)
 
 
 def measure(counts, entropy, **settings):

@@ -6,7 +6,7 @@ from panstream.state.snapshot import Outbox, capture
 from panstream.state.store import Store
 from panstream.windows.batch import Tally
 from panstream.windows.partitions import Partition, Progress
-from tests.support.core import DAY, MARCH, chunk
+from tests.support.core import DAY, MARCH, chunk, offer
 
 PARTITION = Partition("events", 0)
 NOW = MARCH + 30 * DAY
@@ -40,7 +40,7 @@ class Life:
         return self.offer(chunk(users, times_ms, self.offset))
 
     def offer(self, records):
-        self.stream.offer(PARTITION, records, NOW)
+        offer(self.stream, PARTITION, records, NOW)
         released = []
         while self.stream.held or self.stream.due:
             self.stream.advance((), Tally())

@@ -23,7 +23,7 @@ from panstream.windows.shards import reports
 from panstream.windows.shards.gathering import Gathering
 from panstream.windows.shards.messages import from_record, to_line, to_record
 from panstream.windows.streams import Streams
-from tests.support.core import DAY, MARCH
+from tests.support.core import DAY, MARCH, offer
 from tests.support.daemon import write_config
 from tests.support.system import wait_for
 
@@ -187,9 +187,8 @@ class Worker:
         offsets = self.streams.progress[partition].offset + np.arange(len(users))
         columns = {"user": users} | {name: [value] * len(users) for name, value in fields.items()}
         batch = self._builder.build(columns, np.zeros(len(users), np.uint8), times)
-        self.streams.of[partition].offer(
-            partition, Chunk(batch, offsets, times, int(offsets[-1]) + 1), NOW
-        )
+        records = Chunk(batch, offsets, times, int(offsets[-1]) + 1)
+        offer(self.streams, partition, records, NOW, self.tally)
         while self.streams.held or self.streams.due:
             self.streams.advance((), self.tally)
             self.parts += reports.parts(self.shards)

@@ -12,12 +12,12 @@ from panstream.state.recovery import recover
 from panstream.state.snapshot import Outbox, capture
 from panstream.state.store import Store
 from panstream.windows.batch import Reason, Tally
-from panstream.windows.chunks import Chunk, Run, Turn
+from panstream.windows.chunks import Chunk
 from panstream.windows.files.backfill import Backfill
 from panstream.windows.files.overlaps import Survey
 from panstream.windows.partitions import Partition, Progress
 from panstream.windows.window import OpenWindow
-from tests.support.core import DAY, MARCH, batch, seeded
+from tests.support.core import DAY, MARCH, batch, offer, seeded
 
 NOW = MARCH + 200 * DAY
 # So large that a few missing users show, but the arcs and their limits are those of any budget.
@@ -141,8 +141,7 @@ class Site:
             if first < end and partition not in stream.waiting:
                 part, offsets = log.only(slice(first, end)), np.arange(first, end)
                 rows = Chunk(part.batch(), offsets, part.written, end)
-                turn = Turn(rows, offsets, [Run(partition, 0, end - first, end)])
-                stream.offer_turn(turn, self.tally, NOW)
+                offer(stream, partition, rows, NOW, self.tally)
                 positions[partition] = end
         unread = [part for part, log in self.logs.items() if positions[part] < log.users.size]
         stream.advance(unread, self.tally, unread, NOW)

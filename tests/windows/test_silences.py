@@ -20,7 +20,7 @@ from panstream.windows.grain import Grain
 from panstream.windows.shards.messages import from_record
 from tests.budget.deployment import Deployment, drawing
 from tests.budget.observer import Observer
-from tests.support.core import DAY, HOUR, MARCH, batch, chunk, exact, query, seeded, users_in
+from tests.support.core import DAY, HOUR, MARCH, batch, chunk, exact, offer, query, seeded, users_in
 from tests.support.saved import NOW, PARTITION, Life
 from tests.support.shards import Cluster, counting, home
 from tests.windows.test_stream import A, days, feed, stream_of
@@ -203,7 +203,7 @@ def test_nor_do_those_of_a_query_that_comes_back_after_a_loss_of_state(tmp_path)
 
 def test_the_silence_after_a_topics_stray_first_record_is_flagged(tmp_path):
     life = Life(tmp_path, [exact(100)])
-    life.stream.offer(PARTITION, chunk([1] * 81, days(-20, *[0] * 40, *[2] * 40)), NOW)
+    offer(life.stream, PARTITION, chunk([1] * 81, days(-20, *[0] * 40, *[2] * 40)), NOW)
     life.stream.advance((), Tally())
     life.stream.drop_held()
     life.commit()

@@ -1,4 +1,4 @@
-from dataclasses import replace
+from collections import defaultdict
 from random import Random
 
 import numpy as np
@@ -6,20 +6,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from panstream.clock import DAWN_MS
 from panstream.windows.batch import Reason, Tally
 from panstream.windows.chunks import Chunk, Run, Turn
 from panstream.windows.engine import Engine
 from panstream.windows.partitions import Partition, Progress
 from panstream.windows.stream import Stream
-from tests.support.core import DAY, HOUR, MARCH, batch, chunk, exact, query, seeded, users_in
+from tests.support.core import DAY, HOUR, MARCH, batch, chunk, exact, offer, query, seeded, users_in
 
 A, B = Partition("t", 0), Partition("t", 1)
 NOW = MARCH + 100 * DAY
 
 
-def stream_of(*partitions, others=(), **settings):
+def stream_of(*partitions, others=(), kind=Stream, **settings):
     engine = Engine([query(**exact(**settings)), *others], entropy=seeded(0))
-    stream = Stream(engine, [Progress(partition, 0) for partition in partitions])
+    stream = kind(engine, [Progress(partition, 0) for partition in partitions])
     stream.read(partitions)
     return stream
 
@@ -27,7 +28,7 @@ def stream_of(*partitions, others=(), **settings):
 def feed(stream, chunks, behind=(), now_ms=NOW, tally=None):
     tally, released = tally or Tally(), []
     for partition, item in chunks.items():
-        stream.offer(partition, item, now_ms)
+        offer(stream, partition, item, now_ms, tally)
     stream.advance(behind, tally)
     while stream.due:
         released += stream.release_due()
@@ -120,7 +121,7 @@ def test_a_finished_partition_flags_its_gap_before_any_window_closes():
 
 def test_a_due_window_waits_for_a_partition_that_has_just_joined():
     stream = stream_of(A)
-    stream.offer(A, chunk([1, 2], days(0, 1)), NOW)
+    offer(stream, A, chunk([1, 2], days(0, 1)), NOW)
     stream.advance((), Tally())
     assert stream.due
 
@@ -181,7 +182,7 @@ def wrapped(records, first_offset=0):
 def test_a_record_that_straddles_a_windows_end_is_counted_whole_before_it_closes():
     stream, tally = stream_of(A), Tally()
     feed(stream, {A: chunk([1], days(0))})
-    stream.offer(A, wrapped([[(2, 30), (3, 23)], [(4, 31), (5, 32)]], 1), NOW)
+    offer(stream, A, wrapped([[(2, 30), (3, 23)], [(4, 31), (5, 32)]], 1), NOW, tally)
 
     stream.advance((), tally)
 
@@ -206,7 +207,7 @@ def test_a_checkpoint_at_any_moment_covers_whole_records(hours_a, hours_b, rando
         if partition not in stream.held:
             first = stream.progress[partition].offset
             records = logs[partition][first : first + random.randint(1, 12)]
-            stream.offer(partition, wrapped(records, first), NOW)
+            offer(stream, partition, wrapped(records, first), NOW, tally)
         stream.advance(behind, tally)
         covered = [
             item for part, log in logs.items() for item in log[: stream.progress[part].offset]
@@ -221,12 +222,20 @@ def test_a_checkpoint_at_any_moment_covers_whole_records(hours_a, hours_b, rando
     assert counted + tally.rejected[Reason.LATE] == next(users)
 
 
+class NeverCalm(Stream):
+    """Queues every turn, partition by partition."""
+
+    calm_until_ms = DAWN_MS
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_a_turn_counts_as_its_chunks_would(seed):
     """With late, early and rejected rows, and a second query that takes some of the late."""
-    random, calm = np.random.default_rng(seed), []
+    random, calm = np.random.default_rng(seed), defaultdict(set)
     week = query(**exact(name="week", window="1w", statistics=["incidence"]))
-    together, apart = streams = [stream_of(A, B, others=[week]) for _ in range(2)]
+    together, apart = streams = [
+        stream_of(A, B, others=[week], kind=kind) for kind in (Stream, NeverCalm)
+    ]
     tallies, released = [Tally(), Tally()], [[], []]
     for step in range(60):
         size = int(random.integers(1, 6))
@@ -238,12 +247,8 @@ def test_a_turn_counts_as_its_chunks_would(seed):
         for stream, tally, found in zip(streams, tallies, released, strict=True):
             rows = Chunk(batch(users, times_ms), offsets, times_ms.copy(), 0)
             rows.batch.reasons[rejected] = Reason.MALFORMED
-            if stream is together:
-                stream.offer_turn(Turn(rows, np.arange(2 * size), runs), tally, NOW)
-                calm.append(not stream.held)
-            for run in runs * (stream is apart):
-                own = replace(rows[run.first : run.end], next_offset=run.next_offset)
-                stream.offer(run.partition, own, NOW)
+            stream.offer_turn(Turn(rows, np.arange(2 * size), runs), tally, NOW)
+            calm[stream].add(not stream.held)
             found += feed(stream, {}, tally=tally)
 
         assert (together.progress, tallies[0]) == (apart.progress, tallies[1])
@@ -251,13 +256,13 @@ def test_a_turn_counts_as_its_chunks_would(seed):
 
     counts = [[round(users_in(m)) for m in found if m.plan.query == "q"] for found in released]
     assert counts[0] == counts[1]
-    assert set(calm) == {False, True}
+    assert calm == {together: {False, True}, apart: {False}}
 
 
 def test_a_backlog_that_comes_slower_than_checkpoints_is_counted_in_the_end():
     stream, tally, counted = stream_of(A), Tally(), []
     for _ in range(3):
-        stream.offer(A, chunk(range(100), MARCH), NOW)
+        offer(stream, A, chunk(range(100), MARCH), NOW, tally)
         stream.advance([A], tally, unread=[A])
         counted.append(tally.records)
         stream.drop_held()

@@ -13,7 +13,18 @@ from panstream.windows.completeness.records import marked
 from panstream.windows.engine import Engine
 from panstream.windows.partitions import Partition, Progress
 from panstream.windows.stream import Stream
-from tests.support.core import DAY, HOUR, MARCH, chunk, drawing, exact, query, seeded, users_in
+from tests.support.core import (
+    DAY,
+    HOUR,
+    MARCH,
+    chunk,
+    drawing,
+    exact,
+    offer,
+    query,
+    seeded,
+    users_in,
+)
 
 A, B = Partition("t", 0), Partition("t", 1)
 NOW, MINUTE = MARCH + 100 * DAY, 60_000
@@ -38,9 +49,8 @@ class Reading:
                 first = self.positions[partition]
                 if partition not in stream.waiting and first < len(users):
                     rows = slice(first, first + fetch)
-                    stream.offer(
-                        partition, chunk(users[rows], times[rows], first, written[rows]), NOW
-                    )
+                    records = chunk(users[rows], times[rows], first, written[rows])
+                    offer(stream, partition, records, NOW, self.tally)
                     self.positions[partition] = min(first + fetch, len(users))
             unread = [part for part, log in logs.items() if self.positions[part] < len(log[0])]
             before = (self.tally.records, len(self.released), stream.watermark_ms)
