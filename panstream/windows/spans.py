@@ -17,7 +17,7 @@ def joined(spans: Iterable[Span]) -> Spans:
 
 
 def outside(spans: Iterable[Span], others: Iterable[Span]) -> Spans:
-    return [Span(*span) for span in without(union(spans), tuple(others))]
+    return [Span(*span) for span in without(spans, tuple(others))]
 
 
 def shared(one: Span, other: Span) -> Span:

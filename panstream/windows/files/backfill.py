@@ -9,10 +9,9 @@ in. Another takes *history*: earlier windows that were never released, and that 
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from panstream.clock import DAWN_MS, NEVER_MS, to_text
-from panstream.config.calendar import span_from, stretch_from, window_closes_ms, window_end_ms
+from panstream.config.calendar import stretch_from, window_closes_ms, window_end_ms
 from panstream.config.model import Config
 from panstream.config.query import LOST, QueryConfig, shown
 from panstream.config.values import Span
@@ -22,28 +21,18 @@ from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
 from panstream.windows.batch import Batch
 from panstream.windows.completeness.coverage import Coverage, is_uncovered
 from panstream.windows.completeness.holes import is_brief
-from panstream.windows.completeness.strays import Bulk
 from panstream.windows.completeness.traffic import QUARTER_MS
 from panstream.windows.counting import CountingWindow
 from panstream.windows.engine import Engine
+from panstream.windows.files.admission import Admission
 from panstream.windows.files.counter import FileCounter
-from panstream.windows.files.overlaps import Reach, Survey, covered_by, end_of
+from panstream.windows.files.overlaps import Survey, covered_by
 from panstream.windows.routing import Overlap
-from panstream.windows.spans import Spans, holding, joined, outside, shared
+from panstream.windows.spans import Spans, joined, outside, shared
 from panstream.windows.stream import Stream
 
 # A window that no file touches is left out if it seems to lack more than this share.
 _MOSTLY_UNSEEN = 0.5
-
-
-class _Admitted(NamedTuple):
-    """What is passed over of one file."""
-
-    # The time in which it repeats another file of the run.
-    copied: Spans
-    # That, and the time in which it repeats an earlier run or the topic.
-    repeated: Spans
-    by_query: dict[str, Overlap]
 
 
 class Backfill:
@@ -56,11 +45,10 @@ class Backfill:
         engine, coverage = stream.engine, stream.engine.coverage
         if not stream.progress:
             coverage.expect_topic()
-        self._has_topic = coverage.topic_from_ms < NEVER_MS
-        open_names = {window.plan.query for window in engine.windows}
-        # The queries that have never counted anything.
-        self.new_queries = engine.queries.keys() - open_names - engine.ledger.queries.keys()
-        self._firsts_ms = {name: self._first_ms(query) for name, query in engine.queries.items()}
+        # For whoever holds the files: what was not counted or released, and why.
+        self.notes: list[str] = []
+        self._admission = Admission(stream, self.notes)
+        self.new_queries, self._has_topic = self._admission.new_queries, self._admission.has_topic
         engine.opener.assume_past(engine.ledger)
         past = Engine(
             config.queries,
@@ -72,55 +60,39 @@ class Backfill:
         )
         self._history = FileCounter(past)
         self._current = FileCounter(engine, stream.watermark_ms, charges_late=not self._has_topic)
-        self._admitted: dict[Survey, _Admitted] = {}
-        # All the run's records but copies, and those of them that are new to the stream.
-        self._all, self._fresh = Bulk(coverage.grain.length_ms), Bulk(coverage.grain.length_ms)
         self._watermark_ms = stream.watermark_ms
         self._left_out: list[tuple[str, Span]] = []
-        # For whoever holds the files: what was not counted or released, and why.
-        self.notes: list[str] = []
 
     def admit(self, surveys: Sequence[Survey]) -> None:
-        engine, past = self._current.engine, self._history.engine
-        surveys = [survey for survey in surveys if survey.times.records]
-        new_from_ms = self._new_from_ms()
-        for survey in surveys:
-            survey.leave_out_fast_clocks(max(self._firsts_ms.values()))
-        known = [survey.as_known(engine.coverage, new_from_ms) for survey in surveys]
-        for survey, own in zip(surveys, known, strict=True):
-            self._admitted[survey] = admitted = self._admit(survey, own.span, surveys)
-            from_ms = own.span.start_ms if own.span.start_ms > own.bulk.start_ms else DAWN_MS
-            bins = survey.times.within(Span(from_ms, NEVER_MS)).bins
-            self._all.add(bins[~holding(admitted.copied, bins[:, 0])])
-            self._fresh.add(bins[~holding(admitted.repeated, bins[:, 0])])
-        if surveys:
-            whole = Span(self._all.span.start_ms, end_of(self._all, new_from_ms))
+        engine, past, admission = self._current.engine, self._history.engine, self._admission
+        if known := admission.admit([survey for survey in surveys if survey.times.records]):
             # Only a fast clock gives a later time.
-            span = shared(whole, Span(DAWN_MS, engine.coverage.grain.ceiling(self._now_ms)))
+            present_ms = engine.coverage.grain.ceiling(self._now_ms)
+            span = shared(admission.span, Span(DAWN_MS, present_ms))
             self.notes += self._released_before(span)
             if not self._has_topic and span.end_ms >= engine.coverage.files.span.end_ms:
                 self._excuse_new_queries(span.start_ms, [item.span for item in known])
-            past.coverage.note_files(span, known, self._all)
-            engine.coverage.note_files(span, known, self._fresh)
+            past.coverage.note_files(span, known, admission.all)
+            engine.coverage.note_files(span, known, admission.fresh)
             if not self._has_topic:
-                last_ms = min(whole.end_ms - self._all.bin_ms, self._now_ms)
+                last_ms = min(admission.span.end_ms - admission.all.bin_ms, self._now_ms)
                 self._watermark_ms = max(self._watermark_ms, last_ms)
         past.expect_files(NEVER_MS, self._wants_history)
         engine.expect_files(self._watermark_ms, self._wants_current)
 
     def add(self, survey: Survey, batch: Batch) -> None:
         """Rows that the stream's queries turn away get that reason in the batch."""
-        copied, repeated, by_query = self._admitted.get(survey, _Admitted((), (), {}))
-        if self._all.records and self._all.bins[0, 0] < max(self._firsts_ms.values()):
-            overlaps = dict.fromkeys(self._firsts_ms, Overlap(copied))
+        copied, repeated, by_query = self._admission.of(survey)
+        if self._admission.has_history:
+            overlaps = dict.fromkeys(self._admission.firsts_ms, Overlap(copied))
             self._history.add(replace(batch, reasons=batch.reasons.copy()), overlaps, copied)
         self._current.add(batch, by_query, repeated)
 
     def measure(self, *, finalize: bool) -> list[Measurement]:
         """Closes the windows that the files have passed, or with `finalize` have reached."""
         engine, past, watermark_ms = self._current.engine, self._history.engine, self._watermark_ms
-        self._history.finish(self._all)
-        self._current.finish(self._fresh)
+        self._history.finish(self._admission.all)
+        self._current.finish(self._admission.fresh)
         measurements = list(past.close_all(self._now_ms))
         if not self._has_topic:
             self._stream.follow_files(watermark_ms)
@@ -141,58 +113,6 @@ class Backfill:
         )
         self.notes += _listed(heading, [(p.query, Span(p.start_ms, p.next_ms)) for p in plans])
         return measurements
-
-    def _new_from_ms(self) -> int:
-        """Records from this time on are new, or stragglers, after those of earlier files."""
-        engine = self._current.engine
-        if self._has_topic or not engine.coverage.files.span.longest_ms:
-            return DAWN_MS
-        return engine.coverage.files.span.end_ms - max(q.grace_ms for q in engine.queries.values())
-
-    def _first_ms(self, query: QueryConfig) -> int:
-        """Where the query's windows begin that the stream has open, or may yet open."""
-        engine, watermark_ms = self._stream.engine, self._stream.watermark_ms
-        first_ms = engine.ledger.released_through_ms(query.name)
-        if watermark_ms > DAWN_MS:
-            oldest = span_from(query, watermark_ms - query.grace_ms)
-            first_ms = max(first_ms, oldest.start_ms if oldest else NEVER_MS)
-        own = (window.plan for window in engine.windows if window.plan.query == query.name)
-        return min([first_ms, *(plan.start_ms for plan in own)])
-
-    def _admit(self, survey: Survey, span: Span, surveys: Sequence[Survey]) -> _Admitted:
-        engine = self._current.engine
-        coverage, covered = engine.coverage, covered_by(engine.coverage)
-        copied = survey.copied(surveys)
-        if copied:
-            self.notes.append(f"{survey.name} repeats events of another file, which count once")
-        topics = Span(max(coverage.topic_from_ms, coverage.files.span.end_ms), NEVER_MS)
-        if self._has_topic and span.end_ms > topics.start_ms:
-            since = f" from {to_text(topics.start_ms)} on" if topics.start_ms > DAWN_MS else ""
-            self.notes.append(f"{survey.name}: open windows take the events{since} from the topic")
-        is_known, reaches, by_query = survey.is_known(coverage), set(), {}
-        for name, query in engine.queries.items():
-            history = Span(span.start_ms, self._firsts_ms[name])
-            repeated = [*copied, topics, *outside([history], covered)]
-            if name in self.new_queries:
-                by_query[name] = Overlap(joined([*repeated, history]))
-                continue
-            reach = Reach.REPEATS if is_known else survey.reach(coverage, covered, query.grace_ms)
-            reaches.add(reach)
-            if reach is Reach.REPEATS:
-                repeated += [Span(DAWN_MS, NEVER_MS if is_known else history.end_ms), *covered]
-            by_query[name] = Overlap(joined(repeated), covered if reach is Reach.DOUBTFUL else ())
-        repeated = [*copied, topics]
-        if is_known:
-            repeated.append(Span(DAWN_MS, NEVER_MS))
-            self.notes.append(f"{survey.name} has been counted before")
-        elif reaches - {Reach.NEW}:
-            repeated += covered
-            self.notes.append(
-                f"{survey.name} reaches back further than `grace` into the time of earlier files, "
-                f"which ended at {to_text(coverage.files.span.end_ms)}, so its events of that time "
-                "do not count again. Give the parts of one export in one run"
-            )
-        return _Admitted(copied, joined(repeated), by_query)
 
     def _excuse_new_queries(self, first_ms: int, spans: Spans) -> None:
         """A new query has missed nothing from where the files have all that earlier ones had."""
@@ -218,7 +138,7 @@ class Backfill:
 
     def _wants_history(self, query: QueryConfig, stretch: Span) -> bool:
         coverage = self._history.engine.coverage
-        is_history = stretch.end_ms <= self._firsts_ms[query.name]
+        is_history = stretch.end_ms <= self._admission.firsts_ms[query.name]
         return is_history and self._is_covered(query, stretch, coverage)
 
     def _wants_current(self, query: QueryConfig, stretch: Span) -> bool:
