@@ -164,7 +164,7 @@ def _coverage_of(manifest: Manifest, config: DaemonConfig) -> Coverage:
     for name, start_ms in manifest.turned_away:
         records.of(name, start_ms).uncounted += 1
     topic_from_ms = manifest.topic_from_ms
-    return Coverage(
+    coverage = Coverage(
         grain,
         gaps=list(manifest.gaps),
         earliest_ms=earliest_ms,
@@ -173,6 +173,9 @@ def _coverage_of(manifest: Manifest, config: DaemonConfig) -> Coverage:
         traffic=Traffic(manifest.traffic),
         records=records,
     )
+    if manifest.few_first_records:
+        coverage.doubt_beginning(manifest.few_first_records)
+    return coverage
 
 
 def _start_fresh(

@@ -75,6 +75,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     rounded_up_ms: int = DAWN_MS
     # Where the topic began, strays aside. In older checkpoints `covered_from_ms` stands for it.
     topic_from_ms: int | None = None
+    # While that rests on only a few records, their rounded number.
+    few_first_records: int = 0
     files: Files = msgspec.field(default_factory=Files)
     # The rounded number of records in each quarter of an hour that had any.
     traffic: dict[int, int] = {}
@@ -131,6 +133,7 @@ def capture(
         records=coverage.records.rounded(watermark_ms),
         rounded_up_ms=stream.read_through_ms,
         topic_from_ms=coverage.topic_from_ms,
+        few_first_records=coverage.few_first_records,
         files=coverage.files,
         traffic=coverage.traffic.rounded(),
     )

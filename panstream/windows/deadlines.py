@@ -48,11 +48,15 @@ class Deadlines:
         ends_ms = (s.end_ms + _LEAD_WINDOWS * s.longest_ms + grace_ms for s, grace_ms in spans if s)
         return min(ends_ms, default=NEVER_MS)
 
-    def late_until_ms(self, watermark_ms: int) -> int:
-        """Records before this time are late for some query."""
-        periodic = (q for q in self._queries if isinstance(q.window, Period))
-        oldest = (span_from(q, watermark_ms - q.grace_ms) for q in periodic)
-        return max((span.start_ms for span in oldest if span), default=DAWN_MS)
+    def oldest_starts_ms(self, watermark_ms: int) -> list[int]:
+        """For each query, the time before which records are late. A fixed window sets none."""
+        if watermark_ms == DAWN_MS:
+            return [DAWN_MS]
+        oldest = (
+            span_from(q, watermark_ms - q.grace_ms) if isinstance(q.window, Period) else None
+            for q in self._queries
+        )
+        return [span.start_ms if span else DAWN_MS for span in oldest]
 
 
 def next_deadline_ms(query: QueryConfig, watermark_ms: int) -> int:

@@ -303,4 +303,4 @@ class Engine:
         stretch = stretch_from(query, plan.start_ms) if query else None
         first_ms = min(plan.start_ms, stretch.start_ms if stretch else NEVER_MS)
         odds = self.coverage.records.uncounted_odds(plan.query, Span(first_ms, plan.end_ms))
-        return Shortfall.rough(self.coverage.unseen_share(so_far), odds)
+        return Shortfall(self.coverage.unseen_share(so_far), odds)

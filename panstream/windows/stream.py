@@ -23,7 +23,7 @@ from panstream.windows.engine import Engine
 from panstream.windows.partitions import Partition, Progress
 from panstream.windows.queue import Queue
 from panstream.windows.states import PartitionEvent, PartitionState
-from panstream.windows.topic import add_from_topic
+from panstream.windows.topic import TopicCounter
 from panstream.windows.watermark import Passing, Votes
 
 # It takes this many records to tell when skipped ones were written.
@@ -45,6 +45,7 @@ class Stream:
         self.watermark_ms = watermark_ms
         self._read_through_ms = read_through_ms
         self._deadlines = Deadlines(engine.queries.values())
+        self._counter = TopicCounter(engine, self._deadlines.longest_delay_ms)
         self._queues: dict[Partition, Queue] = defaultdict(Queue)
         # The partitions that windows wait for, and those that have lately had a record in time.
         self._reading: set[Partition] = set()
@@ -113,7 +114,7 @@ class Stream:
         """Counts the turn at once if none of it reaches a deadline, and otherwise queues it."""
         votes, until_ms = self._screen(turn.rows, turn.origins, now_ms), self.calm_until_ms
         progresses = (self.progress[run.partition] for run in turn.runs)
-        if votes.times_ms.max() < until_ms and all(
+        if votes.latest_ms.max() < until_ms and all(
             self._slowest_ms <= item.watermark_ms < until_ms and not item.gap_flag
             for item in progresses
         ):
@@ -211,8 +212,8 @@ class Stream:
             batch.reasons[ahead[is_future & (batch.reasons[ahead] == 0)]] = Reason.FUTURE
         times_ms = np.minimum(batch.times_ms, written_ms)
         times_ms[batch.reasons != 0] = DAWN_MS
-        self.engine.coverage.note_fetched(times_ms, self._late_until_ms)
-        return Votes(watermark.once_for_each_record(times_ms, records), written_ms)
+        self.engine.coverage.note_fetched(times_ms, lambda: min(self._oldest_starts_ms()))
+        return Votes.cast(times_ms, written_ms, records)
 
     def _enqueue(self, partition: Partition, chunk: Chunk, votes: Votes, now_ms: int) -> None:
         if (progress := self.progress[partition]).gap_flag:
@@ -238,11 +239,11 @@ class Stream:
         return passing
 
     def _passing(self, votes: Votes, watermark_ms: int, deadline_ms: int) -> Passing | None:
-        latest_ms = int(votes.times_ms.max())
+        latest_ms = int(votes.latest_ms.max())
         if latest_ms < deadline_ms:
             return None
         files = self.engine.coverage.files.span
-        late_ms = max(self._late_until_ms(), files.end_ms)
+        late_ms = max(*self._oldest_starts_ms(), files.end_ms)
         repeated = files if watermark_ms < files.end_ms else None
         passings = [watermark.by_event_time(votes, deadline_ms, late_ms, repeated)]
         if watermark_ms > DAWN_MS:
@@ -265,8 +266,7 @@ class Stream:
     def _count(self, chunk: Chunk, runs: Sequence[Run], votes: Votes, tally: Tally) -> None:
         """Counts the rows, and moves each run's watermark to the latest of its votes."""
         batch, firsts = chunk.batch, [run.first for run in runs]
-        delay_ms = self._deadlines.longest_delay_ms
-        in_time = add_from_topic(self.engine, batch, votes.written_ms, self.watermark_ms, delay_ms)
+        in_time = self._counter.add(batch, votes.written_ms, self.watermark_ms)
         tally.count(batch)
         batch.wipe()
         latest = np.maximum.reduceat(votes.times_ms, firsts).tolist()
@@ -279,10 +279,8 @@ class Stream:
             if is_active:
                 self._active.add(run.partition)
 
-    def _late_until_ms(self) -> int:
-        if self.watermark_ms == DAWN_MS:
-            return DAWN_MS
-        return self._deadlines.late_until_ms(self.watermark_ms)
+    def _oldest_starts_ms(self) -> list[int]:
+        return self._deadlines.oldest_starts_ms(self.watermark_ms)
 
     def _deadline_after(self, time_ms: int) -> int:
         """The next time at which any window, open or not, could have a release due."""
@@ -307,7 +305,7 @@ class Stream:
         watermarks = [self.progress[partition].watermark_ms for partition in self._reading]
         self._slowest_ms = min(watermarks, default=self._slowest_ms)
         self.watermark_ms = max(self.watermark_ms, self._slowest_ms)
-        self.engine.coverage.pass_deleted(self._slowest_ms)
+        self.engine.coverage.note_watermark(self._slowest_ms)
 
     def _limit_ms(self, behind: Collection[Partition]) -> int:
         """How far a partition's watermark may go for now.

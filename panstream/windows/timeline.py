@@ -130,7 +130,7 @@ class Timeline:
         self._passed_ms, start_ms = place.stretch.end_ms, place.stretch.start_ms
         if place.window is None or place.window not in self.windows:
             return None
-        if coverage.records.lacks_some(self.name, start_ms):
+        if coverage.records.had_late(self.name, start_ms):
             coverage.note_partial(self.name, start_ms)
         place.window.empty = True
         return place.window

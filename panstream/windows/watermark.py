@@ -5,10 +5,10 @@ never below zero. The partition passes where the walk last left zero before it w
 run of early records is outvoted by those that follow it. A record that is already late has no vote,
 since it would gain nothing by a wait.
 
-There are two walks. In `by_event_time`, a record speaks for passing if its time is past the
-deadline. Under a budget, the next window cannot open until an earlier one has closed, so a majority
-of stragglers must not hold that close up. `by_kafka_time` therefore lets the records that were
-written on time end a grace, against all but those that were written before its end.
+There are two walks. In `by_event_time`, a record speaks for passing if all its events are
+past the deadline. Under a budget, the next window cannot open until an earlier one has closed, so a
+majority of stragglers must not hold that close up. `by_kafka_time` therefore lets the records that
+were written on time end a grace, against all but those that were written before its end.
 """
 
 from typing import NamedTuple
@@ -29,13 +29,30 @@ _OVERDUE_FOR_ONE = 20
 
 
 class Votes(NamedTuple):
-    """For each row: the time that it votes for, or DAWN_MS, and when it was written to Kafka."""
+    """For each row: the time that it votes for, or DAWN_MS, and when it was written to Kafka.
+
+    A record that wraps several events votes at its first row alone, so no cut, and no checkpoint,
+    falls among its rows. `times_ms` has its earliest event, and `latest_ms` its latest.
+    """
 
     times_ms: Times
+    latest_ms: Times
     written_ms: Times
 
+    @classmethod
+    def cast(cls, times_ms: Times, written_ms: Times, records: Times) -> "Votes":
+        """`records` tells the rows' records apart. Rejected rows have DAWN_MS."""
+        if (changes := records[1:] != records[:-1]).all():
+            return cls(times_ms, times_ms, written_ms)
+        starts = np.flatnonzero(np.append(True, changes))
+        firsts_ms = np.minimum.reduceat(np.where(times_ms == DAWN_MS, NEVER_MS, times_ms), starts)
+        earliest_ms, latest_ms = np.full((2, records.size), DAWN_MS)
+        earliest_ms[starts] = np.where(firsts_ms == NEVER_MS, DAWN_MS, firsts_ms)
+        latest_ms[starts] = np.maximum.reduceat(times_ms, starts)
+        return cls(earliest_ms, latest_ms, written_ms)
+
     def of(self, rows: slice) -> "Votes":
-        return Votes(self.times_ms[rows], self.written_ms[rows])
+        return Votes(self.times_ms[rows], self.latest_ms[rows], self.written_ms[rows])
 
 
 class Passing(NamedTuple):
@@ -44,20 +61,6 @@ class Passing(NamedTuple):
     # The earliest time past the deadline that the rows from there on vote for.
     time_ms: int
     sure: bool
-
-
-def once_for_each_record(times_ms: Times, offsets: Times) -> Times:
-    """A record votes at its first row, with its earliest event. Its other rows hold DAWN_MS.
-
-    So no cut, and no checkpoint, falls among its rows, and it closes no window that it is in.
-    """
-    if (changes := offsets[1:] != offsets[:-1]).all():
-        return times_ms
-    starts = np.flatnonzero(np.append(True, changes))
-    earliest_ms = np.minimum.reduceat(np.where(times_ms == DAWN_MS, NEVER_MS, times_ms), starts)
-    votes_ms = np.full(offsets.size, DAWN_MS)
-    votes_ms[starts] = np.where(earliest_ms == NEVER_MS, DAWN_MS, earliest_ms)
-    return votes_ms
 
 
 def by_event_time(
@@ -78,8 +81,8 @@ def by_event_time(
 def by_kafka_time(
     votes: Votes, close_ms: int, late_until_ms: int, longest_delay_ms: int
 ) -> Passing | None:
-    """A record is on time if it was written within `longest_delay_ms` of its own time."""
-    times_ms, written_ms = votes
+    """A record is on time if it was written within `longest_delay_ms` of its latest event."""
+    times_ms, written_ms = votes.latest_ms, votes.written_ms
     on_time = times_ms >= written_ms - longest_delay_ms
     against = np.where(written_ms < close_ms, _OVERDUE_FOR_ONE, ~on_time)
     steps = np.where(times_ms >= close_ms, on_time * _OVERDUE_FOR_ONE, -against)

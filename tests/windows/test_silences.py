@@ -241,7 +241,7 @@ def test_deleted_windows_show_the_loss_however_long_it_lasted():
     engine = Engine([query(**exact(10))])
     engine.coverage.note_gap(Gap("data_loss", MARCH + 1200 * DAY, deleted_from_ms=MARCH))
     assert list(engine.close_all()) == []
-    engine.coverage.pass_deleted(MARCH + 9000 * DAY)
+    engine.coverage.note_watermark(MARCH + 9000 * DAY)
 
     released = list(engine.close_all())
 

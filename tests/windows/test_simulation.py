@@ -195,7 +195,7 @@ def no_spare_arcs(patch):
 
 
 def late_records_vote(patch):
-    patch.setattr(Deadlines, "late_until_ms", lambda *_: DAWN_MS)
+    patch.setattr(Deadlines, "oldest_starts_ms", lambda *_: [DAWN_MS])
 
 
 def strays_stretch_the_coverage(patch):

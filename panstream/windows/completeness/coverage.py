@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS
@@ -27,6 +28,8 @@ from panstream.windows.spans import Spans, shared
 
 # After this many records, the topic's beginning can move only to an earlier time.
 _FIRST_RECORDS = 100_000
+# Up to this many may all be strays, so a restart does not settle it. They are stored in tens.
+_FEW_FIRST_RECORDS, _STEP = 100, 10
 
 
 class KnownFile(msgspec.Struct, frozen=True, array_like=True):
@@ -66,6 +69,8 @@ class Coverage:
     def __post_init__(self) -> None:
         self._first_records = Bulk(self.grain.length_ms)
         self._topic_from: tuple[object, int] = None, NEVER_MS
+        # Files have none, since all their records are read before a window closes.
+        self._watermark_ms = NEVER_MS
         self._holes: tuple[object, Holes] | None = None
 
     @classmethod
@@ -83,8 +88,22 @@ class Coverage:
             self._topic_from = seen, first.span.start_ms if first.records else NEVER_MS
         return self._topic_from[1] if first.records else self.saved_topic_from_ms
 
+    @property
+    def few_first_records(self) -> int:
+        """For a checkpoint: roughly how many records the topic began with, or 0 if it is many."""
+        records = self._first_records.records
+        return -(-records // _STEP) * _STEP if records <= _FEW_FIRST_RECORDS else 0
+
+    def doubt_beginning(self, records: int) -> None:
+        """The saved beginning rests on so few records that later ones may show them as strays."""
+        self._first_records.note(np.full(records, self.saved_topic_from_ms))
+        self.expect_topic()
+
     def note_fetched(self, times_ms: Times, late_until_ms: Callable[[], int]) -> None:
-        """Learns where the topic begins. Rows that were rejected have DAWN_MS."""
+        """Learns where the topic begins. Rows that were rejected have DAWN_MS.
+
+        Those before `late_until_ms` are late for every query.
+        """
         if self.saved_topic_from_ms != NEVER_MS:
             return
         if self._first_records.records >= _FIRST_RECORDS:
@@ -94,7 +113,7 @@ class Coverage:
             self._first_records.note(times_ms[is_wanted])
 
     def expect_topic(self) -> None:
-        """Nothing has been read from the topic, whatever a loss of state has left in doubt."""
+        """The records that are fetched will show where the topic begins, whatever was saved."""
         self.saved_topic_from_ms = NEVER_MS
 
     def note_files(self, span: Span, known: Iterable[KnownFile], fresh: Bulk) -> None:
@@ -131,8 +150,9 @@ class Coverage:
         """The query's window with this start lacks events."""
         self.note_gap(Gap("partial", start_ms + 1, query, start_ms))
 
-    def pass_deleted(self, watermark_ms: int) -> None:
-        """Reading has come as far as the watermark has gone through records that were deleted."""
+    def note_watermark(self, watermark_ms: int) -> None:
+        """Every partition has come this far. Records that were deleted on the way count as read."""
+        self._watermark_ms = watermark_ms
         for gap in self.gaps:
             if gap.deleted_from_ms < min(gap.until_ms, watermark_ms):
                 self.extend(min(gap.until_ms, watermark_ms) - 1)
@@ -174,10 +194,12 @@ class Coverage:
         end_ms = max(min(around.end_ms + COMPARED_MS, self.latest_ms), window.end_ms)
         days = range((around.start_ms - COMPARED_MS) // day_ms, (end_ms - 1) // day_ms + 1)
         # Time that is still being read is no guide, and nor is time from before it was recorded.
-        until_ms = max(self.latest_ms, window.end_ms) // QUARTER_MS * QUARTER_MS
-        unknown = [*unread, Span(DAWN_MS, self.traffic.from_ms), Span(until_ms, NEVER_MS)]
-        if self._holes is None or self._holes[0] != (days, unknown):
-            self._holes = (days, unknown), Holes.find(self.traffic, days, unknown)
+        read_ms = max(min(self.latest_ms, self._watermark_ms), window.end_ms)
+        unread_yet = Span(read_ms // QUARTER_MS * QUARTER_MS, NEVER_MS)
+        unknown = [*unread, Span(DAWN_MS, self.traffic.from_ms), unread_yet]
+        key = (days, unknown, self.traffic.edits)
+        if self._holes is None or self._holes[0] != key:
+            self._holes = key, Holes.find(self.traffic, days, unknown)
         return self._holes[1].missing_share(window, unread)
 
 

@@ -75,9 +75,8 @@ class WindowRecords(msgspec.Struct):
         if start_ms >= min(self.windows.get(query, ()), default=start_ms + 1):
             self.of(query, start_ms).late += records
 
-    def lacks_some(self, query: str, start_ms: int) -> bool:
-        records = self.windows.get(query, {}).get(start_ms, Records())
-        return bool(records.late or records.uncounted)
+    def had_late(self, query: str, start_ms: int) -> bool:
+        return self.windows.get(query, {}).get(start_ms, Records()).late > 0
 
     def uncounted_odds(self, query: str, span: Span) -> float:
         """How many records went uncounted in the stretches of this time, for each one in time."""
@@ -88,7 +87,9 @@ class WindowRecords(msgspec.Struct):
         # A first window has none before it, but in files it may have some after.
         near = starts[max(first - _MOST_WINDOWS, 0) : first] or starts[end : end + _MOST_WINDOWS]
         beyond = _anonymous_beyond(own, (known[start_ms] for start_ms in near))
-        return (own.uncounted + beyond) / max(own.in_time, 1)
+        # In steps, since a shard passes this on, and it would give away a small count.
+        in_time = max(round(own.in_time / _LEAST_STEP), 1) * _LEAST_STEP
+        return (own.uncounted + beyond) / in_time
 
     def close(self, query: str, start_ms: int) -> None:
         """An empty window then looks like one with a few records."""

@@ -25,10 +25,9 @@ class Shortfall(msgspec.Struct, frozen=True, array_like=True):
     # How many records went uncounted for each that was counted.
     uncounted: float = 0
 
-    @classmethod
-    def rough(cls, unseen: float, uncounted: float) -> "Shortfall":
+    def rough(self) -> "Shortfall":
         """With two digits, since an exact ratio would give away the counts."""
-        return cls(float(f"{unseen:.2g}"), float(f"{uncounted:.2g}"))
+        return Shortfall(float(f"{self.unseen:.2g}"), float(f"{self.uncounted:.2g}"))
 
     @classmethod
     def mean(cls, parts: "list[Shortfall]") -> "Shortfall":

@@ -19,6 +19,8 @@ class Traffic:
     def __init__(self, rounded: Mapping[int, int] | None = None) -> None:
         self._counts = dict(rounded or {})
         self._exact: set[int] = set()
+        # It rises whenever records are noted.
+        self.edits = 0
 
     @property
     def from_ms(self) -> int:
@@ -41,6 +43,7 @@ class Traffic:
         for quarter, records in zip(found, sums, strict=True):
             self._counts[quarter] = self._counts.get(quarter, 0) + int(records)
         self._exact.update(found)
+        self.edits += 1
 
     def counts(self, quarters: range) -> Times:
         return np.array([self._counts.get(quarter, 0) for quarter in quarters], np.int64)

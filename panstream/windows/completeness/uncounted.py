@@ -32,13 +32,14 @@ def by_kind(reasons: NDArray[np.uint8]) -> dict[Kind, Rows]:
     return {"uncounted": rows[~is_anonymous], "anonymous": rows[is_anonymous]}
 
 
-def times_in_topic(batch: Batch, counted: Mask, rows: Rows, watermark_ms: int) -> Times:
-    """For each row, the time of the last counted one before it, or else the watermark."""
-    beside = np.flatnonzero(counted)
-    first_ms = (
-        batch.times_ms[beside[0]] if beside.size and watermark_ms == DAWN_MS else watermark_ms
-    )
-    times_ms: Times = np.append(first_ms, batch.times_ms[beside])[beside.searchsorted(rows)]
+def times_in_topic(batch: Batch, counted: Rows, rows: Rows, written_ms: Times) -> Times:
+    """For each row, the time of a counted one, moved on by how much later Kafka got this one.
+
+    That is the last before it, or else the first. There must be one.
+    """
+    beside = counted[np.maximum(counted.searchsorted(rows) - 1, 0)]
+    later_ms = np.maximum(written_ms[rows] - written_ms[beside], 0)
+    times_ms: Times = batch.times_ms[beside] + later_ms
     return times_ms
 
 

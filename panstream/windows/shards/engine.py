@@ -68,7 +68,7 @@ class ShardEngine(Engine):
 
     def _with_shortfall(self, measurements: list[Measurement]) -> list[Measurement]:
         if measurements:
-            shortfall = self._shortfall(measurements[-1])
+            shortfall = self._shortfall(measurements[-1]).rough()
             self.shortfalls |= {item.id: shortfall for item in measurements}
         return measurements
 

@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Collection, Mapping
 
 from panstream.clock import DAWN_MS, NEVER_MS
+from panstream.config.calendar import stretch_from
+from panstream.windows.completeness.gaps import Gap, with_gap
 from panstream.windows.deadlines import next_deadline_ms
 from panstream.windows.engine import Engine
 from panstream.windows.shards.engine import ShardEngine
@@ -89,10 +91,26 @@ def _standing(shard: int, stream: Stream, finalized_ms: int | None) -> ShardStat
             for place, window in enumerate(windows)
             if not place or window.plan.budget.interims
         ),
-        gaps=tuple(engine.coverage.gaps),
+        gaps=(*engine.coverage.gaps, *_uncounted_gaps(engine)),
         covered_from_ms=engine.coverage.earliest_ms,
         bulk_from_ms=engine.coverage.topic_from_ms,
     )
+
+
+def _uncounted_gaps(engine: Engine) -> list[Gap]:
+    """The windows for which the shard has only had records that it could not count.
+
+    It may send no part for them, so this is all that the merger learns of those.
+    """
+    gaps: list[Gap] = []
+    opened = {(window.plan.query, window.plan.start_ms) for window in engine.windows}
+    for name, query in engine.queries.items():
+        closed_ms = engine.ledger.released_through_ms(name)
+        for start_ms, records in engine.coverage.records.windows.get(name, {}).items():
+            is_unopened = start_ms >= closed_ms and (name, start_ms) not in opened
+            if records.uncounted and is_unopened and (stretch := stretch_from(query, start_ms)):
+                gaps = with_gap(gaps, Gap("uncounted", stretch.end_ms, name, start_ms))
+    return gaps
 
 
 def _measured(engine: Engine) -> dict[tuple[str, int], int]:
