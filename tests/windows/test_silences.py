@@ -173,7 +173,7 @@ def test_a_window_whose_records_were_turned_away_does_not_pass_for_empty(tmp_pat
 
     released = Life(tmp_path, life.config.queries, budget=YEARLY).feed([1], days(4))
 
-    assert [item.flags for item in released] == [(), (), ("partial", "uncounted"), ()]
+    assert [item.flags for item in released] == [(), (), ("uncounted",), ()]
 
 
 def test_nor_does_one_whose_records_all_came_late():
