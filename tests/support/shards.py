@@ -147,13 +147,13 @@ class Worker:
         self.streams = Streams(self.shards)
         self._builder = BatchBuilder(self.config.events, self.streams.needs)
 
-    def send(self, users, time_ms, to=None, **fields):
+    def send(self, users, time_ms, to=None, reason=0, **fields):
         """To each user's partition, if this worker has it; or else all to the partition `to`."""
         for shard in self.shards:
             count = self.cluster.partitions
             own = [u for u in users if (home(u, count) if to is None else to) == shard]
             if own:
-                self._offer(Partition("events", shard), own, time_ms, fields)
+                self._offer(Partition("events", shard), own, time_ms, reason, fields)
         return self
 
     def pass_time(self, time_ms, shards=None):
@@ -182,11 +182,13 @@ class Worker:
         self.parts += reports.parts(self.shards, now_ms)
         return self.report(now_ms)
 
-    def _offer(self, partition, users, time_ms, fields):
+    def _offer(self, partition, users, time_ms, reason, fields):
         times = np.full(len(users), time_ms)
         offsets = self.streams.progress[partition].offset + np.arange(len(users))
         columns = {"user": users} | {name: [value] * len(users) for name, value in fields.items()}
         batch = self._builder.build(columns, np.zeros(len(users), np.uint8), times)
+        if reason:
+            batch.reasons[:] = reason
         records = Chunk(batch, offsets, times, int(offsets[-1]) + 1)
         offer(self.streams, partition, records, NOW, self.tally)
         while self.streams.held or self.streams.due:

@@ -111,8 +111,11 @@ class Site:
         self.commit()
         return self
 
-    def read(self, log, *, fetch=700, finalize=False, trimmed=False):
-        """Produces the records, keyed by user, and reads the topic to its end."""
+    def read(self, log, *, fetch=700, finalize=False, trimmed=False, idle_at_ms=None):
+        """Produces the records, keyed by user, and reads the topic to its end.
+
+        With `idle_at_ms`, the watermarks first follow the clock to that time.
+        """
         for partition, known in self.logs.items():
             own = log.only(log.users % len(self.logs) == partition.partition)
             self.logs[partition] = Log(*map(np.concatenate, zip(known, own, strict=True)))
@@ -121,6 +124,8 @@ class Site:
             first = Progress(partition, 0, gap_flag="partial" if trimmed else None)
             stream.progress.setdefault(partition, first)
         stream.read(self.logs)
+        for partition in self.logs if idle_at_ms else ():
+            stream.follow_clock(partition, idle_at_ms)
         positions, before = {part: item.offset for part, item in stream.progress.items()}, None
         while (state := self._turn(positions, fetch)) != before:
             before = state

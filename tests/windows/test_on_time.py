@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
-from panstream.windows.batch import Reason
-from tests.support.core import DAY, HOUR, MARCH
-from tests.support.site import Log, Site, query
+from panstream.windows.batch import Reason, Tally
+from panstream.windows.chunks import Chunk
+from tests.support.core import DAY, HOUR, MARCH, batch, offer
+from tests.support.saved import PARTITION, Life
+from tests.support.site import AMPLE, Log, Site, query
 
 MINUTE, OTHERS = 60_000, 10**9
 
@@ -67,3 +69,21 @@ def test_a_replay_of_yesterday_at_twice_the_rate_holds_up_no_window(tmp_path, st
 
     assert site.tally.rejected == {Reason.LATE: 60_000}
     assert site.users() == pytest.approx([10_000] * 8, rel=0.04)
+
+
+def test_a_fresh_event_counts_though_every_record_also_wraps_an_old_one(tmp_path):
+    life, tally = Life(tmp_path, [query("1d", 2000, grace="2d")], budget=AMPLE), Tally()
+    stream = life.stream
+    for hour in range(6 * 24):
+        now_ms, first = MARCH + hour * HOUR, 40 * hour
+        rows = np.arange(2 * first, 2 * first + 80)
+        while life.offset < first + 40:
+            events = batch(rows, now_ms - rows % 2 * 44 * HOUR)
+            records = Chunk(events, rows // 2, np.full(80, now_ms), first + 40)
+            offer(stream, PARTITION, records, now_ms, tally)
+            stream.advance((), tally)
+            stream.release_due()
+            stream.drop_held()
+            stream.engine.opener.unerased.clear()
+
+    assert (tally.records, tally.rejected) == (6 * 24 * 80, {})

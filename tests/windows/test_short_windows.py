@@ -41,6 +41,70 @@ def test_two_strays_do_not_make_twelve_days_a_month(count):
     assert all("partial" in item.flags for item in finals.values())
 
 
+@pytest.mark.parametrize("strays", [1, 4, 60])
+def test_a_restart_does_not_make_the_first_strays_a_beginning(tmp_path, strays):
+    site = Site(tmp_path, [query("1mo", 100_000)])
+    site.read(Log.even(MARCH, MARCH + HOUR, strays, first_user=10**9)).read(Log.of([]))
+
+    site.read(Log.even(APRIL - 12 * DAY, APRIL + DAY, 104_000), fetch=5000)
+
+    assert site.flags() == [("partial",)]
+
+
+def test_restarts_do_not_move_the_beginning_of_a_thin_topic(tmp_path):
+    site, log = Site(tmp_path, [query("1mo", 100)]), Log.of(np.arange(MARCH, MAY + DAY, 8 * HOUR))
+
+    for day in range(0, 63, 3):
+        site.read(log.between(MARCH + day * DAY, MARCH + (day + 3) * DAY))
+
+    assert site.flags() == [(), ()]
+
+
+def test_records_that_are_late_for_the_days_show_where_the_month_begins(tmp_path):
+    """A job produces each day's events at three in the morning of the next."""
+    site = Site(tmp_path, [query("1mo", 12_000, grace="6h"), query("1d", 1000)])
+    for day in range(19, 33):
+        log = Log.even(MARCH + day * DAY, MARCH + (day + 1) * DAY, 1000, day, 1000 * day)
+        log.written[:] = MARCH + (day + 1) * DAY + 3 * HOUR
+        site.read(log, idle_at_ms=int(log.written[0]))
+
+    assert site.tally.rejected == {Reason.LATE: 14_000}
+    assert (site.users(), site.flags()) == ([pytest.approx(12_000, rel=0.03)], [("partial",)])
+
+
+def test_records_that_are_late_for_the_hours_leave_no_hole_in_the_day(tmp_path):
+    site = Site(tmp_path, [query("1d", 24_000), query("1h", 1000)])
+    log, stall_ms = Log.even(MARCH, MARCH + 4 * DAY, 96_000), MARCH + 2 * DAY + 10 * HOUR
+    log.written[:] = np.where(log.times < stall_ms, log.times, log.times.clip(stall_ms + 4 * HOUR))
+
+    site.read(log.between(MARCH, stall_ms), fetch=5000)
+    site.read(log.between(stall_ms, APRIL), fetch=5000, idle_at_ms=stall_ms + 4 * HOUR)
+
+    assert site.flags("1d") == [()] * 3
+    assert all(site.finals("1h")[stall_ms + hour * HOUR].flags for hour in range(3))
+
+
+def test_a_thin_partition_that_leaps_ahead_leaves_no_hole(tmp_path):
+    busy = Log.even(MARCH, MARCH + 2 * DAY, 48_000)
+    thin = Log.of(np.arange(MARCH, MARCH + 2 * DAY, 5 * HOUR))
+    busy.users[:], thin.users[:] = 2 * busy.users, 2 * thin.users + 1
+    site = Site(tmp_path, [query("1h", 1000)], partitions=2)
+
+    site.read(busy.with_others(thin), finalize=True)
+
+    assert site.flags() == [()] * 48
+
+
+def test_the_time_that_only_a_fast_clock_has_reached_is_no_hole(tmp_path):
+    written = np.arange(MARCH, MARCH + 6 * HOUR, HOUR // 12)
+    fast = Log.of(written + 2 * HOUR // 3, written, 10**9)
+    site = Site(tmp_path, [query("5m", 1000, epsilon=2)], budget=None)
+
+    site.read(Log.even(MARCH, MARCH + 6 * HOUR, 72_000).with_others(fast))
+
+    assert site.flags() == [()] * 71
+
+
 def test_replay_is_not_misled_by_strays_either(tmp_path):
     strays = Log.of([MARCH - 40 * DAY, MAY + 40 * DAY], first_user=10**9)
     log = Log.even(MARCH, APRIL + 12 * DAY, 104_000).with_others(strays)
@@ -119,6 +183,35 @@ def test_a_window_with_many_rejected_records_is_uncounted(count, reason):
     flags = flags_by_day(count(log, query("1d", 4000)))
 
     assert flags == {1: ("uncounted",), 3: ("uncounted",)}
+
+
+@pytest.mark.parametrize("lag_ms", [0, 100 * DAY])
+def test_a_backlogs_broken_partition_flags_the_days_that_it_was_broken(tmp_path, lag_ms):
+    log = Log.even(MARCH, MARCH + 5 * DAY, 50_000)
+    log.reasons[(log.users % 2 == 1) & (log.times > MARCH + 2 * DAY + HOUR)] = Reason.BAD_TIME
+    log.written[:] += lag_ms
+
+    site = Site(tmp_path, [query("1d", 10_000)], partitions=2).read(log, finalize=True)
+
+    assert flags_by_day(site) == dict.fromkeys([2, 3, 4], ("uncounted",))
+
+
+@pytest.mark.parametrize(("rejected", "flags"), [(99, ()), (101, ("uncounted",))])
+def test_uncounted_begins_at_one_record_in_a_hundred(count, rejected, flags):
+    log = Log.even(MARCH, MARCH + DAY, 10_000 + rejected)
+    log.reasons[50::90][:rejected] = Reason.MALFORMED
+
+    assert count(log, query("1d", 10_000)).flags() == [flags]
+
+
+@pytest.mark.parametrize("users", [0, 1])
+def test_the_flags_of_a_day_with_a_bad_record_do_not_show_whether_anybody_came(tmp_path, users):
+    log = Log.of([MARCH, MONDAY + 9 * HOUR, *[MONDAY + 15 * HOUR] * users, MONDAY + 2 * DAY])
+    log.reasons[1] = Reason.BAD_TIME
+
+    site = Site(tmp_path, [query("1d", 1000)]).read(log, finalize=True)
+
+    assert site.finals()[MONDAY].flags == ("uncounted",)
 
 
 def test_records_with_no_user_flag_only_a_clear_rise(count):
