@@ -11,6 +11,7 @@ from panstream.config.model import Config
 from panstream.config.query import QueryConfig
 from panstream.config.values import field_text, is_nothing
 from panstream.errors import PanstreamError
+from panstream.input.columns import BatchBuilder
 from panstream.planning.budget.outlook import Outlook
 from panstream.planning.forecast import forecast, only_noise
 from panstream.windows.batch import Batch
@@ -32,7 +33,8 @@ class FieldSurvey:
     It keeps no value and no count.
     """
 
-    def __init__(self, queries: Sequence[QueryConfig]) -> None:
+    def __init__(self, queries: Sequence[QueryConfig], builder: BatchBuilder) -> None:
+        self._builder = builder
         self._unseen = {wanted for query in queries for wanted in _wanted(query)}
         # A value that a filter lists, such as the country NA, is no null marker.
         self._listed = {
@@ -48,6 +50,12 @@ class FieldSurvey:
     def note(self, batch: Batch) -> None:
         """Before the batch is wiped. It was built with the needs of all the queries."""
         self._unseen -= {wanted for wanted in self._unseen if self._has(batch, *wanted)}
+
+    def id_problems(self) -> Iterator[str]:
+        """A fall-back may well be in no record. The field that it stands in for may not."""
+        if self._builder.has_only_fall_backs:
+            path = self._builder.events.user[0]
+            yield f"events.user: no record has an id in the field {path!r}. Correct its name."
 
     def problems(self, query: QueryConfig) -> Iterator[str]:
         unseen = self._unseen & _wanted(query)
@@ -86,6 +94,7 @@ def require_sound(config: Config, names: Collection[str], fields: FieldSurvey) -
         for query in queries
         for problem in (*fields.problems(query), *_noise(query, outlook))
     ]
+    problems += fields.id_problems() if queries else ()
     if problems:
         raise PanstreamError(
             "\n".join([*problems, "Nothing was spent. `--force` goes on all the same."])

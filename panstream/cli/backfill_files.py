@@ -39,7 +39,7 @@ class BackfillFiles:
             path: Survey(label(self._names[path]), path, size, engine.coverage.grain)
             for path, size in self._sizes.items()
         }
-        self.fields = FieldSurvey(config.queries)
+        self.fields = FieldSurvey(config.queries, self._builder)
         # A pipe cannot be read again, so its decoded records are kept in memory.
         self._piped: dict[str, list[Batch]] = {}
 

@@ -70,10 +70,15 @@ class BatchBuilder:
             **self._id_columns(ids),
         )
 
+    @property
+    def has_only_fall_backs(self) -> bool:
+        """Whether `events.user` names several fields, and the first has had no id so far."""
+        return len(self.events.user) > 1 and not self._ids.met_first_choice
+
     def forget(self) -> None:
         """The warnings tell that some record was odd."""
         self.warnings.clear()
-        self._ids.met_whole_floats = False
+        self._ids.met_whole_floats = self._ids.met_first_choice = False
 
     def _id_columns(self, ids: Ids) -> dict[str, NDArray[Any]]:
         """Those of a batch that are needed, by their names."""

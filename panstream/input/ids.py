@@ -41,11 +41,15 @@ class IdChooser:
         self._merging = not sharded
         # Whether any id so far was like 101.0, which is not the user 101.
         self.met_whole_floats = False
+        # Whether the first of several fields has had an id so far.
+        self.met_first_choice = False
 
     def choose(self, columns: Sequence[Sequence[Any]], *, former: bool = False) -> Ids:
         """Each row's first real id. The `former` rules are those of the first edition."""
         read = self._former if former else self._current
         ids = read(columns[0])
+        if columns[1:] and not self.met_first_choice:
+            self.met_first_choice = bool((ids.reasons != Reason.NO_USER).any())
         for column in columns[1:]:
             missing = np.flatnonzero(ids.reasons == Reason.NO_USER)
             others = read(pick(column, missing))

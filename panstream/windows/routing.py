@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from panstream.clock import DAWN_MS
+from panstream.clock import DAWN_MS, NEVER_MS
 from panstream.config.calendar import span_from, stretch_from
 from panstream.config.query import LOST
 from panstream.config.values import Span
 from panstream.windows.batch import Batch, Reason, Times
+from panstream.windows.completeness import uncounted
 from panstream.windows.completeness.records import WindowRecords
 from panstream.windows.counting import CountingWindow
 from panstream.windows.filters import Mask
@@ -70,7 +71,7 @@ class Router:
         _, fresh = usable.split(overlap.repeated)
         if fresh:
             doubtful, fresh = fresh.split(overlap.doubtful)
-            self._turn_away(timeline, doubtful, Reason.LATE)
+            self._doubt(timeline, doubtful)
         if not fresh:
             return
         for place, rows in self._places(timeline, fresh):
@@ -86,6 +87,16 @@ class Router:
             else:
                 self._give(timeline, place.window, rows)
         self._roll(timeline, fresh)
+
+    def _doubt(self, timeline: Timeline, rows: Rows) -> None:
+        """A window that is still open is itself charged with the stragglers that it may lack."""
+        query, times_ms = timeline.query, self._batch.times_ms[rows]
+        if query and rows.size:
+            oldest = span_from(query, self._watermark_ms - query.grace_ms)
+            is_open = times_ms >= (oldest.start_ms if oldest else NEVER_MS)
+            uncounted.charge(self._records, [query], "uncounted", times_ms[is_open])
+            self._batch.reasons[rows[is_open]] = Reason.LATE
+            self._turn_away(timeline, rows[~is_open], Reason.LATE)
 
     def _places(self, timeline: Timeline, fresh: Selection) -> Iterator[tuple[Place, Rows]]:
         """Each stretch that has some of the rows. Rows that are all in one need no sorting."""

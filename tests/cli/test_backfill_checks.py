@@ -15,6 +15,7 @@ from panstream.input.columns import BatchBuilder
 from panstream.input.files.reading import read_batches
 from panstream.input.numbers import ranged_paths
 from panstream.planning.forecast import DROWNED
+from panstream.windows.batch import Needs
 from panstream.windows.engine import Engine
 
 EVENTS = {"user": "user", "time": "time"}
@@ -52,7 +53,7 @@ def problems(tmp_path):
         config = Config.model_validate(config)
         needs = Engine(config.queries, budget=config.budget).needs
         builder = BatchBuilder(config.events, needs, ranged_paths(config.queries))
-        survey, path = FieldSurvey(config.queries), tmp_path / "events.jsonl"
+        survey, path = FieldSurvey(config.queries, builder), tmp_path / "events.jsonl"
         for records in files:
             path.write_text("".join(json.dumps(RECORD | item) + "\n" for item in records))
             for batch in read_batches(path, path.name, builder, lambda _: None):
@@ -73,6 +74,17 @@ def problems(tmp_path):
 @pytest.mark.parametrize(("query", "value"), READINGS)
 def test_one_value_in_any_file_is_enough(problems, query, value):
     assert problems(written(query), [{}], [{}, {"f": value}], [{}]) == []
+
+
+def test_a_misspelt_id_does_not_hide_behind_its_fall_back(problems):
+    def with_ids(*paths):
+        return written({}) | {"events": EVENTS | {"user": paths}}
+
+    (line,) = problems(with_ids("userid", EVENTS["user"]), [{"userId": "a"}])
+
+    assert line.startswith("events.user: no record has an id in the field 'userid'")
+    assert problems(with_ids("userId", EVENTS["user"]), [{}], [{"userId": "a"}], [{}]) == []
+    assert problems(with_ids(EVENTS["user"], "never_needed"), [{}]) == []
 
 
 @pytest.mark.parametrize(("query", "value"), READINGS)
@@ -178,6 +190,6 @@ def test_nothing_is_planned_for_no_names(monkeypatch):
     for name in ("Outlook", "forecast"):
         monkeypatch.setattr(backfill_checks, name, lambda *given, **_: planned.append(given))
 
-    require_sound(config, (), FieldSurvey(config.queries))
+    require_sound(config, (), FieldSurvey(config.queries, BatchBuilder(config.events, Needs())))
 
     assert planned == []

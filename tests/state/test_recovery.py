@@ -8,7 +8,7 @@ from panstream.errors import PanstreamError
 from panstream.estimate.record import make_release
 from panstream.state.recovery import recover
 from panstream.state.store import Store
-from tests.support.core import DAY, HOUR, MARCH, exact, users_in
+from tests.support.core import DAY, HOUR, MARCH, chunk, exact, users_in
 from tests.support.saved import NOW, Life
 
 HOURLY = exact(publish_every="1h")
@@ -53,7 +53,9 @@ def test_lost_state_is_refused_or_goes_on_within_the_budget(lived, name, harm, m
         Life(folder, [HOURLY], kafka)
 
     fresh = Life(folder, [HOURLY | {"epsilon": 2}], kafka, on_missing="start_fresh")
-    released = fresh.feed([1, 7, 7], [MARCH, MARCH + DAY + 5 * HOUR, MARCH + 2 * DAY])
+    times_ms = [MARCH, MARCH + DAY + 5 * HOUR, MARCH + 2 * DAY]
+    written_ms = [times_ms[1], *times_ms[1:]]
+    released = fresh.offer(chunk([1, 7, 7], times_ms, fresh.offset, written_ms))
     fresh.commit()
 
     (release,) = map(make_release, released)

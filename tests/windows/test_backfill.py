@@ -2,7 +2,11 @@
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
+from panstream.core.plan import Condition
+from panstream.estimate.questions.figures import Figures
+from panstream.estimate.questions.releaser import releases_of
 from panstream.windows.batch import Reason
 from tests.support.core import DAY, HOUR, MARCH
 from tests.support.site import AMPLE, Log, Site, query, watch_windows
@@ -105,6 +109,91 @@ def test_the_parts_of_one_export_all_count_and_a_copy_does_not(tmp_path, log, ti
 
     assert (times_counted(log) == 1).all()
     assert "copy repeats events of another file, which count once" in site.notes
+
+
+@pytest.mark.parametrize("lacking", [0.003, 0.3])
+def test_exports_of_one_run_that_share_a_day_count_it_once(tmp_path, times_counted, lacking):
+    """The first was taken before the day's stragglers came."""
+    log = Log.even(MARCH, END, 150_000)
+    is_missed = (log.times >= MARCH + DAY) & (np.random.default_rng(1).random(150_000) < lacking)
+    files = {"a": log.only(~is_missed).between(0, END - DAY), "b": log.between(MARCH + DAY, END)}
+
+    Site(tmp_path, [query("1d", 50_000)]).backfill(files)
+
+    assert set(times_counted(log)) == {1}
+
+
+def test_parts_beside_their_merged_file_count_once(tmp_path, log, times_counted):
+    parts = {str(part): log.only(slice(part, None, 2)) for part in range(2)}
+
+    Site(tmp_path, [DAILY]).backfill(parts | {"all": log})
+
+    assert set(times_counted(log)) == {1}
+
+
+def test_exports_of_dates_that_share_one_count_it_once(tmp_path, log, times_counted):
+    log.times[:] -= log.times % DAY
+    files = {"a": log.between(MARCH, END - DAY), "b": log.between(MARCH + DAY, END)}
+
+    Site(tmp_path, [DAILY]).backfill(files)
+
+    assert set(times_counted(log)) == {1}
+
+
+@pytest.mark.parametrize("unit_ms", [1000, 60_000, DAY])
+@pytest.mark.parametrize("cut", ["at random", "in order"])
+def test_parts_with_coarse_times_are_no_copies(tmp_path, times_counted, unit_ms, cut):
+    log = Log.even(MARCH, END, 200_000)
+    log.times[:] -= log.times % unit_ms
+    parts = np.random.default_rng(1).integers(7, size=200_000)
+    parts = np.sort(parts) if cut == "in order" else parts
+
+    Site(tmp_path, [query("1d", 70_000)]).backfill({str(n): log.only(parts == n) for n in range(7)})
+
+    assert set(times_counted(log)) == {1}
+
+
+def test_an_open_window_is_flagged_for_its_own_stragglers_that_are_passed_over(tmp_path, log):
+    log.written[::5] += np.random.default_rng(1).integers(DAY, size=log.users.size // 5)
+
+    site = hourly(Site(tmp_path, [DAILY]), log.with_others(), hours=24)
+
+    assert site.users()[0] < 3800
+    assert site.flags()[0] == ("uncounted",)
+
+
+@pytest.mark.parametrize("runs", [[(2, 3), (0, 2), (3, 6)], [(0, 2), (3, 4), (2, 3), (4, 6)]])
+def test_history_that_comes_later_gives_no_false_growth(tmp_path, runs):
+    log, pool = Log.even(MARCH, MARCH + 6 * DAY, 24_000), 10_000
+    log.users[:] = np.random.default_rng(1).integers(pool, size=24_000)
+    site = Site(tmp_path, [DAILY | {"statistics": ["distinct_users", "growth"]}])
+    for first, end in runs:
+        site.backfill({str(first): log.between(MARCH + first * DAY, MARCH + end * DAY)})
+
+    releases = list(releases_of(site.measurements, site.config, Figures()))
+
+    assert [item.flags for item in releases] == [[]] * 5
+    retentions = [item.growth.retention.value for item in releases if item.growth]
+    assert retentions[1:]
+    assert retentions == pytest.approx([1 - np.exp(-4000 / pool)] * len(retentions), abs=0.05)
+
+
+def test_an_edited_filter_leaves_one_window_without_change_and_growth(tmp_path):
+    log = Log.even(MARCH, MARCH + 5 * DAY, 20_000)
+    growing = DAILY | {"statistics": ["distinct_users", "growth"]}
+    site = Site(tmp_path, [growing]).backfill({"a": log})
+    paying = Condition(path="plan", one_of=("pro",))
+    edited = [
+        replace(item, plan=replace(item.plan, where=(paying,)))
+        if item.plan.start_ms >= MARCH + 2 * DAY
+        else item
+        for item in site.measurements
+    ]
+
+    releases = list(releases_of(edited, site.config, Figures()))
+
+    assert [bool(item.change) for item in releases] == [False, True, False, True]
+    assert [bool(item.growth) for item in releases] == [False, True, False, True]
 
 
 def test_old_records_in_a_later_file_bring_no_month_of_zeros(tmp_path, log, times_counted):

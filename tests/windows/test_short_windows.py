@@ -130,6 +130,36 @@ def test_a_day_with_no_records_among_busy_ones_is_partial(count):
     assert flags_by_day(count(log, query("1d", 5000))) == {6: ("partial",)}
 
 
+@pytest.mark.parametrize(
+    ("outages", "days"),
+    [([(50, 59), (130, 135), (255, 260)], [2, 5, 10]), ([(72, 96), (240, 312)], [3, 10, 11, 12])],
+)
+def test_outages_do_not_hide_each_other(count, outages, days):
+    log = Log.even(MARCH, MARCH + 14 * DAY, 14 * 4800)
+    for first, end in outages:
+        log = log.only((log.times < MARCH + first * HOUR) | (log.times >= MARCH + end * HOUR))
+
+    assert flags_by_day(count(log, query("1d", 4800))) == dict.fromkeys(days, ("partial",))
+
+
+def test_an_afternoon_off_each_week_is_no_hole(tmp_path):
+    log = Log.even(MARCH, MARCH + 28 * DAY, 28 * 4800)
+    log = log.only(~np.isin((log.times - MARCH) // HOUR % (7 * 24), range(84, 90)))
+
+    site = Site(tmp_path, [query("1d", 4800)]).backfill({"export": log}, finalize=True)
+
+    assert flags_by_day(site) == {}
+
+
+def test_a_first_night_that_is_as_quiet_as_the_next_is_no_run_of_strays(tmp_path):
+    log = Log.even(MARCH, MARCH + 3 * DAY, 43_200)
+    log = log.only((log.times % DAY >= 6 * HOUR) | (log.users % 20 == 0))
+
+    site = Site(tmp_path, [query("1d", 12_000)]).backfill({"export": log}, finalize=True)
+
+    assert site.flags() == [()] * 3
+
+
 def test_weekly_contests_are_silent_by_nature(count):
     log = bursts([MONDAY + (7 * week + 5) * DAY for week in range(10)], 90 * 60_000, 5000)
 

@@ -1,5 +1,6 @@
 """Released counts of users, kept for as long as later releases refer to them. They are public."""
 
+import zlib
 from collections.abc import Iterable
 
 import msgspec
@@ -23,13 +24,16 @@ class Figure(msgspec.Struct, frozen=True, array_like=True):
     # Who was measured: the ids on these arcs, or in one of the groups that share this salt.
     arcs: Arcs
     salt: int | None
+    # A checksum of the filters that it was counted under. Older checkpoints have none.
+    filters: int | None = None
 
     @classmethod
     def of(cls, plan: Plan, users: Normal, flags: Iterable[str]) -> "Figure":
         layout, inherited = plan.layout, tuple(sorted(INHERITED.intersection(flags)))
         salt = None if plan.user_in_group or layout.arcs else layout.salt
         arcs = union(folded(layout.arcs))
-        return cls(plan.start_ms, plan.next_ms, plan.end_ms, *users, inherited, arcs, salt)
+        times = plan.start_ms, plan.next_ms, plan.end_ms
+        return cls(*times, *users, inherited, arcs, salt, _filters_of(plan))
 
     @property
     def users(self) -> Normal:
@@ -38,6 +42,10 @@ class Figure(msgspec.Struct, frozen=True, array_like=True):
     @property
     def saturated(self) -> bool:
         return "saturated" in self.flags
+
+    def is_filtered_like(self, earlier: "Figure") -> bool:
+        """After an edit of a filter they count different things, and cannot be compared."""
+        return earlier.filters in (None, self.filters)
 
     def can_follow(self, before: "Figure") -> bool:
         """Whether a change means anything, and needs no flag that this figure lacks."""
@@ -86,6 +94,14 @@ class Figures(msgspec.Struct):
     def keep(self, query: str, labels: dict[str, str], figure: Figure, for_ms: int) -> None:
         kept = [item for item in self.of(query, labels) if item.end_ms > figure.end_ms - for_ms]
         self.users.setdefault(query, {})[key_of(labels)] = [*kept, figure]
+
+
+def _filters_of(plan: Plan) -> int:
+    """In any order. A cohort's own filter is left out, since it moves with the window."""
+    (group,) = plan.groups
+    own = () if plan.questions.cohorts else (group.where, *group.unless)
+    texts = [sorted(map(msgspec.json.encode, part)) for part in (plan.where, *own)]
+    return zlib.crc32(msgspec.json.encode(sorted(texts)))
 
 
 def key_of(labels: dict[str, str]) -> str:

@@ -132,7 +132,7 @@ class _Group:
         for item in self._figures.of(self._plan.query, self._labels):
             lengths = sorted([item.end_ms - item.start_ms, now.end_ms - now.start_ms])
             if item.next_ms == now.start_ms and lengths[1] < _ALIKE * lengths[0]:
-                return item
+                return item if now.is_filtered_like(item) else None
         return None
 
     def _growth(self, before: Figure) -> Growth | None:
@@ -140,6 +140,8 @@ class _Group:
         times = (before.start_ms, self._figure.start_ms, self._figure.end_ms)
         if not table or (table.figure.start_ms, table.figure.next_ms, table.figure.end_ms) != times:
             return None
+        if "partial" in {*table.figure.flags} - {*before.flags, *self._figure.flags}:
+            return None  # it lacks users that the windows have, who would pass for retained
         if not (self._sound(before) and (growth := estimate_growth(before, self._figure, table))):
             return None
         self._inherit(before, table.figure)
@@ -161,7 +163,8 @@ class _Group:
             return Estimate(value=1, low=1, high=1)
         joined = slide_at(self._query, self._plan.start_ms, -age)
         for size in self._figures.of(self._plan.query, self._labels | {AGE: "0"}):
-            if (size.start_ms, size.end_ms) == joined and self._sound(size):
+            is_alike = self._figure.is_filtered_like(size)
+            if (size.start_ms, size.end_ms) == joined and is_alike and self._sound(size):
                 self._inherit(size)
                 return _share(self._figure, size)
         return None

@@ -2,7 +2,8 @@
 
 The *profile* is the usual number of records at each time of day. A *lull* is a run of quarters of
 an hour that have far fewer. Many logs have lulls by nature: they come in bursts, or rest at
-weekends. So a lull is a *hole* only where it stands out from the others.
+weekends. So a lull is a *hole* only where it stands out from the others, or where such lulls are
+rare and do not come back each week.
 """
 
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from panstream.clock import UNIT_MS
 from panstream.config.values import Span
 from panstream.windows.completeness.traffic import QUARTER_MS, Traffic
+from panstream.windows.filters import Mask
 from panstream.windows.spans import joined, shared
 
 Floats = NDArray[np.float64]
@@ -31,9 +33,11 @@ _SILENT_SHARE = 1 / 100
 _CHANCE_ERRORS = 2
 # A hole lacks at least this many records, and this many times as many as the third largest lull.
 _FEWEST_MISSING, _STANDS_OUT = 30, 2
+# Lulls of a size are rare if fewer than one in so many days has this share of it.
+_RARE_DAYS, _RARE_SHARE = 3, 0.1
 # A lull that lacks this share of a day's records may be days off.
 _MOST_OF_A_DAY = 0.8
-# A log has days off if two such lulls are whole weeks apart, or if it has this many.
+# A log has days off if two such lulls are the same hours of the week, or if it has this many.
 _MANY_DAYS_OFF = 5
 # It may then also rest this many days for a holiday.
 _LONGEST_HOLIDAY = 14
@@ -61,11 +65,13 @@ class Holes(NamedTuple):
         profile, levels, is_guess = _profile(rates)
         usual = np.tile(profile, len(days))
         shares = np.clip(_QUIET_SHARE * levels, _IDLE_SHARE, _QUIET_SHARE).repeat(_DAY)
+        # A lone stray does not cut a lull in two.
+        shares = np.maximum(shares, np.minimum(1 / np.maximum(usual, 1), _QUIET_SHARE))
         shares[np.tile(is_guess, len(days))] = _SILENT_SHARE
         is_quiet = ~np.isnan(rates) & ((rates <= shares * usual) | (usual == 0))
         short = np.maximum(usual * read - counts, 0)
         short[~is_quiet & (short < _CHANCE_ERRORS * np.sqrt(usual) + usual / 16)] = 0
-        lacking, least_missing = _in_holes(is_quiet, short, profile)
+        lacking, least_missing = _in_holes(is_quiet, ~np.isnan(rates), short, profile)
         return cls(quarters.start, counts, usual, lacking, least_missing)
 
     def missing_share(self, window: Span, unread: Sequence[Span]) -> float:
@@ -94,7 +100,7 @@ def _shares(quarters: range, span: Span) -> Floats:
     return shares
 
 
-def _profile(rates: Floats) -> tuple[Floats, Floats, NDArray[np.bool_]]:
+def _profile(rates: Floats) -> tuple[Floats, Floats, Mask]:
     """The usual records in each quarter of a day, how busy each day was, and which are a guess.
 
     Rates are NaN where nothing was read. The profile is the least of the hour before and after, so
@@ -128,28 +134,41 @@ def _least_near(profile: Floats) -> Floats:
     return least
 
 
-def _in_holes(is_quiet: NDArray[np.bool_], short: Floats, profile: Floats) -> tuple[Floats, float]:
-    """What each quarter lacks where it is in a hole, and the least that a hole lacks."""
-    firsts, ends = np.flatnonzero(np.diff(is_quiet, prepend=False, append=False)).reshape(-1, 2).T
+def _in_holes(
+    is_quiet: Mask, is_read: Mask, short: Floats, profile: Floats
+) -> tuple[Floats, float]:
+    """What each quarter lacks where it is in a hole, and the least that makes a lull stand out."""
+    lulls = np.flatnonzero(np.diff(is_quiet, prepend=False, append=False)).reshape(-1, 2)
+    firsts, ends = lulls.T
     totals = np.append(0, np.cumsum(short))
     sizes = totals[ends] - totals[firsts]
     is_long = sizes > _MOST_OF_A_DAY * profile.sum()
-    least = max(_STANDS_OUT * np.sort([0, 0, 0, *sizes[~is_long]])[-3], _FEWEST_MISSING)
-    is_hole = sizes >= np.where(is_long, _FEWEST_MISSING, least)
-    if _has_days_off(firsts[is_long], ends[is_long]):
+    least = max(_STANDS_OUT * _largest(sizes[~is_long], 3), _FEWEST_MISSING)
+    common = _largest(sizes[~is_long], max(int(is_read.sum()) // (_RARE_DAYS * _DAY), 3) + 1)
+    is_rare = ~is_long & (sizes >= max(common / _RARE_SHARE, _FEWEST_MISSING))
+    is_rare[is_rare] = ~_are_weekly(lulls[is_rare], is_read)
+    is_hole = is_rare | is_long & (sizes >= _FEWEST_MISSING) | (sizes >= least)
+    if is_long.sum() >= _MANY_DAYS_OFF or _are_weekly(lulls[is_long], is_read).any():
         longest = max(_LONGEST_HOLIDAY * _DAY, 3 * np.median((ends - firsts)[is_long]))
         is_hole &= ~is_long | (ends - firsts > longest)
     lacking = np.zeros_like(short)
-    for first, end in zip(firsts[is_hole], ends[is_hole], strict=True):
+    for first, end in lulls[is_hole]:
         # It begins and ends inside the quarters on either side.
         lacking[max(first - 1, 0) : end + 1] = short[max(first - 1, 0) : end + 1]
     return lacking, float(least)
 
 
-def _has_days_off(firsts: NDArray[np.intp], ends: NDArray[np.intp]) -> bool:
+def _largest(sizes: Floats, rank: int) -> float:
+    return float(np.sort(sizes)[-rank]) if sizes.size >= rank else 0
+
+
+def _are_weekly(lulls: NDArray[np.intp], is_read: Mask) -> Mask:
+    """Which lulls begin and end whole weeks from another. One that is cut off may go on further."""
     week, slack = 7 * _DAY, 3 * _HOUR
-    for edges in (firsts, ends):
-        apart = edges[:, None] - edges + slack
-        if ((apart >= week) & (apart % week <= 2 * slack)).any():
-            return True
-    return firsts.size >= _MANY_DAYS_OFF
+    apart = np.abs(lulls[:, None] - lulls) + slack
+    agree = (apart >= week) & (apart % week <= 2 * slack)
+    is_cut = ~np.pad(is_read, 1)[lulls + np.array([0, 1])].all(axis=1)
+    lengths = lulls[:, 1] - lulls[:, 0]
+    may_go_on = is_cut & (lengths <= lengths[:, None])
+    are_alike = agree.all(axis=2) | agree.any(axis=2) & (may_go_on | may_go_on.T)
+    return np.asarray(are_alike.any(axis=1))

@@ -1,7 +1,8 @@
 """Tells where the bulk of the records begins and ends, so that a few wrong clocks do not.
 
 The records at either end are *strays* if they are spread far more thinly than the middle half, and
-the traffic then steps up. Traffic that merely grows, or is low at night, has no such step.
+the traffic then steps up. Traffic that merely grows has no such step, and a night has its like on
+the next day.
 """
 
 from collections.abc import Iterable
@@ -98,6 +99,16 @@ def _first_ms(times_ms: Times, counts: Times, bin_ms: int) -> int:
         last = min(int(before.searchsorted(before[edge] + _STEP_RECORDS)), before.size) - 1
         reach_ms = times_ms[last] - times_ms[edge] + bin_ms
         earlier = before[edge] - before[times_ms.searchsorted(times_ms[edge] - reach_ms)]
-        if counts[edge : last + 1].sum() >= _STEP_FACTOR * earlier:
+        is_step = counts[edge : last + 1].sum() >= _STEP_FACTOR * earlier
+        if is_step and not _is_night(times_ms, before, edge):
             return int(times_ms[edge])
     return int(times_ms[0])
+
+
+def _is_night(times_ms: Times, before: Times, edge: int) -> bool:
+    """Whether the hours before this bin are about as quiet on the next day."""
+    first_ms, end_ms = times_ms[[0, edge]] + UNIT_MS["d"]
+    if times_ms[edge] > first_ms or times_ms[-1] < end_ms:
+        return False
+    first, end = before[times_ms.searchsorted([first_ms, end_ms])]
+    return bool(end - first <= _STEP_FACTOR * before[edge])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from panstream.clock import DAWN_MS, NEVER_MS, to_text
 from panstream.config.calendar import span_from
-from panstream.config.query import QueryConfig
+from panstream.config.query import QueryConfig, shown
 from panstream.config.values import Span
 from panstream.windows.completeness.coverage import KnownFile
 from panstream.windows.completeness.strays import Bulk
@@ -82,7 +82,8 @@ class Admission:
             self._notes.append(f"{survey.name}: open windows take the events{since} from the topic")
         is_known, reaches, by_query = survey.is_known(coverage), set(), {}
         for name, query in engine.queries.items():
-            history = Span(span.start_ms, self.firsts_ms[name])
+            # A table of lost users also spans the window before, but cannot take it out of order.
+            history = Span(span.start_ms, self.firsts_ms[shown(name)])
             repeated = [*copied, topics, *outside([history], covered)]
             if name in self.new_queries:
                 by_query[name] = Overlap(joined([*repeated, history]))

@@ -93,7 +93,11 @@ class Backfill:
         engine, past, watermark_ms = self._current.engine, self._history.engine, self._watermark_ms
         self._history.finish(self._admission.all)
         self._current.finish(self._admission.fresh)
-        measurements = list(past.close_all(self._now_ms))
+        measurements, firsts_ms = list(past.close_all(self._now_ms)), self._admission.firsts_ms
+        for plan in (item.plan for item in measurements):
+            if plan.query + LOST in engine.queries and plan.next_ms >= firsts_ms[plan.query]:
+                # The table that spans it and the stream's first window has not had its users.
+                engine.coverage.note_partial(plan.query + LOST, plan.start_ms)
         if not self._has_topic:
             self._stream.follow_files(watermark_ms)
             for window in engine.windows:

@@ -2,7 +2,7 @@
 
 Files of different runs follow each other, so a new one that reaches back further than `grace` into
 the time of earlier ones repeats it. The files of one run may be the parts of one export, which all
-span the same time. One of those repeats another only where their records have the very same times.
+span the same time, so those are compared more closely (copies.py).
 """
 
 from collections.abc import Sequence
@@ -17,13 +17,14 @@ from panstream.windows.batch import Batch, Times
 from panstream.windows.completeness.coverage import Coverage, KnownFile
 from panstream.windows.completeness.strays import Bulk
 from panstream.windows.completeness.traffic import QUARTER_MS, Traffic
+from panstream.windows.files.copies import Likeness, TimeSample, side_by_side
 from panstream.windows.files.fast_clocks import RowOrder
 from panstream.windows.grain import Grain
 from panstream.windows.spans import Spans, holding, joined, shared
 
 # Records that reach back are strays if they are at most so many, or at most one in so many.
 _FEW_STRAYS, _RECORDS_FOR_A_STRAY = 5, 20
-# It takes this many records to tell that they are as dense as others, or have the same times.
+# It takes this many records to tell that they are as dense as others.
 _ENOUGH = 20
 # What reaches back is set beside the earlier records in up to this many parts.
 _MOST_PARTS = 20
@@ -50,15 +51,15 @@ class Survey:
         self.name = name
         self._path, self._size_bytes = ("", 0) if size_bytes is None else (path, size_bytes)
         self.times, self._order = Bulk(grain.length_ms), RowOrder()
-        # With the sums of the records' times, and of their ids' hashes. These are never stored.
-        self._quarters = Bulk(QUARTER_MS)
+        self._quarters, self._sample = Bulk(QUARTER_MS), TimeSample()
 
     def note(self, batch: Batch) -> None:
         rows = np.flatnonzero(batch.reasons == 0)
         times_ms = batch.times_ms[rows]
         self.times.note(times_ms)
         self._order.note(times_ms)
-        self._quarters.note(times_ms, [times_ms, batch.hashes[rows].view(np.int64)])
+        self._quarters.note(times_ms)
+        self._sample.note_rows(batch, rows)
 
     def leave_out_fast_clocks(self, late_until_ms: int) -> None:
         """Once all its records are noted. Those of fast clocks will count, but cover no time."""
@@ -85,36 +86,25 @@ class Survey:
         starts_ms: list[int] = []
         for place, other in enumerate(surveys):
             if other is not self and self._repeats(other):
-                ours, theirs = _side_by_side(self._quarters.bins, other._quarters.bins)
+                ours, theirs = side_by_side(self._quarters.bins, other._quarters.bins)
                 yields = ours[:, 1] < theirs[:, 1] + (place < surveys.index(self))
                 starts_ms += ours[yields, 0].tolist()
         return joined(Span(start_ms, start_ms + QUARTER_MS) for start_ms in starts_ms)
 
     def _repeats(self, other: "Survey") -> bool:
-        """Whether most of the time that they share has records of the very same times.
+        """Where the times are the same and the ids are not, the run stops.
 
-        Where the times are the same and the ids are not, the run stops. It cannot go by the ids,
-        since one person's records would then decide what those of others mean.
+        It cannot go by the ids, since one person's records would then decide what others' mean.
         """
-        both = shared(self.times.span, other.times.span)
-        if not both.longest_ms:
+        if not shared(self.times.span, other.times.span).longest_ms:
             return False
-        ours, theirs = self._quarters.bins, other._quarters.bins
-        fewest = 0
-        if not np.array_equal(ours[:, :3], theirs[:, :3]):
-            ours, theirs = _within(ours, both), _within(theirs, both)
-            fewest = max(len(ours), len(theirs), 2) // 2
-        ours, theirs = _side_by_side(ours, theirs)
-        alike = (ours[:, :3] == theirs[:, :3]).all(axis=1)
-        if alike.sum() <= fewest or ours[alike, 1].sum() < _ENOUGH:
-            return False
-        if not (ours[alike, 3] == theirs[alike, 3]).any():
+        if (likeness := self._sample.likeness(other._sample)) is Likeness.UNCLEAR:
             raise PanstreamError(
                 f"{self.name} and {other.name} have records at the very same times, but with other "
                 "ids, so it is unclear whether they overlap. Nothing was spent. Leave one out, or "
                 "put them in a folder and name that, which counts all the events of both"
             )
-        return True
+        return likeness is Likeness.COPY
 
     def is_known(self, coverage: Coverage) -> bool:
         """A file that is written anew under one name and size is told apart by its times."""
@@ -178,15 +168,3 @@ def _exceeding(starts_ms: Times, counts: Times, traffic: Traffic) -> list[bool]:
         had = traffic.records_in(Span(int(starts_ms[own[0]]), int(starts_ms[own[-1]]) + 1))
         exceeds.append(bool(counts[own].sum() > 1.5 * had + _ENOUGH))
     return exceeds
-
-
-def _side_by_side(ours: Times, theirs: Times) -> tuple[Times, Times]:
-    """The quarters that both have."""
-    _, here, there = np.intersect1d(ours[:, 0], theirs[:, 0], True, return_indices=True)
-    return ours[here], theirs[there]
-
-
-def _within(quarters: Times, span: Span) -> Times:
-    """Those that lie wholly in the span."""
-    first, end = quarters[:, 0].searchsorted([span.start_ms, span.end_ms - QUARTER_MS + 1])
-    return quarters[first:end]
