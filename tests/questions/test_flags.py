@@ -120,12 +120,20 @@ def test_growth_carries_a_flag_of_the_window_before_and_no_further(flag):
     assert near(releases[2].growth.retained, 1200)
 
 
-@every_short_count
-def test_growth_carries_a_flag_of_its_table_of_lost_users(flag):
-    def table(plan):
-        return plan.query.endswith(LOST) and plan.start_ms == MONDAY
+def first_table(plan):
+    return plan.query.endswith(LOST) and plan.start_ms == MONDAY
 
-    releases = released(configured(GROWTH), days(), flag, table)
+
+def test_growth_is_absent_where_only_its_table_of_lost_users_is_partial():
+    releases = released(configured(GROWTH), days(), "partial", first_table)
+
+    assert [item.flags for item in releases] == [[]] * 4
+    assert [bool(item.growth) for item in releases] == [False, False, True, True]
+
+
+@pytest.mark.parametrize("flag", ["data_loss", "uncounted"])
+def test_growth_carries_a_flag_of_its_table_of_lost_users(flag):
+    releases = released(configured(GROWTH), days(), flag, first_table)
 
     assert [item.flags for item in releases] == [[], [flag], [], []]
     assert near(releases[1].growth.lost, 400)
