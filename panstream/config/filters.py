@@ -99,7 +99,7 @@ class ConditionConfig(Section):
 
         if not self.compares_times:
             return self._bounds
-        return {name: time_ms(name, text) for name, text in self._bounds.items()}
+        return {name: float(time_ms(name, text)) for name, text in self._bounds.items()}
 
 
 def _bare_values(value: object) -> object:

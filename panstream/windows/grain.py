@@ -38,6 +38,11 @@ class Grain(NamedTuple):
         return self.ceiling(time_ms + 1) - 1 if DAWN_MS < time_ms < NEVER_MS else time_ms
 
 
+def minute_of(mark: int) -> int:
+    """The start of the minute that a fingerprint was made in."""
+    return mark // _CHECK * UNIT_MS["m"]
+
+
 def fingerprint(time_ms: int) -> int:
     """Tells one record's time from another's, and shows nothing of its second.
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import msgspec
 
 from panstream.clock import DAWN_MS
-from panstream.windows.grain import fingerprint
+from panstream.windows.grain import fingerprint, minute_of
 
 
 class Partition(NamedTuple):
@@ -36,6 +36,13 @@ class Progress(msgspec.Struct, omit_defaults=True):
         if self.timed_landmark:
             self.note_last(*self.timed_landmark)
             self.timed_landmark = None
+
+    @property
+    def lag_ms(self) -> int | None:
+        """About how far its events' times are behind their Kafka times, once it has had some."""
+        if self.landmark is None or self.watermark_ms == DAWN_MS:
+            return None
+        return max(minute_of(self.landmark[1]) - self.watermark_ms, 0)
 
     def note_last(self, offset: int, record_time_ms: int) -> None:
         self.landmark = (offset, fingerprint(record_time_ms))

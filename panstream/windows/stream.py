@@ -45,7 +45,9 @@ class Stream:
         self.watermark_ms = watermark_ms
         self._read_through_ms = read_through_ms
         self._deadlines = Deadlines(engine.queries.values())
-        self._counter = TopicCounter(engine, self._deadlines.longest_delay_ms)
+        self._counter = TopicCounter(
+            engine, self._deadlines.longest_delay_ms, self.progress.values()
+        )
         self._queues: dict[Partition, Queue] = defaultdict(Queue)
         # The partitions that windows wait for, and those that have lately had a record in time.
         self._reading: set[Partition] = set()

@@ -1,5 +1,7 @@
 """Gives an engine the topic's records, which take over from where any files ended."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from panstream.clock import DAWN_MS
@@ -8,6 +10,7 @@ from panstream.windows.batch import Batch, Times
 from panstream.windows.completeness import uncounted
 from panstream.windows.engine import Engine
 from panstream.windows.filters import Mask
+from panstream.windows.partitions import Progress
 from panstream.windows.routing import Overlap
 from panstream.windows.window import Rows
 
@@ -15,10 +18,11 @@ from panstream.windows.window import Rows
 class TopicCounter:
     """A straggler is written to Kafka at most `longest_delay_ms` after its own time."""
 
-    def __init__(self, engine: Engine, longest_delay_ms: int) -> None:
+    def __init__(self, engine: Engine, longest_delay_ms: int, progress: Iterable[Progress]) -> None:
         self._engine, self._longest_delay_ms = engine, longest_delay_ms
         # How long after its own time the last counted record was written. Loads of history lag far.
-        self._lag_ms = 0
+        lags_ms = (item.lag_ms for item in progress)
+        self._lag_ms = min((lag_ms for lag_ms in lags_ms if lag_ms is not None), default=0)
 
     def add(self, batch: Batch, written_ms: Times, watermark_ms: int) -> Mask:
         """Returns which rows were in time, or early, for some query, whatever its filter says."""

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from msgspec.structs import replace
 
-from panstream.core.plan import Condition
+from panstream.errors import PanstreamError
 from panstream.estimate.questions.figures import Figures
 from panstream.estimate.questions.releaser import releases_of
-from panstream.windows.batch import Reason
+from panstream.windows.batch import Reason, Texts
+from panstream.windows.files.copies import Likeness, TimeSample
 from tests.support.core import DAY, HOUR, MARCH
 from tests.support.site import AMPLE, Log, Site, query, watch_windows
 
@@ -111,7 +111,7 @@ def test_the_parts_of_one_export_all_count_and_a_copy_does_not(tmp_path, log, ti
     assert "copy repeats events of another file, which count once" in site.notes
 
 
-@pytest.mark.parametrize("lacking", [0.003, 0.3])
+@pytest.mark.parametrize("lacking", [0.003, 0.05])
 def test_exports_of_one_run_that_share_a_day_count_it_once(tmp_path, times_counted, lacking):
     """The first was taken before the day's stragglers came."""
     log = Log.even(MARCH, END, 150_000)
@@ -123,12 +123,52 @@ def test_exports_of_one_run_that_share_a_day_count_it_once(tmp_path, times_count
     assert set(times_counted(log)) == {1}
 
 
-def test_parts_beside_their_merged_file_count_once(tmp_path, log, times_counted):
-    parts = {str(part): log.only(slice(part, None, 2)) for part in range(2)}
+def test_a_file_that_holds_anothers_records_among_more_stops_the_run(tmp_path, log):
+    site = Site(tmp_path, [DAILY])
 
-    Site(tmp_path, [DAILY]).backfill(parts | {"all": log})
+    with pytest.raises(PanstreamError, match="part and all seem to share records"):
+        site.backfill({"part": log.only(slice(None, None, 2)), "all": log})
+
+
+def test_another_kind_of_event_at_the_same_times_is_no_copy(log):
+    def sample(own, kind):
+        rows, times = own.batch(), TimeSample()
+        rows.fields["kind"] = Texts.of([kind] * len(rows))
+        times.note_rows(rows, np.arange(len(rows)))
+        return times
+
+    views, some = sample(log, "view"), log.only(slice(None, None, 10))
+
+    assert views.likeness(sample(some, "sign-up")) is Likeness.PARTS
+    assert views.likeness(sample(log, "sign-up")) is Likeness.SAME_TIMES
+    assert views.likeness(sample(log, "view")) is Likeness.COPIES
+
+
+def test_one_person_in_both_of_two_regular_logs_does_not_make_them_copies(tmp_path):
+    one, other = (Log.of(np.arange(MARCH, END, 60_000), first_user=n * 10**6) for n in range(2))
+    other.users[0] = one.users[0]
+
+    with pytest.raises(PanstreamError, match="very same times, but with other ids"):
+        Site(tmp_path, [DAILY]).backfill({"one": one, "other": other})
+
+
+def test_a_file_of_five_minutes_under_two_names_counts_once(tmp_path, times_counted):
+    log = Log.even(MARCH, MARCH + HOUR // 12, 5000)
+
+    Site(tmp_path, [DAILY]).backfill({"a": log, "b": log})
 
     assert set(times_counted(log)) == {1}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_thin_parts_with_whole_hours_are_no_copies(tmp_path, times_counted, seed):
+    log = Log.even(MARCH, MARCH + 90 * DAY, 1200, seed)
+    log.times[:] -= log.times % HOUR
+    parts = np.random.default_rng(seed).integers(2, size=1200)
+
+    Site(tmp_path, [query("1mo", 400)]).backfill({str(n): log.only(parts == n) for n in range(2)})
+
+    assert set(times_counted(log, "1mo")) == {1}
 
 
 def test_exports_of_dates_that_share_one_count_it_once(tmp_path, log, times_counted):
@@ -138,6 +178,17 @@ def test_exports_of_dates_that_share_one_count_it_once(tmp_path, log, times_coun
     Site(tmp_path, [DAILY]).backfill(files)
 
     assert set(times_counted(log)) == {1}
+
+
+def test_a_stray_after_a_day_off_does_not_move_the_files_end(tmp_path, times_counted):
+    log = Log.even(MARCH, MARCH + 6 * DAY, 72_000)
+    hours, days = log.times % DAY // HOUR, (log.times - MARCH) // DAY
+    log, cut_ms = log.only((hours >= 8) & (hours < 18) & (days != 2)), END + 13 * HOUR
+    export = log.between(MARCH, cut_ms).with_others(Log.of([cut_ms + 10 * HOUR], first_user=10**6))
+
+    Site(tmp_path, [DAILY]).backfill({"a": export}).read(log.between(cut_ms, APRIL), finalize=True)
+
+    assert set(times_counted(log.between(END, APRIL))) == {1}
 
 
 @pytest.mark.parametrize("unit_ms", [1000, 60_000, DAY])
@@ -176,24 +227,6 @@ def test_history_that_comes_later_gives_no_false_growth(tmp_path, runs):
     retentions = [item.growth.retention.value for item in releases if item.growth]
     assert retentions[1:]
     assert retentions == pytest.approx([1 - np.exp(-4000 / pool)] * len(retentions), abs=0.05)
-
-
-def test_an_edited_filter_leaves_one_window_without_change_and_growth(tmp_path):
-    log = Log.even(MARCH, MARCH + 5 * DAY, 20_000)
-    growing = DAILY | {"statistics": ["distinct_users", "growth"]}
-    site = Site(tmp_path, [growing]).backfill({"a": log})
-    paying = Condition(path="plan", one_of=("pro",))
-    edited = [
-        replace(item, plan=replace(item.plan, where=(paying,)))
-        if item.plan.start_ms >= MARCH + 2 * DAY
-        else item
-        for item in site.measurements
-    ]
-
-    releases = list(releases_of(edited, site.config, Figures()))
-
-    assert [bool(item.change) for item in releases] == [False, True, False, True]
-    assert [bool(item.growth) for item in releases] == [False, True, False, True]
 
 
 def test_old_records_in_a_later_file_bring_no_month_of_zeros(tmp_path, log, times_counted):

@@ -5,7 +5,7 @@ import pytest
 
 from panstream.windows.batch import Reason
 from tests.support.core import DAY, HOUR, MARCH
-from tests.support.site import AMPLE, Log, Site, query
+from tests.support.site import AMPLE, NOW, Log, Site, query
 
 APRIL, MAY = MARCH + 31 * DAY, MARCH + 61 * DAY
 MONDAY = MARCH + DAY
@@ -224,6 +224,16 @@ def test_a_backlogs_broken_partition_flags_the_days_that_it_was_broken(tmp_path,
     site = Site(tmp_path, [query("1d", 10_000)], partitions=2).read(log, finalize=True)
 
     assert flags_by_day(site) == dict.fromkeys([2, 3, 4], ("uncounted",))
+
+
+def test_a_restart_in_a_load_of_history_charges_bad_records_to_their_own_day(tmp_path):
+    log = Log.even(MARCH, MARCH + 4 * DAY, 40_000)
+    log.written[:], log.reasons[10_500:11_900:2] = NOW - HOUR + log.users, Reason.BAD_TIME
+    site = Site(tmp_path, [query("1d", 10_000)], partitions=2).read(log.only(slice(10_500)))
+
+    site.read(log.only(slice(10_500, None)), finalize=True)
+
+    assert flags_by_day(site) == {1: ("uncounted",)}
 
 
 @pytest.mark.parametrize(("rejected", "flags"), [(99, ()), (101, ("uncounted",))])

@@ -4,9 +4,10 @@ import zlib
 from collections.abc import Iterable
 
 import msgspec
+from msgspec.structs import replace
 
 from panstream.core.budget.circle import POINTS, Arcs, folded, length, union
-from panstream.core.plan import Plan
+from panstream.core.plan import Condition, Plan
 from panstream.estimate.questions.intervals import Normal
 
 # The flags that pass from a count to every release with a figure that rests on it. A count keeps
@@ -97,11 +98,16 @@ class Figures(msgspec.Struct):
 
 
 def _filters_of(plan: Plan) -> int:
-    """In any order. A cohort's own filter is left out, since it moves with the window."""
+    """In any order. A cohort's own condition is left out, since it moves with the window."""
+
+    def text(item: Condition) -> bytes:
+        one_of, none_of = (own and tuple(sorted(own)) for own in (item.one_of, item.none_of))
+        return msgspec.json.encode(replace(item, one_of=one_of, none_of=none_of))
+
     (group,) = plan.groups
-    own = () if plan.questions.cohorts else (group.where, *group.unless)
-    texts = [sorted(map(msgspec.json.encode, part)) for part in (plan.where, *own)]
-    return zlib.crc32(msgspec.json.encode(sorted(texts)))
+    own = group.where[:-1] if plan.questions.cohorts and group.labels else group.where
+    filters = [sorted(map(text, part)) for part in ((*plan.where, *own), *group.unless)]
+    return zlib.crc32(msgspec.json.encode([filters[0], sorted(filters[1:])]))
 
 
 def key_of(labels: dict[str, str]) -> str:

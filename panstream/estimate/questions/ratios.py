@@ -53,7 +53,7 @@ def due_ratios(
 
 
 def _parts(query: QueryConfig, whole: Figure, known: Sequence[Figure]) -> list[Figure]:
-    """The query's windows that lie within the whole, or none if any of them is missing."""
+    """The query's windows that lie within the whole. None if one is missing, or edited."""
     by_start, parts, instant_ms = {item.start_ms: item for item in known}, [], whole.start_ms
     while instant_ms < whole.end_ms and (stretch := stretch_from(query, instant_ms)):
         if stretch.start_ms >= whole.start_ms and window_end_ms(query, stretch) <= whole.end_ms:
@@ -61,7 +61,7 @@ def _parts(query: QueryConfig, whole: Figure, known: Sequence[Figure]) -> list[F
                 return []
             parts.append(by_start[stretch.start_ms])
         instant_ms = stretch.end_ms
-    return parts
+    return parts if all(parts[-1].is_filtered_like(item) for item in parts) else []
 
 
 def _ratio(parts: Sequence[Figure], whole: Figure, *, upright: bool) -> Estimate:

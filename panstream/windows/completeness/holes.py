@@ -65,8 +65,6 @@ class Holes(NamedTuple):
         profile, levels, is_guess = _profile(rates)
         usual = np.tile(profile, len(days))
         shares = np.clip(_QUIET_SHARE * levels, _IDLE_SHARE, _QUIET_SHARE).repeat(_DAY)
-        # A lone stray does not cut a lull in two.
-        shares = np.maximum(shares, np.minimum(1 / np.maximum(usual, 1), _QUIET_SHARE))
         shares[np.tile(is_guess, len(days))] = _SILENT_SHARE
         is_quiet = ~np.isnan(rates) & ((rates <= shares * usual) | (usual == 0))
         short = np.maximum(usual * read - counts, 0)

@@ -22,6 +22,8 @@ _FEWEST_EXPECTED = 20
 _BURSTY_SHARE, _LONGEST_PAUSE_MS = 0.05, 8 * UNIT_MS["d"]
 # At a step, so many records come at least this many times as fast as those just before.
 _STEP_RECORDS, _STEP_FACTOR = 200, 4
+# So much of the time after a step is compared with the next day's.
+_MORNING_MS = 2 * UNIT_MS["h"]
 
 
 class Bulk:
@@ -106,9 +108,12 @@ def _first_ms(times_ms: Times, counts: Times, bin_ms: int) -> int:
 
 
 def _is_night(times_ms: Times, before: Times, edge: int) -> bool:
-    """Whether the hours before this bin are about as quiet on the next day."""
-    first_ms, end_ms = times_ms[[0, edge]] + UNIT_MS["d"]
-    if times_ms[edge] > first_ms or times_ms[-1] < end_ms:
+    """Whether the next day, too, is quiet in the hours before this bin and busy after it."""
+    edges_ms = np.array([times_ms[0], times_ms[edge], times_ms[edge] + _MORNING_MS])
+    later_ms = edges_ms + UNIT_MS["d"]
+    if times_ms[edge] > later_ms[0] or times_ms[-1] < later_ms[-1]:
         return False
-    first, end = before[times_ms.searchsorted([first_ms, end_ms])]
-    return bool(end - first <= _STEP_FACTOR * before[edge])
+    (night, morning), (next_night, next_morning) = (
+        np.diff(before[times_ms.searchsorted(own_ms)]) for own_ms in (edges_ms, later_ms)
+    )
+    return bool(next_night <= _STEP_FACTOR * night and morning <= _STEP_FACTOR * next_morning)

@@ -16,48 +16,67 @@ from panstream.windows.window import Rows
 
 # The sample has the earliest times of each quarter of an hour, up to so many.
 _TIMES_OF_A_QUARTER = 8
-# In a copy, this share of the smaller file's times are alike, and they have so many records.
-_ALIKE_SHARE, _FEWEST_RECORDS = 0.75, 20
+# In a copy, this share of the times are alike.
+_ALIKE_SHARE = 0.9
+# It takes so many alike times to tell, or so many records where times are dates or whole hours.
+_FEWEST_TIMES, _FEWEST_RECORDS = 8, 20
 
 
 class Likeness(Enum):
-    NONE = auto()
-    COPY = auto()
-    # The times are those of a copy, and the ids are not.
-    UNCLEAR = auto()
+    PARTS = auto()
+    COPIES = auto()
+    # They have the same times, but other ids or fields.
+    SAME_TIMES = auto()
+    # One seems to have all of the other's records, and many more in the same time. It may as well
+    # have other events of the same users, such as a page view for each sign-up.
+    CONTAINED = auto()
 
 
 class TimeSample(Bulk):
-    """Some exact times, with their records and the sum of their ids' hashes. It is not stored."""
+    """Some exact times, each with its records' number and the sum of their hashes. Not stored."""
 
     def __init__(self) -> None:
         super().__init__(bin_ms=1)
 
     def note_rows(self, batch: Batch, rows: Rows) -> None:
-        self.note(batch.times_ms[rows], [batch.hashes[rows].view(np.int64)])
+        hashes = batch.hashes[rows].view(np.int64)
+        for column in batch.fields.values():
+            hashes += np.fromiter(map(hash, column.distinct), np.int64)[column.codes[rows]]
+        self.note(batch.times_ms[rows], [hashes])
 
     def likeness(self, other: "TimeSample") -> Likeness:
-        ours, theirs = self._comparable(other), other._comparable(self)
-        fewest = _ALIKE_SHARE * min(len(ours), len(theirs))
-        ours, theirs = side_by_side(ours, theirs)
-        alike = ours[:, 1] == theirs[:, 1]
-        if alike.sum() < fewest or ours[alike, 1].sum() < _FEWEST_RECORDS:
-            return Likeness.NONE
-        return Likeness.COPY if (ours[alike, 2] == theirs[alike, 2]).any() else Likeness.UNCLEAR
+        samples = self._comparable(other), other._comparable(self)
+        ours, theirs = side_by_side(*samples)
+        is_alike = ours[:, 1] == theirs[:, 1]
+        ours, theirs = ours[is_alike], theirs[is_alike]
+        is_coarse = not any((item.bins[:, 0] % QUARTER_MS).any() for item in (self, other))
+        is_told = ours[:, 1].sum() >= _FEWEST_RECORDS if is_coarse else len(ours) >= _FEWEST_TIMES
+        if not is_told or len(ours) < _ALIKE_SHARE * min(map(len, samples)):
+            return Likeness.PARTS
+        is_same = np.mean(ours[:, 2] == theirs[:, 2]) > 0.5
+        # A quarter that one of them lacks may be a hole, which the other fills.
+        most = max(np.isin(_quarters(item), _quarters(ours)).sum() for item in samples)
+        if len(ours) >= _ALIKE_SHARE * most:
+            return Likeness.COPIES if is_same else Likeness.SAME_TIMES
+        return Likeness.CONTAINED if is_same else Likeness.PARTS
 
     def _comparable(self, other: "TimeSample") -> Times:
         """Those of its times that the other sample would have too, if its file did."""
         times_ms, others_ms = self.bins[:, 0], other.bins[:, 0]
-        quarters, theirs = times_ms // QUARTER_MS, others_ms // QUARTER_MS
+        quarters, theirs = _quarters(self.bins), _quarters(other.bins)
         firsts, ends = theirs.searchsorted(quarters), theirs.searchsorted(quarters, side="right")
         lasts_ms = np.where(ends - firsts == _TIMES_OF_A_QUARTER, others_ms[ends - 1], NEVER_MS)
-        is_comparable: Mask = (firsts < ends) & (times_ms >= others_ms[0]) & (times_ms <= lasts_ms)
-        return self.bins[is_comparable]
+        is_shared: Mask = (times_ms >= others_ms[0]) & (times_ms <= others_ms[-1])
+        return self.bins[is_shared & (times_ms <= lasts_ms)]
 
     def _binned(self, rows: Times) -> Times:
         bins = super()._binned(rows)
-        quarters = bins[:, 0] // QUARTER_MS
+        quarters = _quarters(bins)
         return bins[np.arange(len(bins)) - quarters.searchsorted(quarters) < _TIMES_OF_A_QUARTER]
+
+
+def _quarters(bins: Times) -> Times:
+    return bins[:, 0] // QUARTER_MS
 
 
 def side_by_side(ours: Times, theirs: Times) -> tuple[Times, Times]:

@@ -31,6 +31,11 @@ _MOST_PARTS = 20
 # Old records that end this long before a file's new ones are a replay, or a slow clock's.
 _APART_MS = UNIT_MS["d"]
 
+_DOUBTS = {
+    Likeness.SAME_TIMES: "have records at the very same times, but with other ids or fields",
+    Likeness.CONTAINED: "seem to share records, of which one has many more in the same time",
+}
+
 
 class Reach(Enum):
     """How a file stands to the time that earlier runs have covered."""
@@ -92,19 +97,19 @@ class Survey:
         return joined(Span(start_ms, start_ms + QUARTER_MS) for start_ms in starts_ms)
 
     def _repeats(self, other: "Survey") -> bool:
-        """Where the times are the same and the ids are not, the run stops.
+        """Ids and fields can only stop the run. What counts in one that goes on follows from times.
 
-        It cannot go by the ids, since one person's records would then decide what others' mean.
+        Otherwise one person's records could decide whether other people's count.
         """
         if not shared(self.times.span, other.times.span).longest_ms:
             return False
-        if (likeness := self._sample.likeness(other._sample)) is Likeness.UNCLEAR:
+        if (likeness := self._sample.likeness(other._sample)) in _DOUBTS:
             raise PanstreamError(
-                f"{self.name} and {other.name} have records at the very same times, but with other "
-                "ids, so it is unclear whether they overlap. Nothing was spent. Leave one out, or "
-                "put them in a folder and name that, which counts all the events of both"
+                f"{self.name} and {other.name} {_DOUBTS[likeness]}, so it is unclear whether they "
+                "overlap. Nothing was spent. Leave one out, or put them in a folder and name that, "
+                "which counts all the events of both"
             )
-        return likeness is Likeness.COPY
+        return likeness is Likeness.COPIES
 
     def is_known(self, coverage: Coverage) -> bool:
         """A file that is written anew under one name and size is told apart by its times."""
