@@ -65,6 +65,9 @@ class Holes(NamedTuple):
         profile, levels, is_guess = _profile(rates)
         usual = np.tile(profile, len(days))
         shares = np.clip(_QUIET_SHARE * levels, _IDLE_SHARE, _QUIET_SHARE).repeat(_DAY)
+        # A day that is read only in part may just seem slow, so a lone stray ends no lull in it.
+        is_cut = np.isnan(rates).reshape(-1, _DAY).any(axis=1).repeat(_DAY)
+        shares = np.maximum(shares, is_cut * np.minimum(1 / np.maximum(usual, 1), _QUIET_SHARE))
         shares[np.tile(is_guess, len(days))] = _SILENT_SHARE
         is_quiet = ~np.isnan(rates) & ((rates <= shares * usual) | (usual == 0))
         short = np.maximum(usual * read - counts, 0)
