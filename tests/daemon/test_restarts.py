@@ -122,7 +122,7 @@ def test_lost_state_is_refused_then_flagged_and_never_overspent(
     assert refused.exit_status() == 1
     assert "state.on_missing: start_fresh" in refused.log
 
-    topic.produce(events(range(5), MARCH) + events(range(500, 503), MARCH + DAY + 8 * HOUR))
+    topic.produce(events(range(500, 503), MARCH + DAY + 8 * HOUR) + events(range(5), MARCH))
     (release,) = finalize(
         write_config(tmp_path, topic, [query], state={"on_missing": "start_fresh"})
     )
