@@ -21,6 +21,11 @@ def stretch_from(query: QueryConfig, instant_ms: int) -> Span | None:
     return _slides(query, instant_ms, 0, 1)
 
 
+def oldest_open(query: QueryConfig, watermark_ms: int) -> Span | None:
+    """The query's first window whose grace has not ended by this time, if there is one."""
+    return span_from(query, watermark_ms - query.grace_ms)
+
+
 def rolling_end_ms(query: QueryConfig, instant_ms: int) -> int:
     """The end of the last window to have started by this instant."""
     span = _slides(query, instant_ms, 0, query.overlap)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from panstream.clock import DAWN_MS
-from panstream.config.calendar import span_from, stretch_from
+from panstream.config.calendar import oldest_open, stretch_from
 from panstream.config.model import DaemonConfig
 from panstream.config.query import counted
 from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
@@ -207,7 +207,7 @@ def _start_fresh(
     )
     engine.reopen_accounts()
     for query in queries if watermark_ms > DAWN_MS else ():
-        oldest = span_from(query, watermark_ms - query.grace_ms)
+        oldest = oldest_open(query, watermark_ms)
         through_ms = ledger.released_through_ms(query.name)
         if oldest and DAWN_MS < through_ms < oldest.start_ms:
             # Windows have closed without a release, so this query may not have been counting.

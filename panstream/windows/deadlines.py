@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Collection
 
 from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS
-from panstream.config.calendar import span_from
+from panstream.config.calendar import oldest_open, span_from
 from panstream.config.query import LOST, QueryConfig
 from panstream.config.values import Period
 
@@ -53,7 +53,7 @@ class Deadlines:
         if watermark_ms == DAWN_MS:
             return [DAWN_MS]
         oldest = (
-            span_from(q, watermark_ms - q.grace_ms) if isinstance(q.window, Period) else None
+            oldest_open(q, watermark_ms) if isinstance(q.window, Period) else None
             for q in self._queries
         )
         return [span.start_ms if span else DAWN_MS for span in oldest]

@@ -8,7 +8,12 @@ from msgspec.structs import replace
 
 from panstream.clock import DAWN_MS, NEVER_MS
 from panstream.config.budget import BudgetConfig, arc_sets
-from panstream.config.calendar import slide_number, span_from, window_closes_ms, window_end_ms
+from panstream.config.calendar import (
+    oldest_open,
+    slide_number,
+    window_closes_ms,
+    window_end_ms,
+)
 from panstream.config.query import QueryConfig
 from panstream.config.sketches import MOST_OPEN_BYTES, MOST_OPEN_WINDOWS
 from panstream.config.values import Span
@@ -113,7 +118,7 @@ class Opener:
         watermark_ms = max(watermark_ms, self._files_watermark_ms)
         if not query.draws or watermark_ms in (DAWN_MS, NEVER_MS):
             return False
-        oldest = span_from(query, watermark_ms - query.grace_ms) or stretch
+        oldest = oldest_open(query, watermark_ms) or stretch
         first, own = (slide_number(query, item.start_ms) for item in (oldest, stretch))
         return own >= first + arc_sets(query)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from panstream.clock import DAWN_MS, NEVER_MS
-from panstream.config.calendar import span_from, stretch_from
+from panstream.config.calendar import oldest_open, span_from, stretch_from
 from panstream.config.query import LOST
 from panstream.config.values import Span
 from panstream.windows.batch import Batch, Reason, Times
@@ -90,9 +90,8 @@ class Router:
 
     def _doubt(self, timeline: Timeline, rows: Rows) -> None:
         """A window that is still open is itself charged with the stragglers that it may lack."""
-        query, times_ms = timeline.query, self._batch.times_ms[rows]
-        if query and rows.size:
-            oldest = span_from(query, self._watermark_ms - query.grace_ms)
+        if rows.size and (query := timeline.query):
+            oldest, times_ms = oldest_open(query, self._watermark_ms), self._batch.times_ms[rows]
             is_open = times_ms >= (oldest.start_ms if oldest else NEVER_MS)
             uncounted.charge(self._records, [query], "uncounted", times_ms[is_open])
             self._batch.reasons[rows[is_open]] = Reason.LATE

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 
 from panstream.clock import now_ms
-from panstream.config.calendar import span_from
+from panstream.config.calendar import oldest_open
 from panstream.config.model import DaemonConfig
 from panstream.config.query import QueryConfig
 from panstream.daemon.status import Ownership, Sharded, Status
@@ -67,7 +67,7 @@ def _next(query: QueryConfig, status: Status, now: int) -> str:
     """Before a record has opened a window, the calendar tells."""
     if due_ms := status.ownership and status.ownership.due_ms.get(query.name):
         return _when(due_ms, now, past="overdue")
-    if not (span := span_from(query, now - query.grace_ms)):
+    if not (span := oldest_open(query, now)):
         return "none: its window is over"
     due_ms = span.end_ms + query.grace_ms
     if step_ms := query.publish_every_ms:

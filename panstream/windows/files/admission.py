@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from panstream.clock import DAWN_MS, NEVER_MS, to_text
-from panstream.config.calendar import span_from
+from panstream.config.calendar import oldest_open
 from panstream.config.query import QueryConfig, shown
 from panstream.config.values import Span
 from panstream.windows.completeness.coverage import KnownFile
@@ -112,7 +112,7 @@ def _first_ms(stream: Stream, query: QueryConfig) -> int:
     engine, watermark_ms = stream.engine, stream.watermark_ms
     first_ms = engine.ledger.released_through_ms(query.name)
     if watermark_ms > DAWN_MS:
-        oldest = span_from(query, watermark_ms - query.grace_ms)
+        oldest = oldest_open(query, watermark_ms)
         first_ms = max(first_ms, oldest.start_ms if oldest else NEVER_MS)
     own = (window.plan for window in engine.windows if window.plan.query == query.name)
     return min([first_ms, *(plan.start_ms for plan in own)])
