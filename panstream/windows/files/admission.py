@@ -28,9 +28,10 @@ class PassedOver(NamedTuple):
 class Admission:
     """Sets the surveys of a run's files beside what the stream had before the run."""
 
-    def __init__(self, stream: Stream, notes: list[str]) -> None:
+    def __init__(self, stream: Stream) -> None:
         self._engine = engine = stream.engine
-        self._notes = notes
+        # For whoever holds the files: what is passed over, and why.
+        self.notes: list[str] = []
         self.has_topic = engine.coverage.topic_from_ms < NEVER_MS
         open_names = {window.plan.query for window in engine.windows}
         # The queries that have never counted anything.
@@ -75,11 +76,11 @@ class Admission:
         coverage, covered = engine.coverage, covered_by(engine.coverage)
         copied = survey.copied(surveys)
         if copied:
-            self._notes.append(f"{survey.name} repeats events of another file, which count once")
+            self.notes.append(f"{survey.name} repeats events of another file, which count once")
         topics = Span(max(coverage.topic_from_ms, coverage.files.span.end_ms), NEVER_MS)
         if self.has_topic and span.end_ms > topics.start_ms:
             since = f" from {to_text(topics.start_ms)} on" if topics.start_ms > DAWN_MS else ""
-            self._notes.append(f"{survey.name}: open windows take the events{since} from the topic")
+            self.notes.append(f"{survey.name}: open windows take the events{since} from the topic")
         is_known, reaches, by_query = survey.is_known(coverage), set(), {}
         for name, query in engine.queries.items():
             # A table of lost users also spans the window before, but cannot take it out of order.
@@ -96,10 +97,10 @@ class Admission:
         repeated = [*copied, topics]
         if is_known:
             repeated.append(Span(DAWN_MS, NEVER_MS))
-            self._notes.append(f"{survey.name} has been counted before")
+            self.notes.append(f"{survey.name} has been counted before")
         elif reaches - {Reach.NEW}:
             repeated += covered
-            self._notes.append(
+            self.notes.append(
                 f"{survey.name} reaches back further than `grace` into the time of earlier files, "
                 f"which ended at {to_text(coverage.files.span.end_ms)}, so its events of that time "
                 "do not count again. Give the parts of one export in one run"

@@ -47,7 +47,7 @@ class Backfill:
             coverage.expect_topic()
         # For whoever holds the files: what was not counted or released, and why.
         self.notes: list[str] = []
-        self._admission = Admission(stream, self.notes)
+        self._admission = Admission(stream)
         self.new_queries, self._has_topic = self._admission.new_queries, self._admission.has_topic
         engine.opener.assume_past(engine.ledger)
         past = Engine(
@@ -69,7 +69,7 @@ class Backfill:
             # Only a fast clock gives a later time.
             present_ms = engine.coverage.grain.ceiling(self._now_ms)
             span = shared(admission.span, Span(DAWN_MS, present_ms))
-            self.notes += self._released_before(span)
+            self.notes += [*admission.notes, *self._released_before(span)]
             if not self._has_topic and span.end_ms >= engine.coverage.files.span.end_ms:
                 self._excuse_new_queries(span.start_ms, [item.span for item in known])
             past.coverage.note_files(span, known, admission.all)

@@ -63,11 +63,11 @@ class Survey:
         times_ms = batch.times_ms[rows]
         self.times.note(times_ms)
         self._order.note(times_ms)
-        self._quarters.note(times_ms)
         self._sample.note_rows(batch, rows)
 
     def leave_out_fast_clocks(self, late_until_ms: int) -> None:
         """Once all its records are noted. Those of fast clocks will count, but cover no time."""
+        self._quarters.add(self.times.bins)
         self.times = self.times.within(Span(DAWN_MS, self._order.ahead_from_ms(late_until_ms)))
 
     def as_known(self, coverage: Coverage, new_from_ms: int) -> KnownFile:
