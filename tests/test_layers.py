@@ -15,9 +15,14 @@ PURE = ["core", *ORDER[ORDER.index("release") : ORDER.index("windows") + 1]]
 IMPURE = {"asyncio", "aiokafka", "aiohttp", "logging", "pathlib", "io", "socket", "time"}
 
 
+def part_of(names):
+    """A folder of `sharding` belongs to the part that it is named for."""
+    return names[names[0] == "sharding"].removesuffix(".py")
+
+
 def imports():
     for path in (ROOT / "panstream").rglob("*.py"):
-        part = path.relative_to(ROOT / "panstream").parts[0].removesuffix(".py")
+        part = part_of(path.relative_to(ROOT / "panstream").parts)
         for node in [] if part.startswith("__") else ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import):
                 yield from ((part, alias.name.split(".")) for alias in node.names)
@@ -26,7 +31,7 @@ def imports():
 
 
 def test_the_order_of_the_parts():
-    edges = {(part, name[1]) for part, name in imports() if name[0] == "panstream"}
+    edges = {(part, part_of(name[1:])) for part, name in imports() if name[0] == "panstream"}
 
     assert ("daemon", "windows") in edges
     assert {(a, b) for a, b in edges if ORDER.index(b) > ORDER.index(a)} == set()

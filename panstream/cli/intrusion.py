@@ -9,9 +9,9 @@ from panstream.clock import now_ms
 from panstream.config.loading.loader import load_as_written, with_state
 from panstream.config.model import DaemonConfig
 from panstream.errors import PanstreamError
+from panstream.sharding.state.folders import ShardFolders
 from panstream.state import allocator, hygiene
 from panstream.state.recovery import recover, strictly
-from panstream.state.shard_folders import ShardFolders
 from panstream.state.snapshot import capture
 from panstream.state.store import Store
 

@@ -23,15 +23,15 @@ from panstream.daemon.kafka.source import POLL_MS, Source, poll
 from panstream.daemon.owner import Tenure, own
 from panstream.daemon.preflight import takeover_problem
 from panstream.daemon.scale import Scale
-from panstream.daemon.shards.scale import Shards
 from panstream.daemon.single import Single
 from panstream.errors import PanstreamError
 from panstream.input.registry.client import forget_lookups
+from panstream.sharding.daemon.scale import Shards
+from panstream.sharding.windows.opening import UndecodedFieldsError
 from panstream.state import hygiene
 from panstream.state.fence import FencedError
 from panstream.state.store import Store
 from panstream.windows.partitions import Partition
-from panstream.windows.shards.opening import UndecodedFieldsError
 
 log = logging.getLogger(__name__)
 

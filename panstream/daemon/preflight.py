@@ -18,12 +18,12 @@ from panstream.daemon.kafka.patches import internals
 from panstream.daemon.kafka.retention import exposure
 from panstream.daemon.publish.readback import read_published
 from panstream.daemon.publish.sinks import sink_name
-from panstream.daemon.shards.preflight import shard_findings
 from panstream.daemon.web.access import Access
 from panstream.errors import PanstreamError
+from panstream.sharding.daemon.preflight import shard_findings
+from panstream.sharding.state.folders import ShardFolders
 from panstream.state.receipt import from_metadata
 from panstream.state.sealing import DamagedError
-from panstream.state.shard_folders import ShardFolders
 from panstream.state.store import Store
 
 

@@ -4,9 +4,9 @@ from panstream.config.model import Config
 from panstream.core.ledger import Ledger
 from panstream.errors import ConfigError, PanstreamError
 from panstream.planning.budget.spent import Spent, spent_of
-from panstream.state.plan_book import PlanBook
+from panstream.sharding.state.folders import ShardFolders
+from panstream.sharding.state.plan_book import PlanBook
 from panstream.state.sealing import DamagedError
-from panstream.state.shard_folders import ShardFolders
 from panstream.state.store import Store
 
 

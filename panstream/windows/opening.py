@@ -28,8 +28,8 @@ from panstream.planning.budget.allocator import Allocator, Situation, afforded
 from panstream.planning.budget.arcs import Hold
 from panstream.planning.budget.splitting import limit_of
 from panstream.planning.planner import table_epsilon
+from panstream.sharding.windows.plans import Entry, QueryPlans
 from panstream.windows.counting import window_class
-from panstream.windows.shards.plans import Entry, QueryPlans
 from panstream.windows.sizing import Sizes, users_by_query
 from panstream.windows.window import OpenWindow
 

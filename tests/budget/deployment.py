@@ -8,9 +8,11 @@ import numpy as np
 
 from panstream.config.model import DaemonConfig
 from panstream.input.columns import BatchBuilder
-from panstream.state.plan_recovery import open_plans
+from panstream.sharding.state.folders import ShardFolders
+from panstream.sharding.state.plan_recovery import open_plans
+from panstream.sharding.windows.engine import ShardEngine
+from panstream.sharding.windows.opening import WorkerSettings
 from panstream.state.recovery import recover
-from panstream.state.shard_folders import ShardFolders
 from panstream.state.snapshot import Outbox, capture
 from panstream.state.store import Store
 from panstream.windows.batch import Tally
@@ -18,8 +20,6 @@ from panstream.windows.chunks import Chunk
 from panstream.windows.engine import Engine
 from panstream.windows.needs import plan_needs
 from panstream.windows.partitions import Partition, Progress
-from panstream.windows.shards.engine import ShardEngine
-from panstream.windows.shards.opening import WorkerSettings
 from tests.support.core import MARCH, offer, seeded
 from tests.support.shards import home
 

@@ -11,7 +11,7 @@ from panstream.core.budget import circle
 from panstream.core.budget.spending import Spending
 from panstream.core.ledger import Ledger
 from panstream.planning.budget.arcs import Circle, Offer
-from panstream.state.plan_book import PlanBook
+from panstream.sharding.state.plan_book import PlanBook
 from panstream.windows.opening import Opener
 from tests.budget.deployment import Deployment, drawing
 from tests.support.core import DAY, HOUR

@@ -8,10 +8,11 @@ import pytest
 
 from panstream.config.model import StateConfig
 from panstream.core.ledger import Ledger
-from panstream.state import disk, merger_state
+from panstream.sharding.state import merger_state
+from panstream.sharding.state.plan_book import PlanBook, PlansUnavailableError
+from panstream.state import disk
 from panstream.state.fence import FencedError
 from panstream.state.lock import Lock
-from panstream.state.plan_book import PlanBook, PlansUnavailableError
 from panstream.state.store import Store
 from tests.support.core import MARCH, exact, users_in
 from tests.support.saved import Life

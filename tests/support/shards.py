@@ -11,17 +11,17 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 
 from panstream.config.model import DaemonConfig
 from panstream.daemon.kafka.source import Committed, Extent
-from panstream.daemon.shards.restoring import restore
 from panstream.input.columns import BatchBuilder
-from panstream.state.plan_recovery import open_plans
-from panstream.state.shard_folders import ShardFolders
+from panstream.sharding.daemon.restoring import restore
+from panstream.sharding.state.folders import ShardFolders
+from panstream.sharding.state.plan_recovery import open_plans
+from panstream.sharding.windows import reports
+from panstream.sharding.windows.gathering import Gathering
+from panstream.sharding.windows.messages import from_record, to_line, to_record
 from panstream.state.snapshot import Outbox, Unsent, capture
 from panstream.windows.batch import Tally
 from panstream.windows.chunks import Chunk
 from panstream.windows.partitions import Partition
-from panstream.windows.shards import reports
-from panstream.windows.shards.gathering import Gathering
-from panstream.windows.shards.messages import from_record, to_line, to_record
 from panstream.windows.streams import Streams
 from tests.support.core import DAY, MARCH, offer
 from tests.support.daemon import write_config

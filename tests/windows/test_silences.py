@@ -12,12 +12,12 @@ from panstream.config.query import QueryConfig
 from panstream.estimate.questions.figures import Figures
 from panstream.estimate.questions.releaser import releases_of
 from panstream.estimate.record import make_release
+from panstream.sharding.windows.messages import from_record
 from panstream.windows.batch import Tally
 from panstream.windows.completeness.coverage import Coverage
 from panstream.windows.completeness.gaps import Gap
 from panstream.windows.engine import Engine
 from panstream.windows.grain import Grain
-from panstream.windows.shards.messages import from_record
 from tests.budget.deployment import Deployment, drawing
 from tests.budget.observer import Observer
 from tests.support.core import DAY, HOUR, MARCH, batch, chunk, exact, offer, query, seeded, users_in

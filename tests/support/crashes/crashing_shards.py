@@ -25,8 +25,9 @@ STEPS = [
 def plant(step):
     from panstream.daemon.kafka import source
     from panstream.daemon.publish import publisher, sinks
-    from panstream.daemon.shards import reporter
-    from panstream.state import merger_state, plan_book, store
+    from panstream.sharding.daemon import reporter
+    from panstream.sharding.state import merger_state, plan_book
+    from panstream.state import store
 
     shards, merger = (reporter.Reporter, "measure"), (publisher.Publisher, "submit")
     # What arms the trap, where it lies, and how many calls it lets through.

@@ -11,12 +11,12 @@ from panstream.daemon.kafka.source import Source
 from panstream.daemon.reader import Reader
 from panstream.daemon.worker import Worker
 from panstream.errors import PanstreamError
+from panstream.sharding.windows.partitions import partitions_of
 from panstream.state import hygiene
 from panstream.windows.batch import Needs, Partitioner, Tally
 from panstream.windows.chunks import Turn
 from panstream.windows.engine import Engine
 from panstream.windows.partitions import Progress
-from panstream.windows.shards.partitions import partitions_of
 from panstream.windows.stream import Stream
 from panstream.windows.streams import Streams
 

@@ -23,13 +23,13 @@ from panstream.daemon.kafka.connection import (
 )
 from panstream.daemon.kafka.patches import internals
 from panstream.daemon.publish.readback import read_published
-from panstream.daemon.shards.placement import require_placement
-from panstream.daemon.shards.shard_count import count_shards
 from panstream.daemon.worker import Worker
 from panstream.errors import PanstreamError
-from panstream.state.plan_book import PlanBook
-from panstream.state.plan_recovery import open_plans
-from panstream.state.shard_folders import ShardFolders
+from panstream.sharding.daemon.placement import require_placement
+from panstream.sharding.daemon.shard_count import count_shards
+from panstream.sharding.state.folders import ShardFolders
+from panstream.sharding.state.plan_book import PlanBook
+from panstream.sharding.state.plan_recovery import open_plans
 
 log = logging.getLogger(__name__)
 

@@ -13,14 +13,14 @@ from panstream.daemon.context import Context
 from panstream.daemon.kafka.assignment import assign_paused
 from panstream.daemon.kafka.connection import KafkaUnavailableError, connected, make_lone_consumer
 from panstream.daemon.kafka.source import Source
-from panstream.daemon.shards.merging import Merging
-from panstream.daemon.shards.reporter import PARTITION
 from panstream.errors import PanstreamError
+from panstream.sharding.daemon.merging import Merging
+from panstream.sharding.daemon.reporter import PARTITION
+from panstream.sharding.state.folders import ShardFolders
+from panstream.sharding.state.plan_book import PlanBook, PlansUnavailableError
 from panstream.state import disk
 from panstream.state.fence import Fence, FencedError
 from panstream.state.lock import Lock
-from panstream.state.plan_book import PlanBook, PlansUnavailableError
-from panstream.state.shard_folders import ShardFolders
 
 log = logging.getLogger(__name__)
 

@@ -12,15 +12,15 @@ from panstream.daemon.context import Context
 from panstream.daemon.kafka.assignment import Committed, Extent
 from panstream.daemon.kafka.connection import KafkaUnavailableError, connected, make_producer
 from panstream.daemon.scale import Restored
-from panstream.daemon.shards.assignor import ShardAssignor
-from panstream.daemon.shards.merger import Merger
-from panstream.daemon.shards.preflight import prepare
-from panstream.daemon.shards.reporter import Reporter
-from panstream.daemon.shards.restoring import restore
-from panstream.daemon.shards.shard_count import count_shards
-from panstream.state.plan_book import PlanBook, PlansUnavailableError
+from panstream.sharding.daemon.assignor import ShardAssignor
+from panstream.sharding.daemon.merger import Merger
+from panstream.sharding.daemon.preflight import prepare
+from panstream.sharding.daemon.reporter import Reporter
+from panstream.sharding.daemon.restoring import restore
+from panstream.sharding.daemon.shard_count import count_shards
+from panstream.sharding.state.folders import ShardFolders
+from panstream.sharding.state.plan_book import PlanBook, PlansUnavailableError
 from panstream.state.published import Published
-from panstream.state.shard_folders import ShardFolders
 from panstream.state.store import Store
 from panstream.windows.partitions import Partition
 

@@ -9,8 +9,8 @@ from collections import defaultdict
 import pytest
 
 from panstream.core import sums as mechanism
-from panstream.windows.shards.gathering import Gathering
-from panstream.windows.shards.opening import ShardOpener
+from panstream.sharding.windows.gathering import Gathering
+from panstream.sharding.windows.opening import ShardOpener
 from tests.support.core import HOUR, MARCH
 from tests.support.shards import Cluster, counting, events_in
 

@@ -13,10 +13,10 @@ import pytest
 from panstream.daemon.kafka.assignment import Committed
 from panstream.errors import PanstreamError
 from panstream.estimate.record import make_release
-from panstream.state import merger_state
+from panstream.sharding.state import merger_state
+from panstream.sharding.windows.gathering import Gathering
+from panstream.sharding.windows.messages import from_record
 from panstream.windows.partitions import Partition
-from panstream.windows.shards.gathering import Gathering
-from panstream.windows.shards.messages import from_record
 from tests.support.core import DAY, HOUR, MARCH, users_in
 from tests.support.shards import Cluster, counting, events_in
 from tests.support.system import ROOT

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import msgspec
 
+from panstream.sharding.windows.gathering import Marks
 from panstream.state.fence import Fence
 from panstream.state.sealing import DamagedError, require_version
 from panstream.state.snapshot import Outbox
-from panstream.windows.shards.gathering import Marks
 
 VERSION = 1
 _NAME = "state.json"

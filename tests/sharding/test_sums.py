@@ -9,10 +9,10 @@ from panstream.core.ledger import Ledger
 from panstream.estimate.record import make_release
 from panstream.planning.forecast import forecast
 from panstream.planning.planner import make_plan
-from panstream.state import merger_state
+from panstream.sharding.state import merger_state
+from panstream.sharding.windows.sums import merge
 from panstream.state.fence import Fence
 from panstream.state.snapshot import Outbox
-from panstream.windows.shards.sums import merge
 from panstream.windows.window import OpenWindow
 from tests.support.core import query, seeded
 

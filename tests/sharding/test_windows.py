@@ -8,11 +8,11 @@ import pytest
 from panstream.core import sums as mechanism
 from panstream.errors import PanstreamError
 from panstream.planning import planner
+from panstream.sharding.windows import reports
+from panstream.sharding.windows.gathering import Gathering
+from panstream.sharding.windows.opening import UndecodedFieldsError
 from panstream.windows import needs
 from panstream.windows.batch import Reason
-from panstream.windows.shards import reports
-from panstream.windows.shards.gathering import Gathering
-from panstream.windows.shards.opening import UndecodedFieldsError
 from panstream.windows.window import OpenWindow
 from tests.support.core import DAY, HOUR, MARCH
 from tests.support.shards import Cluster, counting, events_in, home

@@ -22,11 +22,11 @@ from panstream.core.ledger import Ledger
 from panstream.core.plan import Plan
 from panstream.errors import PanstreamError
 from panstream.planning.budget.arcs import Hold
+from panstream.sharding.windows.plans import Entry, QueryPlans, Shared, calendars_of
 from panstream.state.fence import Fence, FencedError
 from panstream.state.lock import Lock
 from panstream.state.sealing import DamagedError, require_version
 from panstream.state.snapshot import PlansMark
-from panstream.windows.shards.plans import Entry, QueryPlans, Shared, calendars_of
 from panstream.windows.sizing import Sizes
 
 VERSION = 2

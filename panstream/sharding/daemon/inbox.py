@@ -7,8 +7,8 @@ import time
 import msgspec
 
 from panstream.daemon.kafka.source import Source
-from panstream.windows.shards.gathering import Gathering
-from panstream.windows.shards.messages import from_record
+from panstream.sharding.windows.gathering import Gathering
+from panstream.sharding.windows.messages import from_record
 
 log = logging.getLogger(__name__)
 

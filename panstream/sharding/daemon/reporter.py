@@ -13,13 +13,13 @@ from panstream.daemon.context import Context
 from panstream.daemon.kafka.connection import call
 from panstream.daemon.publish.latest import Latest
 from panstream.daemon.scale import Restored
-from panstream.daemon.shards.placement import REMEDY
 from panstream.daemon.status import Ownership
-from panstream.state.plan_book import PlanBook
+from panstream.sharding.daemon.placement import REMEDY
+from panstream.sharding.state.plan_book import PlanBook
+from panstream.sharding.windows import reports
+from panstream.sharding.windows.messages import to_line, to_record
 from panstream.state.snapshot import Outbox, PlansMark, Unsent
 from panstream.windows.batch import Reason
-from panstream.windows.shards import reports
-from panstream.windows.shards.messages import to_line, to_record
 from panstream.windows.stream import Stream
 from panstream.windows.streams import Streams
 

@@ -18,12 +18,12 @@ from panstream.core.ledger import RefusedError
 from panstream.core.plan import Plan, Sharding
 from panstream.errors import PanstreamError
 from panstream.planning.budget import refusals
+from panstream.sharding.windows.partitions import partitions_of
+from panstream.sharding.windows.plans import Entry, Plans, QueryPlans, Shared, calendar_of
 from panstream.windows.batch import Batch, Needs, Partitioner, Reason
 from panstream.windows.completeness.coverage import Coverage
 from panstream.windows.needs import plan_needs
 from panstream.windows.opening import Opener
-from panstream.windows.shards.partitions import partitions_of
-from panstream.windows.shards.plans import Entry, Plans, QueryPlans, Shared, calendar_of
 from panstream.windows.window import OpenWindow, Rows
 
 

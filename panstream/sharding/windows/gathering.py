@@ -15,12 +15,12 @@ from panstream.clock import DAWN_MS, NEVER_MS
 from panstream.config.query import LOST
 from panstream.config.values import Span
 from panstream.core.plan import Measurement, Plan
+from panstream.sharding.windows.messages import Message, Part, ShardStatus, Slots
+from panstream.sharding.windows.opening import sharding_of
+from panstream.sharding.windows.sums import merge
 from panstream.windows.completeness.coverage import is_uncovered
 from panstream.windows.completeness.gaps import flags_of
 from panstream.windows.completeness.shortfall import Shortfall
-from panstream.windows.shards.messages import Message, Part, ShardStatus, Slots
-from panstream.windows.shards.opening import sharding_of
-from panstream.windows.shards.sums import merge
 
 Labels = frozenset[tuple[str, str]]
 

@@ -10,11 +10,11 @@ from panstream.core.plan import Measurement
 from panstream.core.samplers import Entropy
 from panstream.core.window import ArcsHeldError
 from panstream.planning.budget import refusals
+from panstream.sharding.windows.opening import ShardOpener, WorkerSettings
 from panstream.windows.batch import Needs
 from panstream.windows.completeness.gaps import Gap
 from panstream.windows.completeness.shortfall import Shortfall
 from panstream.windows.engine import Engine
-from panstream.windows.shards.opening import ShardOpener, WorkerSettings
 
 
 class ShardEngine(Engine):

@@ -14,13 +14,13 @@ from panstream.core.budget.spending import UNKNOWN
 from panstream.core.ledger import Ledger
 from panstream.errors import PanstreamError
 from panstream.planning.budget.arcs import Hold
+from panstream.sharding.state.folders import ShardFolders
+from panstream.sharding.state.plan_book import Index, PlanBook
+from panstream.sharding.windows.plans import QueryPlans
 from panstream.state import disk
-from panstream.state.plan_book import Index, PlanBook
 from panstream.state.published import Published
 from panstream.state.receipt import Receipt, from_metadata, ledger_of
 from panstream.state.sealing import DamagedError
-from panstream.state.shard_folders import ShardFolders
-from panstream.windows.shards.plans import QueryPlans
 
 
 class Opened(NamedTuple):

@@ -5,12 +5,12 @@ from collections.abc import Collection, Mapping
 
 from panstream.clock import DAWN_MS, NEVER_MS
 from panstream.config.calendar import stretch_from
+from panstream.sharding.windows.engine import ShardEngine
+from panstream.sharding.windows.messages import Part, ShardStatus, Slots
+from panstream.sharding.windows.plans import calendars_of
 from panstream.windows.completeness.gaps import Gap, with_gap
 from panstream.windows.deadlines import next_deadline_ms
 from panstream.windows.engine import Engine
-from panstream.windows.shards.engine import ShardEngine
-from panstream.windows.shards.messages import Part, ShardStatus, Slots
-from panstream.windows.shards.plans import calendars_of
 from panstream.windows.stream import FIRST_DEADLINE_MS, Stream
 
 

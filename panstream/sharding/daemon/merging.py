@@ -11,15 +11,15 @@ from panstream.daemon.context import Context
 from panstream.daemon.kafka.source import Source
 from panstream.daemon.publish.latest import Latest
 from panstream.daemon.publish.publisher import Publisher
-from panstream.daemon.shards.inbox import Inbox
 from panstream.daemon.status import Ownership
 from panstream.daemon.worker import Worker
-from panstream.state import merger_state
+from panstream.sharding.daemon.inbox import Inbox
+from panstream.sharding.state import merger_state
+from panstream.sharding.state.merger_state import MergerState
+from panstream.sharding.state.plan_book import PlanBook
+from panstream.sharding.windows.gathering import Gathering, Marks
 from panstream.state.fence import Fence, FencedError
-from panstream.state.merger_state import MergerState
-from panstream.state.plan_book import PlanBook
 from panstream.state.sealing import DamagedError
-from panstream.windows.shards.gathering import Gathering, Marks
 from panstream.windows.sizing import resized
 
 log = logging.getLogger(__name__)
