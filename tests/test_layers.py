@@ -9,7 +9,7 @@ from tests.support.system import ROOT
 
 ORDER = [
     *("core", "errors", "clock", "config", "release", "estimate", "planning", "windows"),
-    *("input", "offline", "state", "tools", "report", "api", "daemon", "cli"),
+    *("input", "offline", "state", "report", "api", "daemon", "tools", "cli"),
 ]
 PURE = ["core", *ORDER[ORDER.index("release") : ORDER.index("windows") + 1]]
 IMPURE = {"asyncio", "aiokafka", "aiohttp", "logging", "pathlib", "io", "socket", "time"}
@@ -52,7 +52,7 @@ def test_the_command_line_starts_without_the_heavy_libraries():
 
 
 def test_the_daemon_imports_none_of_the_offline_tools():
-    code = "import sys, panstream.cli.main, panstream.daemon.service; print(*sys.modules)"
+    code = "import sys, panstream.cli.run, panstream.daemon.service; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
     assert "panstream.report.page" in loaded

@@ -9,9 +9,9 @@ from typing import Annotated
 import typer
 
 from panstream.cli.output import arguments as output
-from panstream.cli.tools import arguments as tools
-from panstream.cli.tools.arguments import AsJson
 from panstream.errors import ConfigError, PanstreamError
+from panstream.tools.commands import arguments as tools
+from panstream.tools.commands.arguments import AsJson
 
 app = typer.Typer(
     help="Usage statistics from Kafka, kept in state that is itself differentially private.",
@@ -209,7 +209,7 @@ def audit(
     as_json: AsJson = False,
 ) -> None:
     """Measure this installation's privacy loss. Exits 1 if it is above the claim."""
-    from panstream.cli.tools.audit import run_audit
+    from panstream.tools.commands.audit import run_audit
 
     run_audit(trials, as_json=as_json)
 

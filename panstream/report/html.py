@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from importlib import resources
+from pathlib import Path
 
 import jinja2
 from markupsafe import Markup
@@ -10,7 +10,8 @@ from markupsafe import Markup
 from panstream.report import words
 from panstream.report.charts.canvas import SIDE
 
-_STYLE = (resources.files("panstream.report") / "templates" / "page.css").read_text("utf-8")
+_PACKAGE = Path(__file__).parents[1]
+_STYLE = (_PACKAGE / "report" / "templates" / "page.css").read_text("utf-8")
 _STYLE_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
 # The page carries this itself, so a saved copy keeps it. Only a header can forbid framing.
 _OWN_POLICY = (
@@ -20,7 +21,7 @@ _OWN_POLICY = (
 CONTENT_SECURITY_POLICY = f"{_OWN_POLICY}; frame-ancestors 'none'"
 
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("panstream.report"),
+    loader=jinja2.FileSystemLoader([_PACKAGE / "report" / "templates", _PACKAGE]),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,

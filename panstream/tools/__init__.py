@@ -1,1 +1,1 @@
-"""Tools that run beside the daemon, and that it never imports."""
+"""The audit and the offline tools, with their commands and charts. The daemon needs none."""

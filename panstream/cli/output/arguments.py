@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from panstream.cli.tools.arguments import Quoting
+from panstream.tools.commands.arguments import Quoting
 
 app = typer.Typer()
 

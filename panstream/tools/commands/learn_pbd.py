@@ -8,10 +8,10 @@ import numpy as np
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
-from panstream.cli.tools.inputs import note_spending, print_json, releases_in, say
 from panstream.errors import ConfigError, PanstreamError
 from panstream.release import Pbd
 from panstream.report.terminal import bar, number, printable, table, verdict, wants_table
+from panstream.tools.commands.inputs import note_spending, print_json, releases_in, say
 from panstream.tools.pbd.active_users import ActiveUsers, learn_active_users
 from panstream.tools.pbd.coins import Floats
 from panstream.tools.pbd.learner import learn_pbd

@@ -9,12 +9,12 @@ from rich.console import Console
 from rich.table import Table as Rows
 from rich.text import Text
 
-from panstream.cli.tools.inputs import load, names_in, print_json, refuse_overwriting, say
 from panstream.config.values import DecimalMark, Dialect
 from panstream.errors import ConfigError
 from panstream.report.terminal import printable, wants_table
 from panstream.tools.anonymity.measures import Anonymity, checked_names, measure, read_columns
 from panstream.tools.anonymity.mondrian import blur, cells_of
+from panstream.tools.commands.inputs import load, names_in, print_json, refuse_overwriting, say
 from panstream.tools.tables.reading import Table
 
 _FORMULA = re.compile(r"[=@]|[+-](?![\d.,]*([eE][-+]?\d+)?$)")

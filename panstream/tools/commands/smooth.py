@@ -8,13 +8,13 @@ import numpy as np
 from rich.console import Console
 from rich.text import Text
 
-from panstream.cli.tools.inputs import load, print_json, refuse_overwriting, releases_in, say
 from panstream.config.values import DecimalMark, Dialect
 from panstream.errors import ConfigError
 from panstream.report import words
-from panstream.report.smoothed import convergence, render_smoothed
 from panstream.report.terminal import number, printable, progress_bar, table, wants_table
+from panstream.tools.commands.inputs import load, print_json, refuse_overwriting, releases_in, say
 from panstream.tools.smoothing.matrix import Matrix, from_releases, from_table
+from panstream.tools.smoothing.page import convergence, render_smoothed
 from panstream.tools.smoothing.sampler import Smoothed, iterations_for, posterior
 from panstream.tools.tables.reading import File, holds_releases, read_table
 

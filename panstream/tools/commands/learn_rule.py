@@ -6,9 +6,9 @@ import yaml
 from rich.console import Console
 from rich.text import Text
 
-from panstream.cli.tools.inputs import names_in, note_spending, print_json, releases_in, say
 from panstream.errors import ConfigError, PanstreamError
 from panstream.report.terminal import printable, wants_table
+from panstream.tools.commands.inputs import names_in, note_spending, print_json, releases_in, say
 from panstream.tools.queries.oracle import written
 from panstream.tools.queries.releases import ReleaseOracle, group_by
 from panstream.tools.queries.rules import Rule, learn_rule, questions, tolerance

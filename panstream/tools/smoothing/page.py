@@ -3,8 +3,8 @@
 import numpy as np
 
 from panstream.report import words
-from panstream.report.charts.smoothed import smoothed_chart
 from panstream.report.html import render
+from panstream.tools.smoothing.chart import smoothed_chart
 from panstream.tools.smoothing.sampler import MOST_RHAT, Smoothed
 
 _MOST_CHARTS = 48
@@ -13,7 +13,7 @@ _MOST_CHARTS = 48
 def render_smoothed(result: Smoothed) -> str:
     rows = np.argsort(-result.mean.sum(axis=1), kind="stable")[:_MOST_CHARTS].tolist()
     return render(
-        "smoothed.html",
+        "tools/smoothing/page.html",
         result=result,
         convergence=convergence(result),
         charts=[(words.group(result.groups[row]), smoothed_chart(result, row)) for row in rows],

@@ -39,8 +39,8 @@ def learn_pbd(
     as_json: AsJson = False,
 ) -> None:
     """Learn a Poisson binomial distribution privately, or find unusual windows in releases."""
-    from panstream.cli.tools.inputs import load
-    from panstream.cli.tools.learn_pbd import learn
+    from panstream.tools.commands.inputs import load
+    from panstream.tools.commands.learn_pbd import learn
 
     learn(load(file, dialect), column, trials, epsilon, as_json=as_json)
 
@@ -69,7 +69,7 @@ def smooth(
     as_json: AsJson = False,
 ) -> None:
     """Infer the true counts behind noisy ones, with credible intervals."""
-    from panstream.cli.tools.smooth import smooth_file
+    from panstream.tools.commands.smooth import smooth_file
 
     smooth_file(
         file,
@@ -108,8 +108,8 @@ def learn_rule(
     as_json: AsJson = False,
 ) -> None:
     """Learn a conjunction from statistical queries alone."""
-    from panstream.cli.tools import learn_rule
-    from panstream.cli.tools.inputs import load
+    from panstream.tools.commands import learn_rule
+    from panstream.tools.commands.inputs import load
 
     if print_groups == (file is not None):
         raise ConfigError("give either FILE or --print-groups")
@@ -156,7 +156,7 @@ def anonymity(
     as_json: AsJson = False,
 ) -> None:
     """Measure what a de-identified table gives away. This is not differential privacy."""
-    from panstream.cli.tools.anonymity import check_anonymity
+    from panstream.tools.commands.anonymity import check_anonymity
 
     check_anonymity(
         file,
