@@ -1,4 +1,4 @@
-"""Prints the tables of docs/accuracy.md, and draws its plots."""
+"""Prints the tables of docs/accuracy.md, or with `--only` further checks of the intervals."""
 
 import os
 
@@ -6,37 +6,45 @@ import os
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import argparse
-from pathlib import Path
 
 import numpy as np
 
-from benchmarks.accuracy import plots, sweep, tables
+from benchmarks import contests
+from benchmarks.accuracy import budget, cases, report, sweep, tables
+from benchmarks.accuracy.real_events import real_events
+from benchmarks.accuracy.trials import Rows
+from benchmarks.scores import print_table
 
-TABLES = {
-    "targets": tables.targets,
+PAGE = {
+    "three-queries": budget.three_queries,
+    "histogram": budget.with_histogram,
+    "report": report.whole_report,
+    "own-epsilon": tables.own_epsilon,
+}
+CHECKS = {
     "coverage": tables.coverage,
     "sweep": sweep.sweep,
-    "plan": tables.predictions,
-    "pbd": tables.pbd,
     "large-counts": tables.large_counts,
+    "amounts": cases.amounts,
+    "comparisons": cases.comparisons,
 }
 
 
 def main() -> None:
-    parts = [*TABLES, "plots"]
+    parts = PAGE | CHECKS
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--runs", type=int, default=1000, help="slow rows take a part of these")
-    parser.add_argument("--images", type=Path, default=Path("docs/images"))
-    arguments = parser.parse_args()
-    generator = np.random.default_rng()
+    parser.add_argument("--only", nargs="*", choices=list(parts), default=list(PAGE))
+    parser.add_argument("--runs", type=int, default=300, help="slow rows take a part of these")
+    contests.add_argument(parser)
+    arguments, generator = parser.parse_args(), np.random.default_rng()
     for part in arguments.only:
-        print(f"\n## {part}\n", flush=True)
-        if part == "plots":
-            plots.draw(arguments.images, arguments.runs, generator)
-            continue
-        for number, row in enumerate(TABLES[part](arguments.runs, generator)):
-            print("|", " | ".join(row), "|" + f"\n{'|---' * len(row)}|" * (number == 0), flush=True)
+        _print(part, parts[part](arguments.runs, generator))
+    if arguments.contests:
+        _print("real events", real_events(contests.Contests(arguments.contests), arguments.runs))
+
+
+def _print(title: str, rows: Rows) -> None:
+    print_table(title, next(rows), rows)
 
 
 if __name__ == "__main__":

@@ -83,19 +83,6 @@ def _occupied(users: int, generator: Generator) -> int:
     return int(np.count_nonzero(np.bincount(generator.integers(_BUCKETS, size=users))))
 
 
-def hyperloglog(sizes: list[int], generator: Generator) -> list[float]:
-    """The real DataSketches sketch with 4,096 registers, read on reaching each size."""
-    import datasketches  # it has no wheel for the newest Python, on which the rest is tested
-
-    sketch, first = datasketches.hll_sketch(12), int(generator.integers(2**62))
-    errors = []
-    for before, size in zip([0, *sizes], sizes, strict=False):
-        for user in range(first + before, first + size):
-            sketch.update(user)
-        errors.append(sketch.get_estimate() / size - 1)
-    return errors
-
-
 def cramer_rao(users: int, epsilon: float) -> float:
     """The least error of any unbiased count from hashed bits, at the best load, with the whole
     epsilon spent on the state.

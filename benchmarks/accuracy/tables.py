@@ -1,57 +1,51 @@
-"""The tables of docs/accuracy.md, as rows of text. The first row is the header."""
+"""Errors and coverage of a query that has an epsilon of its own."""
 
 import os
-import time
-from collections.abc import Iterator
+from collections.abc import Callable
 
 import numpy as np
 
-from benchmarks.accuracy import shapes
+from benchmarks.accuracy import baselines, shapes
 from benchmarks.accuracy.simulation import Generator, Run, plan_for, simulate
 from benchmarks.accuracy.trials import (
     HEAVY,
     MEAN,
     ONE_BIN,
+    SIZES,
     USERS,
+    Rows,
     Score,
     score,
     trials,
     without_pbd,
 )
-from panstream.core.names import Statistic
-from panstream.estimate.readings import Floats
-from panstream.estimate.record import make_release
-from panstream.planning.forecast import errors
-from panstream.release import Release
 from tests.support.core import measure
 
-Rows = Iterator[list[str]]
-
 _ALONE = ["distinct_users"]
-_PREDICTED: dict[str, Statistic] = {
-    USERS: "distinct_users",
-    ONE_BIN: "incidence",
-    MEAN: "cropped_mean",
-}
 
 
-def targets(runs: int, generator: Generator) -> Rows:
-    yield ["Query", "Users", USERS, ONE_BIN, MEAN]
+def own_epsilon(runs: int, generator: Generator) -> Rows:
+    """The error in distinct users of one window at epsilon 1, beside other private counters."""
+    yield ["Method", *(f"{users:,} users" for users in SIZES)]
     for label, guess, settings in [
-        ("distinct users alone", 1.0, {"statistics": _ALONE}),
+        ("panstream, distinct users alone", 1.0, {"statistics": _ALONE}),
         ("the same, expecting 100 times too few", 0.01, {"statistics": _ALONE}),
         ("the same, expecting 100 times too many", 100, {"statistics": _ALONE}),
-        ("all statistics", 1, {}),
+        ("panstream, the five default statistics", 1, {}),
     ]:
-        for users in (10**5, 10**6):
+        row = [label]
+        for users in SIZES:
             plan = plan_for(epsilon=1, expected_users=int(users * guess), **settings)
-            scores = trials(plan, users, shapes.ZIPF, runs, generator)
-            found = [scores.get(name) for name in _PREDICTED]
-            yield [label, f"{users:,}", *(_scaled(item, users) if item else "" for item in found)]
-
-
-def _scaled(item: Score, users: int) -> str:
-    return f"{item.rms * users**0.5:.2f} ({item.coverage:.0%})"
+            found = trials(plan, users, shapes.ZIPF, runs, generator)[USERS]
+            row.append(f"{found.rms:.2%} ({found.coverage:.0%})")
+        yield row
+    peers: dict[str, Callable[[int], float]] = {
+        "Dwork and others, 2010": lambda n: baselines.talk(n, shapes.ZIPF, 1, generator)[USERS],
+        "Sketch-Flip-Merge": lambda n: baselines.sketch_flip_merge(n, 1, generator),
+    }
+    for label, error in peers.items():
+        yield [label, *(f"{baselines.rms([error(n) for _ in range(runs)]):.2%}" for n in SIZES)]
+    yield ["Cramér-Rao bound", *(f"{baselines.cramer_rao(users, 1):.2%}" for users in SIZES)]
 
 
 def coverage(runs: int, generator: Generator) -> Rows:
@@ -74,56 +68,6 @@ def coverage(runs: int, generator: Generator) -> Rows:
 def _in_full(item: Score) -> str:
     text = f"{item.rms:.2%}, {item.coverage:.1%}, {item.bias / item.rms:+.2f}"
     return text + " †" * item.near_edge
-
-
-def predictions(runs: int, generator: Generator) -> Rows:
-    yield ["Epsilon", "Users", *_PREDICTED]
-    for epsilon, power in [(0.25, 6), (1, 3), (1, 4), (1, 8), (4, 4), (8, 5)]:
-        users = 10**power
-        plan = plan_for(epsilon=epsilon, expected_users=users)
-        said = errors(plan, plan.groups[0], users, plan.statistics, plan.budget.final)
-        scores = trials(plan, users, shapes.ZIPF, runs, generator)
-        ratios = [said[key] / scores[name].rms for name, key in _PREDICTED.items()]
-        yield [f"{epsilon:g}", f"{users:,}", *(f"{ratio:.2f}" for ratio in ratios)]
-
-
-def pbd(runs: int, generator: Generator) -> Rows:
-    yield ["Counts", "Users", "Epsilon", "`fits`", "Distance", "Pooled", "Noise", "CPU seconds"]
-    cases = [
-        ("six coins", shapes.coins(shapes.SIX_COINS), 400_000, 1),
-        ("200 coins, mean 60", shapes.coins((0.3,) * 200), 400_000, 1),
-        ("200 coins, mean 60", shapes.coins((0.3,) * 200), 400_000, 4),
-        ("Zipf(2)", shapes.ZIPF, 1_000_000, 1),
-    ]
-    if (counts := shapes.real_logs().get("MovieTweetings")) is not None:
-        cases.append(("MovieTweetings", shapes.of_counts(counts), counts.size, 4))
-    for label, shape, users, epsilon in cases:
-        plan, results = plan_for(epsilon=epsilon, expected_users=users), []
-        for _ in range(max(runs // 10, 1)):
-            measurement = simulate(plan, users, shape, generator).measurement
-            began = time.process_time()
-            release = make_release(measurement)
-            seconds = time.process_time() - began
-            assert release.pbd is not None
-            results.append((release.pbd.fits, *_distances(release, shape), seconds))
-        fits, *columns = np.array(results).T
-        spreads = [f"{x.mean():.3f} ({np.quantile(x, 0.9):.3f})" for x in columns]
-        yield [label, f"{users:,}", f"{epsilon:g}", f"{fits.mean():.0%}", *spreads]
-
-
-def _distances(release: Release, shape: Floats) -> list[float]:
-    """From the truth: the fit's, the same with the unlisted counts pooled, and the histogram's."""
-    pbd, bins, users = release.pbd, release.incidence, release.distinct_users
-    assert pbd is not None
-    assert bins is not None
-    assert users is not None
-    pmf = (pbd.mixture or pbd).pmf
-    fitted = np.bincount([item.k for item in pmf], [item.p for item in pmf], shape.size)
-    truth = np.pad(shape, (0, fitted.size - shape.size))
-    listed = slice(1, len(bins) + 1)
-    released = np.array([item.value / users.value for item in bins])
-    gaps = [fitted - truth, fitted[listed] - truth[listed], released - truth[listed]]
-    return [float(np.abs(gap).sum() + abs(gap.sum())) / 2 for gap in gaps]
 
 
 def large_counts(runs: int, generator: Generator) -> Rows:

@@ -1,6 +1,6 @@
 """Repeats a release, and scores it against the truth."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,9 @@ from panstream.estimate.record import make_release
 from panstream.release import Estimate, Release
 
 USERS, ONE_BIN, HEAVY, MEAN = "distinct users", "users with 1 event", "3 or more", "cropped mean"
+SIZES = (1000, 30_000, 1_000_000)
+# A table, as rows of text. The first row is the header.
+Rows = Iterator[list[str]]
 
 
 class Score(NamedTuple):

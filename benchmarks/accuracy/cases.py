@@ -1,13 +1,14 @@
 """Amounts of several shapes, and comparisons of two arms, one window at a time."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.scores import Score
+from benchmarks.accuracy.trials import Rows
+from benchmarks.scores import HEADINGS, Score
 from panstream.config.model import Config
 from panstream.estimate.questions.figures import Figures
 from panstream.estimate.questions.releaser import releases_of
@@ -40,7 +41,8 @@ def one_window(query: dict[str, Any], epsilon: float, users: Any, **fields: Any)
     return list(releases_of(engine.close_all(), config, Figures()))
 
 
-def amounts(runs: int, generator: np.random.Generator) -> Iterator[tuple[str, str, Score]]:
+def amounts(runs: int, generator: np.random.Generator) -> Rows:
+    yield ["Amounts", "Figure", *HEADINGS]
     query = {"amount": {"field": "amount", "cap": CAP}, "expected_users": 25_000}
     for name, draw in AMOUNTS.items():
         users = np.repeat(np.arange(25_000), generator.geometric(0.7, 25_000))
@@ -58,11 +60,12 @@ def amounts(runs: int, generator: np.random.Generator) -> Iterator[tuple[str, st
             found["users at the cap"].add(spread.at_cap, int(np.sum(totals == CAP)))
             for item in spread.quantiles:
                 found["quantiles"].add(item, float(np.quantile(totals, item.q)))
-        yield from ((name, figure, score) for figure, score in found.items())
+        yield from ([name, figure, *score.cells()] for figure, score in found.items())
 
 
-def comparisons(runs: int, generator: np.random.Generator) -> Iterator[tuple[str, Score]]:
+def comparisons(runs: int, generator: np.random.Generator) -> Rows:
     """Two arms that are exactly equal, so an interval that misses is a claimed difference."""
+    yield ["Compared", "Claims a difference", "Runs"]
     for seen, paid in ((20_000, 4000), (1500, 150)):
         users = np.concatenate([np.arange(2 * seen), np.arange(2 * paid)])
         fields = {"variant": np.array(["a", "b"])[users % 2].tolist()}
@@ -86,5 +89,5 @@ def comparisons(runs: int, generator: np.random.Generator) -> Iterator[tuple[str
                 difference.add(change.difference, 0)
                 if change.relative:
                     relative.add(change.relative, 0)
-            yield f"{label}: difference", difference
-            yield f"{label}: relative", relative
+            for name, score in (("difference", difference), ("relative", relative)):
+                yield [f"{label}: {name}", f"{1 - score.coverage:.1%}", f"{len(score.held):,}"]

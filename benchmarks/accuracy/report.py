@@ -1,4 +1,4 @@
-"""Runs configs/app.yaml over made-up traffic of the sizes that it states, as the daemon would."""
+"""Runs configs/app.yaml and a histogram of visits over made-up traffic, as the daemon would."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,16 +8,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
 
+from benchmarks.accuracy import shapes
+from benchmarks.accuracy.frequency import FREQUENCY, Distances
+from benchmarks.accuracy.trials import SIZES, Rows
 from benchmarks.scores import Score
 from panstream.cli.demo.traffic import COUNTRIES, EVENTS, Shape, Traffic
 from panstream.cli.demo.truth import Truth
 from panstream.clock import NEVER_MS, UNIT_MS, to_ms
-from panstream.config.loading.loader import load_config
 from panstream.config.model import Config
 from panstream.core.plan import Measurement
 from panstream.estimate.questions.figures import Figures
 from panstream.estimate.questions.releaser import releases_of
+from panstream.estimate.readings import Floats
 from panstream.windows.batch import Batch, Tally, Texts, TimeField
 from panstream.windows.chunks import Chunk, Run, Turn
 from panstream.windows.completeness.coverage import Coverage
@@ -31,25 +35,80 @@ CONFIG = Path(__file__).parents[2] / "configs/app.yaml"
 START_MS = to_ms(datetime(2021, 1, 25, tzinfo=UTC))
 SHAPE = Shape(250_000, 5, onboarding=0.154, buying=0.048, features=20, using_a_feature=0.096)
 _LATE_SHARE, _ROWS = 0.02, 100_000
-_IN_POINTS = ("retention", "conversion", "change")
+_IN_POINTS = ("retention", "conversion")
+# The monthly users that the config and SHAPE are sized for.
+_MONTHLY_USERS = 500_000
+FIGURES = {
+    "Daily users": ("daily", "distinct_users"),
+    "Weekly users": ("weekly", "distinct_users"),
+    "Monthly users": ("monthly", "distinct_users"),
+    "A country's weekly users": ("countries", "distinct_users"),
+    "A feature's monthly users": ("features", "distinct_users"),
+    "Revenue": ("revenue", "amount.total"),
+    "Weekly retention": ("weekly", "growth.retention"),
+    "A cohort's retention": ("cohorts", "retention"),
+    "A funnel's conversion": ("onboarding", "conversion.from_first"),
+    "Daily over monthly users": ("stickiness", "ratio"),
+}
+Scores = dict[tuple[str, str], Score]
 
 
-def scores(runs: int, generator: np.random.Generator) -> dict[tuple[str, str], Score]:
-    """By query and figure. Every run has a new salt and new noise, and every tenth new traffic."""
-    config = load_config(CONFIG)
-    found: dict[tuple[str, str], Score] = defaultdict(Score)
+def whole_report(runs: int, generator: np.random.Generator) -> Rows:
+    """Each cell has the error, and in brackets the coverage."""
+    yield ["Figure", *(f"{users:,} monthly users" for users in SIZES)]
+    found = [_scores(users, max(runs // 6, 1), generator) for users in SIZES]
+    for label, key in FIGURES.items():
+        yield [label, *(_cell(scores[key]) for scores, _ in found)]
+    columns = [distances.cells() for _, distances in found]
+    for label, *cells in zip(("Histogram", "PBD", "`inconclusive`"), *columns, strict=True):
+        yield [label, *cells]
+
+
+def visits(generator: np.random.Generator) -> Floats:
+    """Entry k is the share of February's users who visit k times."""
+    traffic = Traffic.made(START_MS, SHAPE, generator)
+    chosen = (traffic.events == EVENTS.index("visit")) & (
+        traffic.times_ms >= START_MS + UNIT_MS["w"]
+    )
+    return shapes.of_counts(np.bincount(traffic.users[chosen]))
+
+
+def _cell(score: Score) -> str:
+    return f"{score.text()} ({score.coverage:.0%})" if score.held else "not given"
+
+
+def _config(scale: float) -> Config:
+    written = yaml.safe_load(CONFIG.read_text())
+    habit = {"name": "visits", "window": "1mo", "where": {"event": "visit"}}
+    written["queries"].append(habit | {"expected_users": _MONTHLY_USERS, "statistics": FREQUENCY})
+    for query in written["queries"]:
+        if isinstance(users := query["expected_users"], dict):
+            query["expected_users"] = {name: round(size * scale) for name, size in users.items()}
+        else:
+            query["expected_users"] = round(users * scale)
+    return Config.model_validate({key: written[key] for key in written.keys() - {"kafka", "state"}})
+
+
+def _scores(users: int, runs: int, generator: np.random.Generator) -> tuple[Scores, Distances]:
+    """By query and figure. Every run has a new salt and new noise, and every 25th new traffic."""
+    scale = users / _MONTHLY_USERS
+    config, shape = _config(scale), SHAPE._replace(weekly_users=round(SHAPE.weekly_users * scale))
+    found: Scores = defaultdict(Score)
+    distances = Distances()
     for run in range(runs):
-        if not run % 10:
-            traffic = Traffic.made(START_MS, SHAPE, generator)
+        if not run % 25:
+            traffic = Traffic.made(START_MS, shape, generator)
             truth, arrivals = Truth(traffic, config), _arrivals(traffic, config, generator)
         for release in releases_of(_measure(config, arrivals), config, Figures()):
-            for path, exact in {} if "partial" in release.flags else truth.of(release).items():
+            exact = {} if "partial" in release.flags else truth.of(release)
+            if "incidence" in exact:
+                distances.add(release, exact["incidence"], exact["distinct_users"])
+            for path in (path for path in exact if (release.query, path) in FIGURES.values()):
                 score = found[release.query, path]
                 score.relative = not any(word in path for word in _IN_POINTS)
                 estimate: Any = reduce(getattr, path.split("."), release)
-                if path != "change.difference":
-                    score.add(estimate, exact)
-    return {key: score for key, score in found.items() if score.held}
+                score.add(estimate, exact[path])
+    return found, distances
 
 
 def _arrivals(traffic: Traffic, config: Config, generator: np.random.Generator) -> Batch:

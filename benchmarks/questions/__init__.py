@@ -1,1 +1,0 @@
-"""The accuracy of a product team's whole report, on one budget."""
