@@ -15,11 +15,13 @@ from panstream.config.loading.loader import load_as_written
 from panstream.config.schema import document as schema
 from panstream.config.schema import forms
 from panstream.errors import ConfigError
+from tests.support import reference
 from tests.support.daemon import panstream
 from tests.support.system import ROOT
 
 PUBLISHED = (ROOT / "docs" / "schemas" / "config.json").read_text()
 VALIDATOR = Draft202012Validator(json.loads(PUBLISHED))
+REMAKE = "run python -m tests.support.reference"
 BASE = """
 kafka: {bootstrap_servers: "localhost:9092", topics: [events], group_id: panstream}
 events: {user: user_id}
@@ -60,7 +62,20 @@ def loads(tmp_path_factory):
 def test_the_published_schema_is_current():
     Draft202012Validator.check_schema(VALIDATOR.schema)
 
-    assert panstream("schema", "config").stdout == PUBLISHED, "see docs/schemas/README.md"
+    assert panstream("schema", "config").stdout == PUBLISHED, REMAKE
+
+
+def test_every_key_has_a_description_and_every_description_has_a_key():
+    document = schema.config_schema()
+    paths = {path for path, _ in schema.keys(document, dict(document["$defs"]))}
+    sections = [document, *document["$defs"].values()]
+
+    assert paths == schema.descriptions().keys(), "edit panstream/config/schema/descriptions.yaml"
+    assert all(key["description"] for part in sections for key in part["properties"].values())
+
+
+def test_the_reference_of_keys_is_current():
+    assert reference.PAGE.read_text() == reference.page(), REMAKE
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").rglob("*.yaml")), ids=lambda x: x.name)

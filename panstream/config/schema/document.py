@@ -1,9 +1,11 @@
 """The JSON Schema of a config as it is written, made from the models that read it."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from importlib.resources import files
 from typing import Any
 
+import yaml
 from pydantic import BaseModel, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import core_schema
@@ -23,7 +25,11 @@ def config_schema() -> Schema:
         for name, field in DaemonConfig.model_fields.items()
         if field.is_required() and name not in schema["required"]
     ]
-    definitions = schema.pop("$defs")
+    definitions, texts = schema.pop("$defs"), descriptions()
+    for path, properties in keys(schema, dict(definitions)):
+        if path in texts:
+            name = path.rpartition(".")[2]
+            properties[name] = {"description": texts[path]} | properties[name]
     return {
         "$schema": DIALECT,
         "title": "panstream config",
@@ -32,6 +38,24 @@ def config_schema() -> Schema:
         "then": {"required": needed, "properties": {name: {"type": "object"} for name in needed}},
         "$defs": definitions,
     }
+
+
+def descriptions() -> dict[str, str]:
+    """What each key means, by its dotted path."""
+    return dict(yaml.safe_load(files(__package__).joinpath("descriptions.yaml").read_bytes()))
+
+
+def keys(node: Any, unseen: dict[str, Schema], prefix: str = "") -> Iterator[tuple[str, Schema]]:
+    """Each key's path, with the properties that hold it. A definition is visited only once."""
+    if not isinstance(node, dict):
+        return
+    if "$ref" in node:
+        node = unseen.pop(node["$ref"].rpartition("/")[2], {})
+    for name, child in node.get("properties", {}).items():
+        yield prefix + name, node["properties"]
+        yield from keys(child, unseen, f"{prefix}{name}.")
+    for child in (*node.get("anyOf", ()), node.get("items"), node.get("additionalProperties")):
+        yield from keys(child, unseen, prefix)
 
 
 def written_schema(model: type[BaseModel]) -> Schema:
@@ -74,9 +98,9 @@ class _AsWritten(GenerateJsonSchema):
         return forms.any_of(*map(self.generate_inner, schema["choices"].values()))
 
     def dict_schema(self, schema: core_schema.DictSchema) -> Schema:
-        keys = self.generate_inner(schema["keys_schema"])
+        names = self.generate_inner(schema["keys_schema"])
         values = self.generate_inner(schema["values_schema"])
-        rules = {name: rule for name, rule in keys.items() if name != "type"}
+        rules = {name: rule for name, rule in names.items() if name != "type"}
         result = {"type": "object", "additionalProperties": values}
         self.update_with_validations(result, schema, self.ValidationsMapping.object)
         return result | ({"propertyNames": rules} if rules else {})
