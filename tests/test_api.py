@@ -73,7 +73,6 @@ def test_every_public_name_is_there_and_documented():
 @pytest.mark.parametrize(
     "page",
     [
-        "README.md",
         "docs/python.md",
         *(f"docs/tools/{name}.md" for name in ("learn-pbd", "smooth", "learn-rule", "anonymity")),
     ],

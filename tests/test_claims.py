@@ -1,4 +1,4 @@
-"""The figures by which the README and the privacy page explain epsilon are the proven ones."""
+"""The figures by which the manual explains epsilon are proven, and the README's errors measured."""
 
 import math
 import re
@@ -10,7 +10,9 @@ from panstream.windows.engine import Engine
 from tests.support.core import MARCH, batch
 from tests.support.system import ROOT
 
-README, PRIVACY = ((ROOT / name).read_text() for name in ("README.md", "docs/privacy.md"))
+README, CONCEPTS, ACCURACY = (
+    (ROOT / name).read_text() for name in ("README.md", "docs/concepts.md", "docs/accuracy.md")
+)
 
 
 def belief(prior, odds):
@@ -18,7 +20,7 @@ def belief(prior, odds):
 
 
 def test_the_table_of_beliefs_is_rounded_up():
-    rows = re.findall(r"^\| ([\d.]+) \| ([\d.]+)% \| ([\d.]+)% \| ([\d.]+)% \|$", PRIVACY, re.M)
+    rows = re.findall(r"^\| ([\d.]+) \| ([\d.]+)% \| ([\d.]+)% \| ([\d.]+)% \|$", CONCEPTS, re.M)
 
     assert len(rows) == 5
     for epsilon, *shown in (map(float, row) for row in rows):
@@ -37,4 +39,13 @@ def test_a_real_cell_of_the_readmes_config_shows_what_the_readme_says():
     of_all = belief(0.1, math.exp(config.budget.epsilon))
 
     assert {plan.terms.laps for plan in plans} == {1}
-    assert f"about {of_a_copy:.0f}%, and to {of_all:.0f}% together" in README
+    assert f"about {of_a_copy:.0f}%, and to {of_all:.0f}% together" in " ".join(README.split())
+
+
+def test_the_readmes_errors_are_those_of_the_accuracy_page():
+    table = README.partition("## What error to expect")[2].partition("## ")[0]
+    rows = [line for line in table.splitlines() if line.startswith("|")]
+    shown = {figure for row in rows for figure in re.findall(r"[\d.]+(?:%| points)", row)}
+
+    assert len(shown) > 10
+    assert shown <= set(re.findall(r"[\d.]+(?:%| points)", ACCURACY))

@@ -1,4 +1,4 @@
-"""Writes docs/configuration.md and docs/schemas/ from the code: python -m tests.support.reference"""
+"""Remakes docs/configuration.md and docs/schemas/: python -m tests.support.reference"""
 
 import json
 import re
@@ -92,7 +92,7 @@ def _kinds(rule):
 
 
 def _kind(rule):
-    """The words for one choice. The schema also takes numbers as text, and `${VAR}` for anything."""
+    """The words for one choice. They leave out numbers written as text, and `${VAR}`."""
     types, pattern = rule.get("type", []), rule.get("pattern", "")
     if "enum" in rule or "const" in rule:
         return [_written(value) for value in rule.get("enum", [rule.get("const")]) if value != 0]
