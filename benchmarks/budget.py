@@ -18,8 +18,9 @@ from benchmarks.scores import HEADINGS, Score, print_table
 from panstream.config.budget import most_epsilons
 from panstream.config.calendar import slide_at
 from panstream.config.model import Config
-from panstream.estimate.record import make_release
+from panstream.core.window import UserWindow
 from panstream.planning.budget.outlook import Outlook
+from panstream.questions.record import make_release
 from panstream.windows.engine import Engine
 
 SIZES = {"daily": ("1d", 100_000), "weekly": ("1w", 250_000), "monthly": ("1mo", 500_000)}
@@ -90,7 +91,9 @@ def _scores(config: Config, runs: int) -> dict[str, Score]:
         engine = Engine(config.queries, budget=config.budget)
         for query in config.queries:
             users = np.arange(query.users_by_group[0], dtype=np.uint64)
-            engine.open(query, slide_at(query, _START_MS)).add_users(0, users, users)
+            window = engine.open(query, slide_at(query, _START_MS))
+            assert isinstance(window, UserWindow)
+            window.add_users(0, users, users)
         for release in map(make_release, engine.close_all()):
             assert release.distinct_users
             truth = engine.queries[release.query].users_by_group[0]

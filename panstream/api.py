@@ -16,17 +16,17 @@ from panstream.clock import DAWN_MS, NEVER_MS, now_ms
 from panstream.config.events import EventsConfig
 from panstream.config.loading.loader import load_config
 from panstream.config.loading.problems import key_text, problems
-from panstream.config.model import Config
-from panstream.config.query import AMOUNTS, STATISTICS, QueryConfig
+from panstream.config.model import CheckedQuery, Config
+from panstream.config.query import STATISTICS
 from panstream.config.values import Span
 from panstream.core.plan import Measurement
 from panstream.errors import ConfigError, PanstreamError
-from panstream.estimate.questions.figures import Figures
-from panstream.estimate.questions.releaser import releases_of
-from panstream.estimate.record import make_release
 from panstream.input.advice import ADVICE
 from panstream.input.columns import BatchBuilder
 from panstream.offline import Offline
+from panstream.questions.counts import Counts
+from panstream.questions.record import make_release
+from panstream.questions.releaser import releases_of
 from panstream.release import Release
 from panstream.windows.batch import Reason
 from panstream.windows.engine import Engine
@@ -50,8 +50,8 @@ class Query:
         dense_ids: bool = False,
         cap: float | None = None,
     ) -> None:
-        if cap is not None and not AMOUNTS.intersection(statistics):
-            statistics = ("distinct_users", "amount") if statistics is STATISTICS else statistics
+        if cap is not None and statistics is STATISTICS:
+            statistics = ("distinct_users", "amount")
         if dense_ids and universe_size is None:
             raise ConfigError("dense_ids: it needs a universe_size")
         universe = {"size": universe_size, "dense_ids": dense_ids}
@@ -67,7 +67,7 @@ class Query:
             "amount": None if cap is None else {"field": "amount", "cap": cap},
         }
         try:
-            query = QueryConfig.model_validate(settings)
+            query = CheckedQuery.model_validate(settings)
         except ValidationError as error:
             raise _config_error(error) from None
         if warning := query.warning():
@@ -135,7 +135,7 @@ def run_config(config: str | os.PathLike[str] | Mapping[str, Any], table: Any) -
     offline.read(file, "the table")
     for warning in (*parsed.warnings(), *offline.warnings()):
         warnings.warn(warning, stacklevel=2)
-    return list(releases_of(offline.measure(now_ms()), parsed, Figures()))
+    return list(releases_of(offline.measure(now_ms()), parsed, Counts()))
 
 
 def _config_error(error: ValidationError) -> ConfigError:

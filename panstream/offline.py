@@ -6,7 +6,7 @@ Every window stays open until the last event is read, so memory is outside the g
 from collections.abc import Callable, Iterator
 
 from panstream.config.model import Config
-from panstream.config.query import shown
+from panstream.core.names import query_of
 from panstream.core.plan import Measurement
 from panstream.errors import ConfigError, PanstreamError
 from panstream.input import advice
@@ -48,8 +48,8 @@ class Offline:
 
     @property
     def empty_queries(self) -> list[str]:
-        counted = {shown(window.plan.query) for window in self._engine.windows}
-        return sorted({*map(shown, self._engine.queries)} - counted)
+        counted = {query_of(window.plan.query) for window in self._engine.windows}
+        return sorted({*map(query_of, self._engine.queries)} - counted)
 
     def measure(self, now_ms: int) -> Iterator[Measurement]:
         """Closes every window. Some record must have been usable."""

@@ -5,6 +5,8 @@ from typing import Any
 
 import msgspec
 
+from panstream.clock import DAWN_MS, NEVER_MS, to_text
+
 SCHEMA = 1
 CONFIDENCE = 0.95
 UNITS = ("user", "user_in_group", "event")
@@ -168,6 +170,8 @@ class Release(_Record, frozen=True, kw_only=True):
     # Of distinct users, against the window before.
     change: Change | None = None
     ratio: Estimate | None = None
+    # The figures of a question that has no field of its own. No built-in question uses it.
+    extra: dict[str, Estimate] | None = None
     # The share of users that it was measured on, where the query draws on the budget.
     sample: float | None = None
     privacy: Privacy
@@ -181,6 +185,11 @@ class Release(_Record, frozen=True, kw_only=True):
     def from_json(cls, line: str | bytes) -> "Release":
         """Read one line of a release file. Unknown fields are ignored."""
         return msgspec.convert(_restore_unbounded(msgspec.json.decode(line)), cls)
+
+
+def instant(instant_ms: int) -> str | None:
+    """A time as a release writes it. The bounds of the window `all` are None."""
+    return None if instant_ms in (DAWN_MS, NEVER_MS) else to_text(instant_ms)
 
 
 def _restore_unbounded(node: Any) -> Any:

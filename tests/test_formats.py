@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from panstream import Release
-from panstream.config.query import LOST
-from panstream.estimate.record import make_release
+from panstream.core.names import Role
 from panstream.input.columns import BatchBuilder
+from panstream.questions.record import make_release
 from panstream.windows.chunks import Chunk
 from tests.support.core import DAY, HOUR, MARCH, exact, users_in
 from tests.support.saved import Life
@@ -107,7 +107,7 @@ def test_a_version_2_checkpoint_goes_on_under_its_budget(tmp_path):
 
     send(life, range(50, 300), MARCH + DAY + 14 * HOUR)
 
-    finals = [item for item in life.finalize() if not item.plan.query.endswith(LOST)]
+    finals = [item for item in life.finalize() if item.plan.role is Role.MAIN]
     # With other points or cells, the users who came again would have counted twice.
     assert [users_in(item) for item in finals] == [pytest.approx(300, abs=45)] * 3
     assert {item.plan.terms for item in finals} == {*spending.terms}
@@ -125,7 +125,7 @@ def test_both_copies_of_a_version_2_ledger_are_honoured(tmp_path):
         ledger = life.stream.engine.ledger
         assert ledger.spending == whole.stream.engine.ledger.spending
         assert ledger.released_through_ms("daily") == MARCH + DAY
-        assert [(a.sequence, a.gaussian) for a in ledger.queries["daily"].accounts] == [(1, True)]
+        assert [(a.sequence, a.in_rho) for a in ledger.queries["daily"].accounts] == [(1, True)]
 
 
 def test_version_1_releases_read_back_whole():

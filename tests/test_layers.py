@@ -8,16 +8,30 @@ import sys
 from tests.support.system import ROOT
 
 ORDER = [
-    *("core", "errors", "clock", "config", "release", "estimate", "planning", "windows"),
+    *(
+        "core",
+        "errors",
+        "clock",
+        "config",
+        "release",
+        "numerics",
+        "questions",
+        "whole config",
+        "planning",
+        "windows",
+    ),
     *("input", "offline", "state", "report", "api", "daemon", "tools", "cli"),
 ]
-PURE = ["core", *ORDER[ORDER.index("release") : ORDER.index("windows") + 1]]
-IMPURE = {"asyncio", "aiokafka", "aiohttp", "logging", "pathlib", "io", "socket", "time"}
+PURE = ["core", "release", "numerics", "questions", "planning", "windows"]
+IMPURE = ["core", "release", "numerics", "questions", "planning", "windows"]
 
 
 def part_of(names):
     """A folder of `sharding` belongs to the part that it is named for."""
-    return names[names[0] == "sharding"].removesuffix(".py")
+    names = [name.removesuffix(".py") for name in names]
+    if names[0] == "config" and names[1] in ("model", "loading", "schema"):
+        return "whole config"
+    return names[names[0] == "sharding"]
 
 
 def imports():
@@ -70,7 +84,7 @@ def test_the_core_imports_nothing_else_of_ours_and_can_be_read_in_an_afternoon()
 def test_only_the_core_reads_cells_or_draws_release_noise():
     """The audit plays the intruder, and two offline tools have noise and no ledger of their own."""
     inner = re.compile(
-        r"\b(add_noise|_tables|core\.table import .*Table|\.sums\(|\.release\(cells)"
+        r"\b(add_noise|_tables|core\.table import .*Table|\.read\(sketch|\.sums\(|\.release\(cells)"
     )
     users = {
         path.relative_to(ROOT / "panstream").as_posix()

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from benchmarks.accuracy.simulation import Generator
 from benchmarks.accuracy.trials import MEAN, ONE_BIN, USERS
-from panstream.estimate.readings import Floats
+from panstream.numerics.readings import Floats
 
 _TALK_PRIME, _CROP = 31, 5
 _TALK_RELEASED = 0.1

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from panstream.estimate.readings import Floats
+from panstream.numerics.readings import Floats
 from tests.support.system import DATA
 
 SIX_COINS = (0.9, 0.7, 0.5, 0.3, 0.2, 0.1)

@@ -17,14 +17,16 @@ from panstream.config.calendar import slide_at
 from panstream.config.model import Config
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
+from panstream.core.cells.cropped import Cropped
+from panstream.core.cells.density import Guard
+from panstream.core.cells.incidence import Incidence
+from panstream.core.cells.sketch import BitSketch
 from panstream.core.epsilon import NANOS
-from panstream.core.names import Statistic
-from panstream.core.plan import Measurement, Plan, sketches_for
-from panstream.core.sketches import BitSketch, Cropped, Incidence
-from panstream.core.sums import NoisySums, Price
-from panstream.core.table import AnySketch
-from panstream.estimate.readings import Floats
+from panstream.core.plan import AnySketch, Measurement, Plan
+from panstream.core.prices import NoisySums, Price, Rho
+from panstream.numerics.readings import Floats
 from panstream.planning.planner import make_plan
+from panstream.questions.catalogue import sizings
 from panstream.windows.engine import Engine
 
 Counts = NDArray[np.int64]
@@ -68,7 +70,7 @@ def simulate(plan: Plan, users: float, shape: Floats, generator: Generator) -> R
         truth += drawn
         unsampled -= load * sketch.size
         exact = _exact_sums(sketch, cells, generator)
-        sums.append(_released(sketch, exact, plan.budget.final, plan.statistics, generator))
+        sums.append(_released(sketch, exact, plan.allowance.final, plan.statistics, generator))
     truth += generator.poisson(max(unsampled, 0) * capped)
     measurement = Measurement(
         id="",
@@ -77,7 +79,7 @@ def simulate(plan: Plan, users: float, shape: Floats, generator: Generator) -> R
         as_of_ms=1,
         sequence=1,
         final=True,
-        spent_nanos=plan.budget.final_nanos,
+        spent_nanos=plan.allowance.final_nanos,
         intrusions=0,
         flags=(),
     )
@@ -152,13 +154,13 @@ def _released(
     sketch: AnySketch,
     exact: Counts,
     price: Price,
-    statistics: Collection[Statistic],
+    statistics: Collection[str],
     generator: Generator,
 ) -> NoisySums | None:
-    if type(sketch) not in sketches_for(statistics):
+    if type(sketch) not in (Guard, *(sizing.kind for sizing in sizings(statistics))):
         return None
     nanos = price.nanos
-    if price.gaussian:
+    if isinstance(price, Rho):
         noise = np.round(generator.normal(0, price.variance(sketch) ** 0.5, exact.size))
         values = tuple((exact + noise.astype(np.int64)).tolist())
         return NoisySums(values, sketch.squared_sensitivity, 0, rho_nanos=nanos)

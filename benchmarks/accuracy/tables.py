@@ -18,17 +18,16 @@ from benchmarks.accuracy.trials import (
     trials,
     without_pbd,
 )
-from panstream.core.names import Statistic
-from panstream.estimate.readings import Floats
-from panstream.estimate.record import make_release
+from panstream.numerics.readings import Floats
 from panstream.planning.forecast import errors
+from panstream.questions.record import make_release
 from panstream.release import Release
 from tests.support.core import measure
 
 Rows = Iterator[list[str]]
 
 _ALONE = ["distinct_users"]
-_PREDICTED: dict[str, Statistic] = {
+_PREDICTED: dict[str, str] = {
     USERS: "distinct_users",
     ONE_BIN: "incidence",
     MEAN: "cropped_mean",
@@ -81,7 +80,7 @@ def predictions(runs: int, generator: Generator) -> Rows:
     for epsilon, power in [(0.25, 6), (1, 3), (1, 4), (1, 8), (4, 4), (8, 5)]:
         users = 10**power
         plan = plan_for(epsilon=epsilon, expected_users=users)
-        said = errors(plan, plan.groups[0], users, plan.statistics, plan.budget.final)
+        said = errors(plan, plan.groups[0], users, plan.statistics, plan.allowance.final)
         scores = trials(plan, users, shapes.ZIPF, runs, generator)
         ratios = [said[key] / scores[name].rms for name, key in _PREDICTED.items()]
         yield [f"{epsilon:g}", f"{users:,}", *(f"{ratio:.2f}" for ratio in ratios)]

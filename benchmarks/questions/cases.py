@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from benchmarks.scores import Score
 from panstream.config.model import Config
-from panstream.estimate.questions.figures import Figures
-from panstream.estimate.questions.releaser import releases_of
+from panstream.questions.counts import Counts
+from panstream.questions.releaser import releases_of
 from panstream.windows.batch import Batch, Texts
 from panstream.windows.engine import Engine
 
@@ -37,7 +37,7 @@ def one_window(query: dict[str, Any], epsilon: float, users: Any, **fields: Any)
     times_ms, reasons = np.zeros(hashes.size, np.int64), np.zeros(hashes.size, np.uint8)
     engine = Engine(config.queries, budget=config.budget)
     engine.add(Batch(reasons, times_ms, hashes, None, columns, None, hashes))
-    return list(releases_of(engine.close_all(), config, Figures()))
+    return list(releases_of(engine.close_all(), config, Counts()))
 
 
 def amounts(runs: int, generator: np.random.Generator) -> Iterator[tuple[str, str, Score]]:

@@ -16,8 +16,8 @@ from panstream.clock import NEVER_MS, UNIT_MS, to_ms
 from panstream.config.loading.loader import load_config
 from panstream.config.model import Config
 from panstream.core.plan import Measurement
-from panstream.estimate.questions.figures import Figures
-from panstream.estimate.questions.releaser import releases_of
+from panstream.questions.counts import Counts
+from panstream.questions.releaser import releases_of
 from panstream.windows.batch import Batch, Tally, Texts, TimeField
 from panstream.windows.chunks import Chunk, Run, Turn
 from panstream.windows.completeness.coverage import Coverage
@@ -42,7 +42,7 @@ def scores(runs: int, generator: np.random.Generator) -> dict[tuple[str, str], S
         if not run % 10:
             traffic = Traffic.made(START_MS, SHAPE, generator)
             truth, arrivals = Truth(traffic, config), _arrivals(traffic, config, generator)
-        for release in releases_of(_measure(config, arrivals), config, Figures()):
+        for release in releases_of(_measure(config, arrivals), config, Counts()):
             for path, exact in {} if "partial" in release.flags else truth.of(release).items():
                 score = found[release.query, path]
                 score.relative = not any(word in path for word in _IN_POINTS)

@@ -23,7 +23,7 @@ from panstream.daemon.publish.history import History
 from panstream.daemon.publish.latest import Exposed, Latest
 from panstream.daemon.publish.sinks import make_sink, sink_name
 from panstream.errors import ConfigError, PanstreamError
-from panstream.estimate.questions.releaser import releases_of
+from panstream.questions.releaser import releases_of
 from panstream.release import Release
 from panstream.report.terminal import progress_bar
 from panstream.state import hygiene

@@ -10,10 +10,12 @@ from panstream.clock import now_ms
 from panstream.config.model import Config
 from panstream.config.query import QueryConfig
 from panstream.config.values import field_text, is_nothing
+from panstream.core.names import Unit
 from panstream.errors import PanstreamError
 from panstream.input.columns import BatchBuilder
 from panstream.planning.budget.outlook import Outlook
 from panstream.planning.forecast import forecast, only_noise
+from panstream.questions.catalogue import fields_of
 from panstream.windows.batch import Batch
 from panstream.windows.filters import number_of
 from panstream.windows.needs import query_needs
@@ -104,7 +106,7 @@ def require_sound(config: Config, names: Collection[str], fields: FieldSurvey) -
 def _wanted(query: QueryConfig) -> set[tuple[str, _Kind]]:
     needs = query_needs(query)
     numbers = {path for path, item in query.conditions if item.compares_numbers}
-    numbers |= {query.amount.field} if query.amount else set()
+    numbers |= fields_of(query).numbers
     return {
         *((path, _Kind.VALUE) for path in needs.fields),
         *((path, _Kind.NUMBER) for path in numbers),
@@ -114,7 +116,7 @@ def _wanted(query: QueryConfig) -> set[tuple[str, _Kind]]:
 
 def _noise(query: QueryConfig, outlook: Outlook | None) -> Iterator[str]:
     """A count of events has no expected size to set its error against."""
-    if query.counts_events:
+    if query.unit is Unit.EVENT:
         return
     if outlook and query.draws:
         expected = outlook.forecast(query)

@@ -14,9 +14,8 @@ from panstream.core.epsilon import NANOS
 from panstream.planning.budget.outlook import THREE_YEARS_MS, Outlook
 from panstream.planning.budget.spent import Spent
 from panstream.planning.forecast import DROWNED, Forecast
+from panstream.questions.catalogue import statistics
 from panstream.report.terminal import printable, table, wants_table
-
-_NAMES = {"incidence": "users with k events", "cropped_mean": "cropped mean", "amount": "amount"}
 
 
 def print_spent(path: Path, *, as_json: bool) -> None:
@@ -68,7 +67,9 @@ def overview(
             f"{len(item.groups):,}",
             _percent(fmean(samples)) if any(samples) else f"epsilon {item.epsilon:g}",
             "" if users is None else Text(_percent(users), "yellow" * (users > DROWNED)),
-            ", ".join(f"{_NAMES[name]} {_percent(error)}" for name, error in errors.items()),
+            ", ".join(
+                f"{statistics()[name].heading} {_percent(error)}" for name, error in errors.items()
+            ),
         )
     yield rows
     yield Text("Errors are typical ones. A 95% interval reaches about twice as far.\n", "dim")

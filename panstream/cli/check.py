@@ -9,6 +9,7 @@ from panstream.config.budget import own_loss
 from panstream.config.loading.loader import load_as_written, load_daemon_config
 from panstream.config.model import DaemonConfig
 from panstream.config.values import period_ms
+from panstream.core.names import Unit
 from panstream.errors import ConfigError
 from panstream.input.columns import BatchBuilder
 from panstream.input.decoder import Decoder
@@ -29,7 +30,7 @@ def check_config(path: Path, *, connect: bool, sample: str | None) -> None:
     # This finds a missing extra, and compiles a schema file.
     topics = config.kafka.topics if isinstance(config, DaemonConfig) else ()
     decoder = Decoder(BatchBuilder(config.events, Needs()), topics)
-    if not config.budget and not any(query.counts_events for query in config.queries):
+    if not config.budget and not any(query.unit is Unit.EVENT for query in config.queries):
         yearly = own_loss(config.queries, period_ms("1y"))
         print(
             f"note: one id can lose epsilon {float(yearly):,g} in a year to these queries; "

@@ -15,21 +15,16 @@ from panstream.clock import now_ms
 from panstream.config.loading.loader import load_config
 from panstream.config.model import Config
 from panstream.config.query import QueryConfig
-from panstream.core.names import Statistic
+from panstream.core.names import Unit
 from panstream.errors import ConfigError
 from panstream.planning.budget.outlook import Outlook, budget_line
-from panstream.planning.forecast import PERIOD_DAYS, Errors, Forecast, forecast, in_words
+from panstream.planning.forecast import PERIOD_DAYS, Forecast, forecast, in_words
 from panstream.planning.forecast_events import EventForecast, forecast_events
+from panstream.questions.catalogue import statistics
 from panstream.report.terminal import printable, table, wants_table
 
 _MOST_ROWS = 12
 _NO_LIMIT = "With a query that counts events, what one person can lose has no limit."
-_HEADINGS: dict[Statistic, str] = {
-    "distinct_users": "users",
-    "incidence": "users with k",
-    "cropped_mean": "cropped mean",
-    "amount": "amount",
-}
 
 
 def print_plans(
@@ -99,7 +94,7 @@ def _forecast(
         queries = [changed if other is query else other for other in config.queries]
         return budget.has_room_for(queries)
 
-    if query.counts_events:
+    if query.unit is Unit.EVENT:
         return forecast_events(query)
     return outlook.forecast(query) if outlook and query.draws else forecast(query, shards, allowed)
 
@@ -147,7 +142,9 @@ def _sketches(item: Forecast) -> Table:
 
 
 def _errors(item: Forecast) -> Table:
-    result = table("typical error", "expected", *_HEADINGS.values())
+    asked = item.groups[0].final_error | item.groups[0].interim_error
+    headings = {name: known.heading for name, known in statistics().items() if name in asked}
+    result = table("typical error", "expected", *headings.values())
     result.caption = "95% intervals reach about twice as far"
     groups = item.groups
     if len(groups) > _MOST_ROWS:
@@ -158,13 +155,13 @@ def _errors(item: Forecast) -> Table:
         name = f"{_name(group.group)}, " * (len(item.groups) > 1)
         for stage, errors in (("final", group.final_error), ("interim", group.interim_error)):
             if errors:
-                result.add_row(Text(name + stage), f"{group.expected_users:,}", *_cells(errors))
+                cells = (_percent(errors.get(statistic)) for statistic in headings)
+                result.add_row(Text(name + stage), f"{group.expected_users:,}", *cells)
     return result
 
 
-def _cells(errors: Errors) -> list[str]:
-    found = map(errors.get, _HEADINGS)
-    return ["" if error is None else f"{error:.{2 * (error < 0.1)}%}" for error in found]
+def _percent(error: float | None) -> str:
+    return "" if error is None else f"{error:.{2 * (error < 0.1)}%}"
 
 
 def _name(labels: dict[str, str]) -> str:

@@ -9,11 +9,11 @@ from panstream.clock import now_ms
 from panstream.config.loading.loader import load_config
 from panstream.config.model import Config
 from panstream.errors import ConfigError
-from panstream.estimate.questions.figures import Figures
-from panstream.estimate.questions.releaser import releases_of
 from panstream.input import advice
 from panstream.input.files.parts import Input, size_bytes
 from panstream.offline import Offline, require_times
+from panstream.questions.counts import Counts
+from panstream.questions.releaser import releases_of
 from panstream.report.terminal import print_line, progress_bar
 from panstream.windows.opening import finals_only
 
@@ -31,7 +31,7 @@ def replay_files(path: Path, names: Sequence[str], *, as_json: bool) -> None:
         say(f"warning: {warning}")
     for name in offline.empty_queries:
         say(f"warning: no record falls in the window of query {name!r}")
-    for release in releases_of(offline.measure(now_ms()), config, Figures()):
+    for release in releases_of(offline.measure(now_ms()), config, Counts()):
         print_line(release.to_json(), as_json=as_json)
     say("note: replay keeps no ledger, so each run over these users spends the budget anew")
 

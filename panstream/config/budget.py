@@ -14,6 +14,10 @@ from panstream.config.query import QueryConfig
 from panstream.config.section import Section
 from panstream.config.sketches import MOST_WINDOW_CELLS
 from panstream.config.values import Period, Span, months_ms
+from panstream.core.budget.terms import Limit
+from panstream.core.epsilon import to_nanos
+from panstream.core.names import Unit
+from panstream.core.promise import Promise
 
 # Local calendar days run short by up to this much when clocks change.
 _CLOCK_CHANGE_MS = 2 * UNIT_MS["h"]
@@ -34,6 +38,24 @@ class BudgetConfig(Section):
         left = Decimal(repr(self.epsilon)) - self.breaches * own_loss(queries, self.period_ms)
         return left >= (LEAST_TO_DRAW if any(query.draws for query in queries) else 0)
 
+    @property
+    def limit(self) -> Limit:
+        return Limit(
+            epsilon_nanos=to_nanos(self.epsilon),
+            period_ms=self.period_ms,
+            delta=self.delta,
+            breaches=self.breaches,
+            period=self.period,
+        )
+
+
+def promise_of(query: QueryConfig, budget: BudgetConfig | None = None) -> Promise:
+    """What the core is to hold the query's plans to."""
+    limit = budget.limit if budget else None
+    return Promise(
+        query.name, query.roles, query.epsilon, query.unit, not query.splits_users, limit
+    )
+
 
 def own_loss(queries: Iterable[QueryConfig], period_ms: int) -> Decimal:
     """What one id can lose in a period to the queries that have an epsilon of their own."""
@@ -48,7 +70,7 @@ def most_epsilons(query: QueryConfig, period_ms: int) -> int:
 
 
 def windows_open(query: QueryConfig) -> int:
-    """At once, in a live stream: those that hold now, and those still in their grace."""
+    """How many windows are open at once: those that hold now, and those still in their grace."""
     period = query.slide or query.window
     if not isinstance(period, Period):
         return 1
@@ -73,8 +95,8 @@ def arc_sets(query: QueryConfig) -> int:
 
 
 def least_bytes(query: QueryConfig) -> int:
-    """What one window needs under any plan. `panstream plan` gives the exact figure."""
-    if query.counts_events:
+    """The memory that one window needs under any plan. `panstream plan` gives the exact figure."""
+    if query.unit is Unit.EVENT:
         return 8 * query.steps * len(query.groups)
     per_user, groups = query.sketches.cells_per_user or 1, len(query.groups)
     cells = [query.dense_size or per_user * users for users in query.users_by_group]
@@ -86,7 +108,7 @@ def least_bytes(query: QueryConfig) -> int:
 
 
 def most_windows(window: Period | Span | Literal["all"], timezone: str, period_ms: int) -> int:
-    """Those that fit strictly inside the period, and a part of one more at each end."""
+    """How many windows a period can touch: those inside it, and a part of one at each end."""
     if not isinstance(window, Period):
         return 1
     if window.unit != "ms" and timezone != "UTC":

@@ -3,11 +3,8 @@
 from decimal import Decimal
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, PlainValidator, model_validator
+from pydantic_core import PydanticKnownError
 
 from panstream.config import values
 from panstream.config.budget import (
@@ -21,13 +18,41 @@ from panstream.config.budget import (
 from panstream.config.events import EventsConfig
 from panstream.config.http import HttpConfig
 from panstream.config.kafka import KafkaConfig
-from panstream.config.query import QueryConfig, counted
+from panstream.config.query import STATISTICS, QueryConfig
 from panstream.config.ratios import RatioConfig
-from panstream.config.section import KeyedError, LocalPath, PositiveDuration, Section
+from panstream.config.section import KeyedError, LocalPath, OneOrMore, PositiveDuration, Section
 from panstream.config.sinks import KafkaSinkConfig, SinkConfig, StdoutSinkConfig
 from panstream.config.sketches import MOST_OPEN_BYTES, MOST_OPEN_WINDOWS
+from panstream.core.names import Unit
+from panstream.questions.catalogue import QUESTIONS, statistics, tables_of
 
 MOST_QUERIES = 200
+
+
+def _statistic(name: object) -> str:
+    *others, last = names = list(statistics())
+    if not isinstance(name, str) or name not in names:
+        expected = f"{', '.join(map(repr, others))} or {last!r}"
+        raise PydanticKnownError("literal_error", {"expected": expected})
+    return name
+
+
+Statistics = Annotated[
+    tuple[Annotated[str, PlainValidator(_statistic)], ...], Field(min_length=1), OneOrMore
+]
+
+
+class CheckedQuery(QueryConfig):
+    """A query that every question has checked."""
+
+    statistics: Statistics = STATISTICS
+    interim_statistics: Statistics = ("distinct_users",)
+
+    @model_validator(mode="after")
+    def _can_be_answered(self) -> Self:
+        for question in QUESTIONS:
+            question.check(self)
+        return self
 
 
 class StateConfig(Section):
@@ -39,12 +64,12 @@ class StateConfig(Section):
 
 
 class Config(Section):
-    """Enough for `replay`."""
+    """A whole config, with all that `replay` needs."""
 
     version: Annotated[Literal["1"], BeforeValidator(str)] = "1"
     kafka: KafkaConfig | None = None
     events: EventsConfig
-    queries: Annotated[tuple[QueryConfig, ...], Field(min_length=1, max_length=MOST_QUERIES)]
+    queries: Annotated[tuple[CheckedQuery, ...], Field(min_length=1, max_length=MOST_QUERIES)]
     ratios: Annotated[tuple[RatioConfig, ...], Field(max_length=MOST_QUERIES)] = ()
     budget: BudgetConfig | None = None
     state: StateConfig | None = None
@@ -59,11 +84,8 @@ class Config(Section):
         for index, name in enumerate(names):
             if name in names[:index]:
                 raise KeyedError(("queries", index, "name"), f"{name!r} names two queries")
-        for index, ratio in enumerate(self.ratios):
-            if fault := ratio.fault({query.name: query for query in self.queries}):
-                raise KeyedError(("ratios", index, fault[0]), fault[1])
-            if ratio.name in [other.name for other in self.ratios[:index]]:
-                raise KeyedError(("ratios", index, "name"), f"{ratio.name!r} names two ratios")
+        for question in QUESTIONS:
+            question.check_together(self)
         for index, sink in enumerate(self.sinks):
             if sink in self.sinks[:index]:
                 raise KeyedError(("sinks", index), "this sink is listed twice")
@@ -78,7 +100,7 @@ class Config(Section):
                 raise KeyedError(("queries", index, "epsilon"), reason)
             return self
         for query in self.queries:
-            if query.counts_events:
+            if query.unit is Unit.EVENT:
                 reason = (
                     f"{query.name!r} has `unit: event`, so what one id can lose has no limit: it "
                     "protects each event and no person. Count events in a config of their own"
@@ -108,7 +130,7 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _fits_in_memory(self) -> Self:
-        queries = counted(self.queries)
+        queries = tables_of(self.queries)
         windows = sum(map(windows_open, queries))
         size = sum(windows_open(query) * least_bytes(query) for query in queries)
         if windows > MOST_OPEN_WINDOWS or size > MOST_OPEN_BYTES:
@@ -125,7 +147,7 @@ class Config(Section):
         if self.kafka is None or not self.kafka.sharded:
             return self
         for index, query in enumerate(self.queries):
-            if query.counts_events:
+            if query.unit is Unit.EVENT:
                 reason = "events cannot be counted in shards; use `scale: single`"
                 raise KeyedError(("queries", index, "unit"), reason)
             if query.dense_size:
@@ -151,7 +173,7 @@ class Config(Section):
 
 
 class DaemonConfig(Config):
-    """What `run` needs besides."""
+    """A config with what `run` needs besides."""
 
     kafka: KafkaConfig
     state: StateConfig

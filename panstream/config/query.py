@@ -1,12 +1,13 @@
 """One entry of `queries`."""
 
 import math
-from collections.abc import Iterable
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     Field,
+    GetPydanticSchema,
     PlainValidator,
     TypeAdapter,
     ValidationInfo,
@@ -22,41 +23,34 @@ from panstream.config.section import (
     Duration,
     FieldPath,
     KeyedError,
-    OneOrMore,
     PositiveDuration,
     Section,
     Zone,
 )
 from panstream.config.sketches import SketchesConfig
 from panstream.config.values import Period, Span
-from panstream.core.names import Statistic
+from panstream.core.names import NEVER_MS, Role, Unit
 
 # Those that a query has unless it lists its own.
-STATISTICS: tuple[Statistic, ...] = (
+STATISTICS: tuple[str, ...] = (
     "distinct_users",
     "incidence",
     "heavy_hitters",
     "cropped_mean",
     "pbd",
 )
-AMOUNTS: set[Statistic] = {"amount", "amount_quantiles"}
-# Ends the name under which a query's lost users are counted. No query's own name can.
-LOST = "\x1flost"
-# Of a query's own epsilon. An event is in two tables of lost users, and the rest is its window's.
-_LOST_SHARE = 0.3
+MUST_TUMBLE = "it needs windows that follow each other, such as `window: 1w` with no slide"
 
 MOST_RELEASES_PER_WINDOW = 10_000
 MOST_OVERLAP = 400
 _FEWEST_DENSE_IDS = 10
-_MOST_COUNTS_PER_WINDOW = 100_000
-_ABOUT_USERS = {
-    *("expected_users", "statistics", "interim_statistics", "max_count", "crop"),
-    *("slide", "min_users", "universe", "sketches", "amount", "provisional_after_ms"),
-}
 WEAK_EPSILON = 10
 # A step is this many default graces long. Growth needs a noisier table under any longer grace.
 GRACES_PER_STEP = 24
-Statistics = Annotated[tuple[Statistic, ...], Field(min_length=1), OneOrMore]
+# It is read as a keyword, so that a wrong one is reported as other keywords are.
+_UNIT = GetPydanticSchema(
+    lambda _, read: read(Annotated[Literal["user", "event"], AfterValidator(Unit)])
+)
 Users = Annotated[int, Field(gt=0, le=10**12)]
 
 
@@ -65,7 +59,7 @@ _USERS_BY_GROUP = TypeAdapter(dict[str, Users])
 
 
 def _users_or_map(value: object) -> int | dict[str, int]:
-    """A union would report a bad value once for each of its forms."""
+    """Read a number or a map of them. A union would report a bad value once for each form."""
     if isinstance(value, dict):
         return _USERS_BY_GROUP.validate_python(value)
     return int(_USERS.validate_python(value))
@@ -95,6 +89,13 @@ class AmountConfig(Section):
 
 
 class QueryConfig(Section):
+    """A query's keys, and the rules that hold whatever it asks. `CheckedQuery` adds the rest."""
+
+    # A question can describe further tables as a subclass, with other values of these.
+    role: ClassVar[Role] = Role.MAIN
+    users_factor: ClassVar[float] = 1
+    weight_factor: ClassVar[float] = 1
+
     name: Annotated[str, Field(min_length=1, max_length=100)]
     timezone: Zone = "UTC"
     window: Period | Span | Literal["all"]
@@ -102,16 +103,16 @@ class QueryConfig(Section):
     # Without one, the query draws on the config's budget.
     epsilon: Annotated[float, Field(gt=0, le=100)] | None = None
     weight: Annotated[float, Field(ge=1e-6, le=1e6)] = 1.0
-    unit: Literal["user", "event"] = "user"
+    unit: Annotated[Unit, _UNIT] = Unit.USER
     # Required unless events are counted, which have no use for it.
     expected_users: Annotated[int | dict[str, int], PlainValidator(_users_or_map)] = Field(
         default_factory=lambda: 1
     )
-    statistics: Statistics = STATISTICS
+    statistics: tuple[str, ...] = STATISTICS
     max_count: Annotated[int, Field(gt=0, le=1000)] = 10
     crop: Annotated[int, Field(gt=0, le=100)] = 5
     publish_every_ms: PositiveDuration | None = Field(None, alias="publish_every")
-    interim_statistics: Statistics = ("distinct_users",)
+    interim_statistics: tuple[str, ...] = ("distinct_users",)
     grace_ms: Duration = Field(default_factory=_default_grace_ms, alias="grace")
     provisional_after_ms: Duration | None = Field(None, alias="provisional_after")
     where: Where = Field({})
@@ -183,46 +184,13 @@ class QueryConfig(Section):
         return value
 
     @model_validator(mode="after")
-    def _suits_its_unit(self) -> Self:
-        if not self.counts_events:
-            if "expected_users" not in self.model_fields_set:
-                raise KeyedError(("expected_users",), "this key is required")
-            return self
-        misplaced: list[tuple[str, ...]] = [
-            (key.removesuffix("_ms"),) for key in _ABOUT_USERS & self.model_fields_set
-        ]
-        if self.group_by:
-            keys = {"unit", "steps", "cohort", "baseline"} & self.group_by.model_fields_set
-            misplaced += [("group_by", key) for key in keys]
-        if misplaced:
-            raise KeyedError(min(misplaced), "this key is about users, and the unit is event")
-        if self.window == "all":
-            raise KeyedError(("window",), "events are counted in a window with a start and an end")
-        if (releases := self.steps * len(self.groups)) > _MOST_COUNTS_PER_WINDOW:
-            reason = f"{releases:,} steps times groups is more than {_MOST_COUNTS_PER_WINDOW:,}"
-            raise KeyedError(("publish_every",), reason)
-        return self
-
-    @model_validator(mode="after")
-    def _can_answer(self) -> Self:
+    def _keys_agree(self) -> Self:
+        if self.unit is Unit.USER and "expected_users" not in self.model_fields_set:
+            raise KeyedError(("expected_users",), "this key is required")
         if self.draws and self.sketches.released_share:
             raise KeyedError(("sketches", "released_share"), "the budget has one split for all")
         if not self.draws and self.weight != 1:
             raise KeyedError(("weight",), "it is for a query with no `epsilon` of its own")
-        if AMOUNTS & {*self.statistics, *self.interim_statistics} and not self.amount:
-            raise KeyedError(("amount",), "name the amounts, as in {field: price, cap: 100}")
-        if self.amount and not AMOUNTS & {*self.statistics}:
-            raise KeyedError(("statistics",), "list amount or amount_quantiles, or drop `amount`")
-        if "growth" in self.interim_statistics:
-            raise KeyedError(("interim_statistics",), "growth is known only when a window closes")
-        tumbles = isinstance(self.window, Period) and self.overlap == 1
-        in_turn = "it needs windows that follow each other, such as `window: 1w` with no slide"
-        if self.cohort and not tumbles:
-            raise KeyedError(("group_by", "cohort"), in_turn)
-        if "growth" in self.statistics and not tumbles:
-            raise KeyedError(("statistics",), f"growth is listed, but {in_turn}")
-        if "growth" in self.statistics and self.cohort:
-            raise KeyedError(("statistics",), "a cohort has its `retention`, and no growth")
         after_ms = self.provisional_after_ms
         if after_ms is not None and (after_ms >= self.grace_ms or self.window == "all"):
             raise KeyedError(("provisional_after",), "it needs a window with a longer `grace`")
@@ -266,7 +234,7 @@ class QueryConfig(Section):
 
     @cached_property
     def users_by_group(self) -> list[int]:
-        """Unless it is given, the total expects as many as all the groups together."""
+        """The users that each group expects. By default the total expects those of all groups."""
         given = self.expected_users
         numbers = given if isinstance(given, dict) else {"default": given}
         own = [numbers.get(g.name) or numbers["default"] for g in self.groups if g.labels]
@@ -276,15 +244,9 @@ class QueryConfig(Section):
 
     @property
     def conditions(self) -> list[tuple[str, ConditionConfig]]:
-        """Those of all its filters, with the field that each reads."""
+        """The conditions of all its filters, with the field that each reads."""
         filters = [part for group in self.groups for part in (*group.where, *group.unless)]
         return [item for where in (self.where, *filters) for item in where.items()]
-
-    @property
-    def paths(self) -> set[str]:
-        """All the fields that it reads."""
-        others = [section.field for section in (self.amount, self.cohort) if section]
-        return {*others, *(path for path, _ in self.conditions)}
 
     @property
     def cohort(self) -> CohortConfig | None:
@@ -295,20 +257,25 @@ class QueryConfig(Section):
         return self.epsilon is None
 
     @property
-    def epsilon_share(self) -> float:
-        if self.name.endswith(LOST):
-            return _LOST_SHARE
-        return 1 - 2 * _LOST_SHARE if "growth" in self.statistics else 1
+    def roles(self) -> set[Role]:
+        """The roles of the tables that share its epsilon."""
+        return {Role.MAIN, self.role, *(role for role in Role if role in self.statistics)}
+
+    @property
+    def tumbles(self) -> bool:
+        """Whether its windows follow each other, with no overlap."""
+        return isinstance(self.window, Period) and self.overlap == 1
+
+    @property
+    def length_ms(self) -> int:
+        """The longest that one of its windows can be."""
+        return NEVER_MS if self.window == "all" else self.window.longest_ms
 
     def interims(self, length_ms: int) -> int:
         """How many releases a window this long can have before its final one."""
         every_ms = self.publish_every_ms
         on_grid = math.ceil(length_ms / every_ms) - 1 if every_ms else 0
         return on_grid + (self.provisional_after_ms is not None)
-
-    @property
-    def counts_events(self) -> bool:
-        return self.unit == "event"
 
     @property
     def steps(self) -> int:
@@ -335,7 +302,7 @@ class QueryConfig(Section):
 
     @property
     def dense_size(self) -> int | None:
-        """An arc holds ids at random, so under a budget even dense ones are hashed."""
+        """How many ids get a cell of their own. Under a budget, even dense ids are hashed."""
         return None if self.draws else self.ids_below
 
     @property
@@ -351,35 +318,10 @@ class QueryConfig(Section):
             return "group_by.unit: it has no effect, since the budget covers all groups together"
         if self.epsilon and self.epsilon > WEAK_EPSILON:
             return f"epsilon: {self.epsilon:g} is above {WEAK_EPSILON}, which protects very little"
-        if self.counts_events and not self.where and (not self.group_by or self.group_by.total):
+        has_total = not self.group_by or self.group_by.total
+        if self.unit is Unit.EVENT and not self.where and has_total:
             return (
                 "unit: with no `where`, the count of all events is not protected, since the "
                 "metrics and the offsets show the number of records exactly"
             )
         return None
-
-
-def counted(queries: Iterable[QueryConfig]) -> list[QueryConfig]:
-    """The queries, each after the one that counts its lost users if it asks for growth.
-
-    That one's windows span two of the query's own, slide by one, and have the query's grace.
-    """
-    result = []
-    for query in queries:
-        if "growth" in query.statistics and isinstance(query.window, Period):
-            update = {
-                "name": query.name + LOST,
-                "window": Period(2 * query.window.count, query.window.unit),
-                "slide": query.window,
-                "statistics": ("distinct_users",),
-                "sketches": query.sketches.model_copy(update={"guards": False}),
-            }
-            unset = ["publish_every_ms", "provisional_after_ms", "amount", "min_users"]
-            result.append(query.model_copy(update=update | dict.fromkeys(unset)))
-        result.append(query)
-    return result
-
-
-def shown(name: str) -> str:
-    """The name that users know a counted query by."""
-    return name.removesuffix(LOST)

@@ -10,6 +10,7 @@ from panstream.core.budget.spending import Charge, Spending
 from panstream.core.epsilon import to_nanos
 from panstream.core.names import DAWN_MS, NEVER_MS
 from panstream.core.plan import Plan
+from panstream.core.prices import Epsilon
 
 _MOST_UNUSED = 4
 _WINDOWS_BETWEEN_COMPACTIONS = 32
@@ -39,18 +40,17 @@ class Account(msgspec.Struct):
     spent_nanos: int = 0
     sequence: int = 0
     intrusions: int = 0
-    # Whether the allowance is a rho.
-    gaussian: bool = False
+    # Whether the allowance is a rho, and not an epsilon.
+    in_rho: bool = msgspec.field(default=False, name="gaussian")
 
     @property
     def counted_through_ms(self) -> int | None:
         """The end of the last step that `charge_step` recorded. None for a window of users."""
-        counts_events = self.spent_nanos == self.allowance_nanos
-        return self.start_ms + self.sequence if counts_events else None
+        return self.start_ms + self.sequence if self.spent_nanos == self.allowance_nanos else None
 
 
 class History(msgspec.Struct):
-    """One query name. Of the time before `released_through_ms`, only `unused` can be released."""
+    """What one query has released. Before `released_through_ms`, only `unused` time is left."""
 
     released_through_ms: int = DAWN_MS
     accounts: list[Account] = []
@@ -62,7 +62,7 @@ class History(msgspec.Struct):
         return any(first <= start_ms and end_ms <= until for first, until in spans)
 
     def use(self, start_ms: int, end_ms: int) -> None:
-        """Only the earliest few unused stretches are remembered."""
+        """Record a window as released. Only the earliest few unused stretches are remembered."""
         spans = [*self.unused, (self.released_through_ms, start_ms)]
         parts = [part for a, b in spans for part in ((a, min(b, start_ms)), (max(a, end_ms), b))]
         self.unused = sorted((a, b) for a, b in parts if a < b)[:_MOST_UNUSED]
@@ -84,19 +84,16 @@ class Ledger(msgspec.Struct):
 
         The window's account, which no restart forgets, keeps its readings within that.
         """
-        if plan.counts_events:
-            return
-        spending, budget = self.spending, plan.budget
+        spending, allowance = self.spending, plan.allowance
         if plan.terms and spending.salt not in (None, plan.terms.salt):
             raise OverspendError(f"query {plan.query!r} would move the ids on the circle")
         accounts = self.queries.get(plan.query, History()).accounts
         # An account that another plan opened may allow more than this plan asks for.
         allowed = [item.allowance_nanos for item in accounts if item.start_ms == plan.start_ms]
-        nanos, most_nanos = budget.released_nanos, max([budget.released_nanos, *allowed])
-        if not budget.gaussian:
-            tables = len(plan.groups) if plan.user_in_group else 1
-            nanos = to_nanos(plan.epsilon) * tables
-            most_nanos = max(nanos, (budget.state_nanos + most_nanos) * tables)
+        nanos, most_nanos = allowance.released_nanos, max([allowance.released_nanos, *allowed])
+        if isinstance(allowance.final, Epsilon):
+            nanos = to_nanos(plan.epsilon) * plan.memberships
+            most_nanos = max(nanos, (allowance.state_nanos + most_nanos) * plan.memberships)
         charge = spending.charge_for(
             plan.query, plan.terms, plan.arcs, nanos, plan.start_ms, plan.end_ms
         )
@@ -122,7 +119,7 @@ class Ledger(msgspec.Struct):
         if sequence <= account.sequence:
             raise OverspendError(f"query {query!r} has already made release {sequence}")
         left_nanos = account.allowance_nanos - account.spent_nanos
-        if account.gaussian != opening.gaussian or not 0 <= cost_nanos <= left_nanos:
+        if account.in_rho != opening.in_rho or not 0 <= cost_nanos <= left_nanos:
             raise OverspendError(f"query {query!r} has no budget left for this window")
         account.spent_nanos += cost_nanos
         account.sequence = sequence
@@ -190,7 +187,7 @@ class Ledger(msgspec.Struct):
 
 
 def _joined(ours: Spending, theirs: Spending) -> Spending:
-    """Of two copies of one record, the later has it all. Those of two circles are added up."""
+    """Join two records of spending: take the later of two copies, or add up two circles."""
     if None in (ours.salt, theirs.salt) or ours.salt == theirs.salt:
         # A record without a salt has spent from no budget, however long it is.
         later = max(ours, theirs, key=lambda item: (item.salt is not None, item.windows))

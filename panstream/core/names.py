@@ -1,18 +1,41 @@
 """Names that the config shares with the core. The command line loads them without numpy."""
 
-from typing import Literal
-
-Statistic = Literal[
-    "distinct_users",
-    "incidence",
-    "heavy_hitters",
-    "cropped_mean",
-    "pbd",
-    "growth",
-    "amount",
-    "amount_quantiles",
-]
+from enum import StrEnum
 
 # Before and after every event. Both leave room in an int64 for sums with durations.
 DAWN_MS = -(2**62)
 NEVER_MS = 2**62
+
+
+class Unit(StrEnum):
+    """What a query's epsilon protects."""
+
+    USER = "user"
+    EVENT = "event"
+
+
+class Role(StrEnum):
+    """What a query keeps a table for. Each role but the first is named for its statistic."""
+
+    # The table of one window.
+    MAIN = "main"
+    # The table that spans two windows in a row, and counts the users who were lost between them.
+    GROWTH = "growth"
+
+
+# No query's own name has a control character.
+_ENDINGS = {Role.GROWTH: "\x1flost"}
+
+
+def table_name(query: str, role: Role) -> str:
+    """The name under which plans, ledgers and checkpoints file a query's tables of one role."""
+    return query + _ENDINGS.get(role, "")
+
+
+def role_of(name: str) -> Role:
+    return next((role for role, ending in _ENDINGS.items() if name.endswith(ending)), Role.MAIN)
+
+
+def query_of(name: str) -> str:
+    """The query that has tables of this name, as users know it."""
+    return name.removesuffix(table_name("", role_of(name)))

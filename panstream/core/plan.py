@@ -1,54 +1,120 @@
 """A window's plan and its measurements. Both are public, and both are stored in checkpoints."""
 
+import itertools
 from collections.abc import Iterable
+from typing import Self, TypeVar, cast, get_args
 
 import msgspec
 from msgspec.structs import replace
 
-from panstream.core.budget.circle import Arcs, union
+from panstream.core.budget.circle import POINTS, Arcs, folded, length, union
 from panstream.core.budget.terms import Terms
-from panstream.core.counters import Counters
-from panstream.core.names import Statistic
-from panstream.core.sketches import Amounts, Cropped, Density, Guard, Incidence
-from panstream.core.sums import NoisySums, Price
-from panstream.core.table import AnySketch, Layout
+from panstream.core.cells.amounts import Amounts
+from panstream.core.cells.counters import Counters
+from panstream.core.cells.cropped import Cropped
+from panstream.core.cells.density import Density, Guard
+from panstream.core.cells.incidence import Incidence
+from panstream.core.names import Role, Unit, role_of
+from panstream.core.prices import Epsilon, NoisySums, Price, Rho
 
-_NEEDS: dict[Statistic, set[type[AnySketch]]] = {
-    "distinct_users": {Density},
-    "incidence": {Incidence},
-    "heavy_hitters": {Density, Incidence},
-    "cropped_mean": {Density, Cropped},
-    "pbd": {Density, Incidence},
-    "growth": {Density},
-    "amount": {Density, Amounts},
-    "amount_quantiles": {Density, Amounts},
+# The kinds of cell that the proof covers, and their names in stored files.
+AnySketch = Density | Guard | Cropped | Amounts | Incidence | Counters
+KINDS: dict[type[AnySketch], str] = {
+    kind: kind.__struct_config__.tag for kind in get_args(AnySketch)
 }
-# Cropped sketches are given up, and the counters grow too noisy to tell a PBD from anything else.
-_LOST_TO_INTRUSION = ("cropped_mean", "pbd", "amount", "amount_quantiles")
+Kind = TypeVar("Kind", bound=AnySketch)
+
+# The cells that these statistics read, which a stored plan leaves unsaid. For any other statistic
+# the plan says it, in `Questions.reads`.
+IMPLIED_READS = {
+    "distinct_users": ("density",),
+    "incidence": ("incidence",),
+    "heavy_hitters": ("density", "incidence"),
+    "cropped_mean": ("density", "cropped"),
+    "pbd": ("density", "incidence"),
+    "growth": ("density",),
+    "amount": ("density", "amounts"),
+    "amount_quantiles": ("density", "amounts"),
+}
 
 
-def sketches_for(statistics: Iterable[Statistic]) -> set[type[AnySketch]]:
-    return {kind for statistic in statistics for kind in (Guard, *_NEEDS[statistic])}
+class Layout(msgspec.Struct, frozen=True):
+    """Users spread evenly over `slots`, and the sketches take them in turn from `first_slot` on.
+
+    The other slots belong to other groups, or to nobody: the table sees a sample of the users.
+    """
+
+    salt: int
+    slots: int
+    dense: bool
+    # The main sketches, which have one stride, and then the guards.
+    sketches: tuple[AnySketch, ...]
+    first_slot: int = 0
+    # Where the query draws on the budget, the table counts only the ids on these.
+    arcs: Arcs = ()
+
+    @property
+    def sample(self) -> float:
+        """The share of all ids that the arcs hold."""
+        return length(union(folded(self.arcs))) / POINTS if self.arcs else 1
+
+    def spread(self, sketch: AnySketch | None = None) -> float:
+        """All users, divided by the mean number in a cell of this sketch, or of the main ones."""
+        return self.slots / (sketch or self.sketches[0]).stride / self.sample
+
+    def of(self, *kinds: type[Kind]) -> list[Kind]:
+        """The sketches of exactly these kinds."""
+        return [cast(Kind, sketch) for sketch in self.sketches if type(sketch) in kinds]
+
+    @property
+    def bounds(self) -> list[int]:
+        """The first slot of each sketch, and the one after the last sketch."""
+        widths = (sketch.size * sketch.stride for sketch in self.sketches)
+        return list(itertools.accumulate(widths, initial=self.first_slot))
+
+    @property
+    def state_nanos(self) -> int:
+        """The largest of the sketches' costs, not their sum: a user is in only one of them."""
+        return max(sketch.state_nanos for sketch in self.sketches)
+
+    @property
+    def rerandomised(self) -> bool:
+        return any(sketch.intrusions for sketch in self.sketches)
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(sketch.size * sketch.dtype.itemsize for sketch in self.sketches)
 
 
-class Budget(msgspec.Struct, frozen=True):
-    """What one table costs an id that it counts."""
+class Allowance(msgspec.Struct, frozen=True):
+    """What one table may cost an id that it counts: an epsilon for its state, and its readings."""
 
     state_nanos: int
     final_nanos: int
     # The cost of each interim release, and how many there can be.
     interim_nanos: int = 0
     interims: int = 0
-    # Set where the query draws on the budget. The readings' costs are then rho, not epsilon.
-    gaussian: bool = False
+    # This is how `currency` is stored.
+    in_rho: bool = msgspec.field(default=False, name="gaussian")
+
+    @classmethod
+    def of(cls, state_nanos: int, final: Price, interim_nanos: int = 0, interims: int = 0) -> Self:
+        return cls(state_nanos, final.nanos, interim_nanos, interims, isinstance(final, Rho))
+
+    @property
+    def currency(self) -> type[Price]:
+        return Rho if self.in_rho else Epsilon
 
     @property
     def final(self) -> Price:
-        return Price(self.final_nanos, self.gaussian)
+        return self.currency(self.final_nanos)
 
     @property
     def interim(self) -> Price:
-        return Price(self.interim_nanos, self.gaussian)
+        return self.currency(self.interim_nanos)
+
+    def price(self, *, final: bool) -> Price:
+        return self.final if final else self.interim
 
     @property
     def released_nanos(self) -> int:
@@ -73,7 +139,7 @@ Filter = tuple[Condition, ...]
 
 
 class Group(msgspec.Struct, frozen=True, kw_only=True):
-    """It counts the events that pass `where` and none of `unless`."""
+    """One table of a window, which counts the events that pass `where` and none of `unless`."""
 
     labels: dict[str, str]
     where: Filter
@@ -92,9 +158,10 @@ class Sharding(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Questions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What a window's events and releases are to mean. None of it bears on privacy."""
+    """What a window's events and releases are to mean. The guarantee holds whatever it says."""
 
-    amount_path: str | None = None
+    # The field that an event's weight is read from, and the most that a user's weights count for.
+    weight_path: str | None = msgspec.field(default=None, name="amount_path")
     cap: float | None = None
     # Set in the table of lost users: events from `next_ms` on clear their cells.
     clears: bool = False
@@ -108,11 +175,14 @@ class Questions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     ids_below: int | None = None
     # The part of the query's own epsilon that this table takes.
     share: float = 1
+    # The kinds of cell that each statistic reads, unless `IMPLIED_READS` has them.
+    reads: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
-    """A window obeys this until it closes, whatever becomes of the config that it came from."""
+    """All that a window obeys until it closes, whatever becomes of the config it came from."""
 
+    # The query and the role of its tables, as `table_name` spells them.
     query: str
     start_ms: int
     end_ms: int
@@ -121,13 +191,13 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     grace_ms: int
     publish_every_ms: int | None
     where: Filter
-    statistics: tuple[Statistic, ...]
-    interim_statistics: tuple[Statistic, ...]
+    statistics: tuple[str, ...]
+    interim_statistics: tuple[str, ...]
     max_count: int
     crop: int
     universe_size: int | None
     epsilon: float
-    budget: Budget
+    allowance: Allowance = msgspec.field(name="budget")
     groups: tuple[Group, ...]
     # Set when a user has a cell in every group, so that each group costs `epsilon` anew.
     user_in_group: bool = False
@@ -147,13 +217,33 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def layout(self) -> Layout:
-        """Of a plan with one group, as that of a measurement is."""
+        """The layout of a plan with one group, such as the plan of a measurement."""
         (group,) = self.groups
         return group.layout
 
     @property
-    def counts_events(self) -> bool:
-        return isinstance(self.groups[0].layout.sketches[0], Counters)
+    def role(self) -> Role:
+        return role_of(self.query)
+
+    @property
+    def unit(self) -> Unit:
+        return self.groups[0].layout.sketches[0].unit
+
+    @property
+    def draws(self) -> bool:
+        """Whether it draws on the budget, and so has no epsilon of its own."""
+        return self.allowance.currency is Rho
+
+    @property
+    def memberships(self) -> int:
+        """How many of its tables can have a cell for one user, under an epsilon of its own."""
+        return len(self.groups) if self.user_in_group else 1
+
+    def kinds_read(self, statistics: Iterable[str]) -> set[type[AnySketch]]:
+        """The kinds of cell that a reading for these statistics sums. Guards go with any."""
+        reads = IMPLIED_READS | dict(self.questions.reads)
+        names = {name for statistic in statistics for name in ("guard", *reads.get(statistic, ()))}
+        return {kind for kind, name in KINDS.items() if name in names}
 
     @property
     def arcs(self) -> Arcs:
@@ -161,18 +251,18 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def state_nanos(self) -> int:
-        return self.budget.state_nanos
+        return self.allowance.state_nanos
 
     @property
     def exposure_nanos(self) -> int:
         """What reading it while it is open adds to ln(1 / delta). See `Terms`."""
-        kinds = sketches_for(self.interim_statistics) if self.budget.interims else set()
-        sketches = {sketch for group in self.groups for sketch in group.layout.sketches}
-        return max((item.exposure_nanos for item in sketches if type(item) in kinds), default=0)
+        kinds = self.kinds_read(self.interim_statistics if self.allowance.interims else ())
+        sketches = {sketch for group in self.groups for sketch in group.layout.of(*kinds)}
+        return max((sketch.exposure_nanos for sketch in sketches), default=0)
 
     def interim_ms(self, number: int) -> int:
         """The watermark at which this interim reading is due."""
-        if self.questions.provisional_ms is not None and number == self.budget.interims:
+        if self.questions.provisional_ms is not None and number == self.allowance.interims:
             return self.end_ms + self.questions.provisional_ms
         assert self.publish_every_ms
         return self.start_ms + number * self.publish_every_ms
@@ -201,8 +291,9 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
     intrusions: int
     flags: tuple[str, ...]
 
-    @property
-    def statistics(self) -> tuple[Statistic, ...]:
-        asked = self.plan.statistics if self.final else self.plan.interim_statistics
-        lost = _LOST_TO_INTRUSION if self.plan.layout.rerandomised else ()
-        return tuple(statistic for statistic in asked if statistic not in lost)
+    def read(self, *kinds: type[Kind]) -> list[tuple[Kind, NoisySums]]:
+        """The sketches of exactly these kinds that were read, each with its sums."""
+        pairs = zip(self.plan.layout.sketches, self.sums, strict=True)
+        return [
+            (cast(Kind, sketch), sums) for sketch, sums in pairs if sums and type(sketch) in kinds
+        ]

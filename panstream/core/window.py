@@ -4,49 +4,58 @@ Nothing goes in unless the plan has been verified. Nothing comes out but the cel
 a checkpoint, and noisy sums for which the ledger has been charged in the same call.
 """
 
-from collections.abc import Iterable, Sequence
-from typing import Self
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import ClassVar, Self
 
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from panstream.core.budget import circle
-from panstream.core.counters import Counters
+from panstream.core.cells.counters import Counters
+from panstream.core.cells.sketch import Cells, Indices, Weights
 from panstream.core.ledger import Account, Ledger, OverspendError
+from panstream.core.names import Unit
 from panstream.core.placement import Words
-from panstream.core.plan import Measurement, Plan, sketches_for
+from panstream.core.plan import Measurement, Plan
+from panstream.core.prices import NoisySums
 from panstream.core.samplers import Entropy
-from panstream.core.sketches import Cells, Indices
-from panstream.core.sums import NoisySums, Price
-from panstream.core.table import Table
-from panstream.core.verification import Tables, UnsoundPlanError, has_room, verify
+from panstream.core.table import Table, selected, wipe
+from panstream.core.verification import Tables, has_room, require, verify
 
 
 class ArcsHeldError(Exception):
     """Other tables must be erased before this one can exist."""
 
 
-class Window:
+class Window(ABC):
+    """The tables of one window. A subclass for each unit says how events go in and are paid for."""
+
+    unit: ClassVar[Unit]
+
     def __init__(self, plan: Plan, entropy: Entropy) -> None:
-        """A window without cells. `start` and `resume` give it some."""
+        """Make a window without cells. `start` and `resume` give it some."""
         verify(plan)
+        require(plan.unit is self.unit, "its cells protect another unit")
         self._plan, self._entropy = plan, entropy
         # One for each of the plan's groups.
         self._tables: list[Table] = []
         self._sequence = 0
+        # Whether its cells may hold any event.
         self._counted = False
 
     @classmethod
     def start(cls, plan: Plan, entropy: Entropy, ledger: Ledger, beside: Iterable[Tables]) -> Self:
-        """`beside` are all the tables that exist, in memory or in the last complete checkpoint.
+        """Open a window: check that it has room, charge for it, and draw its cells.
 
+        `beside` are all the tables that exist, in memory or in the last complete checkpoint.
         Raises ArcsHeldError or RefusedError, before any cell is drawn.
         """
         window = cls(plan, entropy)
         if not has_room(plan, beside):
             raise ArcsHeldError
-        ledger.reserve(plan)
+        window._reserve(ledger)
         window._tables = [Table.start(group.layout, entropy) for group in plan.groups]
         return window
 
@@ -55,11 +64,10 @@ class Window:
         window, remaining = cls(plan, entropy), iter(arrays)
         for group in plan.groups:
             own = [next(remaining) for _ in group.layout.sketches]
-            if not all(
-                sketch.holds(cells)
-                for sketch, cells in zip(group.layout.sketches, own, strict=True)
-            ):
-                raise UnsoundPlanError("a plan was refused, because its cells are not its own")
+            pairs = zip(group.layout.sketches, own, strict=True)
+            require(
+                all(sketch.holds(cells) for sketch, cells in pairs), "its cells are not its own"
+            )
             window._tables.append(Table(group.layout, own, entropy))
         window._sequence, window._counted = sequence, True
         return window
@@ -70,55 +78,17 @@ class Window:
 
     @property
     def sequence(self) -> int:
-        """Readings are numbered from 1, in order of time. This is the last one made or passed."""
+        """The number of the last reading that was made or passed over. They count from 1."""
         return self._sequence
 
     @property
     def arrays(self) -> list[Cells]:
-        """The state. It is private at the cost of `budget.state_nanos`, to one look."""
+        """The state. It is private at the cost of `allowance.state_nanos`, to one look."""
         return [array for table in self._tables for array in table.arrays]
 
     def skip_to(self, sequence: int) -> None:
-        """Pass over readings. Steps of events may be passed only while they hold none."""
-        if self._plan.counts_events and self._counted:
-            raise OverspendError(f"query {self._plan.query!r} has counted steps to release")
+        """Pass over the readings up to this one."""
         self._sequence = max(self._sequence, sequence)
-
-    def add_users(
-        self,
-        group: int,
-        users: Words,
-        coarse_hashes: Words | None = None,
-        units: Indices | None = None,
-        *,
-        clearing: bool = False,
-    ) -> None:
-        """One event for each entry, as in `Table.add`. Ids off the table's arcs are blanks."""
-        table, terms = self._tables[group], self._plan.terms
-        if not (terms and table.layout.arcs):
-            table.add(users, units, clearing=clearing)
-            return
-        assert coarse_hashes is not None
-        points = circle.points(coarse_hashes, terms.salt)
-        own = circle.inside(table.layout.arcs, points)
-        users, units = users[own], None if units is None else units[own]
-        table.add(users, units, clearing=clearing)
-        for trace in (points, own, users, *([] if units is None else [units])):
-            trace.fill(0)
-
-    def add_events(self, steps: Indices, members: Iterable[NDArray[np.bool_]]) -> None:
-        """`steps` count from 0, and `members` has each group's mask over them.
-
-        An event counts in no step that is closed, and in no more groups than the noise allows for.
-        """
-        groups, self._counted = np.zeros(steps.size, np.intp), True
-        for (counters, cells), mask in zip(self._counters(), members, strict=True):
-            groups += mask
-            is_open = (steps >= self._sequence) & (steps < counters.steps)
-            hits = steps[mask & is_open & (groups <= counters.memberships)]
-            counters.count(cells, hits)
-            hits.fill(0)
-        groups.fill(0)
 
     def measure(
         self, ledger: Ledger, sequence: int, as_of_ms: int, flags: tuple[str, ...], *, final: bool
@@ -127,29 +97,11 @@ class Window:
 
         One charge covers all groups: a user is in one, or each was reserved for by itself.
         """
-        plan, budget = self._plan, self._plan.budget
-        cost = budget.final_nanos if final or plan.counts_events else budget.interim_nanos
-        # A step that was passed over would leave its events, or its node, without release noise.
-        in_turn = (
-            sequence == self._sequence + 1 if plan.counts_events else sequence > self._sequence
-        )
-        if not (in_turn and (final or sequence <= budget.interims)):
+        plan = self._plan
+        if sequence <= self._sequence or not (final or sequence <= plan.allowance.interims):
             raise OverspendError(f"query {plan.query!r} has no reading {sequence} left to make")
-        sums: Sequence[tuple[NoisySums | None, ...]]
-        if plan.counts_events:
-            ledger.charge_step(plan.query, self._opening_account(), as_of_ms, final=final)
-            spent, intrusions = cost, plan.groups[0].layout.sketches[0].intrusions
-            sums = [
-                (counters.release(cells, sequence, cost, self._entropy),)
-                for counters, cells in self._counters()
-            ]
-        else:
-            account = ledger.charge(
-                plan.query, self._opening_account(), sequence, cost, final=final
-            )
-            spent, intrusions = account.spent_nanos, account.intrusions
-            kinds = sketches_for(plan.statistics if final else plan.interim_statistics)
-            sums = [table.measure(kinds, Price(cost, budget.gaussian)) for table in self._tables]
+        spent_nanos, intrusions = self._charge(ledger, sequence, as_of_ms, final=final)
+        sums = [self._read(table, sequence, final=final) for table in self._tables]
         self._sequence = sequence
         if final:
             self.wipe()
@@ -161,7 +113,7 @@ class Window:
                 as_of_ms=as_of_ms,
                 sequence=sequence,
                 final=final,
-                spent_nanos=spent,
+                spent_nanos=spent_nanos,
                 intrusions=intrusions,
                 flags=flags,
             )
@@ -169,9 +121,7 @@ class Window:
         ]
 
     def rerandomise(self, ledger: Ledger) -> None:
-        """After an announced intrusion. Counters of events keep that count themselves."""
-        if not self._plan.counts_events:
-            ledger.charge_intrusion(self._plan.query, self._opening_account())
+        """Add fresh noise to every cell, after an announced intrusion."""
         groups = []
         for group, table in zip(self._plan.groups, self._tables, strict=True):
             table.rerandomise()
@@ -183,16 +133,112 @@ class Window:
             table.wipe()
         self._tables = []
 
-    def _opening_account(self) -> Account:
-        plan, budget = self._plan, self._plan.budget
-        return Account(
-            plan.start_ms,
-            plan.next_ms,
-            budget.state_nanos,
-            budget.released_nanos,
-            gaussian=budget.gaussian,
-        )
+    @abstractmethod
+    def _reserve(self, ledger: Ledger) -> None:
+        """Record what the whole window may cost one id, before any cell is drawn."""
 
-    def _counters(self) -> list[tuple[Counters, Cells]]:
-        pairs = [(table.layout.sketches[0], table.arrays[0]) for table in self._tables]
-        return [(sketch, cells) for sketch, cells in pairs if isinstance(sketch, Counters)]
+    @abstractmethod
+    def _charge(
+        self, ledger: Ledger, sequence: int, as_of_ms: int, *, final: bool
+    ) -> tuple[int, int]:
+        """Record one reading. Returns what the window has spent, and its number of intrusions."""
+
+    @abstractmethod
+    def _read(self, table: Table, sequence: int, *, final: bool) -> tuple[NoisySums | None, ...]:
+        """The noisy sums of one table, for a reading that has been charged."""
+
+    def _opening_account(self) -> Account:
+        plan, allowance = self._plan, self._plan.allowance
+        costs = allowance.state_nanos, allowance.released_nanos
+        return Account(plan.start_ms, plan.next_ms, *costs, in_rho=allowance.in_rho)
+
+
+class UserWindow(Window):
+    """A window that protects users. Its readings share one allowance."""
+
+    unit = Unit.USER
+
+    def add_users(
+        self, group: int, users: Words, coarse_hashes: Words | None = None, weights: Weights = 1
+    ) -> None:
+        """Apply events as `Table.add` does. Those of ids off the table's arcs are blanks."""
+        table, terms = self._tables[group], self._plan.terms
+        if not (terms and table.layout.arcs):
+            table.add(users, weights)
+            return
+        assert coarse_hashes is not None
+        points = circle.points(coarse_hashes, terms.salt)
+        own = circle.inside(table.layout.arcs, points)
+        users, weights = users[own], selected(weights, own)
+        table.add(users, weights)
+        wipe(points, own, users, weights)
+
+    def rerandomise(self, ledger: Ledger) -> None:
+        ledger.charge_intrusion(self._plan.query, self._opening_account())
+        super().rerandomise(ledger)
+
+    def _reserve(self, ledger: Ledger) -> None:
+        ledger.reserve(self._plan)
+
+    def _charge(
+        self, ledger: Ledger, sequence: int, as_of_ms: int, *, final: bool
+    ) -> tuple[int, int]:
+        opening, price = self._opening_account(), self._plan.allowance.price(final=final)
+        account = ledger.charge(self._plan.query, opening, sequence, price.nanos, final=final)
+        return account.spent_nanos, account.intrusions
+
+    def _read(self, table: Table, sequence: int, *, final: bool) -> tuple[NoisySums | None, ...]:
+        plan = self._plan
+        kinds = plan.kinds_read(plan.statistics if final else plan.interim_statistics)
+        return table.measure(kinds, plan.allowance.price(final=final))
+
+
+class EventWindow(Window):
+    """A window that protects events. Each is in one step, so every step has the whole allowance.
+
+    No step that may hold events is passed over, since they would be left without release noise.
+    """
+
+    unit = Unit.EVENT
+
+    def add_events(self, steps: Indices, members: Iterable[NDArray[np.bool_]]) -> None:
+        """Count events by their steps, from 0. `members` has each group's mask over them.
+
+        An event counts in no step that is closed, and in no more groups than the noise allows for.
+        """
+        groups, self._counted = np.zeros(steps.size, np.intp), True
+        for table, mask in zip(self._tables, members, strict=True):
+            counters = _counters(table)
+            groups += mask
+            is_open = (steps >= self._sequence) & (steps < counters.steps)
+            hits = steps[mask & is_open & (groups <= counters.memberships)]
+            counters.update(table.arrays[0], hits, 1, self._entropy)
+            hits.fill(0)
+        groups.fill(0)
+
+    def skip_to(self, sequence: int) -> None:
+        if self._counted:
+            raise OverspendError(f"query {self._plan.query!r} has counted steps to release")
+        super().skip_to(sequence)
+
+    def _reserve(self, ledger: Ledger) -> None:
+        """Nothing bounds what one id can lose here, so no budget is charged."""
+
+    def _charge(
+        self, ledger: Ledger, sequence: int, as_of_ms: int, *, final: bool
+    ) -> tuple[int, int]:
+        plan = self._plan
+        if sequence != self._sequence + 1:
+            raise OverspendError(f"query {plan.query!r} has a step to release before {sequence}")
+        ledger.charge_step(plan.query, self._opening_account(), as_of_ms, final=final)
+        return plan.allowance.final_nanos, plan.groups[0].layout.sketches[0].intrusions
+
+    def _read(self, table: Table, sequence: int, *, final: bool) -> tuple[NoisySums | None, ...]:
+        nanos = self._plan.allowance.final_nanos
+        return (_counters(table).release(table.arrays[0], sequence, nanos, self._entropy),)
+
+
+def _counters(table: Table) -> Counters:
+    (counters,) = table.layout.sketches
+    assert isinstance(counters, Counters)
+    return counters

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from panstream.clock import DAWN_MS
 from panstream.config.model import Config
-from panstream.config.query import LOST
+from panstream.core.names import Role, role_of
 from panstream.daemon.kafka.connection import KafkaUnavailableError
 from panstream.daemon.kafka.source import Source
 from panstream.daemon.status import Ownership
@@ -27,12 +27,12 @@ def report(ownership: Ownership, source: Source, streams: Sequence[Stream]) -> N
     ends_ms: dict[str, int] = {}
     for window in (window for stream in streams for window in stream.engine.windows):
         query = window.plan.query
-        if query.endswith(LOST):
+        if window.plan.role is not Role.MAIN:
             continue
         due_ms[query] = min(window.due_ms, due_ms.get(query, window.due_ms))
         ends_ms[query] = max(window.plan.end_ms, ends_ms.get(query, DAWN_MS))
     ownership.open_until_ms = ends_ms
-    names = [name for name in streams[0].engine.queries if not name.endswith(LOST)]
+    names = [name for name in streams[0].engine.queries if role_of(name) is Role.MAIN]
     ownership.due_ms = {query: due_ms.get(query) for query in names}
     ownership.records = [stream.engine.coverage.records for stream in streams]
 

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 from panstream.config.filters import Where
 from panstream.config.query import QueryConfig
 from panstream.config.values import DecimalMark
+from panstream.questions.catalogue import fields_of
 
 _LONGEST = 60
 _NUMBER = re.compile(
@@ -32,9 +33,9 @@ def filters_of(queries: Iterable[QueryConfig]) -> list[Where]:
 
 
 def ranged_paths(queries: Collection[QueryConfig]) -> frozenset[str]:
-    """The fields that are read as numbers: amounts, and those that a range compares."""
+    """The fields that are read as numbers: by a question, or by a range that compares them."""
     compared = (path for q in queries for path, item in q.conditions if item.compares_numbers)
-    return frozenset([*compared, *(query.amount.field for query in queries if query.amount)])
+    return frozenset([*compared, *(path for q in queries for path in fields_of(q).numbers)])
 
 
 def usual_mark(separator: str) -> DecimalMark:

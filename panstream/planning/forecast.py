@@ -6,7 +6,6 @@ from statistics import fmean
 from typing import Any
 
 import msgspec
-import numpy as np
 from msgspec.structs import replace
 
 from panstream.clock import UNIT_MS
@@ -15,29 +14,18 @@ from panstream.config.groups import STEP
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.core.epsilon import NANOS
-from panstream.core.names import Statistic
-from panstream.core.plan import Group, Plan
-from panstream.core.sketches import Incidence
-from panstream.core.sums import Price
-from panstream.estimate.cells import typical_shares
-from panstream.planning.noise import variances
+from panstream.core.plan import KINDS, Group, Plan
+from panstream.core.prices import Price
 from panstream.planning.planner import make_plan
+from panstream.questions.catalogue import statistics, variances
 
 PERIOD_DAYS = {"day": 1, "month": 31, "year": 366}
 # Past this error the 95% interval is wider than the thing that it measures.
 DROWNED = 0.25
 
 # Relative RMS errors. That of `incidence` is of one count's users, relative to all users.
-Errors = dict[Statistic, float]
+Errors = dict[str, float]
 
-
-# These are as good as what they are made of.
-_MADE_OF: dict[Statistic, Statistic] = {
-    "heavy_hitters": "incidence",
-    "pbd": "incidence",
-    "growth": "distinct_users",
-    "amount_quantiles": "amount",
-}
 # A difference is found four times in five when it is this many standard errors large.
 _DETECTED_ERRORS = 2.8
 
@@ -104,7 +92,7 @@ def only_noise(query: QueryConfig, groups: Sequence[GroupForecast]) -> str | Non
 def forecast(
     query: QueryConfig, shards: int = 1, allowed: Callable[[QueryConfig], bool] = lambda _: True
 ) -> Forecast:
-    """Of a query with an epsilon of its own. It advises only changes that are `allowed`."""
+    """Forecast a query with an epsilon of its own, advising only changes that are `allowed`."""
     assert query.epsilon
     plan = _plan(query, shards)
     loss = {
@@ -125,17 +113,17 @@ def forecast_of(
     loss: dict[str, float],
     summary: str,
 ) -> Forecast:
-    """Cells and bytes are those of all the shards together."""
-    groups, budget = _groups(query, plan, shards), plan.budget
+    """Describe a plan. Cells and bytes are those of all the shards together."""
+    groups, allowance = _groups(query, plan, shards), plan.allowance
     return Forecast(
         query=query.name,
         epsilon=epsilon,
         unit="user" if query.splits_users else "user_in_group",
         shards=shards,
-        state=budget.state_nanos / NANOS,
-        final=budget.final_nanos / NANOS,
-        interims=budget.interims,
-        each_interim=budget.interim_nanos / NANOS,
+        state=allowance.state_nanos / NANOS,
+        final=allowance.final_nanos / NANOS,
+        interims=allowance.interims,
+        each_interim=allowance.interim_nanos / NANOS,
         start=query.sketches.start,
         window_bytes=plan.size_bytes * shards,
         open_windows=windows_open(query),
@@ -150,19 +138,18 @@ def errors(
     plan: Plan,
     group: Group,
     users: float,
-    statistics: tuple[Statistic, ...],
+    names: tuple[str, ...],
     price: Price,
     shards: int = 1,
 ) -> Errors:
-    """Shards err independently, so together they have the relative variance of a mean."""
-    found = (
-        variances(group.layout, users / shards, statistics, plan.crop, price) if statistics else {}
-    )
-    scales = {"cropped_mean": float(typical_shares(plan.crop) @ np.arange(1, plan.crop + 1))}
+    """The relative RMS errors of these statistics. The shards' errors are independent."""
+    if not names:
+        return {}
+    known, found = statistics(), variances(group.layout, users / shards, names, plan.crop, price)
     return {
-        name: float(f"{math.sqrt(variance[0] / shards) / scales.get(name, 1):.3g}")
+        name: float(f"{math.sqrt(variance[0] / shards) / known[name].scale(plan.crop):.3g}")
         for name, variance in found.items()
-        if name in ("distinct_users", "incidence", "cropped_mean", "amount")
+        if known[name].heading
     }
 
 
@@ -201,9 +188,10 @@ def _plan(query: QueryConfig, shards: int) -> Plan:
 
 
 def _groups(query: QueryConfig, plan: Plan, shards: int) -> list[GroupForecast]:
-    interim = plan.interim_statistics if plan.budget.interims else ()
+    interim = plan.interim_statistics if plan.allowance.interims else ()
     final, interim = (
-        tuple(_MADE_OF.get(name, name) for name in asked) for asked in (plan.statistics, interim)
+        tuple(statistics()[name].made_of or name for name in asked)
+        for asked in (plan.statistics, interim)
     )
     groups = [
         GroupForecast(
@@ -211,15 +199,15 @@ def _groups(query: QueryConfig, plan: Plan, shards: int) -> list[GroupForecast]:
             expected_users=users,
             sketches=[
                 SketchForecast(
-                    kind=type(sketch).__name__.lower(),
+                    kind=KINDS[type(sketch)],
                     cells=sketch.size * shards,
                     share_of_users=float(f"{sketch.size / group.layout.spread(sketch):.3g}"),
-                    prime=sketch.modulus if isinstance(sketch, Incidence) else None,
+                    prime=getattr(sketch, "modulus", None),
                 )
                 for sketch in group.layout.sketches
             ],
-            final_error=errors(plan, group, users, final, plan.budget.final, shards),
-            interim_error=errors(plan, group, users, interim, plan.budget.interim, shards),
+            final_error=errors(plan, group, users, final, plan.allowance.final, shards),
+            interim_error=errors(plan, group, users, interim, plan.allowance.interim, shards),
             sample=float(f"{group.layout.sample:.4g}") if query.draws else None,
         )
         for group, users in zip(plan.groups, query.users_by_group, strict=True)
@@ -281,7 +269,7 @@ def _remedies(query: QueryConfig, stage: str) -> Iterator[tuple[str, QueryConfig
     if {*query.statistics, *query.interim_statistics} != {*alone}:
         yield (
             "ask for distinct_users alone",
-            changed(statistics=alone, interim_statistics=alone, amount=None),
+            changed(statistics=alone, interim_statistics=alone),
         )
     if query.publish_every_ms and query.window != "all":
         rarer_ms = 4 * query.publish_every_ms

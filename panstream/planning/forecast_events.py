@@ -7,11 +7,10 @@ import msgspec
 from panstream.config.budget import windows_open
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
-from panstream.core.counters import Counters
+from panstream.core.cells.counters import Counters
 from panstream.core.epsilon import NANOS
-from panstream.estimate.events import total_weights
-from panstream.planning.counting import counting_choice
 from panstream.planning.forecast import certainty
+from panstream.questions.events import event_cells, total_weights
 
 
 class EventForecast(msgspec.Struct, frozen=True, kw_only=True):
@@ -32,16 +31,16 @@ class EventForecast(msgspec.Struct, frozen=True, kw_only=True):
 def forecast_events(query: QueryConfig) -> EventForecast:
     assert query.window != "all"
     assert query.epsilon
-    budget, layout = counting_choice(query, Span(0, query.window.longest_ms))
+    allowance, layout = event_cells(query, Span(0, query.window.longest_ms))
     (counters,) = layout.sketches
     assert isinstance(counters, Counters)
     steps = range(1, counters.steps + 1)
-    variances = [total_weights(counters, budget.final_nanos, step)[1] for step in steps]
+    variances = [total_weights(counters, allowance.final_nanos, step)[1] for step in steps]
     return EventForecast(
         query=query.name,
         epsilon=query.epsilon,
         unit=query.unit,
-        state=budget.state_nanos / NANOS,
+        state=allowance.state_nanos / NANOS,
         steps=counters.steps,
         window_bytes=layout.size_bytes * len(query.groups),
         open_windows=windows_open(query),

@@ -1,4 +1,4 @@
-"""Looks for the budget split and the proportions with the least error."""
+"""Looks for the split of epsilon and the proportions with the least error."""
 
 import math
 from collections.abc import Sequence
@@ -9,66 +9,52 @@ from typing import NamedTuple
 import numpy as np
 
 from panstream.core.epsilon import MOST_STATE_NANOS
-from panstream.core.names import Statistic
-from panstream.core.plan import Budget
-from panstream.core.sketches import Amounts, Guard
-from panstream.core.sums import Price
-from panstream.planning.layouts import (
-    HASHED_SLOTS,
-    Capacity,
-    Proportions,
-    Requirements,
-    make_layout,
-)
-from panstream.planning.noise import noise_per_cell, variances
+from panstream.core.plan import Allowance
+from panstream.core.prices import Price
+from panstream.planning.layouts import Capacity, Proportions, make_layout
+from panstream.questions.catalogue import sizings, statistics, variances
+from panstream.questions.question import Requirements
+from panstream.questions.users import HASHED_SLOTS, guard_noises
 
 _RELEASED_SHARES = (0.01, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6)
 _INTERIM_SHARES = (0.1, 0.25, 0.5, 0.75)
 _CELLS_PER_USER = (1.5, 2, 2.5, 3, 4, 6, 8, 12, 16)
-# Beside the incidence sketch's 1. Even the least leaves enough to notice aliasing.
-_SHARES = (0.25, 0.35, 0.5, 0.7, 1, 1.4, 2, 3)
-_AMOUNT_SHARES = (0.5, 1, 1.5, 2, 3)
-# Most readers look at distinct users first, and three statistics rest on the same counts by k.
-_WEIGHTS: dict[Statistic, float] = {
-    "distinct_users": 6,
-    "incidence": 1,
-    "heavy_hitters": 1,
-    "cropped_mean": 3,
-    "pbd": 1,
-    "growth": 6,
-    "amount": 12,
-    "amount_quantiles": 6,
-}
 # How much these variances count beside the final release's, in logarithms.
 _INTERIM_WEIGHT, _GUARD_WEIGHT = 0.25, 0.1
 
 
 class Choice(NamedTuple):
-    budget: Budget
+    allowance: Allowance
     proportions: Proportions
 
 
-def splits(epsilon_nanos: int, interims: int, released_share: float | None) -> tuple[Budget, ...]:
-    budgets = []
+def splits(
+    epsilon_nanos: int, interims: int, released_share: float | None
+) -> tuple[Allowance, ...]:
+    allowances = []
     for share in (released_share,) if released_share else _RELEASED_SHARES:
         state = min(int(epsilon_nanos * (1 - share)), MOST_STATE_NANOS)
         released = epsilon_nanos - state
         if not interims:
-            budgets.append(Budget(state, released))
+            allowances.append(Allowance(state, released))
             continue
         # So large an epsilon leaves next to no noise, and the error model cannot rank the splits.
         for interim_share in (0.5,) if state == MOST_STATE_NANOS else _INTERIM_SHARES:
             each = int(released * interim_share) // interims
-            budgets += [Budget(state, released - each * interims, each, interims)] * bool(each)
-    return tuple(budgets)
+            allowances += [Allowance(state, released - each * interims, each, interims)] * bool(
+                each
+            )
+    return tuple(allowances)
 
 
-def best_choice(required: Requirements, capacity: Capacity, budgets: tuple[Budget, ...]) -> Choice:
-    """Rooms of about one size share a search, which a thousand groups could not each afford."""
+def best_choice(
+    required: Requirements, capacity: Capacity, allowances: tuple[Allowance, ...]
+) -> Choice:
+    """The best allowance and proportions. Groups of about one size share a search, to save time."""
     return _search(
         required,
         Capacity(*map(_rounded, capacity)) if not required.dense_size else capacity,
-        budgets,
+        allowances,
     )
 
 
@@ -77,20 +63,19 @@ def _rounded(number: int) -> int:
 
 
 @lru_cache(maxsize=1024)
-def _search(required: Requirements, capacity: Capacity, budgets: tuple[Budget, ...]) -> Choice:
+def _search(
+    required: Requirements, capacity: Capacity, allowances: tuple[Allowance, ...]
+) -> Choice:
     """Descends along one axis at a time, until no step helps."""
-    settings, shares = required.settings, required.settings.shares
+    settings = required.settings
     axes: list[Sequence[float]] = [
-        range(len(budgets)),
+        range(len(allowances)),
         (settings.cells_per_user,) if settings.cells_per_user else _CELLS_PER_USER,
-        (shares.density,) if shares else _SHARES,
-        (shares.incidence if shares else 1,),
-        (shares.cropped,) if shares else _SHARES,
-        _AMOUNT_SHARES if Amounts in required.kinds else (1,),
+        *(sizing.shares(settings) for sizing in sizings(required.final + required.interim)),
     ]
 
     def choice(point: tuple[float, ...]) -> Choice:
-        return Choice(budgets[int(point[0])], Proportions(*point[1:]))
+        return Choice(allowances[int(point[0])], Proportions(point[1], point[2:]))
 
     @cache
     def cost(point: tuple[float, ...]) -> float:
@@ -106,23 +91,23 @@ def _search(required: Requirements, capacity: Capacity, budgets: tuple[Budget, .
 
 
 def _cost(required: Requirements, capacity: Capacity, choice: Choice) -> float:
-    budget, layout = choice.budget, make_layout(required, capacity, *choice)
+    """The weighted mean of the logarithms of the variances that this choice would give."""
+    allowance, layout, known = (
+        choice.allowance,
+        make_layout(required, capacity, *choice),
+        statistics(),
+    )
 
-    def log_variance(statistics: tuple[Statistic, ...], price: Price) -> float:
-        found = variances(layout, capacity.users, statistics, required.crop, price)
-        return fmean(
-            [np.log(variance).mean() for variance in found.values()],
-            [_WEIGHTS[name] for name in found],
-        )
+    def log_variance(names: tuple[str, ...], price: Price) -> float:
+        found = variances(layout, capacity.users, names, required.crop, price)
+        logs = [np.log(variance).mean() for variance in found.values()]
+        return fmean(logs, [known[name].weight for name in found])
 
-    # A mean amount and its quantiles rest on the users too.
-    users: tuple[Statistic, ...] = ("distinct_users",) if Amounts in required.kinds else ()
-    cost = log_variance(required.final + users, budget.final)
+    beneath = tuple(other for name in required.final for other in known[name].rests_on)
+    cost = log_variance(required.final + beneath, allowance.final)
     if required.interim:
-        cost += _INTERIM_WEIGHT * log_variance(required.interim, budget.interim)
-    # A guard too small to rise above the release noise must not bend the split for all the others.
-    guards = [item for item in layout.sketches if isinstance(item, Guard) and item.size >= 1000]
-    for guard in guards:
-        noise = noise_per_cell(guard, budget.final) + 0.1
-        cost += _GUARD_WEIGHT / len(guards) * math.log(noise)
+        cost += _INTERIM_WEIGHT * log_variance(required.interim, allowance.interim)
+    noises = guard_noises(layout, allowance.final)
+    for noise in noises:
+        cost += _GUARD_WEIGHT / len(noises) * math.log(noise)
     return cost

@@ -11,6 +11,8 @@ from msgspec.structs import replace
 
 from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS, to_ms, to_text
 from panstream.config.values import Span
+from panstream.questions.catalogue import figures
+from panstream.questions.figures import Form, Place
 from panstream.release import Estimate, Release, Window
 from panstream.report.local_days import midnights, offset_ms
 
@@ -179,10 +181,11 @@ def arrange(releases: Iterable[Release], zones: Mapping[str, str]) -> list[Query
 
 
 def _place(query: QueryHistory) -> tuple[object, ...]:
-    """Users by the length of their window, then amounts, then ratios."""
+    """A query's place on the page: counts by the length of their window, and then the others."""
     release, span = query.leading, span_of(query.leading)
     weeks = min(round((span.end_ms - span.start_ms) / UNIT_MS["w"]), 4)
-    return bool(release.ratio), bool(release.amount), weeks, query.name, query.source
+    forms = [item.form for item in figures() if item.place is Place.HEADLINE and item.of(release)]
+    return Form.SHARE in forms, Form.QUANTITY in forms, weeks, query.name, query.source
 
 
 def _in_local_days(releases: list[Release], given: str | None) -> tuple[str, list[Release]]:

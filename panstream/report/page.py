@@ -10,9 +10,9 @@ from panstream.planning.budget.spent import Spent
 from panstream.release import Release
 from panstream.report import history
 from panstream.report.cards import spending
-from panstream.report.cards.amounts import amounts
 from panstream.report.cards.cohorts import cohorts, is_cohorts
 from panstream.report.cards.comparisons import comparison
+from panstream.report.cards.default import default_cards
 from panstream.report.cards.frequency import frequency
 from panstream.report.cards.funnels import funnels, is_funnel
 from panstream.report.cards.groups import Capacity, rankings
@@ -35,7 +35,7 @@ _MOST_LISTED_GROUPS = 3000
 _MOST_TABLE_ROWS = 4000
 _MOST_ROWS_OF_ONE = 400
 _MOST_CSV_BYTES = 3 << 20
-_KINDS = ("growth", "ranking", "funnel", "comparison", "amounts", "frequency", "cohorts")
+_KINDS = ("growth", "ranking", "funnel", "comparison", "default", "frequency", "cohorts")
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,11 @@ def render_page(releases: Sequence[Release], live: Live | None = None) -> str:
 
 def _cards(query: QueryHistory, periods: Periods, room: Capacity) -> Iterator[Part | None]:
     if query.total:
-        yield from (growth(query.total, periods), amounts(query.total), frequency(query.total))
+        yield from (
+            growth(query.total, periods),
+            *default_cards(query.total),
+            frequency(query.total),
+        )
     if not query.groups:
         return
     yield comparison(query)

@@ -9,16 +9,13 @@ from panstream.config.model import Config
 from panstream.config.query import QueryConfig
 from panstream.config.sinks import FileSinkConfig, KafkaSinkConfig, SinkConfig, SqlSinkConfig
 from panstream.config.values import Period, Span, period_ms
+from panstream.core.names import Role, Unit
 from panstream.planning.budget.spent import Spent
+from panstream.questions.catalogue import fields_of, statistics
 from panstream.report import words
 from panstream.report.html import render
 
 _YEAR = "12mo"
-_STATISTICS = {
-    "distinct_users": "how many people came",
-    "growth": "how many were gained, kept and lost",
-    **dict.fromkeys(("incidence", "heavy_hitters", "cropped_mean", "pbd"), "how often they came"),
-}
 
 
 class Published(NamedTuple):
@@ -32,7 +29,7 @@ class Published(NamedTuple):
 def render_statement(
     name: str, config: Config, spent: Spent | str, retention: Mapping[str, str], made_ms: int
 ) -> str:
-    """`spent` may say why it is not known. `retention` ends a sentence about each topic.
+    """Write the statement. `spent` may say why it is unknown, and `retention` is by topic.
 
     No value of a filter or a group is shown, since one could be an id.
     """
@@ -45,7 +42,7 @@ def render_statement(
         name=name,
         config=config,
         made_ms=made_ms,
-        other_fields=sorted({path for query in config.queries for path in query.paths}),
+        other_fields=sorted({path for query in config.queries for path in _paths(query)}),
         user_fields=events.user,
         published=[_published(query, period) for query in config.queries],
         sinks=[_sink(sink) for sink in config.sinks],
@@ -54,31 +51,34 @@ def render_statement(
         epsilon=epsilon,
         has_people=bool(_of_people(config)),
         has_delta=any(query.draws for query in config.queries),
-        event_queries=[query.name for query in config.queries if query.counts_events],
+        event_queries=[query.name for query in config.queries if query.unit is Unit.EVENT],
         beliefs={prior: _belief(prior / 100, epsilon) for prior in (1, 10, 50)},
         spent=spent,
     )
 
 
+def _paths(query: QueryConfig) -> set[str]:
+    return {path for path, _ in query.conditions}.union(*fields_of(query))
+
+
 def _of_people(config: Config) -> list[QueryConfig]:
-    return [query for query in config.queries if not query.counts_events]
+    return [query for query in config.queries if query.unit is Unit.USER]
 
 
 def _belief(prior: float, epsilon: float) -> str:
-    """Rounded up, so that it never claims too much."""
+    """How sure an observer can become. It is rounded up, so that it never claims too much."""
     percent = math.ceil(1000 * prior / (prior + (1 - prior) * math.exp(-epsilon))) / 10
     return f"{percent:g}% sure" if percent < 100 else "all but certain"
 
 
 def _published(query: QueryConfig, period: str) -> Published:
-    capped = "their amounts" + (f", up to {query.amount.cap:g} each" if query.amount else "")
-    parts = dict.fromkeys(_STATISTICS.get(statistic, capped) for statistic in query.statistics)
-    what = "how many events there were" if query.counts_events else ", ".join(parts)
+    parts = dict.fromkeys(statistics()[name].words.format(query=query) for name in query.statistics)
+    what = "how many events there were" if query.unit is Unit.EVENT else ", ".join(parts)
     what += ", in some events only" * bool(query.where)
     if query.group_by:
         what += f", in {words.counted(len(query.groups), 'group')}"
     cost = "shares the budget"
-    if query.epsilon and query.counts_events:
+    if query.epsilon and query.unit is Unit.EVENT:
         cost = f"{query.epsilon:g} for each event"
     elif query.epsilon:
         times = words.counted(most_epsilons(query, period_ms(period)), "time")
@@ -101,10 +101,10 @@ def _length(period: Period) -> str:
 
 
 def _kept(query: QueryConfig) -> str:
-    """Growth keeps a table that spans this window and the next."""
+    """Until when a window's events are in some table. A growth table spans the next window too."""
     if query.window == "all":
         return "the run ends"
-    end = "the next window ends" if "growth" in query.statistics else "the window ends"
+    end = "the next window ends" if Role.GROWTH in query.roles else "the window ends"
     return f"{words.exact_duration(query.grace_ms)} after {end}" if query.grace_ms else end
 
 

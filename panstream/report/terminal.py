@@ -4,9 +4,7 @@ import contextlib
 import math
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
 
-from msgspec.structs import asdict
 from rich import box
 from rich.bar import Bar
 from rich.console import Console, Group, RenderableType
@@ -14,7 +12,9 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
-from panstream.release import Estimate, Pbd, Release
+from panstream.questions.catalogue import estimates
+from panstream.questions.figures import Form, Place
+from panstream.release import CountEstimate, Estimate, Pbd, Release
 
 FLAGS = {
     "below_noise": "the noise is large beside the count; trust the interval, not the value",
@@ -33,7 +33,6 @@ _BAR_WIDTH = 20
 # Higher counts get a row only where some users surely have them.
 _ALWAYS_LISTED = 30
 _UNITS = {"user_in_group": " per group", "event": " for one event, not for a user"}
-_SHARES = {"retention", "from_first", "from_previous", "relative", "ratio"}
 _FORMS = {"sparse": "coins", "binomial": "binomial", "translated_poisson": "translated Poisson"}
 
 
@@ -74,10 +73,27 @@ def number(value: float) -> str:
     return f"{value:,.0f}"
 
 
-def interval(estimate: Estimate, digits: int = 0) -> str:
-    if digits:
-        return f"{estimate.low:.{digits}f} to {estimate.high:.{digits}f}"
-    return f"{number(estimate.low)} to {number(estimate.high)}"
+def percent(share: float) -> str:
+    if math.isinf(share):
+        return number(share)
+    return f"{100 * share:,.0f}%" if abs(share) >= 1 else f"{100 * share:.3g}%"
+
+
+def quantity(value: float) -> str:
+    if abs(value) >= 100 or value == round(value):
+        return number(value)
+    return f"{value:.2f}" if abs(value) >= 0.1 else f"{value:.3g}"
+
+
+WRITERS: dict[Form, Callable[[float], str]] = {
+    Form.COUNT: number,
+    Form.QUANTITY: quantity,
+    Form.SHARE: percent,
+}
+
+
+def interval(estimate: Estimate, write: Callable[[float], str] = number) -> str:
+    return f"{write(estimate.low)} to {write(estimate.high)}"
 
 
 def bar(value: float, largest: float) -> Bar:
@@ -114,8 +130,6 @@ def _parts(release: Release) -> Iterator[RenderableType]:
     stage = "final" if release.final else f"interim {release.sequence}, as of {release.as_of}"
     title = " ".join([release.query, *(f"{key}={value}" for key, value in release.group.items())])
     yield Text.assemble((printable(title), "bold"), f"  {span}  ({stage})")
-    if release.distinct_users or release.cropped_mean or release.events:
-        yield _summary(release)
     if (answers := _answers(release)).rows:
         yield answers
     if release.incidence or release.heavy_hitters:
@@ -136,56 +150,14 @@ def _parts(release: Release) -> Iterator[RenderableType]:
         yield Text(f"{flag}: {FLAGS.get(flag, 'see docs/releases.md')}", style="yellow")
 
 
-def _summary(release: Release) -> Table:
-    summary = table("", "estimate", f"{release.confidence:.0%} interval")
-    if events := release.events:
-        label, count, total = f"events from {events.step.start}", events.count, events.total
-        summary.add_row(Text(label), Text(number(count.value), "bold"), interval(count))
-        summary.add_row("running total", number(total.value), interval(total))
-    if users := release.distinct_users:
-        summary.add_row("distinct users", Text(number(users.value), "bold"), interval(users))
-    if release.fractions and (share := release.fractions.distinct_users):
-        summary.add_row(
-            "  of the universe", f"{share.value:.2%}", f"{share.low:.2%} to {share.high:.2%}"
-        )
-    if mean := release.cropped_mean:
-        label = f"events per user, cropped at {mean.crop}"
-        summary.add_row(label, f"{mean.value:.2f}", interval(mean, digits=2))
-    return summary
-
-
 def _answers(release: Release) -> Table:
+    """A row for each estimate, except for the counts by k, which are drawn as a histogram."""
     answers = table("", "estimate", f"{release.confidence:.0%} interval")
-    for name in (
-        "amount",
-        "growth",
-        "retention",
-        "conversion",
-        "versus_baseline",
-        "change",
-        "ratio",
-    ):
-        found = getattr(release, name)
-        parts: dict[str, Any] = (
-            {"": found} if isinstance(found, Estimate) else asdict(found) if found else {}
-        )
-        parts |= {f"quantile {item.q:g}": item for item in parts.get("quantiles") or ()}
-        for part, item in parts.items():
-            if isinstance(item, Estimate):
-                form = (
-                    ".1%"
-                    if (part or name) in _SHARES
-                    else ",.0f"
-                    if abs(item.high) >= 100
-                    else ".3g"
-                )
-                value, low, high = (
-                    "unbounded" if math.isinf(x) else format(x, form)
-                    for x in (item.value, item.low, item.high)
-                )
-                answers.add_row(
-                    f"{name} {part}".replace("_", " ").strip(), value, f"{low} to {high}"
-                )
+    for figure, item in estimates(release):
+        if figure.label and not isinstance(item, CountEstimate):
+            label, write = figure.label.format(release=release, item=item), WRITERS[figure.form]
+            value = Text(write(item.value), "bold" * (figure.place is Place.HEADLINE))
+            answers.add_row(Text(label), value, interval(item, write))
     return answers
 
 

@@ -12,8 +12,8 @@ from panstream.config.values import Span
 from panstream.release import Estimate, Pbd, Release
 from panstream.report.history import as_of_ms, has_value, span_of
 from panstream.report.measures import Measure
-from panstream.report.measures import percent as percent
 from panstream.report.terminal import FLAGS, number
+from panstream.report.terminal import percent as percent
 
 
 class Flag(NamedTuple):
@@ -22,7 +22,7 @@ class Flag(NamedTuple):
     meaning: str
 
 
-class Figure(NamedTuple):
+class Value(NamedTuple):
     """What is shown large, and what qualifies it."""
 
     text: str
@@ -57,8 +57,8 @@ def flag(name: str) -> Flag:
     return Flag(name, _TITLES.get(name, name), meaning[0].upper() + meaning[1:] + ".")
 
 
-def counted(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def epsilon(value: float) -> str:
@@ -83,7 +83,7 @@ def period(text: str) -> str:
     parts = re.findall(r"(\d{1,12}) ?([a-z]+)", text)
     if not parts or any(unit not in units for _, unit in parts):
         return text
-    return " ".join(counted(int(amount), units[unit]) for amount, unit in parts)
+    return " ".join(counted(int(count), units[unit]) for count, unit in parts)
 
 
 def range_name(release: Release) -> str:
@@ -96,25 +96,25 @@ def bounds(estimate: Estimate, write: Callable[[float], str] = number) -> str:
     return f"{write(estimate.low)} to {write(estimate.high)}"
 
 
-def plain(estimate: Estimate, write: Callable[[float], str] = number) -> Figure:
-    return Figure(write(estimate.value), bounds(estimate, write))
+def plain(estimate: Estimate, write: Callable[[float], str] = number) -> Value:
+    return Value(write(estimate.value), bounds(estimate, write))
 
 
-def figure(release: Release, measure: Measure) -> Figure:
+def figure(release: Release, measure: Measure) -> Value:
     """A value that its flags disown gives way to the bounds that hold."""
     estimate, write = measure.of(release), measure.write
     if estimate is None:
-        return Figure("withheld" if "withheld" in release.flags else "not counted", "")
+        return Value("withheld" if "withheld" in release.flags else "not counted", "")
     if math.isinf(estimate.high) and estimate.low <= 0:
-        return Figure("unknown", "")
+        return Value("unknown", "")
     if math.isinf(estimate.high) or "saturated" in release.flags:
-        return Figure(f"≥ {write(estimate.low)}", bounds(estimate, write))
+        return Value(f"≥ {write(estimate.low)}", bounds(estimate, write))
     if "below_noise" in release.flags:
-        return Figure(f"≤ {write(estimate.high)}", bounds(estimate, write))
+        return Value(f"≤ {write(estimate.high)}", bounds(estimate, write))
     return plain(estimate, write)
 
 
-def signed(estimate: Estimate, write: Callable[[float], str]) -> Figure:
+def signed(estimate: Estimate, write: Callable[[float], str]) -> Value:
     """Its tone is `flat` unless the whole range lies on one side of zero."""
 
     def with_sign(value: float) -> str:
@@ -124,7 +124,7 @@ def signed(estimate: Estimate, write: Callable[[float], str]) -> Figure:
     return plain(estimate, with_sign)._replace(tone=tone)
 
 
-def change(release: Release) -> Figure | None:
+def change(release: Release) -> Value | None:
     """Against the window before. Its range does not allow for uncounted records."""
     if not release.change or not has_value(release):
         return None
@@ -135,7 +135,7 @@ def change(release: Release) -> Figure | None:
     return result._replace(tone="flat") if "uncounted" in release.flags else result
 
 
-def in_full(figure: Figure) -> str:
+def in_full(figure: Value) -> str:
     return f"{figure.text} ({figure.detail})" if figure.detail else figure.text
 
 

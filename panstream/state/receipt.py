@@ -236,11 +236,7 @@ def receipt_for(manifest: Manifest, store_id: bytes, generation: int) -> Receipt
     open_until_ms = {plan.query: plan.next_ms for plan in plans}
     plans_mark = manifest.plans and replace(manifest.plans, calendars={})
     erased_ms = min([manifest.watermark_ms, *(p.end_ms + p.grace_ms - 1 for p in plans)])
-    drawing = [
-        (p.sharding.shards, p.end_ms + p.grace_ms)
-        for p in plans
-        if p.sharding and p.budget.gaussian
-    ]
+    drawing = [(p.sharding.shards, p.end_ms + p.grace_ms) for p in plans if p.sharding and p.draws]
     note = plans_mark and ShardNote(plans_mark, open_until_ms, erased_ms, dict(sorted(drawing)))
     return Receipt(
         version=VERSION,

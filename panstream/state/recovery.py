@@ -6,9 +6,9 @@ from typing import NamedTuple
 from panstream.clock import DAWN_MS
 from panstream.config.calendar import oldest_open, stretch_from
 from panstream.config.model import DaemonConfig
-from panstream.config.query import counted
 from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
 from panstream.errors import PanstreamError
+from panstream.questions.catalogue import tables_of
 from panstream.state.published import Published
 from panstream.state.receipt import Receipt, from_metadata, ledger_of
 from panstream.state.sealing import DamagedError
@@ -89,7 +89,7 @@ def recover(
     stream = _start_fresh(config, store, receipts, now_ms, entropy, make_engine)
     # The stale checkpoint can be opened until the next one is complete, so reading waits for that.
     stale = [saved.plan for saved in state.manifest.windows] if state else []
-    stream.engine.opener.unerased += [plan for plan in stale if plan.budget.gaussian]
+    stream.engine.opener.unerased += [plan for plan in stale if plan.draws]
     return Recovered(stream, Outbox(), loss)
 
 
@@ -186,7 +186,7 @@ def _start_fresh(
     entropy: Entropy,
     make_engine: MakeEngine,
 ) -> Stream:
-    ledger, queries = ledger_of(receipts), counted(config.queries)
+    ledger, queries = ledger_of(receipts), tables_of(config.queries)
     for receipt in receipts:
         for name, through_ms in receipt.spent_until_ms(q.name for q in queries).items():
             ledger.forfeit(name, through_ms)

@@ -8,10 +8,10 @@ import numpy as np
 
 from panstream.clock import DAWN_MS
 from panstream.config.values import Span
+from panstream.core.cells.sketch import Cells
 from panstream.core.ledger import Ledger
 from panstream.core.plan import Measurement, Plan
-from panstream.core.sketches import Cells
-from panstream.estimate.questions.figures import Figures
+from panstream.questions.counts import Counts
 from panstream.state.sealing import Bytes
 from panstream.windows.completeness.coverage import Files
 from panstream.windows.completeness.gaps import Gap
@@ -36,7 +36,7 @@ class Outbox(msgspec.Struct, frozen=True):
     unsent: tuple[Unsent, ...] = ()
     # The newest published release of each query, for the metrics.
     latest: tuple[str, ...] = ()
-    figures: Figures = msgspec.field(default_factory=Figures)
+    figures: Counts = msgspec.field(default_factory=Counts)
 
 
 class SavedWindow(msgspec.Struct, frozen=True):

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 
 from panstream.clock import DAWN_MS, UNIT_MS
 from panstream.core.ledger import Ledger
+from panstream.core.names import Unit
 from panstream.core.plan import Measurement, Plan
+from panstream.core.window import EventWindow
 from panstream.windows.batch import Batch
 from panstream.windows.filters import Matcher
-from panstream.windows.window import OpenWindow, Rows
+from panstream.windows.window import OpenUserWindow, OpenWindow, Rows
 
 
 def window_class(plan: Plan) -> type[OpenWindow]:
-    return CountingWindow if plan.counts_events else OpenWindow
+    return OpenEventWindow if plan.unit is Unit.EVENT else OpenUserWindow
 
 
 @dataclass
@@ -33,8 +35,8 @@ class Repeats:
         self.through_ms = now_ms + UNIT_MS["h"] if self.latest_ms is None else self.latest_ms
 
 
-class CountingWindow(OpenWindow):
-    """`sequence` is the last step that is closed."""
+class OpenEventWindow(OpenWindow, EventWindow):
+    """A window whose `sequence` is the last step that is closed."""
 
     def add(self, batch: Batch, rows: Rows) -> None:
         steps = (batch.times_ms[rows] - self.plan.start_ms) // self._step_ms
@@ -53,7 +55,7 @@ class CountingWindow(OpenWindow):
 
     @property
     def due_ms(self) -> int:
-        if self.sequence < self.plan.budget.interims:
+        if self.sequence < self.plan.allowance.interims:
             return self._end_of(self.sequence + 1) + self.plan.grace_ms
         return self.closes_ms
 

@@ -5,8 +5,9 @@ from collections.abc import Collection
 
 from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS
 from panstream.config.calendar import oldest_open, span_from
-from panstream.config.query import LOST, QueryConfig
+from panstream.config.query import QueryConfig
 from panstream.config.values import Period
+from panstream.core.names import Role
 
 # How many windows a partition may run ahead of one that has nothing to read.
 _LEAD_WINDOWS = 2
@@ -62,7 +63,7 @@ class Deadlines:
 def next_deadline_ms(query: QueryConfig, watermark_ms: int) -> int:
     """The next time at which a window of this query, open or not, could have a release due."""
     # Lost users are counted best if all partitions finish one window before they begin the next.
-    delays = {query.grace_ms, 0 if query.name.endswith(LOST) else query.provisional_after_ms}
+    delays = {query.grace_ms, 0 if query.role is Role.GROWTH else query.provisional_after_ms}
     deadline_ms = min(_closing_ms(query, watermark_ms, ms) for ms in delays if ms is not None)
     if query.publish_every_ms and (span := span_from(query, watermark_ms)):
         slots = max(watermark_ms - span.start_ms, 0) // query.publish_every_ms + 1

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import operator
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -9,25 +10,27 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 import numpy as np
 
 from panstream.clock import DAWN_MS, NEVER_MS
-from panstream.config.budget import BudgetConfig
+from panstream.config.budget import BudgetConfig, promise_of
 from panstream.config.calendar import stretch_from
-from panstream.config.query import LOST, QueryConfig, counted
+from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.core.epsilon import NANOS
 from panstream.core.ledger import Ledger
-from panstream.core.plan import Budget, Measurement
+from panstream.core.names import Role, Unit, role_of
+from panstream.core.plan import Allowance, Measurement
 from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
 from panstream.core.window import ArcsHeldError
 from panstream.planning.budget.refusals import SkippedError
 from panstream.planning.budget.spent import state_nanos
+from panstream.questions.catalogue import tables_of
 from panstream.windows.batch import Batch, Needs
 from panstream.windows.completeness.coverage import Coverage, is_uncovered
 from panstream.windows.completeness.gaps import Gap
 from panstream.windows.completeness.shortfall import Shortfall
-from panstream.windows.counting import CountingWindow, Repeats
+from panstream.windows.counting import OpenEventWindow, Repeats
 from panstream.windows.grain import Grain
 from panstream.windows.needs import plan_needs, query_needs
-from panstream.windows.opening import Opener
+from panstream.windows.opening import LeftOutError, Opener
 from panstream.windows.routing import Overlap, Router, Selection
 from panstream.windows.silences import Silence
 from panstream.windows.sizing import Sizes, resized
@@ -58,7 +61,7 @@ class Engine:
         announcements: frozenset[str] = frozenset(),
         in_order: bool = True,
     ) -> None:
-        self.queries = {query.name: query for query in counted(queries)}
+        self.queries = {query.name: query for query in tables_of(queries)}
         self.ledger = ledger or Ledger()
         self.coverage = coverage or Coverage(Grain.of(self.queries.values()))
         self.sizes = {name: item for name, item in (sizes or {}).items() if name in self.queries}
@@ -179,21 +182,24 @@ class Engine:
                     self.ledger.forfeit(name, through_ms)
                     continue
                 query = self.queries.get(name)
-                if query is None or query.counts_events or query.draws != account.gaussian:
+                if query is None or query.unit is Unit.EVENT or query.draws != account.in_rho:
                     self.ledger.forfeit(name, account.end_ms)
                     continue
-                left = Budget(account.state_nanos, account.allowance_nanos - account.spent_nanos)
+                left = Allowance(account.state_nanos, account.allowance_nanos - account.spent_nanos)
+                stretch = Span(account.start_ms, account.end_ms)
                 if not query.draws:
-                    nanos = account.state_nanos + account.allowance_nanos
-                    epsilon = nanos / NANOS / query.epsilon_share
-                    query = query.model_copy(update={"epsilon": epsilon})
+                    query = self.opener.sharing(query, stretch, self.ledger)
+                    nanos = (account.state_nanos + account.allowance_nanos) / promise_of(
+                        query
+                    ).share
+                    query = query.model_copy(update={"epsilon": math.ceil(nanos) / NANOS})
                 try:
-                    window = self.open(query, Span(account.start_ms, account.end_ms), left)
+                    window = self.open(query, stretch, left)
                     window.skip_to(account.sequence)
-                except (SkippedError, ArcsHeldError):
+                except (SkippedError, ArcsHeldError, LeftOutError):
                     self.ledger.forfeit(name, account.end_ms)
 
-    def open(self, query: QueryConfig, stretch: Span, left: Budget | None = None) -> OpenWindow:
+    def open(self, query: QueryConfig, stretch: Span, left: Allowance | None = None) -> OpenWindow:
         """Opens a window before any event asks for it. `left` is what it has left to spend."""
         window = self.opener.start(self.opener.plan(query, stretch, self.sizes, left))
         self._timeline(query.name).insert(window)
@@ -218,8 +224,8 @@ class Engine:
 
     def _counting(self) -> set[str]:
         """The queries that count events, and those that still have such a window open."""
-        names = {item.plan.query for item in self.windows if isinstance(item, CountingWindow)}
-        return names | {name for name, query in self.queries.items() if query.counts_events}
+        names = {item.plan.query for item in self.windows if isinstance(item, OpenEventWindow)}
+        return names | {name for name, query in self.queries.items() if query.unit is Unit.EVENT}
 
     def _silences(self) -> Iterator[Silence]:
         return filter(None, (timeline.silence() for timeline in self._timelines.values()))
@@ -255,7 +261,7 @@ class Engine:
             name, end_ms = item.plan.query, item.plan.end_ms
         time_ms = end_ms if watermark_ms == NEVER_MS else item.closes_ms
         rank = min(list(self._timelines).index(name), len(self.queries))
-        return time_ms, not name.endswith(LOST), rank
+        return time_ms, role_of(name) is Role.MAIN, rank
 
     def _close(self, window: OpenWindow, now_ms: int) -> list[Measurement]:
         plan, coverage = window.plan, self.coverage

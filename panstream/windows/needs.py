@@ -4,6 +4,7 @@ from panstream.config.events import ID_EDITION
 from panstream.config.filters import ConditionConfig
 from panstream.config.query import QueryConfig
 from panstream.core.plan import Condition, Plan
+from panstream.questions.catalogue import fields_of
 from panstream.windows.batch import Needs, TimeField
 
 
@@ -12,14 +13,12 @@ def query_needs(query: QueryConfig) -> Needs:
         path for path, item in query.conditions if reads_text(item) or not item.compares_times
     }
     times = {path for path, item in query.conditions if item.compares_times}
+    asked = fields_of(query)
     return Needs(
-        fields=frozenset(fields | ({query.amount.field} if query.amount else set())),
+        fields=asked.numbers | fields,
         dense_numbers=query.ids_below is not None,
         coarse_hashes=query.draws,
-        times=frozenset(
-            TimeField(path, query.timezone)
-            for path in times | ({query.cohort.field} if query.cohort else set())
-        ),
+        times=frozenset(TimeField(path, query.timezone) for path in asked.times | times),
     )
 
 
@@ -27,9 +26,9 @@ def plan_needs(plan: Plan) -> Needs:
     conditions, questions = plan.conditions, plan.questions
     fields = {item.path for item in conditions if reads_text(item) or not item.zone}
     return Needs(
-        fields=frozenset(fields | {*filter(None, [questions.amount_path])}),
+        fields=frozenset(fields | {*filter(None, [questions.weight_path])}),
         dense_numbers=plan.groups[0].layout.dense or questions.ids_below is not None,
-        coarse_hashes=plan.budget.gaussian,
+        coarse_hashes=plan.draws,
         former_ids=plan.id_edition != ID_EDITION,
         times=frozenset(TimeField(item.path, item.zone) for item in conditions if item.zone),
     )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from panstream.clock import DAWN_MS, NEVER_MS
-from panstream.config.budget import BudgetConfig, arc_sets
+from panstream.config.budget import BudgetConfig, arc_sets, promise_of
 from panstream.config.calendar import (
     oldest_open,
     slide_number,
@@ -19,15 +19,15 @@ from panstream.config.sketches import MOST_OPEN_BYTES, MOST_OPEN_WINDOWS
 from panstream.config.values import Span
 from panstream.core.budget.spending import UNKNOWN
 from panstream.core.ledger import Ledger, RefusedError
-from panstream.core.plan import Budget, Plan
+from panstream.core.names import Unit
+from panstream.core.plan import Allowance, Plan
+from panstream.core.promise import ShareTakenError, roles_charged
 from panstream.core.samplers import Entropy
 from panstream.core.verification import Tables, UnsoundPlanError
 from panstream.errors import PanstreamError
 from panstream.planning.budget import refusals
-from panstream.planning.budget.allocator import Allocator, Situation, afforded
+from panstream.planning.budget.allocator import Allocator, Inputs, afforded
 from panstream.planning.budget.arcs import Hold
-from panstream.planning.budget.splitting import limit_of
-from panstream.planning.planner import table_epsilon
 from panstream.sharding.windows.plans import Entry, QueryPlans
 from panstream.windows.counting import window_class
 from panstream.windows.sizing import Sizes, users_by_query
@@ -37,7 +37,7 @@ _STEPS_OF_A_LOST_PAST = 24
 
 
 class LeftOutError(Exception):
-    """A backfill does not want this window, so that it can still be loaded later."""
+    """A window is passed over in silence: a backfill does not want it, or growth has no share."""
 
 
 class Notice(NamedTuple):
@@ -50,7 +50,7 @@ class Notice(NamedTuple):
 def finals_only(query: QueryConfig) -> QueryConfig:
     """The query as files can answer it. They have no order, so an interim figure means nothing."""
     unset = dict.fromkeys(["publish_every_ms", "provisional_after_ms"])
-    return query if query.counts_events else query.model_copy(update=unset)
+    return query if query.unit is Unit.EVENT else query.model_copy(update=unset)
 
 
 class Opener:
@@ -158,7 +158,7 @@ class Opener:
         self._bytes += plan.size_bytes
         if self._files_watermark_ms > DAWN_MS:
             window.deferred = []
-        if plan.budget.gaussian and self._is_limited(plan):
+        if plan.draws and self._is_limited(plan):
             self._holds[plan.query, plan.start_ms] = Hold.of(plan)
 
     def note_closed(self, plan: Plan) -> None:
@@ -205,22 +205,33 @@ class Opener:
         query: QueryConfig,
         stretch: Span,
         sizes: Mapping[str, Sizes],
-        left: Budget | None = None,
+        left: Allowance | None = None,
         shared: tuple[Ledger, Collection[Hold], int] | None = None,
     ) -> Plan:
-        """Sizes learnt from releases give way to the configured ones where they leave no room.
+        """Plan a window, and have the core hold the plan to the config's promise.
 
+        Sizes learnt from releases give way to the configured ones where they leave no room.
         `shared` has the ledger, the holds and the number of all the shards, if this is one.
         """
         ledger, holds, shards = shared or (self.ledger, self._holds_against(query, stretch), 1)
         self.assume_past(ledger)
+        query = self.sharing(query, stretch, ledger)
         for learnt in (sizes, {}):
             users, sized = users_by_query(self._queries, learnt)
-            situation = Situation(ledger.spending, users, sized, holds, shards)
-            plan = self._allocator.plan(query, stretch, situation, left)
+            inputs = Inputs(ledger.spending, users, sized, holds, shards)
+            plan = self._allocator.plan(query, stretch, inputs, left)
             if (self._bytes + plan.size_bytes) * shards <= MOST_OPEN_BYTES:
                 break
-        return self._bound(afforded(plan, ledger.spending), query, stretch)
+        plan = replace(
+            afforded(plan, ledger.spending),
+            start_ms=stretch.start_ms,
+            next_ms=stretch.end_ms,
+            end_ms=window_end_ms(query, stretch),
+        )
+        try:
+            return promise_of(query, self._budget).bind(plan, ledger.spending)
+        except ShareTakenError:
+            raise LeftOutError from None
 
     def start(self, plan: Plan, elsewhere: Collection[Hold] | None = None) -> OpenWindow:
         """Raises ArcsHeldError or SkippedError.
@@ -249,35 +260,30 @@ class Opener:
             self._exempt.add((plan.query, plan.start_ms))
         return window
 
-    def _bound(self, plan: Plan, query: QueryConfig, stretch: Span) -> Plan:
-        """The promise that the core holds a plan to comes from the config, not from the planner."""
-        limit = limit_of(self._budget) if self._budget else None
-        if plan.budget.gaussian != query.draws or (plan.terms and plan.terms.limit) != limit:
-            raise UnsoundPlanError("a plan was refused, because its budget is not the config's")
-        return replace(
-            plan,
-            query=query.name,
-            start_ms=stretch.start_ms,
-            next_ms=stretch.end_ms,
-            end_ms=window_end_ms(query, stretch),
-            epsilon=table_epsilon(query),
-            user_in_group=not query.splits_users,
+    def sharing(self, query: QueryConfig, stretch: Span, ledger: Ledger) -> QueryConfig:
+        """The query as one window must take it, if an edit dropped tables that still cover it."""
+        if query.draws or query.unit is Unit.EVENT:
+            return query
+        roles = roles_charged(
+            ledger.spending, query.name, stretch.start_ms, window_end_ms(query, stretch)
         )
+        added = [role.value for role in sorted(roles - query.roles)]
+        return query.model_copy(update={"statistics": (*query.statistics, *added)})
 
     def assume_past(self, ledger: Ledger) -> None:
         """Before a budget's first window, time that went unrecorded is taken as spent."""
         if not self._budget or ledger.unknown_until_ms == DAWN_MS or ledger.spending.terms:
             return
-        situation = Situation(ledger.spending, users_by_query(self._queries, {})[0])
+        inputs = Inputs(ledger.spending, users_by_query(self._queries, {})[0])
         known = {name: ledger.released_through_ms(name) for name in self._queries}
         for plan in self._open.values():
             known[plan.query] = max(known.get(plan.query, DAWN_MS), plan.next_ms)
-        self._allocator.assume_past(situation, ledger.unknown_until_ms, known)
+        self._allocator.assume_past(inputs, ledger.unknown_until_ms, known)
         if ledger.salt_lost:
             ledger.spending = ledger.spending.bounded(NEVER_MS, _STEPS_OF_A_LOST_PAST)
         # The time before that is closed to backfills and backlogs, under any name.
         spending = ledger.spending
-        terms = spending.terms[-1] if spending.terms else self._allocator.terms(situation)[0]
+        terms = spending.terms[-1] if spending.terms else self._allocator.terms(inputs)[0]
         until_ms = ledger.unknown_until_ms - 2 * terms.limit.period_ms
         nanos = terms.limit.epsilon_nanos
         spending.charges.insert(

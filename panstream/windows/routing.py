@@ -9,12 +9,12 @@ import numpy as np
 
 from panstream.clock import DAWN_MS, NEVER_MS
 from panstream.config.calendar import oldest_open, span_from, stretch_from
-from panstream.config.query import LOST
 from panstream.config.values import Span
+from panstream.core.names import Role
 from panstream.windows.batch import Batch, Reason, Times
 from panstream.windows.completeness import uncounted
 from panstream.windows.completeness.records import WindowRecords
-from panstream.windows.counting import CountingWindow
+from panstream.windows.counting import OpenEventWindow
 from panstream.windows.filters import Mask
 from panstream.windows.spans import Spans, holding, shared
 from panstream.windows.states import WindowState
@@ -150,11 +150,11 @@ class Router:
         if window is None:
             return
         plan = window.plan
-        if isinstance(window, CountingWindow):
+        if isinstance(window, OpenEventWindow):
             if self._repeats_through_ms > DAWN_MS:
                 rows = rows[batch.times_ms[rows] > self._repeats_through_ms]
             self._turn_away(timeline, rows[batch.times_ms[rows] < window.open_ms], Reason.LATE)
-        elif plan.query.endswith(LOST) and self._watermark_ms >= plan.next_ms + plan.grace_ms:
+        elif plan.role is Role.GROWTH and self._watermark_ms >= plan.next_ms + plan.grace_ms:
             # The first of its two windows has closed, and lacks these users.
             rows = rows[batch.times_ms[rows] >= plan.next_ms]
         window.add(*batch.under(plan.id_edition, rows))

@@ -8,9 +8,10 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from panstream.config.query import LOST, QueryConfig, shown
+from panstream.config.query import QueryConfig
+from panstream.core.names import Role, Unit, query_of
 from panstream.core.plan import Measurement
-from panstream.estimate.total import rough_total
+from panstream.numerics.total import rough_total
 from panstream.planning.budget.shares import is_resized, users_of
 from panstream.planning.planner import sizing_key
 
@@ -50,7 +51,7 @@ def users_by_query(
     """And the typical sizes of the queries for which that was learnt."""
     users, typical = {}, {}
     for name in queries:
-        query = queries[shown(name)]
+        query = queries[query_of(name)]
         own = expected_users(query, sizes.get(query.name))
         users[name] = users_of(queries[name], own)
         if own is not query.users_by_group:
@@ -62,7 +63,7 @@ def users_by_query(
 def resized(query: QueryConfig, sizes: Sizes | None, finals: Sequence[Measurement]) -> Sizes | None:
     """None where these releases are no guide, as those of a flagged window or one shard are not."""
     plan = finals[0].plan
-    if query.counts_events or plan.counts_events or query.name.endswith(LOST):
+    if Unit.EVENT in (query.unit, plan.unit) or query.role is not Role.MAIN:
         return None
     is_flagged, key = not _HARMLESS_FLAGS.issuperset(finals[0].flags), sizing_key(query)
     if not is_resized(query) or is_flagged or plan.sharding or plan.sizing_key != key:

@@ -1,5 +1,6 @@
 """Gives a window's cells the rows that pass its filters, and says when its releases fall due."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property, partial
 
@@ -8,18 +9,23 @@ from numpy.typing import NDArray
 
 from panstream.clock import DAWN_MS
 from panstream.core.budget import circle
+from panstream.core.cells.sketch import Weights
 from panstream.core.ledger import Ledger
 from panstream.core.plan import Measurement, Plan
-from panstream.core.window import Window
-from panstream.planning.layouts import AMOUNT_UNITS
+from panstream.core.table import selected, wipe
+from panstream.core.window import UserWindow, Window
+from panstream.questions.catalogue import QUESTIONS
+from panstream.questions.question import Weigher
 from panstream.windows.batch import Batch
 from panstream.windows.filters import Matcher
 
 Rows = NDArray[np.intp]
+# The weight of an event that clears its density bit.
+_CLEARING = -1
 
 
 class OpenWindow(Window):
-    """A window of users. A release's number is that of its point on the `publish_every` grid."""
+    """A window that takes batches. A release's number is its place on the `publish_every` grid."""
 
     # The latest end among the query's earlier windows, which the ledger must see close first.
     waits_until_ms: int = DAWN_MS
@@ -30,12 +36,61 @@ class OpenWindow(Window):
     # Set where events come in any order, as from files. Those that clear cells wait here.
     deferred: list[Callable[[], None]] | None = None
 
+    @property
+    def closes_ms(self) -> int:
+        return max(self.plan.end_ms + self.plan.grace_ms, self.waits_until_ms)
+
+    def interim_at(self, watermark_ms: int) -> int:
+        """The number of the last interim release that this watermark has reached, or 0."""
+        plan = self.plan
+        on_grid = last = plan.allowance.interims
+        if plan.questions.provisional_ms is not None:
+            if watermark_ms >= plan.interim_ms(last):
+                return last
+            on_grid -= 1
+        if not plan.publish_every_ms:
+            return 0
+        return min(max((watermark_ms - plan.start_ms) // plan.publish_every_ms, 0), on_grid)
+
+    @property
+    def due_ms(self) -> int:
+        """The watermark at which the next release is due."""
+        if self.sequence < self.plan.allowance.interims:
+            return self.plan.interim_ms(self.sequence + 1)
+        return self.closes_ms
+
+    def release_interim(
+        self, number: int, flags: tuple[str, ...], ledger: Ledger
+    ) -> list[Measurement]:
+        as_of_ms = min(self.plan.interim_ms(number), self.plan.end_ms)
+        return self.measure(ledger, number, as_of_ms, flags, final=False)
+
+    def apply_deferred(self) -> None:
+        """Apply the events that clear cells, once all that could come before them are in."""
+        while self.deferred:
+            self.deferred.pop()()
+
+    @abstractmethod
     def add(self, batch: Batch, rows: Rows) -> None:
-        """Rows that the filters drop are blanks: nothing counts or remembers them."""
+        """Count these rows. Those that the filters drop are blanks, and nothing remembers them."""
+
+    @abstractmethod
+    def advance(
+        self, watermark_ms: int, flags: tuple[str, ...], ledger: Ledger
+    ) -> list[Measurement]:
+        """Take the interim measurements that this watermark has brought due."""
+
+    @abstractmethod
+    def close(self, as_of_ms: int, flags: tuple[str, ...], ledger: Ledger) -> list[Measurement]:
+        """Take the final measurements, and destroy the cells."""
+
+
+class OpenUserWindow(OpenWindow, UserWindow):
+    def add(self, batch: Batch, rows: Rows) -> None:
         plan = self.plan
         if self.own_rows:
             rows = self.own_rows(plan, batch, rows)
-        if plan.terms and plan.budget.gaussian:
+        if plan.terms and plan.draws:
             # The core would drop the others anyway. This spares them the filters.
             assert batch.coarse_hashes is not None
             hashes = batch.coarse_hashes.take(rows)
@@ -50,102 +105,57 @@ class OpenWindow(Window):
             rows = rows.compress(Matcher(batch, rows).passing(plan.where))
         if plan.questions.clears:
             later = batch.times_ms.take(rows) >= plan.next_ms
-            self._add_to_groups(batch, rows[~later], clearing=False)
-            self._add_to_groups(batch, rows[later], clearing=True)
+            self._add_to_groups(batch, rows[~later], 1)
+            self._add_to_groups(batch, rows[later], _CLEARING)
         else:
-            self._add_to_groups(batch, rows, clearing=False)
+            self._add_to_groups(batch, rows, 1)
 
-    def _add_to_groups(self, batch: Batch, rows: Rows, *, clearing: bool) -> None:
+    def _add_to_groups(self, batch: Batch, rows: Rows, weight: int) -> None:
+        """Give each group its rows, at this weight unless a question weighs them."""
         if not rows.size:
             return
-        matcher = Matcher(batch, rows)
-        units = self._units(matcher)
+        matcher, path = Matcher(batch, rows), self.plan.questions.weight_path
+        weights: Weights = weight
+        if path and self._weigher:
+            weights = self._weigher(matcher.numbers(path), self._entropy)
         for index, group in enumerate(self.plan.groups):
             column = batch.numbers if group.layout.dense else batch.hashes
             assert column is not None
-            members, own_units = rows, units
+            members, own = rows, weights
             if group.where or group.unless:
                 passing = matcher.passing(group.where, group.unless)
-                members, own_units = rows[passing], None if units is None else units[passing]
+                members, own = rows[passing], selected(weights, passing)
             if not members.size:
                 continue
             users = column.take(members)
             coarse = None if batch.coarse_hashes is None else batch.coarse_hashes.take(members)
-            add = partial(self.add_users, index, users, coarse, own_units, clearing=clearing)
-            if clearing and self.deferred is not None:
+            add = partial(self.add_users, index, users, coarse, own)
+            if weight == _CLEARING and self.deferred is not None:
                 self.deferred.append(add)
                 continue
             add()
-            for trace in (users, coarse, None if own_units is units else own_units):
-                if trace is not None:
-                    trace.fill(0)
-        if units is not None:
-            units.fill(0)
+            wipe(users, coarse, None if own is weights else own)
+        wipe(weights)
 
-    def _units(self, matcher: Matcher) -> Rows | None:
-        """Each amount in parts of the cap, rounded at random. What is not above 0 counts as 0."""
-        path, cap = self.plan.questions.amount_path, self.plan.questions.cap
-        if not (path and cap):
-            return None
-        amounts = matcher.numbers(path)
-        np.nan_to_num(amounts, copy=False)
-        np.clip(amounts, 0, cap, out=amounts)
-        amounts *= AMOUNT_UNITS / cap
-        amounts += np.frombuffer(self._entropy(4 * amounts.size), "<u4") / 2**32
-        units = amounts.astype(np.intp)
-        amounts.fill(0)
-        return units
+    @cached_property
+    def _weigher(self) -> Weigher | None:
+        return next(filter(None, (question.weigher(self.plan) for question in QUESTIONS)), None)
 
     @cached_property
     def _arcs(self) -> circle.Arcs:
         return self.plan.arcs
 
-    @property
-    def closes_ms(self) -> int:
-        return max(self.plan.end_ms + self.plan.grace_ms, self.waits_until_ms)
-
-    def interim_at(self, watermark_ms: int) -> int:
-        """The number of the last interim release that this watermark has reached, or 0."""
-        plan = self.plan
-        on_grid = last = plan.budget.interims
-        if plan.questions.provisional_ms is not None:
-            if watermark_ms >= plan.interim_ms(last):
-                return last
-            on_grid -= 1
-        if not plan.publish_every_ms:
-            return 0
-        return min(max((watermark_ms - plan.start_ms) // plan.publish_every_ms, 0), on_grid)
-
-    @property
-    def due_ms(self) -> int:
-        """The watermark at which the next release is due."""
-        if self.sequence < self.plan.budget.interims:
-            return self.plan.interim_ms(self.sequence + 1)
-        return self.closes_ms
-
     def advance(
         self, watermark_ms: int, flags: tuple[str, ...], ledger: Ledger
     ) -> list[Measurement]:
-        """Of several interim releases that fall due at once, only the last is made and paid for."""
+        """Make only the last of several interim releases that fall due at once."""
         number = self.interim_at(watermark_ms)
         if watermark_ms >= self.plan.end_ms > self.plan.interim_ms(number):
             self.skip_to(number)  # one of the whole window is about to follow
             return []
         return self.release_interim(number, flags, ledger)
 
-    def release_interim(
-        self, number: int, flags: tuple[str, ...], ledger: Ledger
-    ) -> list[Measurement]:
-        as_of_ms = min(self.plan.interim_ms(number), self.plan.end_ms)
-        return self.measure(ledger, number, as_of_ms, flags, final=False)
-
-    def apply_deferred(self) -> None:
-        """Call it when all the events that could come before them have been added."""
-        while self.deferred:
-            self.deferred.pop()()
-
     def close(self, as_of_ms: int, flags: tuple[str, ...], ledger: Ledger) -> list[Measurement]:
-        """Take the final measurements, and destroy the cells."""
         self.apply_deferred()
-        number = max(self.plan.budget.interims, self.sequence) + 1
+        number = max(self.plan.allowance.interims, self.sequence) + 1
         return self.measure(ledger, number, as_of_ms, flags, final=True)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from panstream.core import sums
+from panstream.core import prices as sums
 from panstream.core.table import Table
 from panstream.core.window import Window
 

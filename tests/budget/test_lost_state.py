@@ -195,4 +195,4 @@ def test_a_version_1_ledger_takes_its_past_as_spent(tmp_path, kept):
     for long_ago in (-500, -900, -3000):
         with pytest.raises(SkippedError, match="left in that period"):
             day(long_ago)
-    assert day(2).budget.gaussian
+    assert day(2).draws

@@ -44,7 +44,7 @@ def test_a_query_added_in_mid_year_gets_its_users(tmp_path, observer):
     old, new = (finals(deployment, name)[-1].plan for name in ("old", "new"))
     assert len(finals(deployment, "new")) >= 4
     assert POINTS / 8 < length(new.arcs) < POINTS / 2
-    assert new.budget.final_nanos > 0.7 * old.budget.final_nanos
+    assert new.allowance.final_nanos > 0.7 * old.allowance.final_nanos
     assert observer.worst_share() <= 1
 
 

@@ -5,7 +5,8 @@ from random import Random
 
 import pytest
 
-from panstream.core import sums, table
+from panstream.core import prices as sums
+from panstream.core import table
 from panstream.core import window as core_window
 from panstream.core.budget import circle
 from panstream.core.budget.spending import Spending

@@ -15,9 +15,9 @@ import pytest
 from panstream.core.budget.circle import WHOLE
 from panstream.core.budget.spending import Spending
 from panstream.core.budget.terms import Limit, Terms
+from panstream.core.cells.incidence import Incidence
 from panstream.core.epsilon import NANOS
-from panstream.core.sketches import Incidence
-from panstream.core.sums import Price
+from panstream.core.prices import Rho
 from tests.support.inputs import distributions
 
 LIMIT = Limit(epsilon_nanos=12 * NANOS, period_ms=1, delta=1e-4, breaches=1)
@@ -41,7 +41,7 @@ def variance_allowed(sketch, exposure_nanos):
         return not spending.allows(spending.charge_for("q", terms, WHOLE, nanos, 0, 1))
 
     nanos = bisect.bisect(range(1, LIMIT.epsilon_nanos), False, key=refused)
-    return Price(nanos, gaussian=True).variance(sketch)
+    return Rho(nanos).variance(sketch)
 
 
 def true_delta(sketch, variance, *, timed=True):

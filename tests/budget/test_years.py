@@ -54,7 +54,7 @@ def lose_and_go_on(years, before, days):
     for name, plans in new.items():
         for plan in plans:
             assert length(plan.arcs) > 0.5 * length(old[name][-1].arcs)
-            assert plan.budget.final_nanos > 0.5 * old[name][-1].budget.final_nanos
+            assert plan.allowance.final_nanos > 0.5 * old[name][-1].allowance.final_nanos
 
 
 @pytest.mark.slow
@@ -130,7 +130,7 @@ def test_a_query_whose_fixed_window_is_over_gives_its_share_back(tmp_path):
     assert length(daily[5 + 27].arcs) < 0.9 * length(whole.arcs)
     for plan in daily[5 + 28 :]:
         assert length(plan.arcs) == pytest.approx(length(whole.arcs), rel=0.01)
-        assert plan.budget.final_nanos == daily[0].budget.final_nanos
+        assert plan.allowance.final_nanos == daily[0].allowance.final_nanos
 
 
 @pytest.mark.slow

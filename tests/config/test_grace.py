@@ -5,9 +5,10 @@ from pydantic import ValidationError
 
 from panstream.config.budget import arc_sets, windows_open
 from panstream.config.loading.problems import problems
-from panstream.config.query import QueryConfig, counted
+from panstream.config.query import QueryConfig
 from panstream.config.values import Span, duration_ms
 from panstream.planning.planner import make_plan
+from panstream.questions.catalogue import tables_of
 from tests.support.core import DAY, HOUR, MARCH, exact, nearly_exact, query, users_in
 from tests.support.saved import Life
 
@@ -52,7 +53,7 @@ def test_one_that_is_given_stays(grace):
 
 @pytest.mark.parametrize("window", ["24m", "25m", "1h", "1d", "1w", "1mo"])
 def test_the_table_of_lost_users_has_its_querys_and_can_clear(window):
-    lost, own = counted([query(window=window, statistics=["distinct_users", "growth"])])
+    lost, own = tables_of([query(window=window, statistics=["distinct_users", "growth"])])
 
     plan = make_plan(lost, Span(0, lost.window.longest_ms), bytes)
 

@@ -8,8 +8,11 @@ import pytest
 from msgspec.structs import asdict, replace
 
 from panstream.config.values import Span
+from panstream.core.cells.amounts import Amounts
+from panstream.core.cells.cropped import Cropped
+from panstream.core.cells.density import Density
+from panstream.core.cells.incidence import Incidence
 from panstream.core.epsilon import NANOS
-from panstream.core.sketches import Amounts, Cropped, Density, Incidence
 from panstream.planning.planner import make_plan
 from tests.support.core import query, seeded
 from tests.support.inputs import distributions
@@ -73,9 +76,9 @@ def test_a_batch_over_many_cells_equals_its_events_one_by_one(kind):
     def high_words(size):
         return b"\xf0" * size
 
-    sketch.update(together, hits, high_words)
+    sketch.update(together, hits, 1, high_words)
     for hit in hits:
-        sketch.update(apart, np.array([hit]), high_words)
+        sketch.update(apart, np.array([hit]), 1, high_words)
 
     assert np.array_equal(together, apart)
     assert not np.array_equal(together, start)
@@ -87,7 +90,7 @@ def test_cells_that_fire_together_draw_independently(kind):
     sketch = replace(sketch_of(kind, layout_for(1)), size=100_000)
     cells = np.zeros(sketch.size, sketch.dtype)
 
-    sketch.update(cells, np.repeat(np.arange(sketch.size), 5), seeded(2))
+    sketch.update(cells, np.repeat(np.arange(sketch.size), 5), 1, seeded(2))
 
     lies = cells % 2 == 0
     assert lies.mean() == pytest.approx(sketch.lie_probability, abs=0.006)
@@ -128,7 +131,7 @@ def after(sketch, distribution, event):
 
 def adding(sketch, *units):
     hits = np.zeros(len(units), np.intp)
-    return lambda cells, entropy: sketch.add(cells, hits, np.array(units), entropy)
+    return lambda cells, entropy: sketch.update(cells, hits, np.array(units), entropy)
 
 
 def reachable(sketch, events):
@@ -142,8 +145,7 @@ def reachable(sketch, events):
 
 def lost_users(sketch):
     hits = np.zeros(1, np.intp)
-    updates = (sketch.update, sketch.clear)
-    return reachable(sketch, [lambda c, e, update=update: update(c, hits, e) for update in updates])
+    return reachable(sketch, [lambda c, e, w=w: sketch.update(c, hits, w, e) for w in (1, -1)])
 
 
 def test_clearing_a_bit_gives_it_the_distribution_of_one_that_saw_nothing():
@@ -185,13 +187,14 @@ def test_pooled_sums_move_by_no_more_than_the_sensitivity(bins):
 
 
 class ClearsToZero(Density, frozen=True, tag="zeroes"):
-    def clear(self, cells, hits, entropy):
-        cells[hits] = 0
+    def update(self, cells, hits, weights, entropy):
+        super().update(cells, hits, weights, entropy)
+        cells[hits] *= weights > 0
 
 
 class StopsAtTheCap(Amounts, frozen=True, tag="stops"):
-    def add(self, cells, hits, units, entropy):
-        super().add(cells, hits, np.minimum(units, self.crop - 1 - cells[hits] // 2), entropy)
+    def update(self, cells, hits, units, entropy):
+        super().update(cells, hits, np.minimum(units, self.crop - 1 - cells[hits] // 2), entropy)
 
 
 def test_the_ratio_check_catches_planted_bugs_in_lost_users_and_amounts():
@@ -204,8 +207,8 @@ def test_the_ratio_check_catches_planted_bugs_in_lost_users_and_amounts():
 
 
 class HalvedNoise(Density, frozen=True, tag="halved"):
-    def update(self, cells, hits, entropy):
-        Density(self.light // 2, self.heavy, size=self.size).update(cells, hits, entropy)
+    def update(self, cells, hits, weights, entropy):
+        Density(self.light // 2, self.heavy, size=self.size).update(cells, hits, weights, entropy)
 
 
 class CounterFromZero(Cropped, frozen=True, tag="zero"):
@@ -214,7 +217,7 @@ class CounterFromZero(Cropped, frozen=True, tag="zero"):
 
 
 class RepeatsCountOnce(Incidence, frozen=True, tag="once"):
-    def update(self, cells, hits, entropy):
+    def update(self, cells, hits, weights, entropy):
         cells[hits] = (cells[hits] + 1) % self.modulus
 
 

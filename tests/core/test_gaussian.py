@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from scipy.stats import chisquare
 
-from panstream.core import samplers, sums
+from panstream.core import prices as sums
+from panstream.core import samplers
 from panstream.core.samplers import discrete_gaussian
 
 VARIANCES = [Fraction(1, 7), Fraction(1), Fraction(9, 2), Fraction(10**9, 2 * 52_053)]

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import chisquare
 
+from panstream.core import prices as mechanism
 from panstream.core import samplers
-from panstream.core import sums as mechanism
 from panstream.core.epsilon import HEAVY, NANOS, cost_nanos, light_weight, to_nanos
 from tests.support.core import seeded
 from tests.support.inputs import distributions

@@ -5,11 +5,11 @@ from scipy.stats import chisquare
 from panstream.config.sketches import PRIMES
 from panstream.config.values import Span
 from panstream.core import placement
+from panstream.core.cells.density import Density
 from panstream.core.epsilon import HEAVY
-from panstream.core.sketches import Density
-from panstream.core.sums import Price
+from panstream.core.prices import Epsilon
 from panstream.core.table import Table
-from panstream.planning import starts
+from panstream.numerics import starts
 from panstream.planning.planner import make_plan
 from tests.support.core import query, seeded
 
@@ -31,7 +31,7 @@ def test_one_user_changes_one_cell_at_most(universe):
 
 
 def test_only_the_sketches_asked_for_are_measured():
-    sums = table_for(sketches={"guards": False}).measure({Density}, Price(10**8))
+    sums = table_for(sketches={"guards": False}).measure({Density}, Epsilon(10**8))
 
     assert [item is not None for item in sums] == [True, False, False]
 

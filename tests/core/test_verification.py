@@ -10,15 +10,17 @@ from panstream.config.budget import BudgetConfig
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.core.budget.circle import MOST_LAPS, POINTS, WHOLE
-from panstream.core.counters import Counters
+from panstream.core.cells.counters import Counters
+from panstream.core.cells.density import Density
+from panstream.core.cells.incidence import Incidence
 from panstream.core.ledger import Ledger, OverspendError, RefusedError
-from panstream.core.plan import Budget
-from panstream.core.sketches import Density, Incidence
+from panstream.core.plan import Allowance
 from panstream.core.verification import UnsoundPlanError
-from panstream.core.window import ArcsHeldError, Window
+from panstream.core.window import ArcsHeldError, EventWindow, UserWindow
 from panstream.planning.budget import allocator
 from panstream.planning.planner import make_plan
 from panstream.windows import engine
+from panstream.windows.counting import window_class
 from tests.support.core import query, seeded
 
 HOUR = Span(0, 3_600_000)
@@ -38,6 +40,14 @@ DRAWS = QueryConfig(name="q", **SMALL, grace="0s", group_by=GROUPS)
 DRAWING = engine.Engine([DRAWS], entropy=seeded(0), budget=BUDGET).opener.plan(DRAWS, HOUR, {})
 
 
+def start(plan, *arguments):
+    return window_class(plan).start(plan, *arguments)
+
+
+def resume(plan, *arguments):
+    return window_class(plan).resume(plan, *arguments)
+
+
 class Leaky(Density, frozen=True, tag="leaky"):
     state_nanos = 0
 
@@ -54,8 +64,8 @@ def with_sketch(plan, index, change, kind=Density):
     return with_layout(plan, index, sketches=changed)
 
 
-def with_budget(plan, **changes):
-    return replace(plan, budget=replace(plan.budget, **changes))
+def with_allowance(plan, **changes):
+    return replace(plan, allowance=replace(plan.allowance, **changes))
 
 
 def with_terms(plan, **changes):
@@ -108,24 +118,24 @@ HOSTILE = {
     "counters among users": lambda i, n: with_layout(
         USERS, i, sketches=EVENTS.groups[0].layout.sketches
     ),
-    "extra readings": lambda i, n: with_budget(USERS, interims=USERS.budget.interims + n),
-    "a dearer reading": lambda i, n: with_budget(
-        USERS, final_nanos=USERS.budget.final_nanos + 9 * n
+    "extra readings": lambda i, n: with_allowance(USERS, interims=USERS.allowance.interims + n),
+    "a dearer reading": lambda i, n: with_allowance(
+        USERS, final_nanos=USERS.allowance.final_nanos + 9 * n
     ),
-    "a refund": lambda i, n: with_budget(USERS, interim_nanos=-n),
-    "free readings": lambda i, n: with_budget(USERS, interim_nanos=0),
-    "an unpaid state": lambda i, n: with_budget(
-        USERS, state_nanos=USERS.budget.state_nanos - 1 - n
+    "a refund": lambda i, n: with_allowance(USERS, interim_nanos=-n),
+    "free readings": lambda i, n: with_allowance(USERS, interim_nanos=0),
+    "an unpaid state": lambda i, n: with_allowance(
+        USERS, state_nanos=USERS.allowance.state_nanos - 1 - n
     ),
     "a smaller epsilon": lambda i, n: replace(USERS, epsilon=USERS.epsilon * 0.999 / n),
     "no stretch": lambda i, n: replace(USERS, next_ms=USERS.start_ms + 1 - n),
-    "quieter counters": lambda i, n: all_counters(EVENTS, nanos=EVENTS.budget.state_nanos + n),
+    "quieter counters": lambda i, n: all_counters(EVENTS, nanos=EVENTS.allowance.state_nanos + n),
     "one group that shares less": lambda i, n: counters(EVENTS, i, memberships=1 + n),
-    "extra steps": lambda i, n: with_budget(EVENTS, interims=EVENTS.budget.interims + n),
+    "extra steps": lambda i, n: with_allowance(EVENTS, interims=EVENTS.allowance.interims + n),
     "rolling events": lambda i, n: replace(EVENTS, end_ms=EVENTS.end_ms + n),
     "events under a budget": lambda i, n: with_terms(EVENTS),
     "events priced in rho": lambda i, n: on_arcs(
-        with_budget(EVENTS, gaussian=True, final_nanos=n * 10**10), WHOLE
+        with_allowance(EVENTS, in_rho=True, final_nanos=n * 10**10), WHOLE
     ),
     "rho without terms": lambda i, n: replace(DRAWING, terms=None),
     "a group without arcs": lambda i, n: with_layout(DRAWING, i, arcs=()),
@@ -147,7 +157,7 @@ HOSTILE = {
     "a refund of exposure": lambda i, n: with_terms(USERS, exposure_nanos=-n),
     "a refund of state": lambda i, n: with_terms(USERS, state_nanos=-n),
     "an order below 1": lambda i, n: with_terms(DRAWING, order=1 / n),
-    "a price that wraps around": lambda i, n: with_budget(DRAWING, final_nanos=2**62 + n),
+    "a price that wraps around": lambda i, n: with_allowance(DRAWING, final_nanos=2**62 + n),
     "the name of unknown spending": lambda i, n: replace(DRAWING, query=""),
     "the name of merged runs": lambda i, n: replace(DRAWING, query="q\0"),
 }
@@ -155,9 +165,9 @@ HOSTILE = {
 
 @pytest.mark.parametrize("plan", [USERS, EVENTS, DRAWING])
 def test_the_planners_own_plans_pass(plan):
-    arrays = Window.start(plan, seeded(0), Ledger(), ()).arrays
+    arrays = start(plan, seeded(0), Ledger(), ()).arrays
 
-    assert len(Window.resume(plan, arrays, 0, seeded(0)).arrays) == len(arrays) >= 3
+    assert len(resume(plan, arrays, 0, seeded(0)).arrays) == len(arrays) >= 3
 
 
 @pytest.mark.parametrize("fault", HOSTILE)
@@ -166,32 +176,38 @@ def test_a_hostile_plan_is_refused(fault, index, number):
     plan = HOSTILE[fault](index, number)
 
     with pytest.raises(UnsoundPlanError):
-        Window.start(plan, seeded(0), Ledger(), ())
+        start(plan, seeded(0), Ledger(), ())
     with pytest.raises(UnsoundPlanError):
-        Window.resume(plan, [], 0, seeded(0))
+        resume(plan, [], 0, seeded(0))
+
+
+@pytest.mark.parametrize(("kind", "plan"), [(UserWindow, EVENTS), (EventWindow, USERS)])
+def test_a_window_refuses_the_cells_of_another_unit(kind, plan):
+    with pytest.raises(UnsoundPlanError, match="another unit"):
+        kind.start(plan, seeded(0), Ledger(), ())
 
 
 def test_no_cell_is_drawn_for_a_window_that_has_no_room():
     ledger = Ledger()
-    dear = with_budget(DRAWING, final_nanos=DRAWING.terms.rho_nanos)
+    dear = with_allowance(DRAWING, final_nanos=DRAWING.terms.rho_nanos)
 
     with pytest.raises(ArcsHeldError):
-        Window.start(DRAWING, None, ledger, [DRAWING])
+        start(DRAWING, None, ledger, [DRAWING])
     with pytest.raises(RefusedError):
-        Window.start(dear, None, ledger, ())
+        start(dear, None, ledger, ())
     with pytest.raises(OverspendError, match="move the ids"):
-        Window.start(with_terms(DRAWING, salt=1), None, ledger, ())
+        start(with_terms(DRAWING, salt=1), None, ledger, ())
     assert not ledger.spending.charges
 
 
 def test_tables_that_are_read_while_open_share_the_terms_exposure():
     limit = replace(DRAWING.terms.limit, epsilon_nanos=10**11)
     roomy = with_terms(DRAWING, state_nanos=2 * DRAWING.terms.state_nanos, limit=limit)
-    closed = replace(DRAWING, budget=Budget(DRAWING.state_nanos, 1, gaussian=True))
+    closed = replace(DRAWING, allowance=Allowance(DRAWING.state_nanos, 1, in_rho=True))
 
-    Window.start(roomy, seeded(0), Ledger(), [closed])
+    start(roomy, seeded(0), Ledger(), [closed])
     with pytest.raises(ArcsHeldError):
-        Window.start(roomy, seeded(0), Ledger(), [DRAWING])
+        start(roomy, seeded(0), Ledger(), [DRAWING])
 
 
 def test_a_window_that_opens_again_and_again_pays_for_every_reading():
@@ -200,8 +216,8 @@ def test_a_window_that_opens_again_and_again_pays_for_every_reading():
     lives = [(first, 9000, 1), (second, 1, 500), (second, 1001 - 2, 1)]
 
     for number, (arcs, final_nanos, interim_nanos) in enumerate(lives, 1):
-        budget = Budget(DRAWING.state_nanos, final_nanos, interim_nanos, 2, gaussian=True)
-        window = Window.start(on_arcs(replace(DRAWING, budget=budget), arcs), seeded(0), ledger, ())
+        allowance = Allowance(DRAWING.state_nanos, final_nanos, interim_nanos, 2, in_rho=True)
+        window = start(on_arcs(replace(DRAWING, allowance=allowance), arcs), seeded(0), ledger, ())
         window.measure(ledger, number, number, (), final=number == 3)
 
     assert sum(item.nanos for item in ledger.spending.charges if item.arcs == second) >= 500 + 999
@@ -209,10 +225,10 @@ def test_a_window_that_opens_again_and_again_pays_for_every_reading():
 
 @pytest.mark.parametrize("spoil", [lambda a: a[1:], lambda a: a + 2, lambda a: a.astype("<u4")])
 def test_cells_that_are_not_the_plans_are_refused(spoil):
-    first, *rest = Window.start(USERS, seeded(0), Ledger(), ()).arrays
+    first, *rest = start(USERS, seeded(0), Ledger(), ()).arrays
 
     with pytest.raises(UnsoundPlanError, match="not its own"):
-        Window.resume(USERS, [spoil(first), *rest], 0, seeded(0))
+        resume(USERS, [spoil(first), *rest], 0, seeded(0))
 
 
 def test_a_planner_cannot_grant_itself_more_than_the_config_does(monkeypatch):
@@ -229,7 +245,7 @@ def test_a_planner_cannot_grant_itself_more_than_the_config_does(monkeypatch):
 @pytest.mark.parametrize("plan", [USERS, EVENTS])
 @given(numbers=st.lists(st.tuples(st.integers(-1, 5), st.booleans()), max_size=12))
 def test_no_order_of_calls_gets_more_readings_than_the_plan_has(plan, numbers):
-    window, ledger, made = Window.start(plan, seeded(0), Ledger(), ()), Ledger(), []
+    window, ledger, made = start(plan, seeded(0), Ledger(), ()), Ledger(), []
     for number, final in numbers:
         try:
             window.measure(ledger, number, number * 1_200_000, (), final=final)
@@ -237,13 +253,13 @@ def test_no_order_of_calls_gets_more_readings_than_the_plan_has(plan, numbers):
         except OverspendError:
             continue
 
-    assert sum(not final for _, final in made) <= plan.budget.interims
+    assert sum(not final for _, final in made) <= plan.allowance.interims
     assert not any(final for _, final in made[:-1])
     assert [number for number, _ in made] == sorted({number for number, _ in made})
 
 
 def test_an_event_counts_in_no_closed_step_and_in_no_extra_group():
-    window = Window.start(EVENTS, seeded(0), Ledger(), ())
+    window = start(EVENTS, seeded(0), Ledger(), ())
     window.skip_to(1)
     before = [cells.copy() for cells in window.arrays]
 

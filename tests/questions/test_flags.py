@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from rich.console import Console
 
 from panstream.config.model import Config
-from panstream.config.query import LOST
+from panstream.core.names import Role
 from panstream.daemon.publish.latest import Exposed, Latest
-from panstream.estimate.questions.figures import Figures
-from panstream.estimate.questions.releaser import releases_of
+from panstream.questions.counts import Counts
+from panstream.questions.releaser import releases_of
 from panstream.report import terminal
 from panstream.report.page import render_page
 from panstream.windows.engine import Engine
@@ -64,7 +64,7 @@ def released(config, visits, flag=None, on=lambda plan: False):
         rows.times.update(dict.fromkeys(engine.needs.times, rows.times_ms * 0 + MONDAY))
         engine.add(rows)
     measurements = [replace(item, flags=(flag,) * on(item.plan)) for item in engine.close_all()]
-    return list(releases_of(measurements, config, Figures()))
+    return list(releases_of(measurements, config, Counts()))
 
 
 def on_day(day):
@@ -121,7 +121,7 @@ def test_growth_carries_a_flag_of_the_window_before_and_no_further(flag):
 
 
 def first_table(plan):
-    return plan.query.endswith(LOST) and plan.start_ms == MONDAY
+    return plan.role is Role.GROWTH and plan.start_ms == MONDAY
 
 
 def test_growth_is_absent_where_only_its_table_of_lost_users_is_partial():

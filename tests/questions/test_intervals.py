@@ -5,10 +5,10 @@ import pytest
 
 from benchmarks.scores import Score
 from panstream.config.model import Config
-from panstream.estimate.questions import amounts, growth
-from panstream.estimate.questions.figures import Figures
-from panstream.estimate.questions.intervals import Normal, change, ratio
-from panstream.estimate.questions.releaser import releases_of
+from panstream.numerics.intervals import Normal, change, ratio
+from panstream.questions import amounts, growth
+from panstream.questions.counts import Counts
+from panstream.questions.releaser import releases_of
 from panstream.windows.engine import Engine
 from tests.support.core import DAY, MARCH, batch, seeded
 
@@ -32,7 +32,7 @@ def scores(runs):
         engine.opener.unerased.clear()
         engine.add(batch(range(8000, 28_000), MARCH + 9 * DAY, paid=paid), MARCH + 9 * DAY)
         measured += engine.release_due(MARCH + 16 * DAY)
-        release = list(releases_of(measured, config, Figures()))[1]
+        release = list(releases_of(measured, config, Counts()))[1]
         found["lost"].add(release.growth.lost, 8000)
         found["retention"].add(release.growth.retention, 0.6)
         found["total"].add(release.amount.total, np.minimum(PAID, 100).sum())

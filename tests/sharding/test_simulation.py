@@ -8,7 +8,7 @@ from collections import defaultdict
 
 import pytest
 
-from panstream.core import sums as mechanism
+from panstream.core import prices as mechanism
 from panstream.sharding.windows.gathering import Gathering
 from panstream.sharding.windows.opening import ShardOpener
 from tests.support.core import HOUR, MARCH

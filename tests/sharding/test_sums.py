@@ -6,14 +6,14 @@ from msgspec.structs import replace
 
 from panstream.config.values import Span
 from panstream.core.ledger import Ledger
-from panstream.estimate.record import make_release
 from panstream.planning.forecast import forecast
 from panstream.planning.planner import make_plan
+from panstream.questions.record import make_release
 from panstream.sharding.state import merger_state
 from panstream.sharding.windows.sums import merge
 from panstream.state.fence import Fence
 from panstream.state.snapshot import Outbox
-from panstream.windows.window import OpenWindow
+from panstream.windows.window import OpenUserWindow
 from tests.support.core import query, seeded
 
 COUNTS = np.minimum(np.random.default_rng(0).zipf(2, 20_000), 100)
@@ -32,7 +32,7 @@ def merged_runs(config, shards, runs, intruded=()):
         plan, parts = make_plan(config, Span(0, 1), entropy, shards=shards), []
         homes = np.repeat(generator.integers(shards, size=COUNTS.size), COUNTS)
         for shard in range(shards):
-            window, ledger = OpenWindow.start(plan, entropy, Ledger(), ()), Ledger()
+            window, ledger = OpenUserWindow.start(plan, entropy, Ledger(), ()), Ledger()
             window.add_users(0, users[homes == shard])
             if shard in intruded:
                 window.rerandomise(ledger)
@@ -93,7 +93,7 @@ def test_shards_that_missed_an_intrusion_are_brought_into_line():
 def test_the_planner_gives_releases_more_of_the_budget_among_many_shards():
     whole, split = (make_plan(config_of(), Span(0, 1), bytes, shards=n) for n in (1, 64))
 
-    assert split.budget.final_nanos > whole.budget.final_nanos
+    assert split.allowance.final_nanos > whole.allowance.final_nanos
     assert split.size_bytes < whole.size_bytes / 30
 
 

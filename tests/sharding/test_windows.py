@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from panstream.core import sums as mechanism
+from panstream.core import prices as mechanism
 from panstream.errors import PanstreamError
 from panstream.planning import planner
 from panstream.sharding.windows import reports
@@ -233,7 +233,9 @@ def test_a_shard_that_lost_its_state_goes_on_under_the_same_plan_and_budget(clus
     interim, final = cluster.merge()
     assert (interim.sequence, interim.flags) == (1, ())
     assert summary([final]) == [(24, 400 - len(at_home(1, 4)), "data_loss")]
-    assert final.spent_nanos == final.plan.budget.interim_nanos + final.plan.budget.final_nanos
+    assert (
+        final.spent_nanos == final.plan.allowance.interim_nanos + final.plan.allowance.final_nanos
+    )
 
 
 @pytest.mark.parametrize("mishap", ["deleted", "restored", "damaged", "everything"])

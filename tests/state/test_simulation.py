@@ -14,7 +14,7 @@ from random import Random
 import msgspec
 import pytest
 
-from panstream.core import sums as mechanism
+from panstream.core import prices as mechanism
 from panstream.core.epsilon import to_nanos
 from panstream.errors import PanstreamError
 from panstream.state import disk, recovery

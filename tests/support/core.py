@@ -7,7 +7,7 @@ import numpy as np
 from panstream.clock import DAWN_MS, NEVER_MS, to_ms
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
-from panstream.estimate.record import make_release
+from panstream.questions.record import make_release
 from panstream.windows.batch import Batch, Tally, Texts
 from panstream.windows.chunks import Chunk, Run, Turn
 from panstream.windows.engine import Engine

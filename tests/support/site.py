@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from panstream.config.model import DaemonConfig
-from panstream.config.query import LOST
-from panstream.estimate.total import rough_total
+from panstream.core.names import Role
+from panstream.numerics.total import rough_total
 from panstream.state.recovery import recover
 from panstream.state.snapshot import Outbox, capture
 from panstream.state.store import Store
@@ -16,7 +16,7 @@ from panstream.windows.chunks import Chunk
 from panstream.windows.files.backfill import Backfill
 from panstream.windows.files.overlaps import Survey
 from panstream.windows.partitions import Partition, Progress
-from panstream.windows.window import OpenWindow
+from panstream.windows.window import OpenUserWindow
 from tests.support.core import DAY, MARCH, batch, offer, seeded
 
 NOW = MARCH + 200 * DAY
@@ -176,12 +176,12 @@ class Site:
 
 def watch_windows(monkeypatch):
     """For each query, the user of every event that reaches one of its windows from now on."""
-    reached, real = defaultdict(list), OpenWindow.add
+    reached, real = defaultdict(list), OpenUserWindow.add
 
     def add(window, rows_of, rows):
-        if not window.plan.query.endswith(LOST):
+        if window.plan.role is Role.MAIN:
             reached[window.plan.query].append(rows_of.numbers[rows].astype(np.int64))
         real(window, rows_of, rows)
 
-    monkeypatch.setattr(OpenWindow, "add", add)
+    monkeypatch.setattr(OpenUserWindow, "add", add)
     return reached

@@ -8,9 +8,13 @@ from msgspec.structs import replace
 from typer.testing import CliRunner
 
 from panstream.cli.main import app
-from panstream.core import sums as mechanism
-from panstream.core.counters import Counters
-from panstream.core.sketches import Amounts, BitSketch, Cropped, Density, Incidence
+from panstream.core import prices as mechanism
+from panstream.core.cells.amounts import Amounts
+from panstream.core.cells.counters import Counters
+from panstream.core.cells.cropped import Cropped
+from panstream.core.cells.density import Density
+from panstream.core.cells.incidence import Incidence
+from panstream.core.cells.sketch import BitSketch
 from panstream.core.table import Table
 from panstream.errors import PanstreamError
 from panstream.tools.audit.bounds import loss_at_least
@@ -54,7 +58,13 @@ def drop_the_gaussian_noise(monkeypatch):
 
 
 def clear_to_zero(monkeypatch):
-    monkeypatch.setattr(Density, "clear", lambda _, cells, hits, __: cells.put(hits, 0))
+    real = Density.update
+
+    def update(self, cells, hits, weight, entropy):
+        real(self, cells, hits, weight, entropy)
+        cells[hits] *= weight > 0
+
+    monkeypatch.setattr(Density, "update", update)
 
 
 def fire_without_noise(monkeypatch):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from panstream.errors import PanstreamError
-from panstream.estimate.questions.figures import Figures
-from panstream.estimate.questions.releaser import releases_of
+from panstream.questions.counts import Counts
+from panstream.questions.releaser import releases_of
 from panstream.windows.batch import Reason, Texts
 from panstream.windows.files.copies import Likeness, TimeSample
 from tests.support.core import DAY, HOUR, MARCH
@@ -221,7 +221,7 @@ def test_history_that_comes_later_gives_no_false_growth(tmp_path, runs):
     for first, end in runs:
         site.backfill({str(first): log.between(MARCH + first * DAY, MARCH + end * DAY)})
 
-    releases = list(releases_of(site.measurements, site.config, Figures()))
+    releases = list(releases_of(site.measurements, site.config, Counts()))
 
     assert [item.flags for item in releases] == [[]] * 5
     retentions = [item.growth.retention.value for item in releases if item.growth]

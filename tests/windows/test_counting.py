@@ -7,12 +7,12 @@ import pytest
 from pydantic import ValidationError
 
 from panstream.config.query import QueryConfig
-from panstream.core import counters
-from panstream.core import sums as mechanism
+from panstream.core import prices as mechanism
+from panstream.core.cells import counters
 from panstream.core.epsilon import NANOS
 from panstream.daemon.kafka.source import Extent
 from panstream.daemon.positions import restart_replaced
-from panstream.estimate.record import make_release
+from panstream.questions.record import make_release
 from panstream.windows.batch import Reason
 from panstream.windows.engine import Engine
 from tests.support.core import DAY, HOUR, MARCH, batch, seeded
@@ -134,7 +134,7 @@ def test_the_intervals_hold(steps, runs, intrusions):
 
 def test_that_check_catches_an_estimator_that_forgets_the_states_noise(monkeypatch):
     monkeypatch.setattr(
-        "panstream.estimate.events._rates", lambda _, nanos, divisor: (nanos / NANOS / divisor,)
+        "panstream.questions.events._rates", lambda _, nanos, divisor: (nanos / NANOS / divisor,)
     )
 
     assert coverage(3, 400).min() < 0.915

@@ -58,7 +58,7 @@ def test_only_the_last_interim_slot_passed_is_released_and_paid_for():
     assert engine.release_due(MARCH + 5 * HOUR + 2) == []
     (final,) = engine.release_due(MARCH + DAY)
 
-    budget = final.plan.budget
+    budget = final.plan.allowance
     assert (interim.sequence, interim.as_of_ms, interim.final) == (5, MARCH + 5 * HOUR, False)
     assert (final.sequence, final.spent_nanos) == (24, budget.interim_nanos + budget.final_nanos)
 

@@ -6,7 +6,7 @@ import pytest
 from pydantic import ValidationError
 
 from panstream.core.table import Table
-from panstream.estimate.record import make_release
+from panstream.questions.record import make_release
 from panstream.windows.engine import Engine
 from tests.support.core import batch, exact, query, seeded
 from tests.support.saved import Life
@@ -83,7 +83,7 @@ def most_cells_touched(monkeypatch, **settings):
         monkeypatch.setattr(
             sketch,
             "update",
-            lambda _, cells, hits, __: touched[-1].update((id(cells), h) for h in hits),
+            lambda _, cells, hits, *__: touched[-1].update((id(cells), h) for h in hits),
         )
     for user in range(400):
         touched.append(set())

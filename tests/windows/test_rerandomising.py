@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from panstream.core.cells.sketch import BitSketch
 from panstream.core.epsilon import NANOS
-from panstream.core.sketches import BitSketch
-from panstream.estimate.record import make_release
+from panstream.questions.record import make_release
 from panstream.windows.engine import Engine
 from tests.support.core import batch, query, seeded
 from tests.support.inputs import distributions

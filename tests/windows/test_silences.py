@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 import panstream
 from panstream.clock import NEVER_MS
 from panstream.config.query import QueryConfig
-from panstream.estimate.questions.figures import Figures
-from panstream.estimate.questions.releaser import releases_of
-from panstream.estimate.record import make_release
+from panstream.questions.counts import Counts
+from panstream.questions.record import make_release
+from panstream.questions.releaser import releases_of
 from panstream.sharding.windows.messages import from_record
 from panstream.windows.batch import Tally
 from panstream.windows.completeness.coverage import Coverage
@@ -42,7 +42,7 @@ def from_files(times_ms, now_ms=NEVER_MS, **keys):
 def headings(measurements):
     """All that a release shows beside its noisy sums."""
     return [
-        (item.plan.query, item.plan.start_ms, item.as_of_ms, item.flags, item.plan.budget)
+        (item.plan.query, item.plan.start_ms, item.as_of_ms, item.flags, item.plan.allowance)
         for item in measurements
     ]
 
@@ -305,7 +305,7 @@ def test_the_merger_gives_each_window_of_a_silence_its_growth(tmp_path):
     worker = cluster.worker([counting(expected_users=100, **growth)])
     worker.send(range(50), MARCH).send(range(50), MARCH + 3 * DAY).finalize()
 
-    releases = list(releases_of(cluster.merge(), worker.config, Figures()))
+    releases = list(releases_of(cluster.merge(), worker.config, Counts()))
 
     assert [item.growth and round(item.growth.lost.value, -1) for item in releases] == [
         None,

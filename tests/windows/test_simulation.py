@@ -12,7 +12,7 @@ import pytest
 
 from panstream.clock import DAWN_MS
 from panstream.config import budget as budget_config
-from panstream.estimate.total import rough_total
+from panstream.numerics.total import rough_total
 from panstream.windows import opening, topic, watermark
 from panstream.windows.batch import Reason
 from panstream.windows.completeness import holes, shortfall, strays

@@ -10,6 +10,7 @@ from typing import Any
 from panstream.clock import UNIT_MS
 from panstream.config.query import Users
 from panstream.config.sketches import PRIMES
+from panstream.questions.catalogue import statistics
 
 Schema = dict[str, Any]
 # From the schema of the validator's own type to that of what users write.
@@ -100,6 +101,7 @@ FORMS: dict[str, Form] = {
     "query.QueryConfig._measurable": _with(minimum=0.001),
     "filters._bound": _fixed(any_of(NUMBER, matching(r"\d{4}-\d\d-\d\d.*"), {"type": "null"})),
     "filters._bare_values": lambda own: any_of(_VALUES, own),
+    "model._statistic": lambda _: one_of(*statistics()),
     "sketches._prime": _fixed(one_of(*PRIMES, *map(str, PRIMES))),
     "events._size_bytes": _fixed(matching(r"\d[\d_]* ?([KkMm][Ii]?)?[Bb]?", "integer")),
     "events._texts": _unchanged,

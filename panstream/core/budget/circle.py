@@ -82,7 +82,7 @@ def inside(arcs: Arcs, found: Words) -> NDArray[np.bool_]:
 
 @functools.lru_cache(4096)
 def _held(arcs: Arcs) -> Arcs:
-    """Arcs are public."""
+    """The points that these arcs hold. Arcs are public, so the cache gives nothing away."""
     return union(folded(arcs))
 
 

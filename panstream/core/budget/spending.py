@@ -92,7 +92,7 @@ class Spending(msgspec.Struct):
     def charge_for(
         self, query: str, terms: Terms | None, arcs: Arcs, nanos: int, start_ms: int, end_ms: int
     ) -> Charge:
-        """One window, not yet charged."""
+        """The charge for one window, which is not yet recorded."""
         start_ms, end_ms = max(start_ms, -_FARTHEST_MS), min(end_ms, _FARTHEST_MS)
         place = self.place_of(terms) if terms else None
         return Charge(query, place, arcs, nanos, start_ms, end_ms - start_ms)
@@ -154,7 +154,7 @@ class Spending(msgspec.Struct):
     def costs(
         self, charges: Sequence[Charge], firsts_ms: Loads, period_ms: int, within: Arcs = WHOLE
     ) -> Iterator[Cost]:
-        """Of the periods that begin at these times. Those that cost the same are given once."""
+        """The costs of the periods that begin at these times. Equal costs are given once."""
         spent = spent_in(charges, firsts_ms, period_ms)
         pure = spent[[not item.arcs for item in charges]].sum(axis=0)
         rho = loads([folded(item.arcs) for item in charges], spent, within)[1].max(axis=0)
@@ -182,7 +182,7 @@ class Spending(msgspec.Struct):
             self._merge_two(sorted(lane, key=lambda item: item.start_ms), one.end_ms)
 
     def _merge_two(self, lane: Sequence[Charge], now_ms: int) -> None:
-        """One window with the time and the cost of both is charged to every period that they were.
+        """Replace two runs by one window with the time and the cost of both, which charges no less.
 
         It takes the pair that is shortest for its age. Its name is marked, so `has` never finds it.
         """
@@ -231,7 +231,7 @@ def _lane(charge: Charge) -> tuple[str, int | None, Arcs]:
 
 
 def _staircase(charges: Sequence[Charge], period_ms: int, steps: int) -> list[Charge]:
-    """Every step starts where the charges do, so a period that touches any of them gets its due."""
+    """Bound the charges by steps that all start where they do, so that no period pays less."""
     start_ms, end_ms = min(c.start_ms for c in charges), max(c.end_ms for c in charges)
     recent_ms = max(start_ms, end_ms - 2 * period_ms)
     ends = sorted({end_ms - (end_ms - recent_ms) * step // steps for step in range(steps + 1)})

@@ -21,7 +21,7 @@ _ORDERS = np.round(1 + np.geomspace(1e-2, 1e6, 2000), 4)
 
 
 class Limit(msgspec.Struct, frozen=True, kw_only=True):
-    """The promise, as the config's `budget` makes it."""
+    """The most that one id may lose in a period, as the config's `budget` gives it."""
 
     epsilon_nanos: int
     period_ms: int
@@ -31,7 +31,7 @@ class Limit(msgspec.Struct, frozen=True, kw_only=True):
     period: str = ""
 
     def best_order(self, state_nanos: int, pure_nanos: int, exposure_nanos: int) -> float:
-        """The one at which `most_rho_nanos` is largest."""
+        """The order of the Rényi divergence at which `most_rho_nanos` is largest."""
         left_nanos = self.epsilon_nanos - self.breaches * (state_nanos + pure_nanos)
         offsets = _offsets(self.delta, self.breaches * exposure_nanos)
         return float(_ORDERS[np.argmax((left_nanos / NANOS - offsets) / _ORDERS)])

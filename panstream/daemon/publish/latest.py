@@ -9,39 +9,17 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 from prometheus_client.utils import floatToGoString
 
 from panstream.config.model import Config
 from panstream.daemon.publish.labels import group_labels, label_text
+from panstream.questions.catalogue import figures
+from panstream.questions.figures import Figure
 from panstream.release import CountEstimate, Estimate, Quantile, Release
 
 MOST_K = 10
 
-_STATISTICS = {
-    "distinct_users": "Users with at least one event",
-    "incidence": "Users with exactly k events",
-    "heavy_hitters": "Users with at least k events",
-    "cropped_mean": "The mean of min(events, crop) over the users seen",
-    "events": "Events in the last step",
-    "events_in_window": "Events since the window began",
-    "amount_total": "The sum of the users' capped amounts",
-    "amount_mean": "The mean capped amount of the users seen",
-    "amount_quantiles": "A quantile of the users' capped amounts",
-    "amount_at_cap": "Users whose amount reached the cap",
-    "growth_gained": "Users who were not in the window before",
-    "growth_retained": "Users who were in the window before too",
-    "growth_lost": "Users of the window before who did not come back",
-    "growth_retention": "The share of the window before's users who came back",
-    "retention": "The share of a cohort that is active",
-    "conversion_from_first": "A step's users as a share of the first step's",
-    "conversion_from_previous": "A step's users as a share of the previous step's",
-    "versus_baseline_difference": "The group's figure less the baseline's",
-    "versus_baseline_relative": "That difference as a share of the baseline's figure",
-    "change_difference": "Distinct users less those of the window before",
-    "change_relative": "That change as a share of the window before's users",
-    "ratio": "The users of one query over those of another",
-}
 _SUFFIXES = {
     "": "{meaning}, from the latest release that has it.",
     "_low": "The low end of that value's 95% interval.",
@@ -50,11 +28,6 @@ _SUFFIXES = {
     "_window_end_timestamp_seconds": "The end of the window that the value is about.",
 }
 _FLAG = "panstream_release_flag"
-_HELP = {
-    f"panstream_{statistic}{suffix}": text.format(meaning=meaning)
-    for statistic, meaning in _STATISTICS.items()
-    for suffix, text in _SUFFIXES.items()
-} | {_FLAG: "1 for each flag on the latest release."}
 
 Key = tuple[str, frozenset[tuple[str, str]]]
 
@@ -125,12 +98,17 @@ class Latest:
 
     def exposition(self) -> bytes:
         if self._text is None:
-            parts: dict[str, list[str]] = {name: [] for name in _HELP}
+            helps = {
+                f"{name}{suffix}": text.format(meaning=figure.meaning)
+                for name, figure in _metrics().items()
+                for suffix, text in _SUFFIXES.items()
+            } | {_FLAG: "1 for each flag on the latest release."}
+            parts: dict[str, list[str]] = {name: [] for name in helps}
             for key, newest in self._newest.items():
                 for name, text in (self._final.get(key, newest).samples | newest.samples).items():
                     parts[name].append(text)
             self._text = "".join(
-                f"# HELP {name} {_HELP[name]}\n# TYPE {name} gauge\n{''.join(texts)}"
+                f"# HELP {name} {helps[name]}\n# TYPE {name} gauge\n{''.join(texts)}"
                 for name, texts in parts.items()
             ).encode()
         return self._text
@@ -149,22 +127,9 @@ def _keys(config: Config) -> set[Key]:
 def _samples(release: Release) -> Iterator[tuple[str, str]]:
     group = {"query": release.query} | group_labels(release.group)
     yield _metric(_FLAG, [(group | {"flag": flag}, 1) for flag in sorted(set(release.flags))])
-    values = asdict(release)
-    if events := release.events:
-        values |= {"events": events.count, "events_in_window": events.total}
-    for name in ("amount", "growth", "conversion", "versus_baseline", "change"):
-        if values[name]:
-            values |= {f"{name}_{part}": value for part, value in asdict(values[name]).items()}
-    for statistic in _STATISTICS:
-        found: Estimate | list[CountEstimate | Quantile] | None = values.get(statistic)
-        if not found:
+    for name, figure in _metrics().items():
+        if not (rows := [(group | _place(item), item) for item in figure.estimates(release)]):
             continue
-        name = f"panstream_{statistic}"
-        rows: list[tuple[dict[str, str], Estimate]] = (
-            [(group | _place(item), item) for item in found]
-            if isinstance(found, list)
-            else [(group, found)]
-        )
         yield _metric(name, [(labels, item.value) for labels, item in rows])
         yield _metric(f"{name}_low", [(labels, item.low) for labels, item in rows])
         yield _metric(f"{name}_high", [(labels, item.high) for labels, item in rows])
@@ -172,8 +137,17 @@ def _samples(release: Release) -> Iterator[tuple[str, str]]:
             yield _metric(f"{name}_{what}_timestamp_seconds", [(group, _seconds(instant))])
 
 
-def _place(item: CountEstimate | Quantile) -> dict[str, str]:
-    return {"quantile": str(item.q)} if isinstance(item, Quantile) else {"k": str(item.k)}
+def _metrics() -> dict[str, Figure]:
+    """The figures that have a metric, by its name."""
+    exposed = (figure for figure in figures() if figure.meaning)
+    return {f"panstream_{item.metric or item.path.replace('.', '_')}": item for item in exposed}
+
+
+def _place(item: Estimate) -> dict[str, str]:
+    """The label that tells the estimates of one figure apart."""
+    if isinstance(item, Quantile):
+        return {"quantile": str(item.q)}
+    return {"k": str(item.k)} if isinstance(item, CountEstimate) else {}
 
 
 def _metric(name: str, rows: Iterable[tuple[Mapping[str, str], float]]) -> tuple[str, str]:

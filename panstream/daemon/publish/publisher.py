@@ -14,7 +14,7 @@ from panstream.daemon.context import Context
 from panstream.daemon.publish.delivery import Delivery, Outgoing
 from panstream.daemon.publish.latest import Exposed, Latest
 from panstream.daemon.publish.sinks import make_sink, sink_name
-from panstream.estimate.questions.releaser import Alone, complete, reading_of
+from panstream.questions.releaser import Draft, complete, reading_of
 from panstream.release import Release
 from panstream.state.snapshot import Outbox, Unsent
 
@@ -157,7 +157,7 @@ class Publisher:
                 await self._submitted.wait()
                 continue
             _, first = next(itertools.groupby(self._measurements, reading_of))
-            groups = [await asyncio.to_thread(Alone.of, item) for item in list(first)]
+            groups = [await asyncio.to_thread(Draft.of, item) for item in list(first)]
             # A checkpoint may be writing the old figures, and must see all of this step or none.
             self._figures = self._figures.copy()
             releases = complete(groups, self._context.config, self._figures)

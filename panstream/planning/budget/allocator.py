@@ -8,22 +8,24 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from panstream.clock import DAWN_MS
-from panstream.config.budget import BudgetConfig, arc_sets, own_loss
+from panstream.config.budget import BudgetConfig, arc_sets, own_loss, promise_of
 from panstream.config.calendar import slide_at, window_end_ms
-from panstream.config.query import LOST, QueryConfig
+from panstream.config.query import QueryConfig
 from panstream.config.values import Period, Span
 from panstream.core.budget.circle import WHOLE, length
 from panstream.core.budget.spending import UNKNOWN, Spending
 from panstream.core.budget.terms import Terms
 from panstream.core.epsilon import NANOS, to_nanos
-from panstream.core.plan import Budget, Plan
+from panstream.core.names import Role
+from panstream.core.plan import Allowance, Plan
+from panstream.core.prices import Rho
 from panstream.core.samplers import Entropy, uniform_below
 from panstream.planning.budget import refusals
 from panstream.planning.budget.allotting import Allotter, points_by_group
 from panstream.planning.budget.arcs import Circle, Hold, cut
 from panstream.planning.budget.shares import INTERIM_SHARE, Demand, Floats, UsersByQuery, users_of
-from panstream.planning.budget.splitting import Splitter, limit_of, recent_cost
-from panstream.planning.planner import Grant, make_plan, table_epsilon
+from panstream.planning.budget.splitting import Splitter, recent_cost
+from panstream.planning.planner import Grant, make_plan
 
 # A window that would get less than this part of its arcs is skipped.
 _LEAST_PART = 0.1
@@ -32,7 +34,7 @@ _STEPS = 12
 _PARTS_OF_A_PRICE = (1, 0.7, 0.5, 0.25)
 
 
-class Situation(NamedTuple):
+class Inputs(NamedTuple):
     """All that a window's plan depends on, beside the config."""
 
     spending: Spending
@@ -44,15 +46,15 @@ class Situation(NamedTuple):
 
 
 class Allocator:
-    """`queries` are the counted ones."""
+    """Plans the windows of all the tables that `tables_of` gives for a config."""
 
     def __init__(
         self, queries: Iterable[QueryConfig], budget: BudgetConfig | None, entropy: Entropy
     ) -> None:
         self._queries = {query.name: query for query in queries}
         self._drawing = [query for query in self._queries.values() if query.draws]
-        self.limit = budget and limit_of(budget)
-        own = [query for name, query in self._queries.items() if not name.endswith(LOST)]
+        self.limit = budget.limit if budget else None
+        own = [query for query in self._queries.values() if query.role is Role.MAIN]
         self.pure_nanos = math.ceil(own_loss(own, budget.period_ms) * NANOS) if budget else 0
         self._entropy = entropy
         self._salt = uniform_below(2**64, entropy) if budget else 0
@@ -60,21 +62,21 @@ class Allocator:
         self._chosen: Terms | None = None
         self._allotter = Allotter(self._drawing)
 
-    def terms(self, situation: Situation, start_ms: int = 0) -> tuple[Terms, dict[str, Floats]]:
-        """And the best share of the circle for each group, among the queries that need one then."""
-        terms, users = self._terms(situation, start_ms), {**situation.users, **situation.sized}
-        return terms, self._allotter.shares(terms, users, situation.shards, start_ms)
+    def terms(self, inputs: Inputs, start_ms: int = 0) -> tuple[Terms, dict[str, Floats]]:
+        """The terms at this time, and the best share of the circle for each group then."""
+        terms, users = self._terms(inputs, start_ms), {**inputs.users, **inputs.sized}
+        return terms, self._allotter.shares(terms, users, inputs.shards, start_ms)
 
-    def _terms(self, situation: Situation, start_ms: int) -> Terms:
-        """They are chosen again as the past moves on.
+    def _terms(self, inputs: Inputs, start_ms: int) -> Terms:
+        """Choose the terms, and choose again as the past moves on.
 
         They go by the configured sizes of all queries, ended ones too: the proof needs a cap that
         no release has moved.
         """
         assert self.limit
-        spending, period_ms = situation.spending, self.limit.period_ms
+        spending, period_ms = inputs.spending, self.limit.period_ms
         salt = self._salt if spending.salt is None else spending.salt
-        subject = (salt, situation.shards, start_ms * _STEPS // period_ms)
+        subject = (salt, inputs.shards, start_ms * _STEPS // period_ms)
         if self._chosen is None or subject != self._chosen_for:
             splitter = Splitter(self.limit, self.pure_nanos, self._drawing, salt)
             self._chosen_for, self._chosen = subject, splitter.unsplit
@@ -82,35 +84,35 @@ class Allocator:
                 places = [item.terms for item in spending.charges if item.terms is not None]
                 last = spending.terms[places[-1]] if places else None
                 guesses = {q.name: users_of(q, q.users_by_group) for q in self._drawing}
-                expected = Demand(self._drawing, guesses, period_ms, situation.shards)
+                expected = Demand(self._drawing, guesses, period_ms, inputs.shards)
                 self._chosen = splitter.choose(expected, recent_cost(spending, period_ms), last)
         return self._chosen
 
     def plan(
-        self, query: QueryConfig, stretch: Span, situation: Situation, left: Budget | None = None
+        self, query: QueryConfig, stretch: Span, inputs: Inputs, left: Allowance | None = None
     ) -> Plan:
-        """`left` is for a window that has already spent some of its own. Raises SkippedError."""
+        """Plan one window, within `left` if it has already spent some. Raises SkippedError."""
         window = Span(stretch.start_ms, window_end_ms(query, stretch))
-        terms = self._terms(situation, window.start_ms) if self.limit else None
-        budget = self._grant(query, window, situation, left) if query.draws else left
-        users = situation.users[query.name]
-        plan = make_plan(query, window, self._entropy, budget, users, situation.shards)
+        terms = self._terms(inputs, window.start_ms) if self.limit else None
+        allowance = self._grant(query, window, inputs, left) if query.draws else left
+        users = inputs.users[query.name]
+        plan = make_plan(query, window, self._entropy, allowance, users, inputs.shards)
         if terms and query.draws and plan.exposure_nanos * terms.laps > terms.exposure_nanos:
-            assert isinstance(budget, Grant)
-            sole = Budget(plan.budget.state_nanos, plan.budget.released_nanos, gaussian=True)
-            budget = budget._replace(budget=sole)
-            plan = make_plan(query, window, self._entropy, budget, users, situation.shards)
+            assert isinstance(allowance, Grant)
+            sole = Allowance.of(plan.state_nanos, Rho(plan.allowance.released_nanos))
+            allowance = allowance._replace(allowance=sole)
+            plan = make_plan(query, window, self._entropy, allowance, users, inputs.shards)
         return replace(plan, terms=terms)
 
     def _grant(
-        self, query: QueryConfig, window: Span, situation: Situation, left: Budget | None
+        self, query: QueryConfig, window: Span, inputs: Inputs, left: Allowance | None
     ) -> Grant:
-        terms, shares = self.terms(situation, window.start_ms)
-        circle, lengths = self._circle(situation, window.start_ms)
+        terms, shares = self.terms(inputs, window.start_ms)
+        circle, lengths = self._circle(inputs, window.start_ms)
         holds = [
             hold
-            for hold in situation.holds
-            if hold.shards != situation.shards
+            for hold in inputs.holds
+            if hold.shards != inputs.shards
             or (hold.start_ms < window.end_ms + query.grace_ms and window.start_ms < hold.closes_ms)
         ]
         usual, interims = circle.usual_rho_nanos(query), query.interims(window.longest_ms)
@@ -124,39 +126,37 @@ class Allocator:
         if length(arcs) < least:
             if holds and length(circle.offer(query, window, ()).arcs) >= least:
                 raise refusals.held(query.name, window.start_ms, holds)
-            charge = situation.spending.charge_for(query.name, terms, WHOLE, usual, *window)
-            raise refusals.spent(situation.spending, charge)
+            charge = inputs.spending.charge_for(query.name, terms, WHOLE, usual, *window)
+            raise refusals.spent(inputs.spending, charge)
 
         points = points_by_group(shares[query.name], length(arcs))
         if left:
             rho_nanos, interims = min(rho_nanos, left.final_nanos), 0
         each = max(int(rho_nanos * INTERIM_SHARE) // interims, 1) if interims else 0
         state_nanos = terms.state_nanos // terms.laps
-        budget = Budget(state_nanos, rho_nanos - each * interims, each, interims, gaussian=True)
-        return Grant(budget, cut(arcs, points), guards=query.name not in situation.sized)
+        allowance = Allowance.of(state_nanos, Rho(rho_nanos - each * interims), each, interims)
+        return Grant(allowance, cut(arcs, points), guards=query.name not in inputs.sized)
 
-    def _circle(self, situation: Situation, start_ms: int) -> tuple[Circle, dict[str, int]]:
-        terms, shares = self.terms(situation, start_ms)
+    def _circle(self, inputs: Inputs, start_ms: int) -> tuple[Circle, dict[str, int]]:
+        terms, shares = self.terms(inputs, start_ms)
         lengths = self._allotter.lengths(
-            situation.spending, terms, shares, situation.sized, situation.shards
+            inputs.spending, terms, shares, inputs.sized, inputs.shards
         )
-        return Circle(terms, situation.spending, self._queries, lengths), lengths
+        return Circle(terms, inputs.spending, self._queries, lengths), lengths
 
-    def assume_past(
-        self, situation: Situation, until_ms: int, known_until_ms: Mapping[str, int]
-    ) -> None:
+    def assume_past(self, inputs: Inputs, until_ms: int, known_until_ms: Mapping[str, int]) -> None:
         """Records the period before `until_ms` as if this config had used up the whole budget.
 
         `known_until_ms` says how far each query's windows had come, where that is known.
         """
         assert self.limit
-        spending, period_ms = situation.spending, self.limit.period_ms
-        terms = self._terms(situation, until_ms)
-        circle, lengths = self._circle(situation, until_ms)
+        spending, period_ms = inputs.spending, self.limit.period_ms
+        terms = self._terms(inputs, until_ms)
+        circle, lengths = self._circle(inputs, until_ms)
         for name, query in self._queries.items():
             known_ms = known_until_ms.get(name, DAWN_MS)
             end_ms = until_ms + 1 if known_ms == DAWN_MS else known_ms
-            pure_nanos = to_nanos(table_epsilon(query)) * query.epsilons_per_window
+            pure_nanos = to_nanos(promise_of(query).table_epsilon) * query.epsilons_per_window
             for window, step_ms, count in _runs(query, until_ms - period_ms, end_ms):
                 if query.draws and name not in lengths:
                     continue
@@ -180,15 +180,17 @@ def afforded(plan: Plan, spending: Spending) -> Plan:
 
     After an edit or a loss of state, the pace can misjudge what a window's arcs have left.
     """
-    budget = plan.budget
-    for part in _PARTS_OF_A_PRICE if budget.gaussian else ():
-        final, interim = (math.ceil(n * part) for n in (budget.final_nanos, budget.interim_nanos))
-        cheaper = replace(budget, final_nanos=final, interim_nanos=interim)
+    allowance = plan.allowance
+    for part in _PARTS_OF_A_PRICE if plan.draws else ():
+        final, interim = (
+            math.ceil(n * part) for n in (allowance.final_nanos, allowance.interim_nanos)
+        )
+        cheaper = replace(allowance, final_nanos=final, interim_nanos=interim)
         charge = spending.charge_for(
             plan.query, plan.terms, plan.arcs, cheaper.released_nanos, plan.start_ms, plan.end_ms
         )
         if spending.has(charge) or spending.allows(charge):
-            return replace(plan, budget=cheaper)
+            return replace(plan, allowance=cheaper)
     return plan
 
 

@@ -62,7 +62,7 @@ class Hold(msgspec.Struct, frozen=True, kw_only=True):
             start_ms=plan.start_ms,
             closes_ms=plan.end_ms + plan.grace_ms,
             arcs=plan.arcs,
-            state_nanos=plan.budget.state_nanos,
+            state_nanos=plan.allowance.state_nanos,
             exposure_nanos=plan.exposure_nanos,
             laps=plan.terms.laps if plan.terms else 1,
             shards=plan.sharding.shards if plan.sharding else 1,

@@ -9,20 +9,22 @@ from panstream.clock import DAWN_MS, UNIT_MS, to_text
 from panstream.config.budget import BudgetConfig, arc_sets, own_loss
 from panstream.config.calendar import slide_at, span_from, stretch_from
 from panstream.config.model import Config
-from panstream.config.query import LOST, QueryConfig, counted, shown
+from panstream.config.query import QueryConfig
 from panstream.config.values import Period, Span
 from panstream.core.budget.circle import POINTS, folded
 from panstream.core.budget.spending import Cost, Spending
 from panstream.core.budget.terms import Terms
 from panstream.core.epsilon import NANOS
 from panstream.core.ledger import Ledger
+from panstream.core.names import Role, query_of
 from panstream.core.plan import Group, Plan
 from panstream.errors import ConfigError
-from panstream.planning.budget.allocator import Allocator, Situation
+from panstream.planning.budget.allocator import Allocator, Inputs
 from panstream.planning.budget.refusals import SkippedError, loss
 from panstream.planning.budget.shares import Demand, users_of
 from panstream.planning.budget.splitting import split_of
 from panstream.planning.forecast import PERIOD_DAYS, Forecast, forecast_of
+from panstream.questions.catalogue import tables_of
 
 THREE_YEARS_MS = 1096 * UNIT_MS["d"]
 # A change is worth naming if it leaves no more than this part of the error.
@@ -36,9 +38,9 @@ class Outlook:
         assert config.budget
         self._config, self._budget = config, config.budget
         self._shards, self._now_ms = shards, now_ms
-        self._queries = counted(config.queries)
+        self._queries = tables_of(config.queries)
         self._allocator = Allocator(self._queries, config.budget, bytes)
-        self.terms = self._allocator.terms(self._situation(Spending()))[0]
+        self.terms = self._allocator.terms(self._inputs(Spending()))[0]
 
     def loss_over(self, length_ms: int) -> float:
         """With `breaches` copies of the state in all that time."""
@@ -102,13 +104,13 @@ class Outlook:
             for group in plan.groups:
                 yield _table(query, plan, group, self._now_ms)
 
-    def _situation(self, spending: Spending) -> Situation:
+    def _inputs(self, spending: Spending) -> Inputs:
         users = {query.name: users_of(query, query.users_by_group) for query in self._queries}
-        return Situation(spending, users, shards=self._shards)
+        return Inputs(spending, users, shards=self._shards)
 
     def _plan(self, query: QueryConfig, stretch: Span, ledger: Ledger) -> Plan:
         try:
-            return self._allocator.plan(query, stretch, self._situation(ledger.spending))
+            return self._allocator.plan(query, stretch, self._inputs(ledger.spending))
         except SkippedError as error:
             raise ConfigError(str(error)) from None
 
@@ -128,9 +130,9 @@ def budget_line(terms: Terms) -> dict[str, Any]:
 
 def _error(queries: Sequence[QueryConfig], budget: BudgetConfig, shards: int) -> float:
     """The root of the weighted mean of the relative variances."""
-    queries = counted(queries)
+    queries = tables_of(queries)
     users = {query.name: users_of(query, query.users_by_group) for query in queries}
-    terms, _ = Allocator(queries, budget, bytes).terms(Situation(Spending(), users, shards=shards))
+    terms, _ = Allocator(queries, budget, bytes).terms(Inputs(Spending(), users, shards=shards))
     drawing = [query for query in queries if query.draws]
     total = Demand(drawing, users, budget.period_ms, shards).errors([split_of(terms)])[0]
     return math.sqrt(max(total, 1e-30) / sum(query.weight for query in drawing))
@@ -148,30 +150,30 @@ def _stretches(
 
 
 def _table(query: QueryConfig, plan: Plan, group: Group, now_ms: int) -> dict[str, Any]:
-    layout, budget = group.layout, plan.budget
+    layout, allowance = group.layout, plan.allowance
     # A table can exist from when the one before it on the same arcs has closed.
     from_ms = plan.start_ms if isinstance(query.window, Period) else min(plan.start_ms, now_ms)
     if query.draws and isinstance(query.window, Period):
         earlier = slide_at(query, plan.start_ms, query.overlap - arc_sets(query))
         from_ms = earlier.start_ms + query.grace_ms
     table: dict[str, Any] = {
-        "query": shown(query.name),
-        **({"table": "growth"} if query.name.endswith(LOST) else {}),
+        "query": query_of(query.name),
+        **({} if query.role is Role.MAIN else {"table": query.role}),
         "group": group.labels,
         "window": {"start": _text(plan.start_ms), "end": _text(plan.end_ms)},
         "exists": {"from": _text(from_ms), "until": _text(plan.end_ms + plan.grace_ms)},
     }
-    state = budget.state_nanos / NANOS
+    state = allowance.state_nanos / NANOS
     if not query.draws:
         place, count = (
             (plan.groups.index(group), len(plan.groups)) if query.splits_users else (0, 1)
         )
         arcs = [[place / count, (place + 1) / count]]
-        return table | {"arcs": arcs, "state": state, "released": budget.released_nanos / NANOS}
+        return table | {"arcs": arcs, "state": state, "released": allowance.released_nanos / NANOS}
     sketch = layout.sketches[0]
     readings = [
         {"variance": price.variance(sketch), "sensitivity_squared": sketch.squared_sensitivity}
-        for price in [*[budget.interim] * budget.interims, budget.final]
+        for price in [*[allowance.interim] * allowance.interims, allowance.final]
     ]
     arcs = [[first / POINTS, end / POINTS] for first, end in folded(layout.arcs)]
     return table | {"arcs": arcs, "state": state, "readings": readings}

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from panstream.clock import DAWN_MS, to_text
-from panstream.config.query import shown
 from panstream.core.budget.spending import Charge, Cost, Spending
 from panstream.core.budget.terms import Limit
 from panstream.core.epsilon import NANOS
+from panstream.core.names import query_of
 from panstream.planning.budget.arcs import Hold
 
 
@@ -20,7 +20,7 @@ class SkippedError(Exception):
 
     def __init__(self, query: str, start_ms: int, reason: str) -> None:
         start = "" if start_ms <= DAWN_MS // 4 else f" from {to_text(start_ms)}"
-        super().__init__(f"query {shown(query)!r} {self._verb} its window{start}: {reason}")
+        super().__init__(f"query {query_of(query)!r} {self._verb} its window{start}: {reason}")
 
 
 class HeldError(SkippedError):

@@ -15,23 +15,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from panstream.config.budget import arc_sets, most_windows
-from panstream.config.query import LOST, QueryConfig
+from panstream.config.query import QueryConfig
 from panstream.config.values import Period
 from panstream.core.epsilon import NANOS
-from panstream.core.plan import sketches_for
-from panstream.core.sketches import Amounts, Cropped, Incidence
+from panstream.questions.catalogue import sizings
 
 Floats = NDArray[np.float64]
 UsersByQuery = Mapping[str, Sequence[int]]
 
 # Of a window's rho, for all its interim releases together.
 INTERIM_SHARE = 0.3
-# What other sketches beside the density bits do to a and to b.
-_FACTORS = {Incidence: (2.5, 12.0), Cropped: (1.3, 2.0), Amounts: (1.6, 4.0)}
-# Lost users are a part of their table's, so their share errs less than its count would.
-_LOST_WEIGHT = 0.7
-# Two windows in a row are taken to have this many times the users of one.
-_TWO_WINDOWS = 1.4
 _LOADS = 1 / np.array([1.5, 2, 3, 4, 6, 8, 12, 16])
 
 
@@ -48,10 +41,8 @@ def windows_per_set(query: QueryConfig, period_ms: int) -> int:
 
 
 def users_of(query: QueryConfig, in_one_window: Sequence[int]) -> Sequence[int]:
-    """Lost users are counted over two windows."""
-    if query.name.endswith(LOST):
-        return [round(_TWO_WINDOWS * count) for count in in_one_window]
-    return in_one_window
+    """The users that these tables expect, given those of one of their query's windows."""
+    return [round(query.users_factor * count) for count in in_one_window]
 
 
 def is_resized(query: QueryConfig) -> bool:
@@ -116,10 +107,9 @@ def filled(wanted: Floats, sets: Floats, laps: Floats) -> Floats:
 def _needs(query: QueryConfig, period_ms: int, shards: int) -> tuple[float, int, float, float]:
     """Each group's weight, its sets of arcs, and its factors on a and on b."""
     a, b = 1.0, float(shards * windows_per_set(query, period_ms))
-    for kind, factors in _FACTORS.items():
-        if kind in sketches_for(query.statistics):
-            a, b = a * factors[0], b * factors[1]
+    for sizing in sizings(query.statistics):
+        a, b = a * sizing.factors[0], b * sizing.factors[1]
     if has_interims(query):
         b /= 1 - INTERIM_SHARE
-    weight = query.weight * (_LOST_WEIGHT if query.name.endswith(LOST) else 1)
+    weight = query.weight * query.weight_factor
     return weight / len(query.groups), arc_sets(query), a, b

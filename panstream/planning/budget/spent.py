@@ -7,12 +7,11 @@ import numpy as np
 
 from panstream.clock import DAWN_MS, to_text
 from panstream.config.budget import BudgetConfig
-from panstream.config.query import shown
 from panstream.core.budget.spending import MERGED, UNKNOWN, Charge, Cost, spent_in
 from panstream.core.epsilon import NANOS
 from panstream.core.ledger import Ledger
+from panstream.core.names import Unit, query_of
 from panstream.core.plan import Plan
-from panstream.planning.budget.splitting import limit_of
 
 # Where the config has no budget, the report is about a year.
 _A_YEAR = BudgetConfig.model_validate({"epsilon": 1, "period": "12mo"})
@@ -54,18 +53,15 @@ class Spent(msgspec.Struct, frozen=True, kw_only=True):
 
 def state_nanos(plans: Collection[Plan]) -> int:
     """The most that one copy of these tables shows of an id."""
-    drawn = [plan.terms.state_nanos for plan in plans if plan.terms and plan.budget.gaussian]
-    own = [
-        plan.budget.state_nanos * (len(plan.groups) if plan.user_in_group else 1)
-        for plan in plans
-        if not (plan.budget.gaussian or plan.counts_events)
-    ]
+    drawn = [plan.terms.state_nanos for plan in plans if plan.terms and plan.draws]
+    of_users = [plan for plan in plans if plan.unit is Unit.USER]
+    own = [plan.state_nanos * plan.memberships for plan in of_users if not plan.draws]
     return max(drawn, default=0) + sum(own)
 
 
 def spent_of(ledger: Ledger, budget: BudgetConfig | None, current: Collection[str]) -> Spent:
     """A window counts in full from when it opens. `current` are the config's queries."""
-    limit, spending = limit_of(budget or _A_YEAR), ledger.spending
+    limit, spending = (budget or _A_YEAR).limit, ledger.spending
     last_ms = max((item.last_ms for item in spending.charges), default=None)
     first_ms = (last_ms or 0) - limit.period_ms + 1
     charges = [item for item in spending.charges if item.end_ms > first_ms]
@@ -75,7 +71,7 @@ def spent_of(ledger: Ledger, budget: BudgetConfig | None, current: Collection[st
 
     by_name: dict[str, list[Charge]] = {}
     for item in charges:
-        by_name.setdefault(shown(item.query.removesuffix(MERGED)), []).append(item)
+        by_name.setdefault(query_of(item.query.removesuffix(MERGED)), []).append(item)
     queries = [
         QuerySpent(
             query=None if name == UNKNOWN else name,

@@ -10,33 +10,19 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from panstream.config.budget import BudgetConfig
 from panstream.config.query import QueryConfig
-from panstream.config.sketches import PRIMES
 from panstream.core.budget.circle import MOST_LAPS
 from panstream.core.budget.spending import Cost, Spending
 from panstream.core.budget.terms import Limit, Terms
-from panstream.core.epsilon import MOST_STATE_NANOS, NANOS, to_nanos
-from panstream.core.plan import sketches_for
-from panstream.core.sketches import Amounts, Cropped, Incidence
+from panstream.core.epsilon import MOST_STATE_NANOS, NANOS
 from panstream.planning.budget.shares import Demand, Split, has_interims
-from panstream.planning.layouts import AMOUNT_UNITS
+from panstream.questions.catalogue import sizings
 
 _STATE_SHARES = (0.2, 0.3, 0.4, 0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95)
 # The state of one table, at which going round the circle again begins to pay.
 _TABLE_STATES = (1.5, 2, 2.5, 3, 4, 6, 10, 20)
 # Other terms must lower the variance this much to replace those in force.
 _WORTH_A_CHANGE = 0.8
-
-
-def limit_of(budget: BudgetConfig) -> Limit:
-    return Limit(
-        epsilon_nanos=to_nanos(budget.epsilon),
-        period_ms=budget.period_ms,
-        delta=budget.delta,
-        breaches=budget.breaches,
-        period=budget.period,
-    )
 
 
 def recent_cost(spending: Spending, period_ms: int) -> Cost:
@@ -134,7 +120,5 @@ def _best(demand: Demand, options: Sequence[Terms], last: Terms | None) -> Terms
 
 
 def _most_values(query: QueryConfig) -> int:
-    """That a cell which an interim release reads can have."""
-    values = {Incidence: max(PRIMES), Cropped: 2 * query.crop, Amounts: 2 * AMOUNT_UNITS}
-    kinds = sketches_for(query.interim_statistics)
-    return max([2, *(count for kind, count in values.items() if kind in kinds)])
+    """The most values that a cell can have, among those that an interim release reads."""
+    return max(sizing.values(query) for sizing in sizings(query.interim_statistics))

@@ -10,11 +10,11 @@ from panstream.report import words
 from panstream.report.cards.groups import Member, slices
 from panstream.report.cards.parts import Fold, Part, Row, Table
 from panstream.report.history import QueryHistory
-from panstream.report.measures import USERS, Measure, at, percent
-from panstream.report.words import Figure
+from panstream.report.measures import USERS, measure_at
+from panstream.report.words import Value
 
 _AGE = "age"
-_RETENTION = Measure("Retention", at("retention"), percent)
+_RETENTION = measure_at("retention", "Retention")
 _NEWEST = 8
 _MOST_COHORTS = 60
 _SHADES = 5
@@ -63,9 +63,9 @@ def _triangle(name: str, members: Sequence[Member]) -> Part:
     )
 
 
-def _cell(release: Release | None, highest: float) -> Figure:
+def _cell(release: Release | None, highest: float) -> Value:
     if not release or not (release.retention or "withheld" in release.flags):
-        return Figure("", "")
+        return Value("", "")
     figure = words.figure(release, _RETENTION)
     if release.retention and highest and not release.flags:
         return figure._replace(

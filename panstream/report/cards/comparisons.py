@@ -5,9 +5,8 @@ from panstream.report import words
 from panstream.report.cards.groups import present
 from panstream.report.cards.parts import Part, Row, Table
 from panstream.report.history import QueryHistory
-from panstream.report.measures import percent
-from panstream.report.terminal import number
-from panstream.report.words import Figure
+from panstream.report.terminal import number, percent
+from panstream.report.words import Value
 
 _MOST_ROWS = 40
 _VERDICTS = {"up": "Higher", "down": "Lower", "flat": "No clear difference"}
@@ -49,11 +48,11 @@ def _row(release: Release, change: Change) -> Row:
     """Under `steps` it is the conversion that is compared, and otherwise the users."""
     write = (lambda share: f"{100 * share:.3g}") if release.conversion else number
     difference = words.signed(change.difference, write)
-    relative = words.signed(change.relative, percent) if change.relative else Figure("", "")
+    relative = words.signed(change.relative, percent) if change.relative else Value("", "")
     unit = "points" if release.conversion else "users"
     cells = [
-        Figure(_VERDICTS[difference.tone], "", difference.tone),
-        Figure(f"{difference.text} {unit}", difference.detail),
+        Value(_VERDICTS[difference.tone], "", difference.tone),
+        Value(f"{difference.text} {unit}", difference.detail),
         relative._replace(tone=""),
     ]
     return Row(words.group(release.group), cells, release.flags)

@@ -28,7 +28,7 @@ def frequency(series: Series) -> Part | None:
     table = Table(["Users with", *given], rows[:_MOST_ROWS])
     if not rows and release.pbd:
         rows = [
-            Row(words.counted(mass.k, "event"), [words.Figure(words.percent(mass.p), "")])
+            Row(words.counted(mass.k, "event"), [words.Value(words.percent(mass.p), "")])
             for mass in release.pbd.pmf
         ]
         table = Table(["Users with", "Share, by the PBD"], rows[:_MOST_ROWS])

@@ -5,13 +5,13 @@ from panstream.report.cards.groups import bars, over_time, present, slices
 from panstream.report.cards.parts import Part, Row, Table
 from panstream.report.cards.periods import Periods
 from panstream.report.history import QueryHistory
-from panstream.report.measures import USERS, Measure, at, percent
-from panstream.report.words import Figure
+from panstream.report.measures import USERS, measure_at
+from panstream.report.words import Value
 
 _STEP = "step"
 _SHARES = (
-    Measure("Of first step", at("conversion.from_first"), percent),
-    Measure("Of step before", at("conversion.from_previous"), percent),
+    measure_at("conversion.from_first", "Of first step"),
+    measure_at("conversion.from_previous", "Of step before"),
 )
 
 
@@ -26,9 +26,7 @@ def funnels(query: QueryHistory, periods: Periods, most_charted: int) -> list[Pa
         drawn = bars([member.release for member in members], USERS)
         rows = []
         for (series, release), bar in zip(members, drawn, strict=True):
-            shares = [
-                words.figure(release, m) if m.of(release) else Figure("", "") for m in _SHARES
-            ]
+            shares = [words.figure(release, m) if m.of(release) else Value("", "") for m in _SHARES]
             cells = [words.figure(release, USERS), *shares]
             rows.append(Row(series.group[_STEP], cells, release.flags, bar=bar))
         charted, most_charted = members[:most_charted], max(most_charted - len(members), 0)

@@ -14,7 +14,7 @@ from panstream.report.cards.trends import trend
 from panstream.report.charts.canvas import Scale
 from panstream.report.history import QueryHistory, Series, as_of_ms, has_value, span_of
 from panstream.report.measures import RETURNING, USERS, Measure, measures_in
-from panstream.report.words import Figure
+from panstream.report.words import Value
 
 _MOST_RANKED = 8
 _MOST_CHARTED = 6
@@ -70,7 +70,7 @@ def rankings(query: QueryHistory, periods: Periods, room: Capacity) -> Iterator[
     for measure in measures_in((member.release for member in members + absent), RETURNING):
         members.sort(key=lambda member: _size(member.release, measure), reverse=True)
         first, rest = members[:_MOST_RANKED], members[_MOST_RANKED:] + absent
-        changes = measure is USERS and any(member.release.change for member in members)
+        changes = measure.of is USERS.of and any(member.release.change for member in members)
         headings = [fields, measure.label, *["Change"] * changes]
         drawn = bars([member.release for member in first], measure)
         rows = [_row(query, member, measure, changes) for member in first + rest[: room.listed]]
@@ -96,7 +96,7 @@ def over_time(members: Sequence[Member], measure: Measure, periods: Periods) -> 
         name = words.group(series.group)
         if (part := trend(series, measure, periods)).plots:
             parts.append(replace(part, title=name))
-        if measure is USERS and (counts := frequency(series)):
+        if measure.of is USERS.of and (counts := frequency(series)):
             parts.append(replace(counts, title=f"{name}: how often users came"))
     return [Fold("Group by group", parts)] if parts else []
 
@@ -108,7 +108,7 @@ def _row(query: QueryHistory, member: Member, measure: Measure, changes: bool) -
         note = words.covered(release)
     elif release.final and series.current and measure.of(series.current):
         note = f"so far {words.in_full(words.figure(series.current, measure))}"
-    cells = [words.figure(release, measure), *[words.change(release) or Figure("", "")] * changes]
+    cells = [words.figure(release, measure), *[words.change(release) or Value("", "")] * changes]
     return Row(words.group(series.group), cells, release.flags, note)
 
 

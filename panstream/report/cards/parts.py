@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from panstream.release import Estimate
 from panstream.report.charts.canvas import SIDE, Chart, Scale
-from panstream.report.words import Figure
+from panstream.report.words import Value
 
 
 class Bar(NamedTuple):
@@ -24,7 +24,7 @@ class Bar(NamedTuple):
 
 class Row(NamedTuple):
     label: str
-    cells: Sequence[Figure]
+    cells: Sequence[Value]
     flags: Sequence[str] = ()
     note: str = ""
     bar: Bar | None = None
@@ -44,7 +44,7 @@ class Plot(NamedTuple):
 
 class Fact(NamedTuple):
     label: str
-    figure: Figure
+    figure: Value
 
 
 class Fold(NamedTuple):

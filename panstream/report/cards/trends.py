@@ -9,15 +9,16 @@ from panstream.report.cards.parts import Fact, Part, Row, Table, numbers_behind
 from panstream.report.cards.periods import Periods
 from panstream.report.charts.timeline import timeline
 from panstream.report.history import QueryHistory, Series, as_of_ms, has_value
-from panstream.report.measures import AMOUNT, USERS, Measure, measures_in, percent, quantity
-from panstream.report.words import Figure
+from panstream.report.measures import USERS, Measure, measures_in
+from panstream.report.terminal import WRITERS
+from panstream.report.words import Value
 
 
 class Headline(NamedTuple):
     query: QueryHistory
     label: str
-    figure: Figure
-    change: Figure | None
+    figure: Value
+    change: Value | None
     when: str
     flags: list[str]
     trend: Part
@@ -33,7 +34,7 @@ def headlines(query: QueryHistory, periods: Periods) -> Iterator[Headline]:
             query=query,
             label=measure.label + ("" if release.final else " so far"),
             figure=words.figure(release, measure),
-            change=words.change(release) if measure is USERS else None,
+            change=words.change(release) if measure.of is USERS.of else None,
             when=words.covered(release),
             flags=release.flags,
             trend=replace(part, facts=list(_facts(series, measure))),
@@ -66,9 +67,6 @@ def _facts(series: Series, measure: Measure) -> Iterator[Fact]:
         yield Fact(label, words.plain(events.total))
     if not has_value(release):
         return
-    if measure is AMOUNT and release.amount and release.amount.mean:
-        yield Fact("For each user", words.plain(release.amount.mean, quantity))
-    if measure is USERS and release.fractions and (share := release.fractions.distinct_users):
-        yield Fact("Share of everyone", words.plain(share, percent))
-    if measure is USERS and (mean := release.cropped_mean):
-        yield Fact(f"Events for each user, counting up to {mean.crop}", words.plain(mean, quantity))
+    for figure in measure.beside:
+        if item := figure.of(release):
+            yield Fact(figure.title_of(release, item), words.plain(item, WRITERS[figure.form]))

@@ -13,7 +13,8 @@ from panstream.report import words
 from panstream.report.charts.canvas import SIDE, Chart, Scale, Tooltip, box, dot, level, line
 from panstream.report.charts.dates import TimeAxis
 from panstream.report.history import Series, as_of_ms, has_value, span_of
-from panstream.report.measures import Measure, percent
+from panstream.report.measures import Measure
+from panstream.report.terminal import percent
 
 _MOST_STEPS = 400
 _MOST_INTERIMS = 200

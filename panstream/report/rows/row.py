@@ -9,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from panstream.clock import to_text
+from panstream.questions.catalogue import estimates
 from panstream.release import CountEstimate, Estimate, Quantile, Release
 from panstream.report.history import instant_ms
 
@@ -18,7 +19,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class Row(NamedTuple):
-    """Times are ISO 8601, in UTC. `high` is None when nothing bounds it."""
+    """One estimate of one release. Times are ISO 8601 in UTC, and an unbounded `high` is None."""
 
     release_id: str
     query: str
@@ -43,7 +44,7 @@ def rows_of(releases: Iterable[Release]) -> Iterator[Row]:
             None if text is None else to_text(instant_ms(text))
             for text in (release.window.start, release.window.end, release.as_of)
         )
-        for statistic, estimate in _estimates(release, ""):
+        for figure, estimate in estimates(release):
             yield Row(
                 release_id=release.id,
                 query=release.query,
@@ -52,7 +53,7 @@ def rows_of(releases: Iterable[Release]) -> Iterator[Row]:
                 window_end=end,
                 as_of=as_of,
                 final=release.final,
-                statistic=statistic,
+                statistic=figure.path,
                 k=_k(estimate),
                 value=estimate.value,
                 low=estimate.low,
@@ -68,18 +69,6 @@ def as_csv(rows: Iterable[Row], *, header: bool = True) -> bytes:
         writer.writerow(Row._fields)
     writer.writerows(map(_csv_cell, row) for row in rows)
     return text.getvalue().encode()
-
-
-def _estimates(node: object, path: str) -> Iterator[tuple[str, Estimate]]:
-    if isinstance(node, Estimate):
-        yield path, node
-    elif isinstance(node, list):
-        for item in node:
-            yield from _estimates(item, path)
-    elif isinstance(node, msgspec.Struct):
-        for name in node.__struct_fields__:
-            if (child := getattr(node, name)) is not None:
-                yield from _estimates(child, f"{path}.{name}" if path else name)
 
 
 def _k(estimate: Estimate) -> float | None:

@@ -171,7 +171,7 @@ class PlanBook:
             sizes = {name: item.sizes for name, item in index.pages.items() if item.sizes}
             plan = make(Shared(ledger, holds, sizes))
             ledger.reserve(plan)
-            holds += (Hold.of(plan),) * plan.budget.gaussian
+            holds += (Hold.of(plan),) * plan.draws
             entry = Entry.of(plan)
             self._fence.replace(self._plan_path(entry), msgspec.json.encode(_Filed(VERSION, plan)))
             entries = list(page.entries)

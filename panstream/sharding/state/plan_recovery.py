@@ -8,12 +8,12 @@ from typing import NamedTuple
 from panstream.clock import DAWN_MS, NEVER_MS
 from panstream.config.calendar import stretch_from
 from panstream.config.model import DaemonConfig
-from panstream.config.query import counted as counted_queries
 from panstream.core.budget.circle import WHOLE
 from panstream.core.budget.spending import UNKNOWN
 from panstream.core.ledger import Ledger
 from panstream.errors import PanstreamError
 from panstream.planning.budget.arcs import Hold
+from panstream.questions.catalogue import tables_of as counted_queries
 from panstream.sharding.state.folders import ShardFolders
 from panstream.sharding.state.plan_book import Index, PlanBook
 from panstream.sharding.windows.plans import QueryPlans

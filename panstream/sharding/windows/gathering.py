@@ -12,8 +12,8 @@ import msgspec
 from msgspec.structs import replace
 
 from panstream.clock import DAWN_MS, NEVER_MS
-from panstream.config.query import LOST
 from panstream.config.values import Span
+from panstream.core.names import Role
 from panstream.core.plan import Measurement, Plan
 from panstream.sharding.windows.messages import Message, Part, ShardStatus, Slots
 from panstream.sharding.windows.opening import sharding_of
@@ -102,7 +102,7 @@ class Gathering:
         by_query = ([item for _, item in sorted(w.items())] for w in self._windows.values())
         for window in heapq.merge(*by_query, key=_closing_order):
             plan = window.plan
-            marks, final = self.marks[plan.query], plan.budget.interims + 1
+            marks, final = self.marks[plan.query], plan.allowance.interims + 1
             for slot in sorted(slot for slot in window.offsets if slot < final):
                 if not self._is_ready(plan, slot, silent):
                     break
@@ -128,7 +128,7 @@ class Gathering:
     def _has_passed(self, shard: int, plan: Plan, slot: int) -> bool:
         if (standing := self._standings.get(shard)) is None:
             return False
-        if slot > plan.budget.interims:
+        if slot > plan.allowance.interims:
             starts = [item.start_ms for item in standing.windows if item.query == plan.query]
             if starts and min(starts) <= plan.start_ms:
                 return False
@@ -144,7 +144,7 @@ class Gathering:
         )
 
     def _merged(self, window: _Window, slot: int) -> list[Measurement]:
-        plan, final = window.plan, slot > window.plan.budget.interims
+        plan, final = window.plan, slot > window.plan.allowance.interims
         found: dict[Labels, list[Measurement]] = {labels: [] for labels in window.plans}
         common = {"partial"} if self._is_uncovered(window) else set()
         flags = {labels: common.copy() for labels in window.plans}
@@ -196,7 +196,7 @@ class Gathering:
     def _closed_through_ms(self, standing: ShardStatus, plan: Plan) -> int:
         """By the shard's account from just before it closed any later window that we know of."""
         for start_ms, window in sorted(self._windows[plan.query].items()):
-            finals = window.first_from(standing.shard, window.plan.budget.interims + 1)
+            finals = window.first_from(standing.shard, window.plan.allowance.interims + 1)
             if start_ms > plan.start_ms and finals:
                 return next(iter(finals.values())).closed_through_ms
         return standing.closed_through_ms.get(plan.query, DAWN_MS)
@@ -204,7 +204,7 @@ class Gathering:
 
 def _closing_order(window: _Window) -> tuple[int, bool]:
     """A table of lost users comes just before the window whose release reports them."""
-    return window.plan.end_ms + window.plan.grace_ms, not window.plan.query.endswith(LOST)
+    return window.plan.end_ms + window.plan.grace_ms, window.plan.role is Role.MAIN
 
 
 def _slots_of(standing: ShardStatus, plan: Plan) -> Slots | None:

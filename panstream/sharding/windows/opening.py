@@ -24,7 +24,7 @@ from panstream.windows.batch import Batch, Needs, Partitioner, Reason
 from panstream.windows.completeness.coverage import Coverage
 from panstream.windows.needs import plan_needs
 from panstream.windows.opening import Opener
-from panstream.windows.window import OpenWindow, Rows
+from panstream.windows.window import OpenUserWindow, OpenWindow, Rows
 
 
 class UndecodedFieldsError(Exception):
@@ -83,7 +83,7 @@ class ShardOpener(Opener):
         sharding = self._obeyed(plan)
         if self._shard >= sharding.shards:
             # This partition was added after the plan was written, so no row of it is at home.
-            window = OpenWindow(plan, self._entropy)
+            window: OpenWindow = OpenUserWindow(plan, self._entropy)
             window.own_rows = self._own_rows
             return window
         if plan_needs(plan) | self._settings.needs != self._settings.needs:

@@ -89,7 +89,7 @@ def _standing(shard: int, stream: Stream, finalized_ms: int | None) -> ShardStat
             )
             for name, windows in itertools.groupby(engine.windows, lambda item: item.plan.query)
             for place, window in enumerate(windows)
-            if not place or window.plan.budget.interims
+            if not place or window.plan.allowance.interims
         ),
         gaps=(*engine.coverage.gaps, *_uncounted_gaps(engine)),
         covered_from_ms=engine.coverage.earliest_ms,

@@ -11,9 +11,8 @@ import numpy as np
 from msgspec.structs import replace
 from scipy.linalg import circulant
 
-from panstream.core.plan import Measurement
-from panstream.core.sums import NoisySums
-from panstream.core.table import AnySketch
+from panstream.core.plan import AnySketch, Measurement
+from panstream.core.prices import NoisySums
 
 
 def merge(parts: Sequence[Measurement], flags: Iterable[str] = ()) -> Measurement:

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
-from panstream.core.counters import BLOCK_STEPS
+from panstream.core.cells.counters import BLOCK_STEPS
 from panstream.core.ledger import Ledger
 from panstream.core.samplers import Entropy
 from panstream.planning.planner import make_plan
 from panstream.windows.batch import Batch
-from panstream.windows.counting import CountingWindow
+from panstream.windows.counting import OpenEventWindow
 
 # The last step of the only block, and the tree's only node.
 _WATCHED = slice(BLOCK_STEPS - 1, None)
@@ -34,7 +34,7 @@ class CountersGame:
 
     def play(self, *, present: bool) -> list[int]:
         """Whether the step and the node are above zero, then whether the release raised them."""
-        window = CountingWindow.start(self._plan, self._entropy, Ledger(), ())
+        window = OpenEventWindow.start(self._plan, self._entropy, Ledger(), ())
         window.skip_to(BLOCK_STEPS - 1)
         window.add(self._event, np.arange(int(present)))
         snapshot = window.arrays[0][_WATCHED].astype(np.int64)

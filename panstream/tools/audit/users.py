@@ -17,23 +17,26 @@ from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.core.budget.circle import WHOLE
 from panstream.core.budget.terms import Limit, Terms
+from panstream.core.cells.amounts import Amounts
+from panstream.core.cells.cropped import Cropped
+from panstream.core.cells.density import Density
+from panstream.core.cells.incidence import Incidence
+from panstream.core.cells.sketch import Cells
 from panstream.core.epsilon import HEAVY, MOST_STATE_NANOS, NANOS, light_weight
 from panstream.core.ledger import Ledger
-from panstream.core.names import Statistic
 from panstream.core.placement import hashed_slots
-from panstream.core.plan import Budget, Plan, Questions
+from panstream.core.plan import Allowance, AnySketch, Plan, Questions
+from panstream.core.prices import Rho
 from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
-from panstream.core.sketches import Amounts, Cells, Cropped, Density, Incidence
-from panstream.core.table import AnySketch
-from panstream.planning.layouts import AMOUNT_UNITS
 from panstream.planning.planner import make_plan
+from panstream.questions import amounts
 from panstream.tools.audit.bounds import Sample, loss_at_least, rho_at_least
 from panstream.tools.audit.counters import CountersGame
 from panstream.windows.batch import Batch, Texts
-from panstream.windows.window import OpenWindow
+from panstream.windows.window import OpenUserWindow
 
 CONFIDENCE = 0.999
-SKETCHES: dict[str, tuple[type[AnySketch], Statistic]] = {
+SKETCHES: dict[str, tuple[type[AnySketch], str]] = {
     "density": (Density, "distinct_users"),
     "incidence": (Incidence, "incidence"),
     "cropped": (Cropped, "cropped_mean"),
@@ -48,9 +51,9 @@ AUDITED = (*SKETCHES, COUNTERS, GAUSSIAN)
 ERROR_RATE = (1 - CONFIDENCE) / (2 * len(AUDITED) + 2)
 
 # Equal parts, so that a fault in either stands out of the sampling error.
-_BUDGET = Budget(state_nanos=NANOS, final_nanos=NANOS)
+_ALLOWANCE = Allowance(state_nanos=NANOS, final_nanos=NANOS)
 # Its cells all but never lie, so the reading's noise alone hides the user.
-_DRAWING = Budget(state_nanos=MOST_STATE_NANOS, final_nanos=NANOS // 2, gaussian=True)
+_DRAWING = Allowance.of(MOST_STATE_NANOS, Rho(NANOS // 2))
 _CELLS_PER_SKETCH = 2
 _STEP = 100
 _ALL_THE_WAY = 3
@@ -73,7 +76,7 @@ def audit(
     on_trials: Callable[[int], None] = lambda _: None,
     entropy: Entropy = SYSTEM_ENTROPY,
 ) -> Iterator[Finding]:
-    state, released = _BUDGET.state_nanos / NANOS, _BUDGET.released_nanos / NANOS
+    state, released = _ALLOWANCE.state_nanos / NANOS, _ALLOWANCE.released_nanos / NANOS
     game = CountersGame(state + released, entropy) if sketch == COUNTERS else _Game(sketch, entropy)
     rows = []
     for done in range(0, trials, _STEP):
@@ -121,11 +124,11 @@ class _Game:
 
     def play(self, *, present: bool) -> list[int]:
         """Every cell of the snapshot, and then what the release adds to it."""
-        window = OpenWindow.start(self.plan, self._entropy, self._ledger, ())
+        window = OpenUserWindow.start(self.plan, self._entropy, self._ledger, ())
         if self.plan.questions.clears:
             # In both streams the user came in the first of the two windows.
             window.add_users(0, self._events.hashes[:1].copy())
-        if present and not self.plan.budget.gaussian:
+        if present and not self.plan.draws:
             window.add(self._events, np.arange(len(self._events)))
         snapshot = [cells.copy() for cells in window.arrays]
         if present:
@@ -137,7 +140,7 @@ class _Game:
         # 0: the later events could not show; 1: no sum moved their way; 2: one did; 3: as far.
         moves = (np.array(released.values) - sums) * direction
         steps = [direction.any(), (moves > 0).any()]
-        if self.plan.budget.gaussian:
+        if self.plan.draws:
             steps.append(moves.sum() >= direction @ direction)
         return [*np.concatenate(snapshot).tolist(), int(sum(steps))]
 
@@ -145,7 +148,7 @@ class _Game:
         """The snapshot's sums, and how the user's later events would most likely move them."""
         sketch, cells = self.plan.layout.sketches[self._index], snapshot[self._index]
         if (key := cells.tobytes()) not in self._known:
-            later = OpenWindow.resume(self.plan, map(np.copy, snapshot), 0, _truthful_words)
+            later = OpenUserWindow.resume(self.plan, map(np.copy, snapshot), 0, _truthful_words)
             later.add(self._events, np.arange(len(self._events)))
             sums = sketch.sums(cells)
             self._known[key] = sums, sketch.sums(later.arrays[self._index]) - sums
@@ -154,9 +157,9 @@ class _Game:
 
 def _small_plan(audited: str, entropy: Entropy) -> Plan:
     """The planner's sketches, cut down to so few cells that the intruder can study each."""
-    epsilon = (_BUDGET.state_nanos + _BUDGET.released_nanos) / NANOS
+    epsilon = (_ALLOWANCE.state_nanos + _ALLOWANCE.released_nanos) / NANOS
     query = QueryConfig(name="audit", window="all", epsilon=epsilon, expected_users=1000)
-    plan = make_plan(query, Span(DAWN_MS, NEVER_MS), entropy, _BUDGET)
+    plan = make_plan(query, Span(DAWN_MS, NEVER_MS), entropy, _ALLOWANCE)
     sketches = tuple(
         replace(sketch, size=_CELLS_PER_SKETCH, stride=1) for sketch in plan.layout.sketches
     )
@@ -166,7 +169,7 @@ def _small_plan(audited: str, entropy: Entropy) -> Plan:
         plan = replace(plan, next_ms=0, questions=Questions(clears=True))
     if audited == "amounts":
         sketches = (Amounts(bits.light, bits.heavy, crop=4, bins=2, size=_CELLS_PER_SKETCH),)
-        plan = replace(plan, questions=Questions(amount_path="amount", cap=AMOUNT_UNITS))
+        plan = replace(plan, questions=Questions(weight_path="amount", cap=amounts.UNITS))
     layout = plan.layout
     if audited == GAUSSIAN:
         light = light_weight(_DRAWING.state_nanos - 1)
@@ -175,7 +178,7 @@ def _small_plan(audited: str, entropy: Entropy) -> Plan:
         terms = Terms(
             limit=limit, salt=0, state_nanos=MOST_STATE_NANOS, exposure_nanos=0, rho_nanos=0, laps=1
         )
-        plan, layout = replace(plan, budget=_DRAWING, terms=terms), replace(layout, arcs=WHOLE)
+        plan, layout = replace(plan, allowance=_DRAWING, terms=terms), replace(layout, arcs=WHOLE)
     layout = replace(layout, slots=_CELLS_PER_SKETCH * len(sketches), sketches=sketches)
     return plan.narrowed(replace(plan.groups[0], layout=layout))
 

@@ -140,7 +140,7 @@ def anonymity(
         str | None, typer.Option(metavar="COLUMN", help="What they must not learn.")
     ] = None,
     categorical: Annotated[
-        bool, typer.Option("--categorical", help="Its numbers are codes, not amounts.")
+        bool, typer.Option("--categorical", help="Its numbers are codes, not quantities.")
     ] = False,
     link: Annotated[
         str | None, typer.Option(metavar="OTHER", help="A table that an outsider could join.")

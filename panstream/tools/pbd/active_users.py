@@ -15,7 +15,7 @@ from scipy import stats
 from scipy.optimize import minimize_scalar
 
 from panstream.errors import ConfigError, PanstreamError
-from panstream.estimate.pbd.shapes import Shape, binomial, translated_poisson
+from panstream.numerics.pbd.shapes import Shape, binomial, translated_poisson
 from panstream.release import Pbd, Release, Window
 from panstream.tools.pbd.coins import Floats
 from panstream.tools.pbd.hypotheses import translation

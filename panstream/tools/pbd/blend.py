@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import nnls
 from scipy.stats import binom, poisson
 
-from panstream.estimate.pbd.shapes import Shape, binomial, translated_poisson
+from panstream.numerics.pbd.shapes import Shape, binomial, translated_poisson
 from panstream.tools.pbd.coins import Floats
 from panstream.tools.pbd.evidence import Evidence
 from panstream.tools.pbd.noise import Counts

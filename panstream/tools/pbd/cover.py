@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy import fft
 from scipy.optimize import least_squares
 
-from panstream.estimate.pbd.shapes import Shape, binomial
+from panstream.numerics.pbd.shapes import Shape, binomial
 from panstream.tools.pbd.coins import Floats
 from panstream.tools.pbd.evidence import Evidence
 

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from panstream.core.samplers import SYSTEM_ENTROPY
 from panstream.errors import PanstreamError
-from panstream.estimate.pbd.shapes import Shape
+from panstream.numerics.pbd.shapes import Shape
 from panstream.release import Component, Mass, Mixture, Pbd
 from panstream.tools.pbd.blend import best_mixture, masses_of
 from panstream.tools.pbd.coins import Floats, pbd_pmf

@@ -22,8 +22,8 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from panstream.core.epsilon import HEAVY, NANOS, light_weight
+from panstream.core.prices import NoisySums, add_noise
 from panstream.core.samplers import Entropy, uniform_below
-from panstream.core.sums import NoisySums, add_noise
 
 Counts = NDArray[np.int64]
 

@@ -14,8 +14,8 @@ from scipy.special import betaincinv
 
 from panstream.config.values import field_text, is_nothing
 from panstream.core.epsilon import NANOS
+from panstream.core.prices import add_noise
 from panstream.core.samplers import SYSTEM_ENTROPY
-from panstream.core.sums import add_noise
 from panstream.errors import PanstreamError
 from panstream.input.files.headers import find_places
 from panstream.release import Estimate

@@ -12,8 +12,8 @@ from collections.abc import Iterable
 
 import msgspec
 
-from panstream.config.query import LOST
 from panstream.config.values import Span
+from panstream.core.names import Role, role_of
 
 # A window is marked on the pages once this share of its own records was late.
 MARKED_SHARE = 0.01
@@ -66,7 +66,7 @@ class WindowRecords(msgspec.Struct):
 
     def of(self, query: str, start_ms: int) -> Records:
         """The counts to add to. Those of lost users are not kept."""
-        if query.endswith(LOST):
+        if role_of(query) is not Role.MAIN:
             return Records()
         return self.windows.setdefault(query, {}).setdefault(start_ms, Records())
 

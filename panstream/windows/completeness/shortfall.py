@@ -6,8 +6,10 @@ It reads the traffic's shape and noisy sums, so it costs no privacy.
 import msgspec
 from msgspec.structs import replace
 
+from panstream.core.cells.density import Density, Guard
+from panstream.core.names import Unit
 from panstream.core.plan import Measurement
-from panstream.estimate.total import levels, rough_total
+from panstream.numerics.total import levels, rough_total
 
 # A window is `partial` if it lacks more than this share, however noisy its figures are.
 MOST_UNSEEN = 0.1
@@ -48,9 +50,9 @@ class Shortfall(msgspec.Struct, frozen=True, array_like=True):
 
 def _relative_error(measurement: Measurement) -> float:
     """One standard error of the count of users. A count of events has next to none."""
-    if measurement.plan.counts_events:
+    if measurement.plan.unit is Unit.EVENT:
         return 0
-    if not levels(measurement, guards_only=False):
+    if not levels(measurement, Density, Guard):
         return _UNKNOWN_ERROR
     total = rough_total(measurement)
     low, high = total.interval(errors=1)

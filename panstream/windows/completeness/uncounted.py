@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from panstream.clock import DAWN_MS
 from panstream.config.calendar import stretch_from
-from panstream.config.query import LOST, QueryConfig
+from panstream.config.query import QueryConfig
+from panstream.core.names import Role
 from panstream.windows.batch import Batch, Reason, Times
 from panstream.windows.completeness.records import WindowRecords
 from panstream.windows.filters import Mask
@@ -72,7 +73,7 @@ def charge(
     """Each time stands for `each` records. DAWN_MS stands for none."""
     times_ms = np.sort(times_ms[times_ms > DAWN_MS])
     for query in queries:
-        first = times_ms.size if query.name.endswith(LOST) else 0
+        first = 0 if query.role is Role.MAIN else times_ms.size
         while first < times_ms.size and (stretch := stretch_from(query, int(times_ms[first]))):
             first, end = times_ms.searchsorted(stretch).tolist()
             if first < end:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from panstream.clock import DAWN_MS, NEVER_MS, to_text
 from panstream.config.calendar import oldest_open
-from panstream.config.query import QueryConfig, shown
+from panstream.config.query import QueryConfig
 from panstream.config.values import Span
+from panstream.core.names import query_of
 from panstream.windows.completeness.coverage import KnownFile
 from panstream.windows.completeness.strays import Bulk
 from panstream.windows.files.overlaps import Reach, Survey, covered_by, end_of
@@ -84,7 +85,7 @@ class Admission:
         is_known, reaches, by_query = survey.is_known(coverage), set(), {}
         for name, query in engine.queries.items():
             # A table of lost users also spans the window before, but cannot take it out of order.
-            history = Span(span.start_ms, self.firsts_ms[shown(name)])
+            history = Span(span.start_ms, self.firsts_ms[query_of(name)])
             repeated = [*copied, topics, *outside([history], covered)]
             if name in self.new_queries:
                 by_query[name] = Overlap(joined([*repeated, history]))

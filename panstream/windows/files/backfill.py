@@ -13,16 +13,17 @@ from dataclasses import replace
 from panstream.clock import DAWN_MS, NEVER_MS, to_text
 from panstream.config.calendar import stretch_from, window_closes_ms, window_end_ms
 from panstream.config.model import Config
-from panstream.config.query import LOST, QueryConfig, shown
+from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.core.ledger import History
+from panstream.core.names import Role, role_of, table_name
 from panstream.core.plan import Measurement
 from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
 from panstream.windows.batch import Batch
 from panstream.windows.completeness.coverage import Coverage, is_uncovered
 from panstream.windows.completeness.holes import is_brief
 from panstream.windows.completeness.traffic import QUARTER_MS
-from panstream.windows.counting import CountingWindow
+from panstream.windows.counting import OpenEventWindow
 from panstream.windows.engine import Engine
 from panstream.windows.files.admission import Admission
 from panstream.windows.files.counter import FileCounter
@@ -95,13 +96,14 @@ class Backfill:
         self._current.finish(self._admission.fresh)
         measurements, firsts_ms = list(past.close_all(self._now_ms)), self._admission.firsts_ms
         for plan in (item.plan for item in measurements):
-            if plan.query + LOST in engine.queries and plan.next_ms >= firsts_ms[plan.query]:
+            growth = table_name(plan.query, Role.GROWTH)
+            if growth in engine.queries and plan.next_ms >= firsts_ms[plan.query]:
                 # The table that spans it and the stream's first window has not had its users.
-                engine.coverage.note_partial(plan.query + LOST, plan.start_ms)
+                engine.coverage.note_partial(growth, plan.start_ms)
         if not self._has_topic:
             self._stream.follow_files(watermark_ms)
             for window in engine.windows:
-                if not isinstance(window, CountingWindow):
+                if not isinstance(window, OpenEventWindow):
                     # An interim figure would hold events from after its time.
                     window.skip_to(window.interim_at(watermark_ms))
             while engine.due_ms <= watermark_ms:
@@ -165,8 +167,8 @@ class Backfill:
 
 def _listed(heading: str, stretches: Sequence[tuple[str, Span]]) -> Iterator[str]:
     """A line for each query, in which windows that follow each other are one range."""
-    own = sorted(item for item in stretches if not item[0].endswith(LOST))
-    for name, items in itertools.groupby(own, lambda item: shown(item[0])):
+    own = sorted(item for item in stretches if role_of(item[0]) is Role.MAIN)
+    for name, items in itertools.groupby(own, lambda item: item[0]):
         spans = joined(span for _, span in items)
         ranges = ", ".join(f"from {to_text(first)} to {to_text(end)}" for first, end in spans)
         yield f"{heading}: query {name!r} {ranges}"

@@ -68,7 +68,9 @@ def _transition(sketch, value, events):
         def same_word_for_each_repeat(size):
             return entropy(8) * (size // 8) if size else b""
 
-        replace(sketch, size=1).update(cells, np.zeros(events, np.intp), same_word_for_each_repeat)
+        replace(sketch, size=1).update(
+            cells, np.zeros(events, np.intp), 1, same_word_for_each_repeat
+        )
         return int(cells[0])
 
     return distribution_of(draw)

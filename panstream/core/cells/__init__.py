@@ -1,0 +1,1 @@
+"""The kinds of cell, one in each module. `sketch.py` has what they have in common."""

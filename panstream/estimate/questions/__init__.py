@@ -1,1 +1,0 @@
-"""Amounts, growth, funnels, cohorts, changes and ratios. All of it is post-processing."""

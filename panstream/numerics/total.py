@@ -1,0 +1,113 @@
+"""Distinct users from the share of empty cells at every level: the main sketches and the guards."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from panstream.core.cells.density import Density, Guard
+from panstream.core.plan import Measurement
+from panstream.numerics.readings import Floats, empty_share
+
+# Even a level that has no noise and no empty cell cannot be sure of more users per cell.
+_MOST_LOAD = 30
+# In cells squared.
+_LEAST_NOISE = 0.01
+# Sketches that say little of distinct users leave the others more to stand for, up to this many.
+_MOST_SKEW = 2
+_GRID, _ZOOMS = 400, 3
+
+
+class Level(NamedTuple):
+    """What one sketch says of n users, who leave a share exp(-n / spread) of its cells empty."""
+
+    spread: float
+    empty: float
+    # It treats cells as independent, and so includes a Poisson variation of n itself.
+    error: float
+    cells: int
+
+
+class Total:
+    """The number of users n that fits all the levels best, by quasi-likelihood.
+
+    An interval is the stretch of n over which the misfit stays near its least. A level's variance
+    is that of the n being tried, or else a level that saw nobody would seem sure.
+    """
+
+    def __init__(self, levels: Sequence[Level]) -> None:
+        self._spreads, self._empties, errors, self._cells = np.array(levels).T
+        seen = np.clip(self._empties, 0, 1)
+        self._noises = errors**2 - seen * (1 - seen) / self._cells
+        self._noises = np.maximum(self._noises, _LEAST_NOISE / self._cells**2)
+        least, most = 1e-2, _MOST_LOAD * float(self._spreads.max())
+        # Below zero the estimate is still unbiased, and says how far noise has gone.
+        below = np.geomspace(least, max(3 * float(self._spreads.min()), 1), _GRID // 2)
+        self._grid = np.concatenate([-below[::-1], [0], np.geomspace(least, most, _GRID)])
+        grid = self._grid
+        for _ in range(_ZOOMS + 1):
+            best = int(np.argmin(self._misfit(grid)))
+            self.value = float(grid[best])
+            grid = np.linspace(grid[max(best - 1, 0)], grid[min(best + 1, grid.size - 1)], 41)
+        self._grid = np.sort(np.append(self._grid, self.value))
+        self._least = float(self._misfit(np.array([self.value]))[0])
+
+        users = max(self.value, 0)
+        empty = np.exp(-users / self._spreads)
+        slopes = empty / self._spreads / np.sqrt(self._noises + empty * (1 - empty) / self._cells)
+        self.variance = 1 / max(float(slopes @ slopes), 1e-200)
+        # The variation of n is no error here: these are the very users that are asked about.
+        self._own_share = max(1 - users / self.variance, 1e-4)
+
+    def interval(self, errors: float) -> tuple[float, float]:
+        limit = errors**2 * self._own_share
+        low = self._edge(self._grid[::-1], self._least + limit)
+        # An estimate below zero must not shorten the reach upward.
+        if self.value < 0:
+            to_zero = max(float(self._misfit(np.zeros(1))[0]) - self._least, 0)
+            limit = (math.sqrt(to_zero) + errors) ** 2
+        high = self._edge(self._grid, self._least + limit)
+        if high == self._grid[-1]:
+            return low, math.inf
+        # Users are counted whole, and each that the cells took stands for this many others.
+        others = 1 / float((self._cells / self._spreads).sum()) - 1
+        others = max(others, min(self.variance / max(self.value, 1) - 1, _MOST_SKEW), 0)
+        return low - others / 3, high + others
+
+    def _misfit(self, users: Floats) -> Floats:
+        """Twice the integral of (expected - seen) / variance, from all cells being empty."""
+        hit, seen = -np.expm1(-users[:, None] / self._spreads), 1 - self._empties
+        # A level's variance is (hit + shift) * (1 + shift - hit) / cells.
+        shift = self._noises * self._cells / (0.5 + np.sqrt(0.25 + self._noises * self._cells))
+        above, below = np.maximum(hit, 0), np.minimum(hit, 0)
+        logs = (seen + shift) * np.log1p(above / shift)
+        logs += (1 + shift - seen) * np.log1p(-above / (1 + shift))
+        parts = below * (below - 2 * seen) / self._noises - 2 * self._cells * logs / (1 + 2 * shift)
+        misfit: Floats = parts.sum(axis=1)
+        return misfit
+
+    def _edge(self, grid: Floats, limit: float) -> float:
+        """The last point, in the order of `grid`, whose misfit is within the limit."""
+        for _ in range(_ZOOMS + 1):
+            inside = np.flatnonzero(self._misfit(grid) <= limit + 1e-9)
+            last = int(inside[-1]) if inside.size else 0
+            edge = float(grid[last])
+            if last == grid.size - 1:
+                break
+            grid = np.linspace(edge, grid[last + 1], 41)
+        return edge
+
+
+def levels(measurement: Measurement, *kinds: type[Density]) -> list[Level]:
+    spread = measurement.plan.layout.spread
+    return [
+        Level(spread(sketch), *empty_share(sketch, sums), sketch.size)
+        for sketch, sums in measurement.read(*kinds)
+    ]
+
+
+def rough_total(measurement: Measurement) -> Total:
+    """The users by the density bits alone. It needs no solver, so it is quick and cannot fail."""
+    unknown = Level(measurement.plan.layout.spread(), empty=0.5, error=1e3, cells=1)
+    return Total([unknown, *levels(measurement, Density, Guard)])

@@ -1,0 +1,127 @@
+"""Released counts of users, kept for as long as later releases refer to them. They are public."""
+
+import zlib
+from collections.abc import Iterable
+
+import msgspec
+from msgspec.structs import replace
+
+from panstream.core.budget.circle import POINTS, Arcs, folded, length, union
+from panstream.core.plan import Condition, Plan
+from panstream.numerics.intervals import Normal, ratio
+from panstream.release import Estimate
+
+# The flags that pass from a count to every release with a figure that rests on it. A count keeps
+# only its own, so none passes any further.
+INHERITED = frozenset({"partial", "data_loss", "uncounted", "saturated"})
+# Two windows in a row are alike if their lengths differ by less than this, as months do.
+_ALIKE = 1.15
+
+
+class Count(msgspec.Struct, frozen=True, array_like=True):
+    """The users of one group and window, and what is needed to compare them with others."""
+
+    start_ms: int
+    next_ms: int
+    end_ms: int
+    value: float
+    variance: float
+    flags: tuple[str, ...]
+    # Who was measured: the ids on these arcs, or in one of the groups that share this salt.
+    arcs: Arcs
+    salt: int | None
+    # A checksum of the filters that it was counted under. Older checkpoints have none.
+    filters: int | None = None
+
+    @classmethod
+    def of(cls, plan: Plan, users: Normal, flags: Iterable[str]) -> "Count":
+        layout, inherited = plan.layout, tuple(sorted(INHERITED.intersection(flags)))
+        salt = None if plan.user_in_group or layout.arcs else layout.salt
+        arcs = union(folded(layout.arcs))
+        times = plan.start_ms, plan.next_ms, plan.end_ms
+        return cls(*times, *users, inherited, arcs, salt, _filters_of(plan))
+
+    @property
+    def users(self) -> Normal:
+        return Normal(self.value, self.variance)
+
+    @property
+    def saturated(self) -> bool:
+        return "saturated" in self.flags
+
+    def is_filtered_like(self, earlier: "Count") -> bool:
+        """Whether both count the same events. After an edit of a filter they cannot be compared."""
+        return earlier.filters in (None, self.filters)
+
+    def follows(self, earlier: "Count") -> bool:
+        """Whether that is the count of the window before this one, and the two are alike."""
+        short, long = sorted(item.end_ms - item.start_ms for item in (earlier, self))
+        in_turn = earlier.next_ms == self.start_ms and long < _ALIKE * short
+        return in_turn and self.is_filtered_like(earlier)
+
+    def share_of(self, whole: "Count", most: float = 1) -> Estimate:
+        together = self.covariance(whole, min(self.value, whole.value))
+        return ratio(self.users, whole.users, together, most)
+
+    def covariance(self, other: "Count", common: float | None = None) -> float:
+        """The covariance of the two sampling errors, if so many users are in both.
+
+        Where that is not known, it errs toward a wider interval for the difference.
+        """
+        factor = -1.0 if self.salt is not None and self.salt == other.salt else 0.0
+        if self.arcs and other.arcs:
+            own, theirs = length(self.arcs), length(other.arcs)
+            factor = (
+                own + theirs - length(union(self.arcs + other.arcs))
+            ) * POINTS / own / theirs - 1
+        if common is None:
+            common = min(self.value, other.value) * (0.25 if factor > 0 else 0.5)
+        return factor * common
+
+
+class GrowthCells(msgspec.Struct, frozen=True, array_like=True):
+    """What a growth table measured. The value of its count is the share of cells that are set."""
+
+    count: Count
+    spread: float
+    dense: bool
+    clears: bool
+
+
+class Counts(msgspec.Struct):
+    """All that later releases need of earlier ones. It is part of a checkpoint."""
+
+    # By query and then by group, in order of time.
+    users: dict[str, dict[str, list[Count]]] = {}
+    lost: dict[str, dict[str, GrowthCells]] = {}
+    # For each ratio, the starts of the windows that it has been released for.
+    rated: dict[str, list[int]] = {}
+
+    def copy(self) -> "Counts":
+        """A copy to change. The lists are only ever replaced, so it can share them."""
+        users = {query: dict(groups) for query, groups in self.users.items()}
+        return Counts(users, dict(self.lost), dict(self.rated))
+
+    def of(self, query: str, labels: dict[str, str]) -> list[Count]:
+        return self.users.get(query, {}).get(key_of(labels), [])
+
+    def keep(self, query: str, labels: dict[str, str], count: Count, for_ms: int) -> None:
+        kept = [item for item in self.of(query, labels) if item.end_ms > count.end_ms - for_ms]
+        self.users.setdefault(query, {})[key_of(labels)] = [*kept, count]
+
+
+def _filters_of(plan: Plan) -> int:
+    """A checksum of the filters in any order, without a cohort's, which moves with the window."""
+
+    def text(item: Condition) -> bytes:
+        one_of, none_of = (own and tuple(sorted(own)) for own in (item.one_of, item.none_of))
+        return msgspec.json.encode(replace(item, one_of=one_of, none_of=none_of))
+
+    (group,) = plan.groups
+    own = group.where[:-1] if plan.questions.cohorts and group.labels else group.where
+    filters = [sorted(map(text, part)) for part in ((*plan.where, *own), *group.unless)]
+    return zlib.crc32(msgspec.json.encode([filters[0], sorted(filters[1:])]))
+
+
+def key_of(labels: dict[str, str]) -> str:
+    return msgspec.json.encode(labels, order="sorted").decode()

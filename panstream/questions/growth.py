@@ -1,0 +1,184 @@
+"""Growth: the users who were gained, retained and lost from one window to the next.
+
+It takes a table that spans both windows. Events of the first set its bits, and events of the second
+clear them, so the bits that stay set are the lost users. Where events may come out of order, both
+windows set bits instead. That counts their union, which is noisier but needs no order.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from panstream.config.query import GRACES_PER_STEP, MUST_TUMBLE, QueryConfig
+from panstream.config.section import KeyedError
+from panstream.config.values import Period
+from panstream.core.cells.density import Density
+from panstream.core.names import Role, query_of, table_name
+from panstream.core.plan import Measurement
+from panstream.numerics.intervals import Normal, around, bounded, quotient
+from panstream.numerics.readings import empty_share
+from panstream.questions.counts import Count, Counts, GrowthCells, key_of
+from panstream.questions.figures import Figure, Form, Place
+from panstream.questions.question import Answers, Asked, Comparison, Question, Statistic
+from panstream.questions.users import DENSITY, users_variance
+from panstream.release import Estimate, Growth, Release
+
+
+class GrowthTable(QueryConfig):
+    """A query's growth tables. Their windows span two of the query's own, and slide by one."""
+
+    role: ClassVar[Role] = Role.GROWTH
+    # Two windows in a row are taken to have this many times the users of one.
+    users_factor: ClassVar[float] = 1.4
+    # Lost users are a part of their table's, so their share errs less than its count would.
+    weight_factor: ClassVar[float] = 0.7
+
+
+class GrowthQuestion(Question):
+    role = Role.GROWTH
+    statistics = (
+        Statistic(
+            "growth",
+            (DENSITY,),
+            users_variance,
+            6,
+            "how many were gained, kept and lost",
+            made_of="distinct_users",
+        ),
+    )
+    figures = tuple(
+        Figure(f"growth.{name}", f"growth {name}", form, meaning, place=Place.OWN_CARD)
+        for name, form, meaning in [
+            ("gained", Form.COUNT, "Users who were not in the window before"),
+            ("retained", Form.COUNT, "Users who were in the window before too"),
+            ("lost", Form.COUNT, "Users of the window before who did not come back"),
+            ("retention", Form.SHARE, "The share of the window before's users who came back"),
+        ]
+    )
+
+    def check(self, query: QueryConfig) -> None:
+        if "growth" in query.interim_statistics:
+            raise KeyedError(("interim_statistics",), "growth is known only when a window closes")
+        if "growth" in query.statistics and not query.tumbles:
+            raise KeyedError(("statistics",), f"growth is listed, but {MUST_TUMBLE}")
+        if "growth" in query.statistics and query.cohort:
+            raise KeyedError(("statistics",), "a cohort has its `retention`, and no growth")
+
+    def tables(self, query: QueryConfig) -> list[QueryConfig]:
+        if not ("growth" in query.statistics and isinstance(query.window, Period)):
+            return []
+        changes = {
+            "name": table_name(query.name, Role.GROWTH),
+            "window": Period(2 * query.window.count, query.window.unit),
+            "slide": query.window,
+            "statistics": ("distinct_users",),
+            "sketches": query.sketches.model_copy(update={"guards": False}),
+        }
+        unset = dict.fromkeys(["publish_every_ms", "provisional_after_ms", "min_users"])
+        keys: dict[str, Any] = dict(query) | changes | unset
+        return [GrowthTable.model_construct(**keys)]
+
+    def settings(self, query: QueryConfig) -> dict[str, Any]:
+        """Clear bits only under a short grace, since a late event would make its user look lost."""
+        if not (query.role is Role.GROWTH and query.slide):
+            return {}
+        return {"clears": GRACES_PER_STEP * query.grace_ms <= query.slide.longest_ms}
+
+    def note_table(self, groups: Sequence[Measurement], past: Counts) -> None:
+        tables = {key_of(item.plan.groups[0].labels): _cells(item) for item in groups}
+        past.lost[query_of(groups[0].plan.query)] = tables
+
+    def compare(self, group: Comparison) -> Answers:
+        table = group.past.lost.get(group.plan.query, {}).get(key_of(group.release.group))
+        if not (table and (before := group.before)):
+            return {}
+        now, both = group.count, table.count
+        if (both.start_ms, both.next_ms, both.end_ms) != (
+            before.start_ms,
+            now.start_ms,
+            now.end_ms,
+        ):
+            return {}
+        if "partial" in {*both.flags} - {*before.flags, *now.flags}:
+            return {}  # it lacks users that the windows have, who would pass for retained
+        growth = None if now.saturated or before.saturated else estimate_growth(before, now, table)
+        return {"growth": growth} if growth and group.rests_on(before, both) else {}
+
+    def conclude(self, final: Measurement, config: Asked, past: Counts) -> list[Release]:
+        past.lost.pop(final.plan.query, None)
+        return []
+
+
+def _cells(measurement: Measurement) -> GrowthCells:
+    plan, ((sketch, sums),) = measurement.plan, measurement.read(Density)
+    empty, error = empty_share(sketch, sums)
+    count = Count.of(plan, Normal(1 - empty, error**2), measurement.flags)
+    return GrowthCells(count, plan.layout.spread(), plan.layout.dense, plan.questions.clears)
+
+
+def estimate_growth(before: Count, now: Count, table: GrowthCells) -> Growth | None:
+    """Estimate growth from two counts and their table, or None where the table is saturated.
+
+    Gained and retained add up to this window's users, and retained and lost to the earlier one's.
+    """
+    if not (found := _lost(table, now.value)):
+        return None
+    lost, own_variance, by_now = found
+    most = min(before.value, now.value)
+    retained = round(min(max(before.value - lost, 0), most))
+    in_before, in_now = (before.value - retained, 0) if table.clears else (before.value, now.value)
+    between = before.covariance(now, retained)
+    on_before, on_now = (
+        table.count.covariance(before, in_before),
+        table.count.covariance(now, in_now),
+    )
+    covariance = np.array(
+        [
+            [before.variance, between, on_before],
+            [between, now.variance, on_now],
+            [on_before, on_now, own_variance],
+        ]
+    )
+    lost_row, before_row, now_row = np.array([[0, by_now, 1], [1, 0, 0], [0, 1, 0]])
+
+    def users(value: float, row: np.ndarray) -> Estimate:
+        return around(Normal(value, float(row @ covariance @ row)))
+
+    share, low, high = quotient(
+        Normal(lost, float(lost_row @ covariance @ lost_row)),
+        before.users,
+        float(lost_row @ covariance @ before_row),
+    )
+    retention = retained / before.value if before.value else 0
+    shift = retention - (1 - share) if math.isfinite(high) else 0
+    return Growth(
+        gained=users(now.value - retained, now_row - before_row + lost_row),
+        retained=users(retained, before_row - lost_row),
+        lost=users(before.value - retained, lost_row),
+        retention=bounded(retention, 1 - high + min(shift, 0), 1 - low + max(shift, 0), most=1),
+    )
+
+
+def _lost(table: GrowthCells, users_now: float) -> tuple[float, float, float] | None:
+    """The lost users; the variance that the table gives them; and their slope in `users_now`.
+
+    The variation of the users' own numbers is in the table's error, but is no error here.
+    None where the table cannot be told from a full one, so that nothing bounds them.
+    """
+    share, variance, spread = table.count.value, table.count.variance, table.spread
+    # A cell ends up set if it has a lost user, and none of this window's to clear it.
+    uncleared = math.exp(-min(users_now / spread, 30)) if table.clears and not table.dense else 1
+    hit = share / uncleared
+    if table.dense:
+        users, slope, own = hit * spread, spread, max(hit * (1 - hit), 0) * spread
+    elif 1 - hit < 3 * math.sqrt(variance) / uncleared:
+        return None
+    else:
+        users, slope = -spread * math.log1p(-hit), spread / uncleared / (1 - hit)
+        own = max(users, 0)
+    by_now = -1 if not table.clears else 0 if table.dense else hit / (1 - hit)
+    own += by_now**2 * users_now * table.clears
+    variance = max(slope**2 * variance - own, 0.01 * slope**2 * variance * (not table.dense))
+    return users - users_now * (not table.clears), variance, by_now

@@ -1,0 +1,115 @@
+"""Writes one group's release, with the figures that rest on its own sums alone."""
+
+from msgspec.structs import replace
+
+from panstream.core.epsilon import NANOS
+from panstream.core.names import Unit
+from panstream.core.plan import Measurement
+from panstream.numerics.lp import monotone_histogram, nearest_histogram
+from panstream.numerics.population import Population
+from panstream.numerics.users import estimate_users, total_alone
+from panstream.questions.catalogue import QUESTIONS, statistics
+from panstream.questions.question import Answers, Observation
+from panstream.release import CONFIDENCE, SCHEMA, Estimate, Privacy, Release, Window, instant
+
+# What numpy and SciPy raise when a factorisation or an iteration does not work out.
+_FAILURES = (ArithmeticError, RuntimeError, ValueError)
+
+
+def make_release(measurement: Measurement) -> Release:
+    return release_and_users(measurement)[0]
+
+
+def release_and_users(measurement: Measurement) -> tuple[Release, Estimate | None]:
+    """The release, and its users whether or not it lists them.
+
+    The budget is spent by now, so a failing solver must leave a cruder release, not none.
+    """
+    plan, answers = measurement.plan, Answers()
+    seen, flags = _observe(measurement)
+    for question in QUESTIONS:
+        try:
+            answers |= question.answer(seen)
+        except _FAILURES:
+            flags = list(dict.fromkeys([*flags, "solver_failed"]))
+    release = Release(
+        schema=SCHEMA,
+        id=measurement.id,
+        source="panstream",
+        query=plan.query,
+        group=plan.groups[0].labels,
+        window=Window(start=instant(plan.start_ms), end=instant(plan.end_ms)),
+        as_of=instant(measurement.as_of_ms),
+        sequence=measurement.sequence,
+        final=measurement.final,
+        confidence=CONFIDENCE,
+        sample=float(f"{plan.layout.sample:.6g}") if plan.draws else None,
+        privacy=_privacy(measurement),
+        flags=[*flags, *measurement.flags],
+    )
+    return with_answers(release, answers), seen.counts.distinct_users
+
+
+def with_answers(release: Release, answers: Answers) -> Release:
+    """Put each answer in the field of its name, or in `extra` if a release has no such field."""
+    given = {name: item for name, item in answers.items() if item is not None}
+    extra = {
+        name: given.pop(name) for name in answers if name in given and not hasattr(release, name)
+    }
+    return replace(release, **given, extra=(release.extra or {}) | extra or None)
+
+
+def _observe(measurement: Measurement) -> tuple[Observation, list[str]]:
+    """What the sums say of the users, and the flags that follow from it."""
+    plan, known = measurement.plan, statistics()
+    if plan.unit is Unit.EVENT:
+        return Observation(measurement), []
+    population, flags = _population(measurement)
+    if plan.min_users and round(population.histogram.sum()) < plan.min_users:
+        return Observation(measurement), ["withheld"]
+    wanted = tuple(
+        name
+        for name in (plan.statistics if measurement.final else plan.interim_statistics)
+        if known[name].survives_intrusion or not plan.layout.rerandomised
+    )
+    counts = population.counts((*wanted, "distinct_users") if wanted else ())
+    return Observation(measurement, wanted, population, counts), flags
+
+
+def _privacy(measurement: Measurement) -> Privacy:
+    plan, copies = measurement.plan, 1 + measurement.intrusions
+    if plan.terms and plan.draws:
+        limit, state_nanos = plan.terms.limit, plan.terms.state_nanos
+        return Privacy(
+            epsilon=limit.epsilon_nanos / NANOS,
+            state=state_nanos * max(copies, limit.breaches) / NANOS,
+            released=(limit.epsilon_nanos - state_nanos * limit.breaches) / NANOS,
+            intrusions=measurement.intrusions,
+            delta=limit.delta,
+            period=limit.period,
+        )
+    # With growth, the growth tables take the rest of the query's epsilon.
+    epsilon = (
+        plan.epsilon if plan.questions.share == 1 else round(plan.epsilon / plan.questions.share, 8)
+    )
+    return Privacy(
+        epsilon=epsilon,
+        state=plan.layout.state_nanos * copies / NANOS,
+        released=round(measurement.spent_nanos / NANOS + epsilon - plan.epsilon, 9),
+        intrusions=measurement.intrusions,
+        unit="user_in_group" if plan.user_in_group else plan.unit.value,
+    )
+
+
+def _population(measurement: Measurement) -> tuple[Population, list[str]]:
+    """Estimate the users with the LP, or else without it, or else by the density bits alone."""
+    for project, flags in ((nearest_histogram, []), (monotone_histogram, ["solver_failed"])):
+        try:
+            users = estimate_users(measurement, project)
+            population = Population(users, measurement.plan, project)
+        except _FAILURES:
+            continue
+        saturated = users.vague and "below_noise" not in population.flags
+        return population, [*["saturated"] * saturated, *population.flags, *flags]
+    population = Population(total_alone(measurement), measurement.plan, monotone_histogram)
+    return population, [*population.flags, "solver_failed"]
