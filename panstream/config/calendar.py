@@ -17,7 +17,7 @@ def span_from(query: QueryConfig, instant_ms: int) -> Span | None:
 
 
 def stretch_from(query: QueryConfig, instant_ms: int) -> Span | None:
-    """The same, but from one window's start to the next's, even where windows overlap."""
+    """The stretch that holds this instant or follows it: from one window's start to the next's."""
     return _slides(query, instant_ms, 0, 1)
 
 
@@ -52,7 +52,7 @@ def slide_at(query: QueryConfig, instant_ms: int, later: int = 0) -> Span:
 
 
 def slide_number(query: QueryConfig, instant_ms: int) -> int:
-    """It goes up by one from each window to the next. A query with one window has only 0."""
+    """The number of the slide that holds this instant. A query with one window has only 0."""
     period = query.slide or query.window
     if not isinstance(period, Period):
         return 0

@@ -91,7 +91,7 @@ class ConditionConfig(Section):
         return bool(self._bounds) and not self.compares_times
 
     def numeric_bounds(self, timezone: str) -> dict[str, float]:
-        """Times are in milliseconds. A date stands for its whole day."""
+        """Its bounds as numbers. Times are in milliseconds, and a date stands for its whole day."""
 
         def time_ms(name: str, text: str) -> int:
             ends_day = name in ("gt", "lte") and _DATE.fullmatch(text)

@@ -18,7 +18,7 @@ NAMED, STEP, AGE = "group", "step", "age"
 
 
 class Declared(NamedTuple):
-    """An event is in the group if it meets every `where` and no `unless`."""
+    """One group. An event is in it if it meets every `where` and no `unless`."""
 
     labels: dict[str, str]
     where: tuple[Where, ...] = ()
@@ -120,6 +120,6 @@ class GroupByConfig(Section):
 
 
 def _equals(values: list[str], listed: tuple[str, ...] = ()) -> ConditionConfig:
-    """A spelling that has a group of its own, as 1 may beside true, is in that group alone."""
+    """The condition that matches these values, in every spelling that has no group of its own."""
     taken = set(map(field_text, listed)) if {"true", "false"} & set(map(field_text, values)) else ()
     return ConditionConfig.model_construct(one_of=with_spellings(values, taken))

@@ -16,7 +16,7 @@ from panstream.config.values import Address
 
 
 def bearer_token(text: str) -> str:
-    """Without the line break that a file usually ends with."""
+    """The token, without the line break that a file usually ends with."""
     if not re.fullmatch(r"[!-~]{1,4096}", text.strip()):
         raise ValueError("a token is 1 to 4,096 visible ASCII characters, without spaces")
     return text.strip()
@@ -40,7 +40,7 @@ class HttpConfig(Section):
     @field_validator("tls", "bearer_token", "bearer_token_file", mode="before")
     @classmethod
     def _given(cls, value: object) -> object:
-        """A template that leaves one of these blank must not open the server to everyone."""
+        """Refuse a blank value, so that a template's gap does not open the server to everyone."""
         if value is None:
             raise ValueError("a value is required")
         return value

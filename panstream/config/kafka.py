@@ -31,7 +31,7 @@ _LEAST_SHARD_TIMEOUT_MS = 5000
 
 
 def _secret(value: object) -> object:
-    """Pydantic's own errors would carry the value."""
+    """Read a secret without pydantic's own errors, which would quote it."""
     if not isinstance(value, str | SecretStr | None):
         raise ValueError("expected a single value; put it in quotes")
     if value == "":
@@ -46,7 +46,7 @@ def _brokers(value: object) -> tuple[str, ...]:
 
 
 def _switch(value: object) -> object:
-    """A bare `tls:` is refused: it reads as on, and YAML would make it off."""
+    """Read `tls` as a switch or a section. A bare `tls:` looks on but is off, so it is refused."""
     if isinstance(value, dict | KafkaTlsConfig):
         return value
     try:

@@ -33,7 +33,7 @@ _Timeout = Annotated[int, Field(ge=2000, le=_MOST)]
 
 
 class KafkaClientConfig(Section):
-    """None leaves a setting to the client."""
+    """The `kafka.client` section. None leaves a setting to the client."""
 
     client_id: Annotated[str, Field(min_length=1)] = "panstream"
     request_timeout_ms: _Timeout | None = None

@@ -17,7 +17,7 @@ class RatioConfig(Section):
     def pairs(
         self, queries: Mapping[str, QueryConfig]
     ) -> list[tuple[dict[str, str], dict[str, str]]]:
-        """Each group goes with the same group of the other query, or else with its total."""
+        """The groups to divide: each with the same group of the other query, or its total."""
         of, to = ([group.labels for group in queries[name].groups] for name in (self.of, self.to))
         if of == [{}]:
             return [({}, labels) for labels in to]

@@ -32,7 +32,7 @@ class KafkaSinkConfig(Section):
 
 
 class SqlSinkConfig(Section):
-    """No message here quotes the URL, which may hold a password."""
+    """A sink of type `sql`. No message here quotes the URL, which may hold a password."""
 
     type: Literal["sql"]
     url: SecretStr
@@ -80,7 +80,7 @@ class SqlSinkConfig(Section):
 
 
 def _parsed(text: SecretStr) -> "URL":
-    """SQLAlchemy is slow to import, and most configs have no use for it."""
+    """Parse the URL. SQLAlchemy is imported here, since it is slow and seldom needed."""
     from sqlalchemy import exc, make_url
 
     try:

@@ -28,7 +28,7 @@ class Distribution(Protocol):
 
 
 class Forward:
-    """Works on generating functions, sampled at just the points that the readings depend on.
+    """Predicts the readings of a population, by its generating function at the points they need.
 
     A population is a sum of `load * term(shape)`, where a load is in users per cell.
     """

@@ -55,6 +55,6 @@ def nearest_histogram(noisy: Gaussian, most: float | None) -> Floats:
 
 
 def monotone_histogram(noisy: Gaussian, most: float | None) -> Floats:
-    """Cruder, but without a solver: make the running totals fall."""
+    """A non-negative histogram without a solver, made by forcing the running totals to fall."""
     at_least = np.minimum.accumulate(np.clip(at_least_rows(noisy.mean.size) @ noisy.mean, 0, most))
     return -np.diff(at_least, append=0)

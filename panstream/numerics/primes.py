@@ -57,14 +57,14 @@ class HighCounts:
         return peaks
 
     def exactly(self, count: int, errors: float) -> Interval:
-        """The background at a count's residues may be its own, or all of it that of others."""
+        """The interval of users with this count, with or without its residues' background."""
         place = count - self.first
         excess, margin = float(self.excess[place]), errors * float(self.errors[place])
         low = excess - margin if count in self.peaks else 0
         return low, max(excess + max(float(self.background[:, place].mean()), 0), 0) + margin
 
     def at_least(self, count: int, errors: float) -> Interval:
-        """Users outside the peaks may be on either side of the count."""
+        """The interval of users with this count or more, with or without those off the peaks."""
         above = self.peaks >= count
         sums = self.users.through(np.array([[*above, 0], [*above, 1]], float))
         (low, high), (low_margin, high_margin) = sums.mean, errors * sums.errors
@@ -171,7 +171,7 @@ class _Model:
         return -float(population[: self._circle].mean().real)
 
     def fit(self, peaks: list[int], population: Points) -> _Fit:
-        """Gauss-Newton. Each tangent is taken at a quiet population, where it is stable."""
+        """Fit the loads by Gauss-Newton. Tangents are taken at a quiet, stable population."""
         powers = self.forward.points[:, None] ** np.array(peaks, int)
         terms = np.column_stack([self._terms, powers - 1])
         for step in range(3):
@@ -207,7 +207,7 @@ class _Model:
         return np.array([levels[places] for places in self._places(counts)])
 
     def with_doubt(self, loads: Gaussian) -> Gaussian:
-        """What wraps onto a low residue is taken to be as much as on the last run, roughly."""
+        """Widen the errors for what wraps onto low residues, about as much as on the last run."""
         even = max(float(loads.mean[self._bins] - loads.errors[self._bins]), 0)
         error = ALIAS_DOUBT * even / sum(self._moduli) * len(self._moduli)
         moves = np.eye(loads.mean.size, self._bins)
@@ -219,7 +219,7 @@ class _Model:
         return [start + counts % p for start, p in zip(self._starts, self._moduli, strict=True)]
 
     def _run_contrasts(self, modulus: int) -> Floats:
-        """Each moves users from an even spread onto one run of the higher residues."""
+        """Terms that each move users from an even spread onto one run of the higher residues."""
         residues = np.arange(self._bins + 1, modulus)
         runs = np.array_split(residues, min(_RUNS, residues.size // 4))[:-1]
         contrasts = np.full((modulus, len(runs)), -1 / modulus)

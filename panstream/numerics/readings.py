@@ -161,7 +161,7 @@ def at_most(
     least_variance: float = _LEAST_VARIANCE,
     expected: Floats | None = None,
 ) -> Gaussian:
-    """P(N <= c). Of `crop` sums, sum c has the mean size / crop * contrast * (1 - 2 P(N <= c))."""
+    """Read P(N <= c) off sum c, which has the mean size / crop * contrast * (1 - 2 P(N <= c))."""
     size, crop = sketch.size, len(sums.values)
     contrast = sketch.contrast
     signs = np.array(sums.values, float) / size

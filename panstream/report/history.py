@@ -42,7 +42,7 @@ def users_of(release: Release) -> Estimate | None:
 
 
 def has_value(release: Release) -> bool:
-    """Otherwise only the intervals mean anything."""
+    """Whether the release's values mean anything, and not only its intervals."""
     return "below_noise" not in release.flags and "saturated" not in release.flags
 
 
@@ -157,12 +157,12 @@ class QueryHistory:
 
 
 def distinct(releases: Iterable[Release]) -> list[Release]:
-    """A resent release has the same id."""
+    """The releases without those that were sent twice, which have the same id."""
     return list({(release.source, release.id): release for release in releases}.values())
 
 
 def arrange(releases: Iterable[Release], zones: Mapping[str, str]) -> list[QueryHistory]:
-    """In an order that lasts from one release to the next. Groups keep the order they came in."""
+    """Sort releases into queries, in an order that lasts from one release to the next."""
     queries: defaultdict[tuple[str, str], list[Release]] = defaultdict(list)
     for release in map(_as_its_step, releases):
         queries[release.query, release.source].append(release)
@@ -205,7 +205,7 @@ def _in_local_days(releases: list[Release], given: str | None) -> tuple[str, lis
 
 
 def _as_its_step(release: Release) -> Release:
-    """A step's count is final, so a page treats the step as a window of its own."""
+    """A step of events as a window of its own, since its count is final."""
     return replace(release, window=release.events.step, final=True) if release.events else release
 
 

@@ -99,7 +99,7 @@ def _cards(query: QueryHistory, periods: Periods, room: Capacity) -> Iterator[Pa
 
 
 def _folded(slices: list[Part]) -> list[Part]:
-    """The first few slices are cards, and the others lie behind the last of those."""
+    """Show the first few slices as cards, and fold the others behind the last of those."""
     (*cards, last), rest = slices[:_SLICES_AS_CARDS], slices[_SLICES_AS_CARDS:]
     shown = [replace(part, notes=()) for part in rest[:_MOST_SLICES]]
     if left_out := len(rest[_MOST_SLICES:]):
@@ -114,7 +114,7 @@ def _route(live: Live, period: Period) -> str:
 
 
 def _attached(releases: Sequence[Release]) -> list[str]:
-    """A report carries all its rows with it, unless they are too many."""
+    """The rows as a download that the page carries itself, unless they are too many."""
     data = bytearray(as_csv([]))
     for release in releases:
         data += as_csv(rows_of([release]), header=False)

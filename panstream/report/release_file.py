@@ -44,7 +44,7 @@ def parse_releases(data: bytes, name: str) -> ReleaseFile:
 
 
 def _lines(data: bytes) -> Iterator[bytes]:
-    """As UTF-8, which PowerShell's `>` does not write."""
+    """The file's lines in UTF-8, which is not what PowerShell's `>` writes."""
     raw = io.BytesIO(data)
     stream = gzip.GzipFile(fileobj=raw) if data.startswith(b"\x1f\x8b") else raw
     encoding = json.detect_encoding(stream.read(4))

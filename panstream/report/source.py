@@ -57,7 +57,7 @@ def find_releases(source: str, token: str | None = None) -> ReleaseFile:
 
 
 def _download(url: str, token: str | None) -> bytes:
-    """A daemon gives its releases a page at a time, from the newest."""
+    """Fetch a daemon's releases, which it gives a page at a time from the newest."""
     parts = urlsplit(url)
     path = parts.path.removesuffix(".csv").rstrip("/") or _ROUTE
     if not path.endswith(_ROUTE):

@@ -42,7 +42,7 @@ def wants_table(*, as_json: bool) -> bool:
 
 @contextlib.contextmanager
 def progress_bar(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
-    """On standard error, if that is a terminal. Yields the function that moves it on."""
+    """Show progress on standard error, if that is a terminal. Yields the function to advance it."""
     columns = TextColumn(label), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
     console, hidden = Console(stderr=True), not sys.stderr.isatty()
     with Progress(*columns, console=console, transient=True, disable=hidden) as progress:
@@ -51,7 +51,7 @@ def progress_bar(label: str, total: int | None) -> Iterator[Callable[[int], None
 
 
 def print_line(line: str, *, as_json: bool) -> None:
-    """To standard output: a table on a terminal, and the JSON line itself elsewhere."""
+    """Print a release: as a table on a terminal, and as its JSON line elsewhere."""
     if wants_table(as_json=as_json):
         Console().print(render(Release.from_json(line)))
     else:
@@ -101,7 +101,7 @@ def bar(value: float, largest: float) -> Bar:
 
 
 def table(*headings: str) -> Table:
-    """A column without a heading, unless it is the first, gives way on a narrow terminal."""
+    """An empty table. A later column without a heading gives way on a narrow terminal."""
     result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for place, heading in enumerate(headings):
         if place and not heading:

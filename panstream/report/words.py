@@ -62,12 +62,12 @@ def counted(count: int, noun: str) -> str:
 
 
 def epsilon(value: float) -> str:
-    """Parts that add up to an epsilon must not round to more than it does."""
+    """An epsilon as text, so that its parts never round to more than it does."""
     return f"{value:,.0f}" if value >= 1000 else f"{round(value, 9):.4g}"
 
 
 def duration(length_ms: float) -> str:
-    """Roughly, in one unit."""
+    """A length of time, roughly and in one unit."""
     unit = next((unit for unit in "dhm" if length_ms >= 2 * UNIT_MS[unit]), "s")
     return counted(round(length_ms / UNIT_MS[unit]), _UNITS[unit])
 
@@ -101,7 +101,7 @@ def plain(estimate: Estimate, write: Callable[[float], str] = number) -> Value:
 
 
 def figure(release: Release, measure: Measure) -> Value:
-    """A value that its flags disown gives way to the bounds that hold."""
+    """A release's figure. Where a flag says that the value is unreliable, a bound is shown."""
     estimate, write = measure.of(release), measure.write
     if estimate is None:
         return Value("withheld" if "withheld" in release.flags else "not counted", "")
@@ -115,7 +115,7 @@ def figure(release: Release, measure: Measure) -> Value:
 
 
 def signed(estimate: Estimate, write: Callable[[float], str]) -> Value:
-    """Its tone is `flat` unless the whole range lies on one side of zero."""
+    """A difference with its sign. Its tone is `flat` unless the range lies on one side of zero."""
 
     def with_sign(value: float) -> str:
         return ("\N{MINUS SIGN}" if value < 0 else "+") + write(abs(value))
@@ -125,7 +125,7 @@ def signed(estimate: Estimate, write: Callable[[float], str]) -> Value:
 
 
 def change(release: Release) -> Value | None:
-    """Against the window before. Its range does not allow for uncounted records."""
+    """The change from the window before. Its range does not allow for uncounted records."""
     if not release.change or not has_value(release):
         return None
     if relative := release.change.relative:
@@ -175,7 +175,7 @@ def instant(instant_ms: int) -> str:
 
 @functools.lru_cache(maxsize=1 << 12)
 def window(span: Span) -> str:
-    """Whole days are named by the first and the last of them, as people do."""
+    """A window in words. Whole days are named by the first and the last of them."""
     if span.start_ms == DAWN_MS or span.end_ms == NEVER_MS:
         return "all events"
     start, end = to_datetime(span.start_ms), to_datetime(span.end_ms)

@@ -48,7 +48,7 @@ def load_as_written(path: Path) -> Config:
 
 
 class _Document:
-    """Scalars stay text until a key's type says otherwise, so `NO` is Norway and `007` is not 7."""
+    """A config's YAML. Scalars stay text until their key has a type, so `NO` is Norway."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -140,7 +140,7 @@ class _Document:
 
 
 def _replace(content: Any, key: Key, keyword: str) -> None:
-    """The key may go further than the content, where one value stands for a list of them."""
+    """Set the value at a key, even where one value stands for a list of them."""
     for part in key:
         inside = content.get(part) if isinstance(content, dict) else content[part]
         if isinstance(inside, str):

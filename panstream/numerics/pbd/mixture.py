@@ -30,7 +30,7 @@ class Blend(NamedTuple):
 
 
 def best_mixture(forward: Forward, shapes: Sequence[Shape], single: Fit) -> Blend:
-    """Wide components are tried first: narrow ones can fit anything, the noise included."""
+    """Fit a mixture. Wide components come first, since narrow ones can fit even the noise."""
     wide = _blend(forward, [shape for shape in shapes if shape.rate], single)
     if forward.explains(wide.misfit, len(wide.weights_and_shapes)):
         return wide

@@ -13,7 +13,7 @@ from panstream.numerics.readings import Floats
 
 @dataclass(frozen=True)
 class Shape:
-    """`sure` coins that always land, `copies` of each of `coins`, and a Poisson part of `rate`."""
+    """A PBD: `sure` coins that always land, `copies` of each of `coins`, and a Poisson `rate`."""
 
     form: Literal["sparse", "binomial", "translated_poisson"]
     sure: int = 0
@@ -23,7 +23,7 @@ class Shape:
 
     @property
     def probabilities(self) -> list[float]:
-        """Empty for a translated Poisson, which is the limit of ever more coins."""
+        """Its coins' probabilities. A translated Poisson has none, being the limit of many."""
         if self.form == "translated_poisson":
             return []
         return sorted([1.0] * self.sure + list(self.coins) * self.copies, reverse=True)

@@ -124,7 +124,7 @@ def _refine(forward: Forward, shape: Callable[[Floats], Shape], start: Floats, l
 
 
 def _coins(angles: Floats) -> tuple[float, ...]:
-    """Any angles give probabilities, so the search needs no bounds."""
+    """The shape that these angles stand for. Any are valid, so the search needs no bounds."""
     return tuple(max(math.sin(angle) ** 2, _LEAST) for angle in angles)
 
 

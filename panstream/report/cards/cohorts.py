@@ -22,7 +22,7 @@ _UNITS = {UNIT_MS["h"]: "Hour", UNIT_MS["d"]: "Day", UNIT_MS["w"]: "Week"}
 
 
 def is_cohorts(query: QueryHistory) -> bool:
-    """A field of the events may be called `age` too, but it has no retention."""
+    """Whether its groups are cohorts. A field called `age` alone gives no retention."""
     numbered = all(series.group.get(_AGE, "").isdecimal() for series in query.groups)
     windows = (window for series in query.groups for window in series.dated)
     return numbered and any(window.newest.retention for window in windows)

@@ -36,7 +36,7 @@ def comparison(query: QueryHistory) -> Part | None:
 
 
 def _baseline(query: QueryHistory) -> str:
-    """No release names it, but it is the one value of its field that is never compared."""
+    """The baseline's labels: it is the one value of its field that is never compared."""
     releases = [member.release for member in present(query)]
     compared = {pair for item in releases if item.versus_baseline for pair in item.group.items()}
     fields = {name for name, _ in compared} - {"step"}
@@ -45,7 +45,7 @@ def _baseline(query: QueryHistory) -> str:
 
 
 def _row(release: Release, change: Change) -> Row:
-    """Under `steps` it is the conversion that is compared, and otherwise the users."""
+    """One group against the baseline: its conversion under `steps`, and otherwise its users."""
     write = (lambda share: f"{100 * share:.3g}") if release.conversion else number
     difference = words.signed(change.difference, write)
     relative = words.signed(change.relative, percent) if change.relative else Value("", "")

@@ -44,7 +44,7 @@ def present(query: QueryHistory) -> list[Member]:
 
 
 def slices(members: Sequence[Member], label: str) -> dict[str, list[Member]]:
-    """Steps and ages cross with other fields. Each mix of those has a slice, under its name."""
+    """The groups sorted into named slices, one for each mix of fields beside step and age."""
     found: dict[str, list[Member]] = {}
     for member in members:
         others = {name: value for name, value in member.series.group.items() if name != label}
@@ -113,7 +113,7 @@ def _row(query: QueryHistory, member: Member, measure: Measure, changes: bool) -
 
 
 def _size(release: Release, measure: Measure) -> tuple[bool, float]:
-    """Noise may not lift a group that is below it over one that is not."""
+    """What a group is ranked by. Noise may not lift one that is lost in it over one that is not."""
     if estimate := measure.of(release):
         return "below_noise" not in release.flags or math.isinf(estimate.high), estimate.value
     return False, -1 if "withheld" in release.flags else 0

@@ -10,7 +10,7 @@ from panstream.report.words import Value
 
 
 class Bar(NamedTuple):
-    """Places on a scale that all the rows of a table share."""
+    """A value and its interval, as places on a scale that all the rows of a table share."""
 
     value: int
     low: int

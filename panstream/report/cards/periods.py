@@ -22,7 +22,7 @@ class Period(NamedTuple):
 
 @dataclass(frozen=True)
 class Periods:
-    """From the shortest to all. They end with the newest release."""
+    """The periods that a reader can choose, shortest first. All end with the newest release."""
 
     choices: list[Period]
     most_rows: int
@@ -41,7 +41,7 @@ class Periods:
         return cls([*choices[1 - _MOST_CHOICES :], Period("All", DAWN_MS)], most_rows)
 
     def plots(self, series: Series, draw: Callable[[Series], Chart | None]) -> list[Plot]:
-        """Periods that hold the same windows share a chart."""
+        """A chart for each period. Periods that hold the same windows share one."""
         counts = self._counts(series)
         plots = []
         for count in dict.fromkeys(counts):
@@ -58,7 +58,7 @@ class Periods:
         ]
 
     def _counts(self, series: Series) -> list[int]:
-        """A period that is short for a query still gives it a window to compare with."""
+        """How many windows each period shows. Even a short one has a window to compare with."""
         ends = [window.span.end_ms for window in series.windows]
         inside = (sum(end_ms > period.since_ms for end_ms in ends) for period in self.choices)
         return [min(max(count, _FEWEST_WINDOWS), len(ends)) for count in inside]

@@ -11,7 +11,7 @@ from panstream.state.spent import read_spent
 
 
 def ledger_total(config: Config) -> Spent | str:
-    """Blocks. It gives the reason if the ledger cannot be read."""
+    """Read what the ledger has spent, or else the reason why it cannot be read. It blocks."""
     if not config.state:
         return "this config has no state folder, and so no ledger"
     if not config.state.dir.is_dir():
@@ -25,7 +25,7 @@ def ledger_total(config: Config) -> Spent | str:
 
 
 def by_releases(queries: Sequence[QueryHistory]) -> Iterator[str]:
-    """A file has no ledger. It cannot show what was released elsewhere, or how users were split."""
+    """What these releases cost. Unlike a ledger, it misses other releases and split users."""
     costing = [query for query in queries if not query.newest.ratio]
     budgets = {
         (privacy.epsilon, privacy.period, privacy.delta): None

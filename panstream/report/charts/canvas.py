@@ -45,7 +45,7 @@ class Scale:
 
     @classmethod
     def holding(cls, estimates: Sequence[Estimate], also: float = 0, least_step: float = 1) -> Self:
-        """A few vast intervals run off the top, so that they do not flatten all else."""
+        """A scale for these estimates. A few vast intervals may run off the top."""
         value = max((estimate.value for estimate in estimates), default=0)
         highs = [estimate.high for estimate in estimates if math.isfinite(estimate.high)]
         if not highs:
@@ -60,7 +60,7 @@ class Scale:
         pick: Callable[[Release], Estimate | None],
         least_step: float = 1,
     ) -> Self:
-        """A saturated value is a placeholder that is not drawn, so it gets no room."""
+        """A scale for these releases. A saturated value is not drawn, so it gets no room."""
         pairs = [(estimate, release.flags) for release in releases if (estimate := pick(release))]
         if sound := [estimate for estimate, flags in pairs if "saturated" not in flags]:
             return cls.holding(sound, least_step=least_step)
@@ -109,7 +109,7 @@ def level(left: int, right: int, y: int) -> str:
 
 
 def dot(x: int, y: int) -> str:
-    """The round cap of a stroke, which stays round when the square is stretched."""
+    """A dot, drawn as a stroke's round cap, which stays round when the chart is stretched."""
     return f"M{x},{y}h.01"
 
 

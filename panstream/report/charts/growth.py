@@ -14,7 +14,7 @@ _MOST_TOOLTIPS = 120
 
 
 def growth_chart(series: Series) -> Chart | None:
-    """Of very many windows, the last."""
+    """The bars of a series, or of its last windows if it has very many."""
     windows = series.windows[-_MOST_BARS:]
     drawn = [(w, w.newest.growth) for w in windows if w.newest.growth and has_value(w.newest)]
     if not drawn:

@@ -20,7 +20,7 @@ _UNDRAWN = 0.005
 
 @dataclass(frozen=True)
 class _CountAxis:
-    """From 1 to `last`. It is logarithmic where bars would be too thin."""
+    """The axis of counts from 1 to `last`. It is logarithmic where bars would be too thin."""
 
     last: int
 
@@ -49,7 +49,7 @@ def has_histogram(release: Release) -> bool:
 
 
 def histogram(release: Release) -> Chart | None:
-    """None when the release has nothing to draw, or nothing that can be trusted."""
+    """Draw a release's counts by k, or return None if none can be trusted."""
     bins = release.incidence or release.heavy_hitters or []
     has_shape = _stand_out(bins) if bins else release.pbd and not release.pbd.inconclusive
     if not has_shape or not has_value(release):
@@ -84,7 +84,7 @@ def histogram(release: Release) -> Chart | None:
 
 
 def _stand_out(bins: Sequence[CountEstimate]) -> bool:
-    """Noise alone often lifts a bar by half of its interval, but hardly ever by all of it."""
+    """Whether bars stand out by their whole interval, which noise alone hardly ever does."""
     tallest = max(bins, key=lambda item: item.value)
     usual_width = statistics.median(item.high - item.low for item in bins)
     return tallest.value >= max(tallest.high - tallest.low, usual_width)
@@ -155,7 +155,7 @@ def _population(release: Release, pmf: Sequence[Mass], drawn: float) -> float:
 
 
 def _universe(release: Release) -> float | None:
-    """A release does not state the size, but any count over its fraction gives it."""
+    """The size of the universe, which any count over its fraction gives."""
     if not (fractions := release.fractions):
         return None
     counts, shares = (

@@ -31,7 +31,7 @@ class _Step(NamedTuple):
 
 
 def timeline(series: Series, measure: Measure) -> Chart | None:
-    """None when there are not two things to compare."""
+    """Draw a figure over time, or return None if there are not two to compare."""
     steps, runs = _steps(series, measure), _runs(series, measure)
     interims = [release for run in runs for release in run]
     releases = [*interims, *(release for step in steps for release in step.releases)]

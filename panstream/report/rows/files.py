@@ -33,7 +33,7 @@ def as_parquet(rows: Sequence[Row]) -> bytes:
 
 
 def as_workbook(rows: Sequence[Row]) -> bytes:
-    """Each cell is written by its type, so that text never becomes a formula or a link."""
+    """The rows as a workbook. Cells are typed, so that text never becomes a formula or a link."""
     if len(rows) > _MOST_SHEET_ROWS:
         raise PanstreamError(
             f"{len(rows):,} rows are more than the {_MOST_SHEET_ROWS:,} that a sheet holds; "

@@ -15,11 +15,11 @@ _CONNECT_SECONDS = 10
 
 
 class DatabaseError(OSError):
-    """Like any sink's failure, it is retried. Its text holds no password and no statement."""
+    """A failure of the database, to be retried. Its text holds no password and no statement."""
 
 
 class RowTable:
-    """Every method blocks. A connection lasts for one call, so none can go stale."""
+    """The SQL table of rows. Each method blocks, on a connection of its own."""
 
     def __init__(self, config: SqlSinkConfig) -> None:
         url = config.connection_url
@@ -61,7 +61,7 @@ class RowTable:
             raise _cause(error) from None
 
     def add(self, release: Release) -> None:
-        """A release's rows arrive in one transaction, so one of them shows that all are there."""
+        """Insert the releases that the table lacks. Each one's rows arrive in one transaction."""
         table, rows = self._table, [row._asdict() for row in rows_of([release])]
         present = sql.select(table.c.release_id).where(table.c.release_id == release.id).limit(1)
         if self._file:
