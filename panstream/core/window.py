@@ -208,7 +208,7 @@ class EventWindow(Window):
         """
         groups, self._counted = np.zeros(steps.size, np.intp), True
         for table, mask in zip(self._tables, members, strict=True):
-            counters = _counters(table)
+            (counters,) = table.layout.of(Counters)
             groups += mask
             is_open = (steps >= self._sequence) & (steps < counters.steps)
             hits = steps[mask & is_open & (groups <= counters.memberships)]
@@ -234,11 +234,5 @@ class EventWindow(Window):
         return plan.allowance.final_nanos, plan.groups[0].layout.sketches[0].intrusions
 
     def _read(self, table: Table, sequence: int, *, final: bool) -> tuple[NoisySums | None, ...]:
-        nanos = self._plan.allowance.final_nanos
-        return (_counters(table).release(table.arrays[0], sequence, nanos, self._entropy),)
-
-
-def _counters(table: Table) -> Counters:
-    (counters,) = table.layout.sketches
-    assert isinstance(counters, Counters)
-    return counters
+        (counters,), nanos = table.layout.of(Counters), self._plan.allowance.final_nanos
+        return (counters.release(table.arrays[0], sequence, nanos, self._entropy),)

@@ -154,8 +154,8 @@ def errors(
 
 
 def in_words(loss: dict[str, float]) -> str:
-    amounts = ", ".join(f"{value:,g} in any {name}" for name, value in loss.items())
-    text = f"For someone who is active all the time, the losses add up to at most {amounts}."
+    losses = ", ".join(f"{value:,g} in any {name}" for name, value in loss.items())
+    text = f"For someone who is active all the time, the losses add up to at most {losses}."
     weak = [name for name, value in loss.items() if certainty(value) >= 0.99]
     if weak:
         text += f" Over a whole {weak[0]}, that no longer hides that such a person was counted."

@@ -9,7 +9,7 @@ from panstream.clock import to_text
 from panstream.config.query import QueryConfig
 from panstream.config.section import KeyedError
 from panstream.config.values import Span
-from panstream.core.cells.counters import Counters, cells_for
+from panstream.core.cells.counters import BLOCK_STEPS, Counters
 from panstream.core.epsilon import NANOS, to_nanos
 from panstream.core.names import Unit
 from panstream.core.plan import Allowance, Layout, Measurement
@@ -33,6 +33,8 @@ _KEYS = {
     "where",
     "group_by",
 }
+# Up to this many steps, their own counters add up to less noise than a tree with its share would.
+_MOST_STEPS_WITHOUT_TREE = 512
 # From this many steps on, the noise of a total is as good as normal.
 _NORMAL_FROM = 32
 
@@ -85,7 +87,7 @@ def event_cells(query: QueryConfig, span: Span) -> tuple[Allowance, Layout]:
     nanos = to_nanos(query.epsilon or 0)
     steps = math.ceil(span.longest_ms / (query.publish_every_ms or span.longest_ms))
     counters = Counters(
-        size=cells_for(steps),
+        size=steps + (steps // BLOCK_STEPS if steps > _MOST_STEPS_WITHOUT_TREE else 0),
         steps=steps,
         nanos=nanos // 2,
         memberships=query.group_by.most_memberships if query.group_by else 1,

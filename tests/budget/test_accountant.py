@@ -5,8 +5,10 @@ import math
 import opendp.prelude as dp
 import pytest
 
+from panstream.core.budget.spending import Cost
 from panstream.core.budget.terms import Limit
 from panstream.core.epsilon import NANOS
+from panstream.planning.budget.orders import best_order, released
 
 dp.enable_features("contrib")
 
@@ -24,12 +26,13 @@ def test_the_most_rho_uses_up_the_budget_and_no_more(epsilon, delta, breaches, e
     limit = Limit(epsilon_nanos=int(epsilon * NANOS), period_ms=1, delta=delta, breaches=breaches)
     costs = (limit.epsilon_nanos // 5, limit.epsilon_nanos // 20, exposure * NANOS)
 
-    rho_nanos = limit.most_rho_nanos(*costs, limit.best_order(*costs))
+    cost = Cost(costs[0], costs[2], costs[1], 0, ())
+    rho_nanos = limit.most_rho_nanos(*costs, best_order(limit, cost))
 
     left = epsilon * (1 - breaches / 4)
     theirs = opendps_epsilon(rho_nanos / NANOS, delta * math.exp(-breaches * exposure))
     assert 0.9999 * left < theirs <= left
-    assert limit.released(rho_nanos, costs[2]) == pytest.approx(theirs, rel=1e-4)
+    assert released(limit, cost._replace(rho_nanos=rho_nanos)) == pytest.approx(theirs, rel=1e-4)
 
 
 @pytest.mark.parametrize("order", [12, 20, 100, 5000])

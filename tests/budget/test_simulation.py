@@ -6,7 +6,6 @@ from random import Random
 import pytest
 
 from panstream.core import prices as sums
-from panstream.core import table
 from panstream.core import window as core_window
 from panstream.core.budget import circle
 from panstream.core.budget.spending import Spending
@@ -155,10 +154,11 @@ def ids_off_the_arcs_counted(monkeypatch):
 
 
 def too_little_noise(monkeypatch):
+    real = sums.add_gaussian_noise
     monkeypatch.setattr(
-        table,
+        sums,
         "add_gaussian_noise",
-        lambda exact, reach, rho, entropy: sums.add_gaussian_noise(exact, reach, 2 * rho, entropy),
+        lambda exact, reach, rho, entropy: real(exact, reach, 2 * rho, entropy),
     )
 
 

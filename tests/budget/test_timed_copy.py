@@ -13,11 +13,12 @@ import numpy as np
 import pytest
 
 from panstream.core.budget.circle import WHOLE
-from panstream.core.budget.spending import Spending
+from panstream.core.budget.spending import Cost, Spending
 from panstream.core.budget.terms import Limit, Terms
 from panstream.core.cells.incidence import Incidence
 from panstream.core.epsilon import NANOS
 from panstream.core.prices import Rho
+from panstream.planning.budget.orders import best_order
 from tests.support.inputs import distributions
 
 LIMIT = Limit(epsilon_nanos=12 * NANOS, period_ms=1, delta=1e-4, breaches=1)
@@ -30,7 +31,7 @@ def counter(modulus):
 
 def variance_allowed(sketch, exposure_nanos):
     """Of the dearest reading that the ledger admits."""
-    order = LIMIT.best_order(sketch.state_nanos, 0, exposure_nanos)
+    order = best_order(LIMIT, Cost(sketch.state_nanos, exposure_nanos, 0, 0, ()))
     costs = {"state_nanos": sketch.state_nanos, "exposure_nanos": exposure_nanos}
     terms, spending = (
         Terms(limit=LIMIT, salt=0, rho_nanos=0, laps=1, order=order, **costs),

@@ -59,15 +59,6 @@ def without(arcs: Iterable[Arc], others: Arcs) -> Arcs:
     return union(arc for arc in kept if arc[0] < arc[1])
 
 
-def overlap(arcs: Iterable[Arc], others: Arcs) -> bool:
-    """Whether they have a point in common on the same lap. `others` must be a `union`."""
-    for first, end in arcs:
-        before = bisect.bisect_left(others, (end, end))
-        if before and others[before - 1][1] > first:
-            return True
-    return False
-
-
 def length(arcs: Iterable[Arc]) -> int:
     return sum(end - first for first, end in arcs)
 

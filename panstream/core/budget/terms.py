@@ -11,13 +11,8 @@ import math
 from decimal import Decimal, localcontext
 
 import msgspec
-import numpy as np
-from numpy.typing import NDArray
 
 from panstream.core.epsilon import NANOS
-
-# Every order gives a true bound, so floats may pick the best.
-_ORDERS = np.round(1 + np.geomspace(1e-2, 1e6, 2000), 4)
 
 
 class Limit(msgspec.Struct, frozen=True, kw_only=True):
@@ -30,12 +25,6 @@ class Limit(msgspec.Struct, frozen=True, kw_only=True):
     # The period in the config's words, for releases to repeat.
     period: str = ""
 
-    def best_order(self, state_nanos: int, pure_nanos: int, exposure_nanos: int) -> float:
-        """The order of the Rényi divergence at which `most_rho_nanos` is largest."""
-        left_nanos = self.epsilon_nanos - self.breaches * (state_nanos + pure_nanos)
-        offsets = _offsets(self.delta, self.breaches * exposure_nanos)
-        return float(_ORDERS[np.argmax((left_nanos / NANOS - offsets) / _ORDERS)])
-
     def most_rho_nanos(
         self, state_nanos: int, pure_nanos: int, exposure_nanos: int, order: float
     ) -> int:
@@ -44,11 +33,6 @@ class Limit(msgspec.Struct, frozen=True, kw_only=True):
         if left_nanos <= 0:
             return left_nanos
         return _most_rho_nanos(left_nanos, self.delta, self.breaches * exposure_nanos, order)
-
-    def released(self, rho_nanos: int, exposure_nanos: int) -> float:
-        """The epsilon of readings that cost so much. It is for reports, and decides nothing."""
-        offsets = _offsets(self.delta, self.breaches * exposure_nanos)
-        return max(float(np.min(_ORDERS * rho_nanos / NANOS + offsets)), 0) if rho_nanos else 0
 
 
 class Terms(msgspec.Struct, frozen=True, kw_only=True):
@@ -66,12 +50,6 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True):
     laps: int
     # Of the Rényi divergence. Were it picked after the spending, it could depend on releases.
     order: float = 2
-
-
-@functools.lru_cache(64)
-def _offsets(delta: float, exposure_nanos: int) -> NDArray[np.float64]:
-    odds = exposure_nanos / NANOS - math.log(delta)
-    return (odds - np.log(_ORDERS)) / (_ORDERS - 1) + np.log1p(-1 / _ORDERS)
 
 
 @functools.lru_cache(4096)

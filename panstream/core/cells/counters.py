@@ -21,12 +21,6 @@ from panstream.core.samplers import Entropy, two_sided_geometrics
 
 # The tree's lowest nodes are this wide: over fewer steps, their own counters add up to less noise.
 BLOCK_STEPS = 64
-# Up to this many steps, so do those of the whole window, given the tree's share of the budget.
-_MOST_STEPS_WITHOUT_TREE = 512
-
-
-def cells_for(steps: int) -> int:
-    return steps + (steps // BLOCK_STEPS if steps > _MOST_STEPS_WITHOUT_TREE else 0)
 
 
 class Counters(Sketch, frozen=True, tag="counters"):

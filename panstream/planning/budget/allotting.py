@@ -42,7 +42,7 @@ class Allotter:
     def shares(
         self, terms: Terms, users: UsersByQuery, shards: int, start_ms: int
     ) -> dict[str, Floats]:
-        """The best for each group, in the windows that start at this time.
+        """The best share of the circle for each group, in the windows that start at this time.
 
         A fixed window spends a whole period's rho on its arcs. So they are its own until no period
         can touch both it and a new window.
@@ -67,8 +67,10 @@ class Allotter:
         sized: Container[str],
         shards: int,
     ) -> dict[str, int]:
-        """They start as the configured sizes want them. A query keeps its length until a release
-        has shown its size, and a change is noted in the ledger, so that a restart moves nothing.
+        """How many points each query's sets should have now.
+
+        They start as the configured sizes want them, and stay until a release has shown a query's
+        size. A change is noted in the ledger, so that a restart moves nothing.
         """
         if not (names := tuple(sorted(shares))):
             return {}
@@ -105,7 +107,7 @@ def _points(shares: Mapping[str, Floats], names: Sequence[str]) -> Lengths:
 
 
 def points_by_group(shares: Floats, points: int) -> list[int]:
-    """In proportion, but at least one for each, and for none more than the circle if others can."""
+    """Divide points in proportion, with at least one and at most a circle for each if it can be."""
     laps = np.array([[(points - shares.size) / POINTS]])
     if laps < shares.size:
         shares = filled(shares[None], np.ones(shares.size), laps)[0]
@@ -121,14 +123,14 @@ def _mended(
     known: NDArray[np.bool_],
     laps: int,
 ) -> Lengths:
-    """Those that are clearly wrong trade with the fewest others, the most wrong the other way.
+    """Correct the lengths that are clearly wrong, by trading with as few others as can be.
 
     `shapes` has each query's numbers of sets and of groups.
     """
     sets, groups = shapes.T
 
     def shared(among: NDArray[np.bool_]) -> Floats:
-        """If these divided all that the others leave, in the best proportions."""
+        """The lengths if these queries divided, in the best proportions, what the others leave."""
         left = np.array([[laps - sets @ (lengths * ~among) / POINTS]])
         parts = filled(np.maximum(best / groups, 1)[None, among], (sets * groups)[among], left)
         found = lengths.astype(np.float64)

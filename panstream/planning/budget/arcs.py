@@ -4,6 +4,7 @@ A query's windows take turns on a few sets of arcs. Each set stays where it was,
 when it must shrink, and grows into whatever no other set claims, so a change moves few users.
 """
 
+import bisect
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -23,7 +24,6 @@ from panstream.core.budget.circle import (
     folded,
     length,
     loads,
-    overlap,
     union,
     without,
 )
@@ -75,7 +75,7 @@ class Offer(NamedTuple):
 
 
 class Circle:
-    """`lengths` says how many points each set of each query should have."""
+    """The circle as the ledger has left it. `lengths` says how many points each set should have."""
 
     def __init__(
         self,
@@ -92,7 +92,7 @@ class Circle:
         return terms.rho_nanos // terms.laps // windows_per_set(query, terms.limit.period_ms)
 
     def last_length(self, query: QueryConfig) -> int:
-        """Of the arcs of the query's latest window, if it has had one."""
+        """The length of the arcs of the query's latest window, or 0 if it has had none."""
         return length(next((arcs for _, arcs in self._last_arcs([query.name])), ()))
 
     def offer(self, query: QueryConfig, window: Span, holds: Iterable[Hold]) -> Offer:
@@ -143,7 +143,7 @@ class Circle:
         return query.name, slide_number(query, start_ms) % arc_sets(query)
 
     def _last_arcs(self, names: Container[str]) -> Iterable[tuple[tuple[str, int], Arcs]]:
-        """The latest first."""
+        """The arcs that these queries' sets were charged for, the latest first."""
         for item in reversed(self._spending.charges):
             name = item.query.removesuffix(MERGED)
             if name in names and item.arcs and self._on_these_laps(item):
@@ -217,7 +217,7 @@ class Circle:
             yield replace(item, arcs=arcs, nanos=nanos, count=count)
 
     def _may_be_of_the_set(self, charge: Charge, query: QueryConfig, window: Span) -> bool:
-        """Windows that have lost their names are known by their calendar."""
+        """Whether a charge that has lost its name has the calendar of this window's set."""
         return (
             charge.query == POOLED
             and abs(charge.length_ms / (window.end_ms - window.start_ms) - 1) < _ALIKE
@@ -241,9 +241,18 @@ def _windows_to_come(query: QueryConfig, window: Span, firsts_ms: Loads, period_
 
 
 def _best_first(arcs: Arcs, beside: Arcs = ()) -> list[Arc]:
-    """Those that continue one of the others, then the longest. Sets thus stay in few pieces."""
+    """Order arcs so that sets stay in few pieces: those that continue others, then the longest."""
     ends = {end for _, end in beside}
     return sorted(arcs, key=lambda arc: (arc[0] not in ends, arc[0] - arc[1]))
+
+
+def overlap(arcs: Iterable[Arc], others: Arcs) -> bool:
+    """Whether they have a point in common on the same lap. `others` must be a `union`."""
+    for first, end in arcs:
+        before = bisect.bisect_left(others, (end, end))
+        if before and others[before - 1][1] > first:
+            return True
+    return False
 
 
 def first_of(arcs: Sequence[Arc], points: int) -> Arcs:

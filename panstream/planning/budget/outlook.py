@@ -43,7 +43,7 @@ class Outlook:
         self.terms = self._allocator.terms(self._inputs(Spending()))[0]
 
     def loss_over(self, length_ms: int) -> float:
-        """With `breaches` copies of the state in all that time."""
+        """What one id can lose in so long a time, with `breaches` copies of the state in all."""
         periods = math.ceil(length_ms / self.terms.limit.period_ms)
         pure_nanos = math.ceil(own_loss(self._config.queries, length_ms) * NANOS)
         terms = self.terms
@@ -94,7 +94,7 @@ class Outlook:
         )
 
     def tables(self) -> Iterator[dict[str, Any]]:
-        """All those of the windows that touch the next two periods, in order of their starts."""
+        """The tables of the windows that touch the next two periods, in order of their starts."""
         ledger = Ledger()
         until_ms = self._now_ms + 2 * self.terms.limit.period_ms
         windows = [_stretches(query, self._now_ms, until_ms) for query in self._queries]

@@ -11,6 +11,7 @@ from panstream.core.budget.terms import Limit
 from panstream.core.epsilon import NANOS
 from panstream.core.names import query_of
 from panstream.planning.budget.arcs import Hold
+from panstream.planning.budget.orders import released
 
 
 class SkippedError(Exception):
@@ -31,7 +32,7 @@ class HeldError(SkippedError):
 
 def loss(cost: Cost, limit: Limit) -> float:
     state = limit.breaches * (cost.state_nanos + cost.pure_nanos) / NANOS
-    return state + limit.released(cost.rho_nanos, cost.exposure_nanos)
+    return state + released(limit, cost)
 
 
 def held(query: str, start_ms: int, holds: Sequence[Hold]) -> HeldError:

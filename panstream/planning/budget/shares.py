@@ -78,7 +78,7 @@ class Demand:
         return dict(zip(self._names, parts, strict=True))
 
     def _solve(self, splits: Sequence[Split]) -> tuple[Floats, Floats, Floats]:
-        """At the best shares, more of the circle would lower every variance equally fast."""
+        """Find the shares at which more of the circle would lower every variance equally fast."""
         state, rho, laps = np.array(splits, float).T[:, :, None]
         lie = 1 / (1 + np.exp(state / laps / NANOS))
         growth = np.exp(2 * _LOADS) / (1 - 2 * lie) ** 2
@@ -93,7 +93,7 @@ class Demand:
 
 
 def filled(wanted: Floats, sets: Floats, laps: Floats) -> Floats:
-    """In proportion to `wanted`, so that all sets fill the laps, but none above the circle."""
+    """Shares in proportion to `wanted`, so that all sets fill the laps and none exceeds one."""
     whole = np.zeros(wanted.shape, bool)
     while True:
         left = laps - (sets * whole).sum(axis=1, keepdims=True)

@@ -12,6 +12,7 @@ from panstream.core.epsilon import NANOS
 from panstream.core.ledger import Ledger
 from panstream.core.names import Unit, query_of
 from panstream.core.plan import Plan
+from panstream.planning.budget import orders
 
 # Where the config has no budget, the report is about a year.
 _A_YEAR = BudgetConfig.model_validate({"epsilon": 1, "period": "12mo"})
@@ -28,7 +29,7 @@ class QuerySpent(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Spent(msgspec.Struct, frozen=True, kw_only=True):
-    """`spent` is the sum of `state`, `released`, `own` and `beyond`."""
+    """The report of `panstream budget`. `spent` adds up `state`, `released`, `own` and `beyond`."""
 
     # The limit. None where the config has no budget.
     epsilon: float | None
@@ -60,7 +61,7 @@ def state_nanos(plans: Collection[Plan]) -> int:
 
 
 def spent_of(ledger: Ledger, budget: BudgetConfig | None, current: Collection[str]) -> Spent:
-    """A window counts in full from when it opens. `current` are the config's queries."""
+    """Report on a ledger. A window counts in full once it opens. `current` names the queries."""
     limit, spending = (budget or _A_YEAR).limit, ledger.spending
     last_ms = max((item.last_ms for item in spending.charges), default=None)
     first_ms = (last_ms or 0) - limit.period_ms + 1
@@ -85,7 +86,7 @@ def spent_of(ledger: Ledger, budget: BudgetConfig | None, current: Collection[st
     whole = cost(charges)
     seen = sorted(nanos for end_ms, nanos in ledger.intrusions if end_ms > first_ms)
     state, own = (limit.breaches * nanos / NANOS for nanos in (whole.state_nanos, whole.pure_nanos))
-    released = limit.released(whole.rho_nanos, whole.exposure_nanos)
+    released = orders.released(limit, whole)
     beyond = sum(seen[limit.breaches - 1 :]) / NANOS
     dated = last_ms is not None and last_ms > DAWN_MS // 8
     return Spent(

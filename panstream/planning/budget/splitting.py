@@ -15,6 +15,7 @@ from panstream.core.budget.circle import MOST_LAPS
 from panstream.core.budget.spending import Cost, Spending
 from panstream.core.budget.terms import Limit, Terms
 from panstream.core.epsilon import MOST_STATE_NANOS, NANOS
+from panstream.planning.budget.orders import best_order
 from panstream.planning.budget.shares import Demand, Split, has_interims
 from panstream.questions.catalogue import sizings
 
@@ -26,7 +27,7 @@ _WORTH_A_CHANGE = 0.8
 
 
 def recent_cost(spending: Spending, period_ms: int) -> Cost:
-    """Of the period that ends with the start of the latest window, under any budget."""
+    """The cost of the period that ends with the start of the latest window, under any budget."""
     charges = [item for item in spending.charges if item.terms is not None]
     if not charges:
         return Cost(0, 0, 0, 0, ())
@@ -35,7 +36,7 @@ def recent_cost(spending: Spending, period_ms: int) -> Cost:
 
 
 class Splitter:
-    """`pure_nanos` is what the queries with an epsilon of their own can cost in a period."""
+    """Chooses terms. `pure_nanos` is what the queries with their own epsilon cost in a period."""
 
     def __init__(
         self, limit: Limit, pure_nanos: int, drawing: Sequence[QueryConfig], salt: int
@@ -47,7 +48,7 @@ class Splitter:
         )
 
     def choose(self, demand: Demand, spent: Cost, last: Terms | None) -> Terms:
-        """Where the past leaves no room for interim releases, the terms have none for them."""
+        """The best terms. Where the past leaves no room for interim releases, they allow none."""
         last = last if last and last.state_nanos else None
         pairs = self._pairs(last)
         wanted = [self._terms(state, laps, spent) for state, laps in pairs]
@@ -65,7 +66,7 @@ class Splitter:
         return _best(demand, kept or afresh, last)
 
     def _pairs(self, last: Terms | None) -> list[tuple[int, int]]:
-        """The laps stay while the budget does, or open windows would block their successors."""
+        """The states and laps to try. Laps stay while the budget does, or open windows block."""
         room_nanos = self._limit.epsilon_nanos // self._limit.breaches - self._pure_nanos
         pairs = {(last.state_nanos, last.laps)} if last else set()
         for state_nanos in (int(room_nanos * share) for share in _STATE_SHARES):
@@ -87,8 +88,7 @@ class Splitter:
         )
         alone, options = Cost(state_nanos, exposure_nanos, self._pure_nanos, 0, ()), []
         for cost in (alone, self._mixed(terms, spent)):
-            order = self._limit.best_order(cost.state_nanos, cost.pure_nanos, cost.exposure_nanos)
-            terms = replace(terms, order=order)
+            terms = replace(terms, order=best_order(self._limit, cost))
             rho_nanos = min(alone.most_rho_nanos(terms), self._room(terms, spent))
             options.append(replace(terms, rho_nanos=rho_nanos))
         return max(options, key=lambda item: item.rho_nanos)

@@ -1,0 +1,35 @@
+"""The best order of the Rényi divergence, for choosing terms and for reports.
+
+Every order gives a true bound (see `core/budget/terms.py`), so floats may pick it.
+"""
+
+import functools
+import math
+
+import numpy as np
+
+from panstream.core.budget.spending import Cost
+from panstream.core.budget.terms import Limit
+from panstream.core.epsilon import NANOS
+from panstream.numerics.readings import Floats
+
+_ORDERS = np.round(1 + np.geomspace(1e-2, 1e6, 2000), 4)
+
+
+def best_order(limit: Limit, cost: Cost) -> float:
+    """The order that leaves the most rho beside this state, exposure and pure epsilon."""
+    left_nanos = limit.epsilon_nanos - limit.breaches * (cost.state_nanos + cost.pure_nanos)
+    offsets = _offsets(limit.delta, limit.breaches * cost.exposure_nanos)
+    return float(_ORDERS[np.argmax((left_nanos / NANOS - offsets) / _ORDERS)])
+
+
+def released(limit: Limit, cost: Cost) -> float:
+    """The epsilon of the readings alone."""
+    offsets, rho_nanos = _offsets(limit.delta, limit.breaches * cost.exposure_nanos), cost.rho_nanos
+    return max(float(np.min(_ORDERS * rho_nanos / NANOS + offsets)), 0) if rho_nanos else 0
+
+
+@functools.lru_cache(64)
+def _offsets(delta: float, exposure_nanos: int) -> Floats:
+    odds = exposure_nanos / NANOS - math.log(delta)
+    return (odds - np.log(_ORDERS)) / (_ORDERS - 1) + np.log1p(-1 / _ORDERS)
