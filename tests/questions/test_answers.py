@@ -1,5 +1,6 @@
 """Each question over events whose answers are known, with next to no noise."""
 
+import functools
 import json
 from datetime import UTC, datetime
 
@@ -9,8 +10,9 @@ import pyarrow as pa
 import pytest
 
 import panstream
+from panstream import api
 from panstream.report.release_schema import release_schema
-from tests.support.core import DAY, HOUR, MARCH, exact, nearly_exact
+from tests.support.core import DAY, HOUR, MARCH, exact, nearly_exact, seeded
 
 VAST = {"epsilon": 1e6, "period": "1y"}
 MONDAY = MARCH + DAY
@@ -152,7 +154,9 @@ def test_a_range_of_dates_takes_in_both_of_its_days(run):
     assert near(release.distinct_users, 320, 0.02)
 
 
-def test_amounts_are_capped_for_each_user_and_odd_ones_count_as_nothing():
+def test_amounts_are_capped_for_each_user_and_odd_ones_count_as_nothing(monkeypatch):
+    """Each value is within 3 standard errors, by the side of its interval that faces the truth."""
+    monkeypatch.setattr(api, "Engine", functools.partial(api.Engine, entropy=seeded(0)))
     users = np.arange(60_000)
     query = panstream.Query(
         epsilon=10, expected_users=users.size, cap=100, statistics=["amount", "amount_quantiles"]
@@ -163,10 +167,15 @@ def test_amounts_are_capped_for_each_user_and_odd_ones_count_as_nothing():
 
     amount = query.release().amount
 
-    truths = {amount.total: 1_900_000, amount.mean: 31.67, amount.at_cap: 10_000}
-    truths[amount.quantiles[1]] = 30
-    for estimate, truth in truths.items():
-        assert abs(estimate.value - truth) < 2 * (estimate.high - estimate.low) < 2 * truth
+    for estimate, truth, widest in [
+        (amount.total, 1_900_000, 0.035),
+        (amount.mean, 31.67, 0.05),
+        (amount.at_cap, 10_000, 0.9),
+        (amount.quantiles[1], 30, 0.26),
+    ]:
+        end = estimate.high if truth > estimate.value else estimate.low
+        assert abs(truth - estimate.value) < 3 / 1.96 * abs(end - estimate.value)
+        assert estimate.high - estimate.low < widest * truth
 
 
 @pytest.mark.parametrize(
