@@ -34,16 +34,23 @@ def test_an_unchanged_config_is_never_refused(tmp_path, observer, monkeypatch):
     assert 0.9 < observer.worst_share() <= 1
 
 
-def test_a_query_added_in_mid_year_gets_its_users(tmp_path, observer):
-    deployment = Deployment(tmp_path, [drawing("old", "1mo")], YEARLY, observer).live(12, 15 * DAY)
+@pytest.mark.parametrize("resize", [False, True])
+def test_a_query_added_in_mid_year_gets_its_users(tmp_path, observer, resize):
+    """Two sets each share the circle. Sizes that are learnt from noisy releases move the shares."""
+    old, new = (drawing(name, "1mo", sketches={"resize": resize}) for name in ("old", "new"))
+    deployment = Deployment(tmp_path, [old], YEARLY, observer).live(12, 15 * DAY)
 
-    deployment.queries = [*deployment.queries, drawing("new", "1mo")]
+    deployment.queries = [old, new]
     deployment.stop()
     deployment.live(12, 15 * DAY)
 
     old, new = (finals(deployment, name)[-1].plan for name in ("old", "new"))
-    assert len(finals(deployment, "new")) >= 4
-    assert POINTS / 8 < length(new.arcs) < POINTS / 2
+    lengths = [length(item.plan.arcs) / POINTS for item in finals(deployment, "new")]
+    assert len(lengths) >= 4
+    for share in lengths[:1] if resize else lengths:
+        assert share == pytest.approx(1 / 4, rel=0.01)
+    assert length(old.arcs) + length(new.arcs) == pytest.approx(POINTS / 2, rel=0.01)
+    assert 1 / 8 < lengths[-1] < 3 / 8
     assert new.allowance.final_nanos > 0.7 * old.allowance.final_nanos
     assert observer.worst_share() <= 1
 
