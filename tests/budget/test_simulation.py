@@ -98,11 +98,12 @@ class Chaos:
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("seed", "shards"), [(0, 0), (4, 0), (3, 1)])
-def test_three_years_keep_every_user_within_the_budget(tmp_path, observer, seed, shards):
+@pytest.mark.parametrize(("seed", "shards", "least"), [(0, 0, 0.98), (4, 0, 0.98), (3, 1, 0.9)])
+def test_three_years_keep_every_user_within_the_budget(tmp_path, observer, seed, shards, least):
+    """The sharded run spends less, since some windows are skipped while shards are added."""
     deployment = Chaos(tmp_path, observer, seed, shards).run(3 * 365 * DAY // STEP)
 
-    assert 0.75 < observer.worst_share() <= 1
+    assert least < observer.worst_share() <= 1
     last_year = [
         item for item in deployment.measurements if item.as_of_ms > deployment.now_ms - 365 * DAY
     ]
