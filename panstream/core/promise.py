@@ -74,14 +74,15 @@ class Promise(NamedTuple):
         return plan
 
     def _require_share_left(self, plan: Plan, spending: Spending) -> None:
-        """A main table must have left room for growth, and no event may be in a third such table.
+        """Refuse a growth table beside a main table that left it no room, or beside two others.
 
-        One that already has a growth table beside it has left room, at the epsilon of its time.
+        A main table that a growth table already spans has left room, at the epsilon of its time.
         """
         main = self._replace(name=query_of(self.name))
-        most_nanos = to_nanos(main.table_epsilon) * plan.memberships
         for first_ms, end_ms, nanos in _charged(spending, main.name, plan.start_ms, plan.end_ms):
-            if nanos > most_nanos and not _charged(spending, self.name, first_ms, end_ms):
+            beside = _charged(spending, self.name, first_ms, end_ms)
+            is_spanned = any(since <= first_ms and end_ms <= until for since, until, _ in beside)
+            if nanos > to_nanos(main.table_epsilon) and not is_spanned:
                 raise ShareTakenError
         others = _charged(spending, self.name, plan.start_ms, plan.end_ms)
         spans = {span[:2] for span in others} | {(plan.start_ms, plan.end_ms)}

@@ -77,7 +77,7 @@ def _verify_cost(plan: Plan, layouts: list[Layout]) -> None:
     state_nanos = max(layout.state_nanos for layout in layouts)
     require(state_nanos <= allowance.state_nanos, "its cells reveal more than it pays for")
     if isinstance(allowance.final, Epsilon):
-        require(not plan.arcs, "its arcs do not go with its noise")
+        require(not any(layout.arcs for layout in layouts), "its arcs do not go with its noise")
         total_nanos = allowance.state_nanos + allowance.released_nanos
         require(total_nanos <= to_nanos(plan.epsilon), "it costs more than its epsilon")
 

@@ -115,6 +115,25 @@ def test_no_event_costs_more_than_the_epsilon_across_an_edit_of_growth(edit):
     assert [plan.start_ms for plan in mains[1:]] == [plan.next_ms for plan in mains[:-1]]
 
 
+def test_new_groups_that_each_cost_an_epsilon_get_no_growth_beside_an_open_whole_epsilon():
+    groups = {"named": {name: {} for name in "abc"}, "unit": "user_in_group"}
+    grouped = query(window="1d", statistics=GROWING.statistics, group_by=groups)
+
+    measurements = live(PLAIN, grouped, grouped, grouped)
+
+    own = [item for item in measurements if item.plan.groups[0].labels.get("group", "a") == "a"]
+    assert worst_epsilon(own) <= 1
+    assert sum(item.plan.role is Role.GROWTH for item in own) >= 3
+
+
+def test_a_passing_larger_epsilon_lends_no_room_to_later_growth_tables():
+    weekly = query(window="1w", statistics=["distinct_users"])
+
+    measurements = live(weekly, GROWING.model_copy(update={"epsilon": 2.5}), *[GROWING] * 4)
+
+    assert worst_epsilon([item for item in measurements if item.plan.epsilon != 0.75]) <= 1
+
+
 def test_each_kind_of_table_gets_its_share_back_after_the_edit():
     added, dropped = (live(*EDITS[edit])[-2:] for edit in ("added", "dropped"))
 

@@ -10,6 +10,7 @@ from panstream.config.budget import BudgetConfig
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.core.budget.circle import MOST_LAPS, POINTS, WHOLE
+from panstream.core.cells.amounts import Amounts
 from panstream.core.cells.counters import Counters
 from panstream.core.cells.density import Density
 from panstream.core.cells.incidence import Incidence
@@ -115,6 +116,10 @@ HOSTILE = {
     ),
     "a skewed start": lambda i, n: with_sketch(USERS, i, lambda s: skewed(s, n), Incidence),
     "unknown cells": lambda i, n: with_sketch(USERS, i, lambda s: Leaky(1, n, size=s.size)),
+    "a counter that can overflow": lambda i, n: with_sketch(
+        USERS, i, lambda s: Amounts(s.light, s.heavy, 3, 1, size=s.size, stride=s.stride)
+    ),
+    "an empty arc without rho": lambda i, n: with_layout(USERS, i, arcs=((n, n),)),
     "counters among users": lambda i, n: with_layout(
         USERS, i, sketches=EVENTS.groups[0].layout.sketches
     ),

@@ -18,7 +18,9 @@ class Amounts(Cropped, frozen=True, tag="amounts"):
 
     @property
     def is_well_formed(self) -> bool:
-        return self.bins > 0 and not self.crop % self.bins and super().is_well_formed
+        # With any other crop, a sum of weights that overflows would not permute the counter.
+        is_even = self.crop.bit_count() == 1 and self.bins > 0 and not self.crop % self.bins
+        return is_even and super().is_well_formed
 
     def update(self, cells: Cells, hits: Indices, weights: Weights, entropy: Entropy) -> None:
         if not self.sound:
