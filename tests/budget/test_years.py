@@ -1,6 +1,8 @@
 """Months and years of changing traffic: the ledger stays short, and no window is skipped."""
 
+import copy
 import functools
+import shutil
 from collections import Counter, defaultdict
 
 import pytest
@@ -58,11 +60,16 @@ def lose_and_go_on(years, before, days):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("day", [399, 1096])
-def test_the_app_skips_no_window_after_a_lost_folder(tmp_path, day):
-    years = Years(tmp_path / "state", traffic.app(20_000))
+def test_the_app_skips_no_window_after_a_lost_folder(tmp_path):
+    """A copy of the deployment loses its folder in the second year, and another after the third."""
+    years, before = Years(tmp_path / "state", traffic.app(20_000)), []
+    for day in (399, 1096):
+        before += years.live(day - years.day)
+        loser = copy.copy(years)
+        loser.kafka, loser.folder = list(years.kafka), tmp_path / f"copy-{day}"
+        shutil.copytree(years.folder, loser.folder)
 
-    lose_and_go_on(years, years.live(day), days=70)
+        lose_and_go_on(loser, before, days=70)
 
 
 @pytest.mark.slow
