@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import scipy.optimize
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -13,7 +14,7 @@ from panstream.config.query import STATISTICS
 from panstream.core.prices import NoisySums
 from panstream.numerics import lp, users
 from panstream.numerics.readings import Gaussian
-from panstream.questions import record
+from panstream.questions import frequency
 from panstream.release import Release
 from tests.support.core import measure, release_of, seeded
 
@@ -147,8 +148,13 @@ def fail(*_, **__):
 @pytest.mark.parametrize(
     ("module", "name", "broken", "keeps"),
     [
-        (lp, "linprog", lambda **_: SimpleNamespace(x=None, message=""), {"counts", "pbd"}),
-        (record, "fit_pbd", fail, {"counts"}),
+        (
+            scipy.optimize,
+            "linprog",
+            lambda **_: SimpleNamespace(x=None, message=""),
+            {"counts", "pbd"},
+        ),
+        (frequency, "fit_pbd", fail, {"counts"}),
         (users, "estimate_cells", fail, {"pbd"}),
     ],
 )
