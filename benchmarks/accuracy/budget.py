@@ -16,8 +16,9 @@ from benchmarks.scores import Score
 from panstream.config.budget import most_epsilons
 from panstream.config.calendar import slide_at
 from panstream.config.model import Config
-from panstream.estimate.record import make_release
+from panstream.core.window import UserWindow
 from panstream.planning.budget.outlook import Outlook
+from panstream.questions.record import make_release
 from panstream.release import Release
 from panstream.windows.engine import Engine
 
@@ -79,7 +80,9 @@ def _releases(config: Config, monthly_events: Counts, runs: int) -> Iterator[tup
         engine = Engine(config.queries, budget=config.budget)
         for query in config.queries:
             users = events[query.name]
-            engine.open(query, slide_at(query, _START_MS)).add_users(0, users, users)
+            window = engine.open(query, slide_at(query, _START_MS))
+            assert isinstance(window, UserWindow)
+            window.add_users(0, users, users)
         for release in map(make_release, engine.close_all()):
             yield release, sizes[release.query]
 

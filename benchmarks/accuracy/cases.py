@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from benchmarks.accuracy.trials import Rows
 from benchmarks.scores import HEADINGS, Score
 from panstream.config.model import Config
-from panstream.estimate.questions.figures import Figures
-from panstream.estimate.questions.releaser import releases_of
+from panstream.questions.counts import Counts
+from panstream.questions.releaser import releases_of
 from panstream.windows.batch import Batch, Texts
 from panstream.windows.engine import Engine
 
@@ -38,7 +38,7 @@ def one_window(query: dict[str, Any], epsilon: float, users: Any, **fields: Any)
     times_ms, reasons = np.zeros(hashes.size, np.int64), np.zeros(hashes.size, np.uint8)
     engine = Engine(config.queries, budget=config.budget)
     engine.add(Batch(reasons, times_ms, hashes, None, columns, None, hashes))
-    return list(releases_of(engine.close_all(), config, Figures()))
+    return list(releases_of(engine.close_all(), config, Counts()))
 
 
 def amounts(runs: int, generator: np.random.Generator) -> Rows:

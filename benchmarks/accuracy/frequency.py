@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from panstream.estimate.readings import Floats
+from panstream.numerics.readings import Floats
 from panstream.release import Release
 
 FREQUENCY = ("distinct_users", "incidence", "pbd")

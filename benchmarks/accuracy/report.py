@@ -19,9 +19,9 @@ from panstream.cli.demo.truth import Truth
 from panstream.clock import NEVER_MS, UNIT_MS, to_ms
 from panstream.config.model import Config
 from panstream.core.plan import Measurement
-from panstream.estimate.questions.figures import Figures
-from panstream.estimate.questions.releaser import releases_of
-from panstream.estimate.readings import Floats
+from panstream.numerics.readings import Floats
+from panstream.questions.counts import Counts
+from panstream.questions.releaser import releases_of
 from panstream.windows.batch import Batch, Tally, Texts, TimeField
 from panstream.windows.chunks import Chunk, Run, Turn
 from panstream.windows.completeness.coverage import Coverage
@@ -99,7 +99,7 @@ def _scores(users: int, runs: int, generator: np.random.Generator) -> tuple[Scor
         if not run % 25:
             traffic = Traffic.made(START_MS, shape, generator)
             truth, arrivals = Truth(traffic, config), _arrivals(traffic, config, generator)
-        for release in releases_of(_measure(config, arrivals), config, Figures()):
+        for release in releases_of(_measure(config, arrivals), config, Counts()):
             exact = {} if "partial" in release.flags else truth.of(release)
             if "incidence" in exact:
                 distances.add(release, exact["incidence"], exact["distinct_users"])

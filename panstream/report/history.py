@@ -11,6 +11,8 @@ from msgspec.structs import replace
 
 from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS, to_ms, to_text
 from panstream.config.values import Span
+from panstream.questions.catalogue import figures
+from panstream.questions.figures import Form, Place
 from panstream.release import Estimate, Release, Window
 from panstream.report.local_days import midnights, offset_ms
 
@@ -40,7 +42,7 @@ def users_of(release: Release) -> Estimate | None:
 
 
 def has_value(release: Release) -> bool:
-    """Otherwise only the intervals mean anything."""
+    """Whether the release's values mean anything, and not only its intervals."""
     return "below_noise" not in release.flags and "saturated" not in release.flags
 
 
@@ -155,12 +157,12 @@ class QueryHistory:
 
 
 def distinct(releases: Iterable[Release]) -> list[Release]:
-    """A resent release has the same id."""
+    """The releases without those that were sent twice, which have the same id."""
     return list({(release.source, release.id): release for release in releases}.values())
 
 
 def arrange(releases: Iterable[Release], zones: Mapping[str, str]) -> list[QueryHistory]:
-    """In an order that lasts from one release to the next. Groups keep the order they came in."""
+    """Sort releases into queries, in an order that lasts from one release to the next."""
     queries: defaultdict[tuple[str, str], list[Release]] = defaultdict(list)
     for release in map(_as_its_step, releases):
         queries[release.query, release.source].append(release)
@@ -179,10 +181,11 @@ def arrange(releases: Iterable[Release], zones: Mapping[str, str]) -> list[Query
 
 
 def _place(query: QueryHistory) -> tuple[object, ...]:
-    """Users by the length of their window, then amounts, then ratios."""
+    """A query's place on the page: counts by the length of their window, and then the others."""
     release, span = query.leading, span_of(query.leading)
     weeks = min(round((span.end_ms - span.start_ms) / UNIT_MS["w"]), 4)
-    return bool(release.ratio), bool(release.amount), weeks, query.name, query.source
+    forms = [item.form for item in figures() if item.place is Place.HEADLINE and item.of(release)]
+    return Form.SHARE in forms, Form.QUANTITY in forms, weeks, query.name, query.source
 
 
 def _in_local_days(releases: list[Release], given: str | None) -> tuple[str, list[Release]]:
@@ -202,7 +205,7 @@ def _in_local_days(releases: list[Release], given: str | None) -> tuple[str, lis
 
 
 def _as_its_step(release: Release) -> Release:
-    """A step's count is final, so a page treats the step as a window of its own."""
+    """A step of events as a window of its own, since its count is final."""
     return replace(release, window=release.events.step, final=True) if release.events else release
 
 

@@ -1,6 +1,8 @@
 """Months and years of changing traffic: the ledger stays short, and no window is skipped."""
 
+import copy
 import functools
+import shutil
 from collections import Counter, defaultdict
 
 import pytest
@@ -54,15 +56,20 @@ def lose_and_go_on(years, before, days):
     for name, plans in new.items():
         for plan in plans:
             assert length(plan.arcs) > 0.5 * length(old[name][-1].arcs)
-            assert plan.budget.final_nanos > 0.5 * old[name][-1].budget.final_nanos
+            assert plan.allowance.final_nanos > 0.5 * old[name][-1].allowance.final_nanos
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("day", [399, 1096])
-def test_the_app_skips_no_window_after_a_lost_folder(tmp_path, day):
-    years = Years(tmp_path / "state", traffic.app(20_000))
+def test_the_app_skips_no_window_after_a_lost_folder(tmp_path):
+    """A copy of the deployment loses its folder in the second year, and another after the third."""
+    years, before = Years(tmp_path / "state", traffic.app(20_000)), []
+    for day in (399, 1096):
+        before += years.live(day - years.day)
+        loser = copy.copy(years)
+        loser.kafka, loser.folder = list(years.kafka), tmp_path / f"copy-{day}"
+        shutil.copytree(years.folder, loser.folder)
 
-    lose_and_go_on(years, years.live(day), days=70)
+        lose_and_go_on(loser, before, days=70)
 
 
 @pytest.mark.slow
@@ -130,7 +137,7 @@ def test_a_query_whose_fixed_window_is_over_gives_its_share_back(tmp_path):
     assert length(daily[5 + 27].arcs) < 0.9 * length(whole.arcs)
     for plan in daily[5 + 28 :]:
         assert length(plan.arcs) == pytest.approx(length(whole.arcs), rel=0.01)
-        assert plan.budget.final_nanos == daily[0].budget.final_nanos
+        assert plan.allowance.final_nanos == daily[0].allowance.final_nanos
 
 
 @pytest.mark.slow

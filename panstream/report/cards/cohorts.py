@@ -10,11 +10,11 @@ from panstream.report import words
 from panstream.report.cards.groups import Member, slices
 from panstream.report.cards.parts import Fold, Part, Row, Table
 from panstream.report.history import QueryHistory
-from panstream.report.measures import USERS, Measure, at, percent
-from panstream.report.words import Figure
+from panstream.report.measures import USERS, measure_at
+from panstream.report.words import Value
 
 _AGE = "age"
-_RETENTION = Measure("Retention", at("retention"), percent)
+_RETENTION = measure_at("retention", "Retention")
 _NEWEST = 8
 _MOST_COHORTS = 60
 _SHADES = 5
@@ -22,7 +22,7 @@ _UNITS = {UNIT_MS["h"]: "Hour", UNIT_MS["d"]: "Day", UNIT_MS["w"]: "Week"}
 
 
 def is_cohorts(query: QueryHistory) -> bool:
-    """A field of the events may be called `age` too, but it has no retention."""
+    """Whether its groups are cohorts. A field called `age` alone gives no retention."""
     numbered = all(series.group.get(_AGE, "").isdecimal() for series in query.groups)
     windows = (window for series in query.groups for window in series.dated)
     return numbered and any(window.newest.retention for window in windows)
@@ -63,9 +63,9 @@ def _triangle(name: str, members: Sequence[Member]) -> Part:
     )
 
 
-def _cell(release: Release | None, highest: float) -> Figure:
+def _cell(release: Release | None, highest: float) -> Value:
     if not release or not (release.retention or "withheld" in release.flags):
-        return Figure("", "")
+        return Value("", "")
     figure = words.figure(release, _RETENTION)
     if release.retention and highest and not release.flags:
         return figure._replace(

@@ -5,9 +5,8 @@ from panstream.report import words
 from panstream.report.cards.groups import present
 from panstream.report.cards.parts import Part, Row, Table
 from panstream.report.history import QueryHistory
-from panstream.report.measures import percent
-from panstream.report.terminal import number
-from panstream.report.words import Figure
+from panstream.report.terminal import number, percent
+from panstream.report.words import Value
 
 _MOST_ROWS = 40
 _VERDICTS = {"up": "Higher", "down": "Lower", "flat": "No clear difference"}
@@ -37,7 +36,7 @@ def comparison(query: QueryHistory) -> Part | None:
 
 
 def _baseline(query: QueryHistory) -> str:
-    """No release names it, but it is the one value of its field that is never compared."""
+    """The baseline's labels: it is the one value of its field that is never compared."""
     releases = [member.release for member in present(query)]
     compared = {pair for item in releases if item.versus_baseline for pair in item.group.items()}
     fields = {name for name, _ in compared} - {"step"}
@@ -46,14 +45,14 @@ def _baseline(query: QueryHistory) -> str:
 
 
 def _row(release: Release, change: Change) -> Row:
-    """Under `steps` it is the conversion that is compared, and otherwise the users."""
+    """One group against the baseline: its conversion under `steps`, and otherwise its users."""
     write = (lambda share: f"{100 * share:.3g}") if release.conversion else number
     difference = words.signed(change.difference, write)
-    relative = words.signed(change.relative, percent) if change.relative else Figure("", "")
+    relative = words.signed(change.relative, percent) if change.relative else Value("", "")
     unit = "points" if release.conversion else "users"
     cells = [
-        Figure(_VERDICTS[difference.tone], "", difference.tone),
-        Figure(f"{difference.text} {unit}", difference.detail),
+        Value(_VERDICTS[difference.tone], "", difference.tone),
+        Value(f"{difference.text} {unit}", difference.detail),
         relative._replace(tone=""),
     ]
     return Row(words.group(release.group), cells, release.flags)

@@ -13,7 +13,8 @@ from panstream.report import words
 from panstream.report.charts.canvas import SIDE, Chart, Scale, Tooltip, box, dot, level, line
 from panstream.report.charts.dates import TimeAxis
 from panstream.report.history import Series, as_of_ms, has_value, span_of
-from panstream.report.measures import Measure, percent
+from panstream.report.measures import Measure
+from panstream.report.terminal import percent
 
 _MOST_STEPS = 400
 _MOST_INTERIMS = 200
@@ -30,7 +31,7 @@ class _Step(NamedTuple):
 
 
 def timeline(series: Series, measure: Measure) -> Chart | None:
-    """None when there are not two things to compare."""
+    """Draw a figure over time, or return None if there are not two to compare."""
     steps, runs = _steps(series, measure), _runs(series, measure)
     interims = [release for run in runs for release in run]
     releases = [*interims, *(release for step in steps for release in step.releases)]
