@@ -44,7 +44,7 @@ def first_column(text):
     return sorted(re.findall(r"(?m)^\| `(\w+)` \|", text))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=name_of)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name_of)
 def test_every_link_leads_to_a_file_and_a_heading(page):
     broken = [
         f"{target}#{anchor}"

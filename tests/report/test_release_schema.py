@@ -17,7 +17,7 @@ PLAIN = json.loads(release().to_json())
 def test_the_published_schema_is_current():
     Draft202012Validator.check_schema(VALIDATOR.schema)
 
-    assert panstream("schema", "release").stdout == PUBLISHED, "see docs/schemas/README.md"
+    assert panstream("schema", "release").stdout == PUBLISHED, "run python -m tests.support.reference"
 
 
 def test_stored_and_new_releases_validate():

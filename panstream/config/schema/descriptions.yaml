@@ -41,7 +41,8 @@ queries.interim_statistics: What interim releases carry.
 queries.max_count: The most events for which `incidence` and `heavy_hitters` give a count of users.
 queries.crop: The most events that one user counts for in `cropped_mean`.
 queries.min_users: >-
-  Withholds a release whose noisy count of users is lower. It adds no privacy and saves no budget.
+  Withholds a release whose noisy count of users is lower, to spare readers figures that are mostly
+  noise. It adds no privacy and saves no budget.
 queries.unit: With `event`, the query counts events, and protects single events instead of users.
 
 queries.amount: A number to add up for each user, such as a price.
@@ -205,10 +206,10 @@ state.accept_unwiped_memory: >-
 
 sinks: A list of places where releases go. The default is standard output alone.
 sinks.type: The kind of sink.
-sinks.path: The file that a `file` sink appends to.
-sinks.topic: The topic that a `kafka` sink writes to.
+sinks.path: Only for a `file` sink, the file to append to.
+sinks.topic: Only for a `kafka` sink, the topic to write to.
 sinks.url: >-
-  The database of an `sql` sink. A `sqlite:///` path is relative, unless it starts with a fourth
+  Only for an `sql` sink, the database. A `sqlite:///` path is relative, unless it starts with a fourth
   slash. A `postgresql://` URL takes libpq's options, and needs the `postgres` extra.
 sinks.table: The table of an `sql` sink, as `NAME` or `SCHEMA.NAME`.
 
