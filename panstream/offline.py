@@ -16,11 +16,9 @@ from panstream.input.files.pieces import ignore
 from panstream.input.files.reading import read_batches
 from panstream.input.numbers import ranged_paths
 from panstream.windows.batch import Tally
-from panstream.windows.completeness.coverage import Coverage
 from panstream.windows.completeness.strays import Bulk
 from panstream.windows.engine import Engine
-from panstream.windows.files.counter import FileCounter
-from panstream.windows.grain import Grain
+from panstream.windows.feeds import FileFeed
 from panstream.windows.opening import finals_only
 
 
@@ -28,9 +26,8 @@ class Offline:
     def __init__(self, config: Config) -> None:
         require_times(config)
         queries = tuple(map(finals_only, config.queries))
-        coverage = Coverage.nothing(Grain.of(queries))
-        self._engine = Engine(queries, budget=config.budget, coverage=coverage, in_order=False)
-        self._counter, self._times = FileCounter(self._engine), Bulk(coverage.grain.length_ms)
+        self._engine = engine = Engine(queries, budget=config.budget, in_order=False)
+        self._feed, self._times = FileFeed(engine), Bulk(engine.coverage.grain.length_ms)
         self.tally = Tally()
         self._builder = BatchBuilder(config.events, self._engine.needs, ranged_paths(queries))
 
@@ -38,11 +35,11 @@ class Offline:
         for batch in read_batches(source, name, self._builder, on_read):
             self._times.note(batch.times_ms[batch.reasons == 0])
             self.tally.count(batch)
-            self._counter.add(batch)
+            self._feed.add(batch)
             batch.wipe()
 
     def warnings(self) -> Iterator[str]:
-        """After the last read. Raises PanstreamError if no record could be used."""
+        """Warnings after the last read. Raises PanstreamError if no record could be used."""
         yield from reading_warnings(self._builder, self.tally)
         yield from (notice.text for notice in self._engine.opener.notices)
 
@@ -54,7 +51,7 @@ class Offline:
     def measure(self, now_ms: int) -> Iterator[Measurement]:
         """Closes every window. Some record must have been usable."""
         self._engine.coverage.note_files(self._times.span, (), self._times)
-        self._counter.finish(self._times)
+        self._feed.finish(self._times)
         return self._engine.close_all(now_ms)
 
 
@@ -67,7 +64,7 @@ def require_times(config: Config) -> None:
 
 
 def reading_warnings(builder: BatchBuilder, tally: Tally) -> Iterator[str]:
-    """For whoever holds the files. Raises PanstreamError if no record could be used."""
+    """Warnings for whoever holds the files. Raises PanstreamError if no record could be used."""
     yield from builder.warnings.values()
     warning = advice.warning(tally, advice.FILE_ADVICE)
     if tally.records == tally.rejected.total():

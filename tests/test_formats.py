@@ -11,7 +11,7 @@ from panstream import Release
 from panstream.core.names import Role
 from panstream.input.columns import BatchBuilder
 from panstream.questions.record import make_release
-from panstream.windows.chunks import Chunk
+from panstream.windows.partitions import Chunk
 from tests.support.core import DAY, HOUR, MARCH, exact, users_in
 from tests.support.saved import Life
 from tests.support.system import ROOT

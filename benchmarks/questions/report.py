@@ -19,12 +19,11 @@ from panstream.core.plan import Measurement
 from panstream.questions.counts import Counts
 from panstream.questions.releaser import releases_of
 from panstream.windows.batch import Batch, Tally, Texts, TimeField
-from panstream.windows.chunks import Chunk, Run, Turn
 from panstream.windows.completeness.coverage import Coverage
 from panstream.windows.engine import Engine
-from panstream.windows.grain import Grain
-from panstream.windows.partitions import Partition, Progress
+from panstream.windows.partitions import Chunk, Partition, Progress, Run, Turn
 from panstream.windows.stream import Stream
+from panstream.windows.times import Grain
 
 CONFIG = Path(__file__).parents[2] / "configs/app.yaml"
 # The last four of these five weeks are February.
@@ -101,7 +100,7 @@ def _measure(config: Config, arrivals: Batch) -> Iterator[Measurement]:
         more = [partition] * (first + _ROWS < len(arrivals))
         while stream.waiting:
             stream.advance(more, Tally(), more)
-            yield from stream.release_due()
+            yield from stream.release()
             engine.opener.unerased.clear()
-    yield from stream.finalize(START_MS + SHAPE.weeks * UNIT_MS["w"])
+    yield from stream.release(START_MS + SHAPE.weeks * UNIT_MS["w"])
     assert not engine.opener.notices, engine.opener.notices

@@ -17,8 +17,7 @@ from panstream.planning.budget.outlook import Outlook
 from panstream.planning.forecast import forecast, only_noise
 from panstream.questions.catalogue import fields_of
 from panstream.windows.batch import Batch
-from panstream.windows.filters import number_of
-from panstream.windows.needs import query_needs
+from panstream.windows.filters import number_of, query_needs
 
 _AS_TIME = "Write its times in ISO 8601, or as `events.time_format` says"
 

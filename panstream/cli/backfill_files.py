@@ -19,7 +19,7 @@ from panstream.report.terminal import progress_bar
 from panstream.windows.batch import Batch, Reason, Tally
 from panstream.windows.engine import Engine
 from panstream.windows.files.backfill import Backfill
-from panstream.windows.files.overlaps import Survey
+from panstream.windows.files.overlaps import FileSurvey
 
 _TURNED_AWAY = {
     Reason.LATE: "came after their window had closed, or in time that earlier files had covered",
@@ -36,7 +36,7 @@ class BackfillFiles:
         self._names = {name if name == "-" else str(Path(name).resolve()): name for name in names}
         self._sizes = {path: _size_bytes(name) for path, name in self._names.items()}
         self.surveys = {
-            path: Survey(label(self._names[path]), path, size, engine.coverage.grain)
+            path: FileSurvey(label(self._names[path]), path, size, engine.coverage.grain)
             for path, size in self._sizes.items()
         }
         self.fields = FieldSurvey(config.queries, self._builder)

@@ -9,7 +9,7 @@ from panstream.clock import now_ms
 from panstream.config.loading.loader import load_as_written, with_state
 from panstream.config.model import DaemonConfig
 from panstream.errors import PanstreamError
-from panstream.sharding.state.folders import ShardFolders
+from panstream.sharding.state.plan_book import ShardFolders
 from panstream.state import allocator, hygiene
 from panstream.state.recovery import recover, strictly
 from panstream.state.snapshot import capture

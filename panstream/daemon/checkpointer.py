@@ -15,7 +15,7 @@ from panstream.state import hygiene, snapshot
 from panstream.state.snapshot import Outbox
 from panstream.state.store import Store
 from panstream.windows.partitions import Partition
-from panstream.windows.streams import Streams
+from panstream.windows.stream import Streams
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +92,7 @@ class Checkpointer:
         await self._outlet.clear(self._streams, outboxes)
         trimmed = await self._trimmer.trim(offsets)
         if trimmed and not any(box.unsent or box.measurements for box in outboxes.values()):
-            self._offsets, self._current_until_ms = offsets, self._streams.calm_until_ms
+            self._offsets, self._current_until_ms = offsets, self._streams.no_release_before_ms
 
     async def write(self) -> tuple[dict[int, Outbox], dict[Partition, str]] | None:
         """The disk's part alone, which needs no broker. Returns what was saved, and receipts."""

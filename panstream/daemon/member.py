@@ -27,9 +27,9 @@ from panstream.daemon.single import Single
 from panstream.errors import PanstreamError
 from panstream.input.registry.client import forget_lookups
 from panstream.sharding.daemon.scale import Shards
-from panstream.sharding.windows.opening import UndecodedFieldsError
+from panstream.sharding.windows.engine import UndecodedFieldsError
 from panstream.state import hygiene
-from panstream.state.fence import FencedError
+from panstream.state.disk import FencedError
 from panstream.state.store import Store
 from panstream.windows.partitions import Partition
 

@@ -22,7 +22,7 @@ from panstream.state import hygiene
 from panstream.state.recovery import strictly
 from panstream.state.store import Store
 from panstream.windows.partitions import Partition
-from panstream.windows.streams import Streams
+from panstream.windows.stream import Streams
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from panstream.errors import PanstreamError
 from panstream.state.published import Published
 from panstream.state.recovery import MakeEngine, Recovered, recover
 from panstream.state.store import Store
-from panstream.windows.completeness.gaps import Gap
+from panstream.windows.completeness.flags import Gap
 from panstream.windows.engine import Engine
 from panstream.windows.partitions import Partition, Progress
 from panstream.windows.stream import Stream
@@ -86,4 +86,4 @@ def restart_replaced(
         )
     log.warning("%s; reading it from its start", problem)
     stream.engine.expect_repeats(now_ms())
-    progress.offset, progress.gap_flag, progress.landmark = extent.first, "data_loss", None
+    progress.offset, progress.gap_flag, progress.last_record = extent.first, "data_loss", None

@@ -21,7 +21,7 @@ from panstream.daemon.publish.sinks import sink_name
 from panstream.daemon.web.access import Access
 from panstream.errors import PanstreamError
 from panstream.sharding.daemon.preflight import shard_findings
-from panstream.sharding.state.folders import ShardFolders
+from panstream.sharding.state.plan_book import ShardFolders
 from panstream.state.receipt import from_metadata
 from panstream.state.sealing import DamagedError
 from panstream.state.store import Store

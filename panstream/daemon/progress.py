@@ -11,8 +11,7 @@ from panstream.daemon.kafka.connection import KafkaUnavailableError
 from panstream.daemon.kafka.source import Source
 from panstream.daemon.status import Ownership
 from panstream.planning.budget.spent import spent_of
-from panstream.windows.stream import Stream
-from panstream.windows.streams import Streams
+from panstream.windows.stream import Stream, Streams
 
 _ENDS_SECONDS = 5
 

@@ -23,9 +23,8 @@ from panstream.input.decoder import Decoder, Lookup
 from panstream.input.registry.client import RegistryUnavailableError
 from panstream.state.hygiene import wipe_thread
 from panstream.windows.batch import Tally
-from panstream.windows.chunks import Chunk, Run, Turn
-from panstream.windows.partitions import Partition
-from panstream.windows.streams import Streams
+from panstream.windows.partitions import Chunk, Partition, Run, Turn
+from panstream.windows.stream import Streams
 
 log = logging.getLogger(__name__)
 
@@ -107,7 +106,7 @@ class Reader:
         streams, at_ms = self._streams, now_ms()
         rate = self._records / max(at_ms - self._caught_up_ms, 1)
         self._caught_up_ms, self._records = at_ms, 0
-        calm_ms = streams.calm_until_ms - at_ms
+        calm_ms = streams.no_release_before_ms - at_ms
         idle_after_ms = self._source.kafka.idle_after_ms
         self._source.rest(rest_ms(streams.table_count, rate, calm_ms, idle_after_ms))
 
@@ -137,7 +136,7 @@ class Reader:
     def _seek_landmark(self, partition: Partition) -> None:
         """Starting there shows whether this is still the same log."""
         progress = self._streams.progress[partition]
-        landmark, first = progress.landmark, self._extents[partition].first
+        landmark, first = progress.last_record, self._extents[partition].first
         kept = landmark and landmark[0] >= first
         self._source.seek(partition, landmark[0] if landmark and kept else progress.offset)
 

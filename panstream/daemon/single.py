@@ -18,8 +18,7 @@ from panstream.state.published import Published
 from panstream.state.snapshot import Outbox
 from panstream.state.store import Store
 from panstream.windows.partitions import Partition
-from panstream.windows.stream import Stream
-from panstream.windows.streams import Streams
+from panstream.windows.stream import Stream, Streams
 
 
 class Single:

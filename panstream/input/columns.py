@@ -41,11 +41,11 @@ class BatchBuilder:
     ) -> Batch:
         """`columns` has a value or None for each row of each path. No filter is applied here."""
         candidates = [columns[path] for path in self.events.user]
-        ids, former_ids = self._ids.choose(candidates), {}
+        ids, legacy_ids = self._ids.choose(candidates), {}
         lacking = ids.reasons
-        if self.needs.former_ids:
+        if self.needs.legacy_ids:
             former = self._ids.choose(candidates, former=True)
-            lacking, former_ids = lacking * (former.reasons != 0), self._id_columns(former)
+            lacking, legacy_ids = lacking * (former.reasons != 0), self._id_columns(former)
         np.copyto(reasons, lacking, where=reasons == 0)
         if self._ids.met_whole_floats:
             self.warnings["id_spelling"] = advice.WHOLE_FLOATS
@@ -66,7 +66,7 @@ class BatchBuilder:
                 field: _first_read(readers, columns[field.path])
                 for field, readers in self._other_times.items()
             },
-            former_ids=former_ids,
+            legacy_ids=legacy_ids,
             **self._id_columns(ids),
         )
 

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from panstream.config.values import field_text
 from panstream.input.native.spans import Spans
 from panstream.input.scalars import without_union
-from panstream.windows.batch import Texts, field_text
+from panstream.windows.batch import Texts
 
 
 def field_texts(values: Sequence[Any]) -> Texts:

@@ -54,7 +54,7 @@ class Unwiped(Enum):
 
 
 def restart_with_wiping() -> None:
-    """The allocator is chosen when a process starts, so this runs the same command again, once."""
+    """Runs the same command again, once, since the allocator is chosen when a process starts."""
     if os.environ.get(_RESTARTED) == str(os.getpid()):
         _spare_children()
         return
@@ -69,7 +69,7 @@ def restart_with_wiping() -> None:
 
 @functools.cache
 def unwiped() -> Unwiped | None:
-    """Of this process. It frees some blocks in each way, and looks at what is left of them."""
+    """Why this process does not wipe freed memory, if so. It frees blocks and looks at them."""
     if obstacle := _obstacle():
         return obstacle
     process = ctypes.pythonapi
@@ -100,7 +100,7 @@ def unwiped_after_restart() -> Unwiped | None:
 
 
 def _obstacle() -> Unwiped | None:
-    """What shows without preloading the library."""
+    """A cause that shows without preloading the library."""
     try:
         libc = ctypes.CDLL("libc.so.6")
         libc["gnu_get_libc_version"]
@@ -127,7 +127,7 @@ def _wiping_environment() -> dict[str, str]:
 
 @functools.cache
 def _spare_children() -> None:
-    """Programs that this process starts get LD_PRELOAD as the user set it."""
+    """Restores LD_PRELOAD as the user set it, for the programs that this process starts."""
     ours, _, theirs = os.environ.pop("LD_PRELOAD", "").partition(":")
     if theirs:
         os.environ["LD_PRELOAD"] = theirs
@@ -153,7 +153,7 @@ def _serves_malloc(libc: ctypes.CDLL) -> bool:
 def _wipes(
     allocate: Callable[[int], int], give_back: Callable[[int], None], free: Callable[[int], None]
 ) -> bool:
-    """Every fourth block is held meanwhile, so that none is unmapped.
+    """Whether freed blocks are wiped. Every fourth is held meanwhile, so that none is unmapped.
 
     The others go from the last to the first: glibc overwrites the end of a block by itself, unless
     the next one is free.
@@ -176,7 +176,6 @@ def _typed(function: Any, result: Any, *arguments: Any) -> Any:
 
 
 def _pair(prefix: str) -> tuple[Any, Any]:
-    """The two functions of one of Python's allocators."""
     return (
         _typed(ctypes.pythonapi[f"{prefix}Malloc"], ctypes.c_void_p, ctypes.c_size_t),
         _typed(ctypes.pythonapi[f"{prefix}Free"], None, ctypes.c_void_p),

@@ -1,4 +1,4 @@
-"""Freed memory is state too: keeps ids and old copies of sketches out of the process."""
+"""Keeps ids and old copies of sketches out of freed memory, swap and core dumps."""
 
 import ctypes
 import gc
@@ -53,7 +53,7 @@ def protect_process() -> list[str]:
 
 
 def _may_lock_everything() -> bool:
-    """Under a finite limit, locking future memory would make allocations fail later."""
+    """Whether there is no limit. Under one, locking future memory would fail allocations later."""
     _, most = resource.getrlimit(resource.RLIMIT_MEMLOCK)
     if most == resource.RLIM_INFINITY:
         resource.setrlimit(resource.RLIMIT_MEMLOCK, (most, most))
@@ -76,7 +76,7 @@ def wipe_thread(stack_bytes: int = _USED_STACK_BYTES) -> None:
 
 
 def _wipe_new_thread(*_event: object) -> None:
-    """A thread is born with the registers of the one that started it."""
+    """Wipes a new thread, which is born with the registers of the one that started it."""
     sys.setprofile(None)
     wipe_thread(_NEW_STACK_BYTES)
 
@@ -86,26 +86,16 @@ def scrub() -> None:
 
     The collection frees what only cycles hold, and empties Python's lists of spare floats.
     """
-    gc.collect()
-    _overwrite_small_arrays()
-    _overwrite_last_numbers()
-    wipe_thread()
-
-
-def _overwrite_small_arrays() -> None:
     import numpy as np  # not before the process has restarted
 
+    gc.collect()
     for size in range(1, _NUMPY_CACHE_BYTES):
         blocks = [np.zeros(size, np.uint8) for _ in range(_NUMPY_CACHE_DEPTH)]
         del blocks
-
-
-def _overwrite_last_numbers() -> None:
-    """Python and numpy each keep the last float that they read or wrote, in blocks by its size."""
-    import numpy as np
-
+    # Python and numpy each keep the last float that they read or wrote, in blocks by its size.
     for exponent in _EXPONENTS:
         number = float(f"{math.pi}e{exponent}")
         float(f"{number:.{abs(exponent) + 17}e}")
         float(repr(number))
         np.format_float_positional(number)
+    wipe_thread()

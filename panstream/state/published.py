@@ -33,7 +33,6 @@ class Published(NamedTuple):
         return False
 
     def unknown_to(self, folder: object) -> str:
-        """Says what is wrong, where the ledger in this folder lacks it."""
         return (
             f"{self.place} already has releases of query {self.query!r} that no ledger in {folder} "
             f"knows of, as for the window from {to_text(self.start_ms)}, so they would be made and "

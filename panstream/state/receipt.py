@@ -19,7 +19,7 @@ from panstream.core.budget.circle import WHOLE, folded, union, without
 from panstream.core.budget.compaction import POOLED, latest, pooled
 from panstream.core.budget.spending import MERGED, UNKNOWN, Charge, Spending
 from panstream.core.ledger import History, Ledger
-from panstream.state.sealing import VERSION, require_version
+from panstream.state.sealing import VERSION, decode
 from panstream.state.snapshot import Manifest, PlansMark
 
 _PREFIX = "panstream:"
@@ -34,12 +34,8 @@ _AMPLE_PERIODS, _FEWEST_PERIODS = 2, 1.125
 _BEST_COMPRESSION = 30
 
 
-class _Versioned(msgspec.Struct):
-    version: int
-
-
 class ShardNote(msgspec.Struct, frozen=True):
-    """It shows when the shared plans are missing or old, and how far they had reached."""
+    """What shows when a shard's plans are missing or old, and how far they had reached."""
 
     plans: PlansMark
     # By query: where the stretch of the shard's last open window ends.
@@ -66,12 +62,11 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def known_ledger(self) -> Ledger:
-        """Version 1 did not record what was spent."""
+        """The ledger. Version 1 did not record what was spent, so its time is unknown."""
         if self.version > 1:
             return self.ledger
-        return replace(
-            self.ledger, unknown_until_ms=max(self.watermark_ms, self.lossy_through_ms or DAWN_MS)
-        )
+        until_ms = max(self.watermark_ms, self.lossy_through_ms or DAWN_MS)
+        return replace(self.ledger, unknown_until_ms=until_ms)
 
     def spent_until_ms(self, names: Iterable[str]) -> dict[str, int]:
         """For the queries whose accounts it lacks, the time up to which all counts as spent."""
@@ -81,9 +76,6 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
             for at in range(0, len(hashes), _HASH_BYTES)
         }
         return self.spent_through_ms | {n: times[_hash(n)] for n in names if _hash(n) in times}
-
-    def to_json(self) -> bytes:
-        return msgspec.json.encode(self) + b"\n"
 
     def to_metadata(self, current_queries: Collection[str]) -> str:
         """The fullest form that Kafka takes, or else the shortest."""
@@ -96,7 +88,7 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
         return _packed(text)
 
     def _shorter_and_shorter(self, current_queries: Collection[str]) -> Iterator["Receipt"]:
-        """Each form knows less than the one before, and takes more as spent to make up for it."""
+        """Yields forms that each know less, and take more as spent to make up for it."""
         histories = {name: replace(h, unused=[]) for name, h in self.ledger.queries.items()}
         ledger, spending = replace(self.ledger, queries=histories), self.ledger.spending
         yield replace(self, ledger=ledger)
@@ -142,7 +134,7 @@ def _hash(name: str) -> bytes:
 
 
 def _settled(spending: Spending, names: Collection[str]) -> Spending:
-    """Without its history a query could release a window again, so it must pay again."""
+    """Unnames the charges of queries whose history is dropped, so that a repeat must pay again."""
     charges = [
         replace(item, query=item.query + MERGED) if item.query in names else item
         for item in spending.charges
@@ -151,14 +143,14 @@ def _settled(spending: Spending, names: Collection[str]) -> Spending:
 
 
 def _pooled(spending: Spending, but: Collection[Charge] = ()) -> Spending:
-    """It costs the same, but only these runs still say whose they are."""
+    """Pools the charges at the same cost, so that only those in `but` still say whose they are."""
     kept = [item for item in spending.charges if item in but or not item.arcs]
     loose = [item for item in spending.charges if item not in but and item.arcs]
     return replace(spending, charges=pooled(loose) + kept)
 
 
 def _recent(spending: Spending, periods: float | None) -> Spending:
-    """All the time before the last few periods counts as having cost the largest budget."""
+    """Keeps the last few periods. All time before them counts as having cost the largest budget."""
     charges = [item for item in spending.charges if item.terms is not None]
     if not charges:
         return Spending(spending.terms[-1:], [], spending.windows)
@@ -192,7 +184,7 @@ def ledger_of(receipts: Sequence[Receipt]) -> Ledger:
 
 
 def _add_missing(ours: Spending, theirs: Spending) -> None:
-    """The later copy lacks something only if it went on from a backup, as a backfill can."""
+    """Adds the charges that the later copy lacks if it went on from a backup, as a backfill can."""
 
     def is_named(charge: Charge) -> bool:
         return charge.query != UNKNOWN and not charge.query.endswith(MERGED)
@@ -219,7 +211,7 @@ def _add_missing(ours: Spending, theirs: Spending) -> None:
 
 
 def _may_stand_for(vague: Charge, one: Charge) -> bool:
-    """A run that has only lost its name keeps the terms, and at least the cost, of each window."""
+    """Whether an unnamed run may hold this charge. It keeps the terms and at least the cost."""
     if vague.query != UNKNOWN:
         is_its_own = vague.query in (POOLED, one.query + MERGED)
         if not is_its_own or vague.terms != one.terms or vague.nanos < one.nanos:
@@ -249,17 +241,12 @@ def receipt_for(manifest: Manifest, store_id: bytes, generation: int) -> Receipt
     )
 
 
-def from_json(text: bytes, source: object) -> Receipt:
-    require_version(msgspec.json.decode(text, type=_Versioned).version, source)
-    return msgspec.json.decode(text, type=Receipt)
-
-
 def from_metadata(metadata: str | None) -> Receipt | None:
-    """None where something else, such as a reset tool, wrote the metadata."""
+    """The receipt in an offset's metadata. None where something else, like a reset, wrote it."""
     if not metadata or not metadata.startswith(_PREFIX):
         return None
     try:
         text = zlib.decompress(base64.b64decode(metadata.removeprefix(_PREFIX)))
-        return from_json(text, "the consumer group's committed metadata")
+        return decode(text, Receipt, "the consumer group's committed metadata")
     except (ValueError, zlib.error, msgspec.DecodeError):
         return None

@@ -1,11 +1,13 @@
 """Decides, from the state folder and what Kafka remembers, where a daemon goes on from."""
 
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from panstream.clock import DAWN_MS
 from panstream.config.calendar import oldest_open, stretch_from
 from panstream.config.model import DaemonConfig
+from panstream.config.query import QueryConfig
 from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
 from panstream.errors import PanstreamError
 from panstream.questions.catalogue import tables_of
@@ -15,13 +17,13 @@ from panstream.state.sealing import DamagedError
 from panstream.state.snapshot import Manifest, Outbox, PlansMark, Snapshot
 from panstream.state.store import Store
 from panstream.windows.completeness.coverage import Coverage
-from panstream.windows.completeness.gaps import Gap
+from panstream.windows.completeness.flags import Gap
+from panstream.windows.completeness.holes import QuarterCounts
 from panstream.windows.completeness.records import WindowRecords
-from panstream.windows.completeness.traffic import Traffic
-from panstream.windows.counting import Repeats, window_class
-from panstream.windows.engine import Engine
-from panstream.windows.grain import Grain
+from panstream.windows.engine import Engine, Repeats
 from panstream.windows.stream import Stream
+from panstream.windows.times import Grain
+from panstream.windows.window import window_class
 
 MakeEngine = Callable[..., Engine]
 
@@ -47,10 +49,12 @@ def recover(
     make_engine: MakeEngine = Engine,
     published: Collection[Published] = (),
 ) -> Recovered:
-    """`committed_metadata` has an entry for each offset that the consumer group has committed.
+    """Resumes from the checkpoint, or starts afresh if that is allowed.
 
+    `committed_metadata` has an entry for each offset that the consumer group has committed.
     `published` is what the sinks have, where those entries hold no receipt.
     """
+    make_engine = partial(make_engine, config.queries, budget=config.budget, entropy=entropy)
     receipts = list(filter(None, map(from_metadata, committed_metadata)))
     state, damage = None, None
     try:
@@ -74,10 +78,7 @@ def recover(
         loss += " (a new deployment needs a new group)"
     if loss is None:
         nothing = Coverage.nothing(Grain.of(config.queries))
-        engine = make_engine(
-            config.queries, budget=config.budget, entropy=entropy, coverage=nothing
-        )
-        return Recovered(Stream(engine), Outbox())
+        return Recovered(Stream(make_engine(coverage=nothing)), Outbox())
     if state:
         state.wipe()
     if config.state.on_missing == "fail":
@@ -86,7 +87,8 @@ def recover(
             "to go on without it; the windows that had begun are then flagged data_loss, or "
             "given up if no ledger is left"
         )
-    stream = _start_fresh(config, store, receipts, now_ms, entropy, make_engine)
+    store.disown()
+    stream = _start_fresh(config, receipts, now_ms, make_engine)
     # The stale checkpoint can be opened until the next one is complete, so reading waits for that.
     stale = [saved.plan for saved in state.manifest.windows] if state else []
     stream.engine.opener.unerased += [plan for plan in stale if plan.draws]
@@ -94,23 +96,28 @@ def recover(
 
 
 def strictly(config: DaemonConfig) -> DaemonConfig:
-    """For going on from disk alone: starting fresh would take the ledger's copy in Kafka."""
+    """The config for going on from disk alone, since a fresh start needs Kafka's ledger."""
     state = config.state.model_copy(update={"on_missing": "fail"})
     return config.model_copy(update={"state": state})
 
 
+def begun_until_ms(query: QueryConfig, now_ms: int) -> int:
+    """The end of the query's stretch that has begun by now, or else now."""
+    span = stretch_from(query, now_ms)
+    return span.end_ms if span and span.start_ms <= now_ms else now_ms
+
+
 def _staleness(store: Store, state: Snapshot | None, receipts: Sequence[Receipt]) -> str | None:
+    folder = store.folder
     for receipt in receipts:
         if state is None:
-            return (
-                f"{store.folder} holds no checkpoint, but checkpoint {receipt.generation} was made"
-            )
+            return f"{folder} holds no checkpoint, but checkpoint {receipt.generation} was made"
         if receipt.store_id != store.store_id.hex():
-            return f"{store.folder} is not the state folder that this consumer group last used"
+            return f"{folder} is not the state folder that this consumer group last used"
         knows_less = not state.manifest.ledger.covers(receipt.ledger)
         if knows_less or receipt.generation > store.generation:
             return (
-                f"{store.folder} holds older state than checkpoint {receipt.generation}; "
+                f"{folder} holds older state than checkpoint {receipt.generation}; "
                 "it may have been restored from a backup. Do not reset the group's offsets"
             )
     return None
@@ -135,10 +142,7 @@ def _resume(
     if manifest.records is None:
         manifest.ledger.unknown_until_ms = manifest.read_through_ms
     engine = make_engine(
-        config.queries,
         manifest.ledger,
-        budget=config.budget,
-        entropy=entropy,
         coverage=_coverage_of(manifest, config),
         windows=windows,
         sizes=manifest.sizes,
@@ -170,7 +174,7 @@ def _coverage_of(manifest: Manifest, config: DaemonConfig) -> Coverage:
         earliest_ms=earliest_ms,
         saved_topic_from_ms=earliest_ms if topic_from_ms is None else topic_from_ms,
         files=manifest.files,
-        traffic=Traffic(manifest.traffic),
+        traffic=QuarterCounts(manifest.traffic),
         records=records,
     )
     if manifest.few_first_records:
@@ -179,12 +183,7 @@ def _coverage_of(manifest: Manifest, config: DaemonConfig) -> Coverage:
 
 
 def _start_fresh(
-    config: DaemonConfig,
-    store: Store,
-    receipts: Sequence[Receipt],
-    now_ms: int,
-    entropy: Entropy,
-    make_engine: MakeEngine,
+    config: DaemonConfig, receipts: Sequence[Receipt], now_ms: int, make_engine: MakeEngine
 ) -> Stream:
     ledger, queries = ledger_of(receipts), tables_of(config.queries)
     for receipt in receipts:
@@ -194,17 +193,13 @@ def _start_fresh(
         # Any window that has begun may have been released.
         ledger.unknown_until_ms, ledger.salt_lost = now_ms, True
         for query in queries:
-            span = stretch_from(query, now_ms)
-            ledger.forfeit(query.name, span.end_ms if span and span.start_ms <= now_ms else now_ms)
-    store.disown()
+            ledger.forfeit(query.name, begun_until_ms(query, now_ms))
     lossy = [now_ms if r.lossy_through_ms is None else r.lossy_through_ms for r in receipts]
     watermark_ms = max((receipt.watermark_ms for receipt in receipts), default=DAWN_MS)
     is_unread = receipts and watermark_ms == DAWN_MS
     coverage = (Coverage.nothing if is_unread else Coverage)(Grain.of(queries))
     coverage.note_gap(Gap("data_loss", max(lossy, default=now_ms) + 1))
-    engine = make_engine(
-        config.queries, ledger, budget=config.budget, entropy=entropy, coverage=coverage
-    )
+    engine = make_engine(ledger, coverage=coverage)
     engine.reopen_accounts()
     for query in queries if watermark_ms > DAWN_MS else ():
         oldest = oldest_open(query, watermark_ms)

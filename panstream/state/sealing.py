@@ -1,15 +1,16 @@
 """The bytes of a key and of a sealed checkpoint. docs/internals/state.md gives both layouts."""
 
-import contextlib
 import errno
 import os
 import struct
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
+import msgspec
 import numpy as np
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
@@ -17,11 +18,12 @@ from numpy.typing import NDArray
 
 from panstream.errors import PanstreamError
 from panstream.state import disk
-from panstream.state.fence import Fence
+from panstream.state.disk import Fence
 
 VERSION = 2
 
 Bytes = NDArray[np.uint8]
+_T = TypeVar("_T")
 
 _HEADER = struct.Struct("<8sI16sQ")
 _KEY_MAGIC, _CHECKPOINT_MAGIC = b"PANSTKEY", b"PANSTCKP"
@@ -33,6 +35,10 @@ _STEP_BYTES = 256 << 10
 
 class DamagedError(Exception):
     """A state file is missing, cut off or altered. The text says which."""
+
+
+class _Versioned(msgspec.Struct):
+    version: int
 
 
 @dataclass
@@ -49,24 +55,21 @@ class Key:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        sector = bytearray(_SECTOR_BYTES)
-        try:
-            with path.open("rb", buffering=0) as file:
-                file.readinto(sector)
+        with _sector() as sector:
+            try:
+                with path.open("rb", buffering=0) as file:
+                    file.readinto(sector)
+            except FileNotFoundError:
+                raise DamagedError(f"the key {path} is missing") from None
             magic, version, store_id, generation = _HEADER.unpack_from(sector)
             if magic != _KEY_MAGIC or sector[-4:] != _checksum(sector):
                 raise DamagedError(f"the key {path} is damaged")
             require_version(version, path)
             return cls(store_id, generation, sector[_HEADER.size : _HEADER.size + _SECRET_BYTES])
-        except FileNotFoundError:
-            raise DamagedError(f"the key {path} is missing") from None
-        finally:
-            sector[:] = bytes(_SECTOR_BYTES)
 
     def write(self, path: Path, fence: Fence) -> None:
-        """One sector, written over the old key: the disk takes all of it or none."""
-        sector = bytearray(_SECTOR_BYTES)
-        try:
+        """Writes one sector over the old key, so that the disk takes all of it or none."""
+        with _sector() as sector:
             sector[: _HEADER.size] = self.header(_KEY_MAGIC)
             sector[_HEADER.size : _HEADER.size + _SECRET_BYTES] = self.secret
             sector[-4:] = _checksum(sector)
@@ -78,8 +81,6 @@ class Key:
                 fence.check()
             else:
                 fence.replace(path, sector)
-        finally:
-            sector[:] = bytes(_SECTOR_BYTES)
 
     def header(self, magic: bytes) -> bytes:
         return _HEADER.pack(magic, VERSION, self.store_id, self.generation)
@@ -92,21 +93,17 @@ class Key:
 
 
 def move_key(path: Path, fence: Fence) -> None:
-    """Into a new file of the same name, out of reach of a process that has the old one open."""
-    sector = bytearray(_SECTOR_BYTES)
-    try:
-        with contextlib.suppress(FileNotFoundError), path.open("r+b", buffering=0) as old:
-            old.readinto(sector)
-            fence.replace(path, sector)
-            try:
-                old.seek(0)
-                disk.write_all(old, bytes(_SECTOR_BYTES))
-                os.fsync(old.fileno())
-            except OSError as error:
-                if error.errno != errno.ESTALE:  # a server may drop a file that has no name
-                    raise
-    finally:
-        sector[:] = bytes(_SECTOR_BYTES)
+    """Moves the key to a new file of the same name, away from any process that has it open."""
+    with _sector() as sector, suppress(FileNotFoundError), path.open("r+b", buffering=0) as old:
+        old.readinto(sector)
+        fence.replace(path, sector)
+        try:
+            old.seek(0)
+            disk.write_all(old, bytes(_SECTOR_BYTES))
+            os.fsync(old.fileno())
+        except OSError as error:
+            if error.errno != errno.ESTALE:  # a server may drop a file that has no name
+                raise
 
 
 def require_version(version: int, source: object, newest: int = VERSION) -> None:
@@ -117,8 +114,23 @@ def require_version(version: int, source: object, newest: int = VERSION) -> None
         )
 
 
+def decode(text: bytes, kind: type[_T], source: object, newest: int = VERSION) -> _T:
+    require_version(msgspec.json.decode(text, type=_Versioned).version, source, newest)
+    return msgspec.json.decode(text, type=kind)
+
+
+def read_json(path: Path, kind: type[_T], what: str, newest: int = VERSION) -> _T | None:
+    """Reads a versioned file, if it exists. A DamagedError calls it `what`."""
+    try:
+        return decode(path.read_bytes(), kind, path, newest)
+    except FileNotFoundError:
+        return None
+    except msgspec.DecodeError:
+        raise DamagedError(f"{what} {path} is damaged") from None
+
+
 def seal(path: Path, fence: Fence, key: Key, parts: Iterable[Bytes]) -> None:
-    """AES-256-GCM straight from the live arrays: no plain copy is ever made."""
+    """Encrypts with AES-256-GCM straight from the live arrays, so that no plain copy is made."""
     header = key.header(_CHECKPOINT_MAGIC)
     encryptor = Cipher(algorithms.AES(key.secret), modes.GCM(_NONCE)).encryptor()
     encryptor.authenticate_additional_data(header)
@@ -137,20 +149,16 @@ def seal(path: Path, fence: Fence, key: Key, parts: Iterable[Bytes]) -> None:
 
 
 def unseal(path: Path, key: Key) -> Bytes:
-    """The caller wipes what is returned."""
+    """Decrypts a checkpoint. The caller wipes what is returned."""
     try:
         sealed = memoryview(path.read_bytes())
     except FileNotFoundError:
         raise DamagedError(f"the checkpoint {path} is missing") from None
     if len(sealed) < _HEADER.size + _TAG_BYTES:
         raise DamagedError(f"the checkpoint {path} is cut off")
-    header, body, tag = (
-        sealed[: _HEADER.size],
-        sealed[_HEADER.size : -_TAG_BYTES],
-        sealed[-_TAG_BYTES:],
-    )
+    body, tag = sealed[_HEADER.size : -_TAG_BYTES], sealed[-_TAG_BYTES:]
     decryptor = Cipher(algorithms.AES(key.secret), modes.GCM(_NONCE, bytes(tag))).decryptor()
-    decryptor.authenticate_additional_data(header)
+    decryptor.authenticate_additional_data(sealed[: _HEADER.size])
     plain = np.zeros(len(body) + _TAG_BYTES, np.uint8)
     try:
         decryptor.update_into(body, plain.data)
@@ -161,6 +169,16 @@ def unseal(path: Path, key: Key) -> Bytes:
             f"the checkpoint {path} is damaged, or is not the one that the key was made for"
         ) from None
     return plain[: len(body)]
+
+
+@contextmanager
+def _sector() -> Iterator[bytearray]:
+    """A buffer for the key's file, which is wiped afterwards."""
+    sector = bytearray(_SECTOR_BYTES)
+    try:
+        yield sector
+    finally:
+        sector[:] = bytes(_SECTOR_BYTES)
 
 
 def _checksum(sector: bytearray) -> bytes:

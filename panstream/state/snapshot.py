@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from panstream.clock import DAWN_MS
 from panstream.config.values import Span
@@ -14,9 +15,9 @@ from panstream.core.plan import Measurement, Plan
 from panstream.questions.counts import Counts
 from panstream.state.sealing import Bytes
 from panstream.windows.completeness.coverage import Files
-from panstream.windows.completeness.gaps import Gap
+from panstream.windows.completeness.flags import Gap
 from panstream.windows.completeness.records import WindowRecords
-from panstream.windows.counting import Repeats
+from panstream.windows.engine import Repeats
 from panstream.windows.partitions import Progress
 from panstream.windows.sizing import Sizes
 from panstream.windows.stream import Stream
@@ -53,7 +54,7 @@ class PlansMark(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
-    # And the other rules that decide an id, where they are not the defaults.
+    # The paths of the id, and the other rules that decide it where they are not the defaults.
     user_paths: tuple[str, ...]
     # Each configured query, with the only span that it counts if its window is a fixed one.
     queries: dict[str, Span | None]
@@ -85,7 +86,6 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def read_through_ms(self) -> int:
-        """No record read so far belongs to a later time, fast clocks aside."""
         return max([self.rounded_up_ms, *(item.watermark_ms for item in self.progress)])
 
 
@@ -109,7 +109,7 @@ class Snapshot(NamedTuple):
 def capture(
     stream: Stream, user_paths: tuple[str, ...], outbox: Outbox, plans: PlansMark | None = None
 ) -> Snapshot:
-    """Shares the live state, which must stand still until the snapshot is committed.
+    """Takes a snapshot that shares the live state, which must stand still until it is committed.
 
     Records' times and the windows' numbers of records are rounded on the way.
     """
@@ -121,7 +121,10 @@ def capture(
         windows=tuple(SavedWindow(window.plan, window.sequence) for window in engine.windows),
         ledger=engine.ledger,
         gaps=tuple(coverage.gaps),
-        progress=stream.rounded_progress(),
+        progress=tuple(
+            replace(item, watermark_ms=stream.rounded_ms(item.watermark_ms))
+            for item in stream.progress.values()
+        ),
         watermark_ms=watermark_ms,
         outbox=outbox,
         announcements=engine.announcements,
@@ -149,10 +152,9 @@ def parse(plain: Bytes) -> Snapshot:
         for window in manifest.windows:
             cells.append([])
             for sketch in (s for group in window.plan.groups for s in group.layout.sketches):
-                cells[-1].append(
-                    np.frombuffer(plain.data, sketch.dtype, sketch.size, offset).copy()
-                )
-                offset += cells[-1][-1].nbytes
+                stored = np.frombuffer(plain.data, sketch.dtype, sketch.size, offset)
+                cells[-1].append(stored.copy())
+                offset += stored.nbytes
         return Snapshot(manifest, cells)
     finally:
         plain.fill(0)

@@ -7,8 +7,7 @@ import msgspec
 
 from panstream.config.model import StateConfig
 from panstream.state import disk, receipt, sealing, snapshot
-from panstream.state.fence import Fence
-from panstream.state.lock import Lock
+from panstream.state.disk import Fence, Lock
 from panstream.state.receipt import Receipt
 from panstream.state.sealing import DamagedError, Key
 from panstream.state.snapshot import Snapshot
@@ -37,7 +36,7 @@ class Store:
             probe.unlink()
 
     def try_lock(self) -> bool:
-        """Held from restore to wipe."""
+        """Takes the folder's lock, which is held from restore to wipe."""
         if not self._lock.try_acquire():
             return False
         try:
@@ -57,13 +56,15 @@ class Store:
 
     def load(self) -> Snapshot | None:
         """The last complete checkpoint, or None if there never was one."""
-        if not any(path.exists() for path in (self.key_path, self._slot(0), self._slot(1))):
+        if not any(
+            path.exists() for path in (self.key_path, self._checkpoint(0), self._checkpoint(1))
+        ):
             return None
         with Key.read(self.key_path) as key:
             self.store_id, self.generation = key.store_id, key.generation
             if not key.generation:
                 return None
-            return snapshot.parse(sealing.unseal(self._slot(key.generation), key))
+            return snapshot.parse(sealing.unseal(self._checkpoint(key.generation), key))
 
     def announce(self) -> str:
         """Leave word of an intrusion. The commit that allows for it takes the word away."""
@@ -84,32 +85,27 @@ class Store:
         self.store_id = os.urandom(_ID_BYTES)
 
     def load_receipt(self) -> Receipt | None:
-        try:
-            return receipt.from_json(self.ledger_path.read_bytes(), self.ledger_path)
-        except FileNotFoundError:
-            return None
-        except msgspec.DecodeError:
-            raise DamagedError(f"the ledger {self.ledger_path} is damaged") from None
+        return sealing.read_json(self.ledger_path, Receipt, "the ledger")
 
     def commit(self, state: Snapshot) -> Receipt:
-        """Writing the key is the commit: it opens the new checkpoint and orphans the old one.
+        """Saves a checkpoint. Writing its key is the commit, and orphans the old checkpoint.
 
         Raises `FencedError` once another process has taken the folder over.
         """
         self._settle_key()
         with Key.fresh(self.store_id, self.generation + 1) as key:
-            sealing.seal(self._slot(key.generation), self._fence, key, state.parts())
+            sealing.seal(self._checkpoint(key.generation), self._fence, key, state.parts())
             key.write(self.key_path, self._key_fence)
         self.generation = key.generation
-        self._fence.remove(self._slot(self.generation - 1))
+        self._fence.remove(self._checkpoint(self.generation - 1))
         trace = receipt.receipt_for(state.manifest, self.store_id, self.generation)
-        self._fence.replace(self.ledger_path, trace.to_json())
+        self._fence.replace(self.ledger_path, msgspec.json.encode(trace) + b"\n")
         for name in state.manifest.announcements:
             self._fence.remove(self.folder / name)
         return trace
 
     def _settle_key(self) -> None:
-        """A failed commit may have written its key after all; its slot is then not the spare."""
+        """Reads the key again, since a failed commit may have written it after all."""
         try:
             with Key.read(self.key_path) as key:
                 if key.store_id == self.store_id:
@@ -120,5 +116,5 @@ class Store:
             with Key.fresh(self.store_id, 0) as key:
                 key.write(self.key_path, self._key_fence)
 
-    def _slot(self, generation: int) -> Path:
+    def _checkpoint(self, generation: int) -> Path:
         return self.folder / f"checkpoint.{generation % 2}"

@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from panstream.config.events import ID_EDITION
-from panstream.config.values import field_text as field_text
 from panstream.core.placement import Words
 
 Times = NDArray[np.int64]
+Rows = NDArray[np.intp]
+Mask = NDArray[np.bool_]
 KeyHashes = NDArray[np.uint32]
 Partitioner = Literal["murmur2", "crc32", "fnv1a"]
 
@@ -58,7 +59,7 @@ class Needs:
     coarse_hashes: bool = False
     times: frozenset[TimeField] = frozenset()
     # Set while a window of an earlier `ID_EDITION` is open.
-    former_ids: bool = False
+    legacy_ids: bool = False
 
     def __or__(self, other: "Needs") -> "Needs":
         return Needs(
@@ -67,7 +68,7 @@ class Needs:
             self.partitioner or other.partitioner,
             self.coarse_hashes or other.coarse_hashes,
             self.times | other.times,
-            self.former_ids or other.former_ids,
+            self.legacy_ids or other.legacy_ids,
         )
 
 
@@ -91,7 +92,7 @@ class Texts:
         places = [part.codes + first for part, first in zip(parts, firsts, strict=True)]
         return known[np.concatenate(places)]
 
-    def __getitem__(self, rows: slice | NDArray[np.intp]) -> "Texts":
+    def __getitem__(self, rows: slice | Rows) -> "Texts":
         return Texts(self.codes[rows], self.distinct)
 
     def __iter__(self) -> Iterator[str | None]:
@@ -114,11 +115,11 @@ class Batch:
     # Negative where a row has no readable time in that field.
     times: dict[TimeField, Times] = field(default_factory=dict)
     # The columns about ids once more, by their names, as the earlier `ID_EDITION` has them.
-    former_ids: dict[str, NDArray[Any]] = field(default_factory=dict)
+    legacy_ids: dict[str, NDArray[Any]] = field(default_factory=dict)
 
     @classmethod
-    def merged(cls, batches: Sequence["Batch"], order: NDArray[np.intp]) -> "Batch":
-        """Their rows laid end to end, and then taken in this order. It wipes the batches."""
+    def merged(cls, batches: Sequence["Batch"], order: Rows) -> "Batch":
+        """Lays the batches end to end, and takes their rows in this order. It wipes them."""
 
         def joined(parts: list[Any]) -> Any:
             if parts[0] is None:
@@ -135,11 +136,11 @@ class Batch:
         times = {key: joined([batch.times[key] for batch in batches]) for key in batches[0].times}
         names = ["reasons", "times_ms", "hashes", "numbers", "key_hashes", "coarse_hashes"]
         columns = {name: joined([getattr(batch, name) for batch in batches]) for name in names}
-        former_ids = {
-            name: joined([batch.former_ids[name] for batch in batches])
-            for name in batches[0].former_ids
+        legacy_ids = {
+            name: joined([batch.legacy_ids[name] for batch in batches])
+            for name in batches[0].legacy_ids
         }
-        merged = cls(**columns, fields=fields, times=times, former_ids=former_ids)
+        merged = cls(**columns, fields=fields, times=times, legacy_ids=legacy_ids)
         for batch in batches:
             batch.wipe()
         return merged
@@ -157,20 +158,20 @@ class Batch:
             None if self.key_hashes is None else self.key_hashes[rows],
             None if self.coarse_hashes is None else self.coarse_hashes[rows],
             {key: column[rows] for key, column in self.times.items()},
-            {name: column[rows] for name, column in self.former_ids.items()},
+            {name: column[rows] for name, column in self.legacy_ids.items()},
         )
 
-    def under(self, edition: int, rows: NDArray[np.intp]) -> tuple["Batch", NDArray[np.intp]]:
+    def under(self, edition: int, rows: Rows) -> tuple["Batch", Rows]:
         """The batch as a window of this edition reads it, and those rows that have an id there."""
-        if edition == ID_EDITION and not self.former_ids:
+        if edition == ID_EDITION and not self.legacy_ids:
             return self, rows
-        batch = self if edition == ID_EDITION else replace(self, **self.former_ids)  # type: ignore[arg-type]
+        batch = self if edition == ID_EDITION else replace(self, **self.legacy_ids)  # type: ignore[arg-type]
         return batch, rows.compress((batch.hashes != NO_ID).take(rows))
 
     def wipe(self) -> None:
-        """The texts of a field are shared among slices, and go with the last of them."""
+        """Overwrites the columns about users. Texts are shared, and go with the last slice."""
         about_users = (self.hashes, self.numbers, self.key_hashes, self.coarse_hashes)
-        for users in (*about_users, *self.times.values(), *self.former_ids.values()):
+        for users in (*about_users, *self.times.values(), *self.legacy_ids.values()):
             if users is not None:
                 users.fill(0)
         for column in self.fields.values():

@@ -1,21 +1,24 @@
 """Counts batches into the windows of every query, and measures the windows when they are due."""
 
+import contextlib
 import functools
 import itertools
 import math
 import operator
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from panstream.clock import DAWN_MS, NEVER_MS
+from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS
 from panstream.config.budget import BudgetConfig, promise_of
 from panstream.config.calendar import stretch_from
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.core.epsilon import NANOS
-from panstream.core.ledger import Ledger
+from panstream.core.ledger import Account, Ledger
 from panstream.core.names import Role, Unit, role_of
 from panstream.core.plan import Allowance, Measurement
 from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
@@ -25,27 +28,37 @@ from panstream.planning.budget.spent import state_nanos
 from panstream.questions.catalogue import tables_of
 from panstream.windows.batch import Batch, Needs
 from panstream.windows.completeness.coverage import Coverage, is_uncovered
-from panstream.windows.completeness.gaps import Gap
-from panstream.windows.completeness.shortfall import Shortfall
-from panstream.windows.counting import OpenEventWindow, Repeats
-from panstream.windows.grain import Grain
-from panstream.windows.needs import plan_needs, query_needs
+from panstream.windows.completeness.flags import Gap, Shortfall
+from panstream.windows.filters import plan_needs, query_needs
 from panstream.windows.opening import LeftOutError, Opener
-from panstream.windows.routing import Overlap, Router, Selection
-from panstream.windows.silences import Silence
+from panstream.windows.routing import Overlap, Router, TimedRows
 from panstream.windows.sizing import Sizes, resized
-from panstream.windows.timeline import Timeline
-from panstream.windows.window import OpenWindow
+from panstream.windows.timeline import Silence, Timeline
+from panstream.windows.times import Grain
+from panstream.windows.window import OpenEventWindow, OpenWindow
 
 # So many empty windows are released before a checkpoint gets its chance.
 _EMPTY_AT_ONCE = 16
 
 
-class Engine:
-    """Without `in_order`, any window that was never released can be counted, in any order.
+@dataclass
+class Repeats:
+    """Which events a log that was replaced may bring again. A counter must not take them twice."""
 
-    Any number of tables can then exist at once, so only the releases are protected.
+    # The latest time of any event read. None where the checkpoint did not say.
+    latest_ms: int | None = DAWN_MS
+    # Events up to this time may have been read before.
+    through_ms: int = DAWN_MS
+
+
+class Engine:
+    """Holds the open windows of every query, and the ledger that pays for their releases.
+
+    Without `in_order`, any window that was never released can be counted, in any order. Any number
+    of tables can then exist at once, so only the releases are protected.
     """
+
+    _timeline_class = Timeline
 
     def __init__(
         self,
@@ -63,11 +76,14 @@ class Engine:
     ) -> None:
         self.queries = {query.name: query for query in tables_of(queries)}
         self.ledger = ledger or Ledger()
-        self.coverage = coverage or Coverage(Grain.of(self.queries.values()))
+        grain = Grain.of(self.queries.values())
+        self.coverage = coverage or (Coverage(grain) if in_order else Coverage.nothing(grain))
         self.sizes = {name: item for name, item in (sizes or {}).items() if name in self.queries}
         # The pending announcements of intrusions that the cells already allow for.
         self.announcements = announcements
-        self.opener = self._make_opener(budget, entropy, in_order=in_order)
+        self.opener = self._make_opener(
+            self.queries, budget, self.ledger, self.sizes, entropy, in_order
+        )
         self._timelines: dict[str, Timeline] = {}
         for name in self.queries:
             self._timeline(name)
@@ -95,17 +111,16 @@ class Engine:
         rows = np.flatnonzero(batch.reasons == 0)
         if not rows.size:
             return router
-        usable = Selection(
-            rows, batch.times_ms if rows.size == len(batch) else batch.times_ms[rows]
-        )
-        if self.repeats:
-            self.repeats.note(usable.span.end_ms - 1)
+        times_ms = batch.times_ms if rows.size == len(batch) else batch.times_ms[rows]
+        usable = TimedRows(rows, times_ms)
+        if self.repeats and self.repeats.latest_ms is not None:
+            self.repeats.latest_ms = max(self.repeats.latest_ms, usable.span.end_ms - 1)
         for name, timeline in self._timelines.items():
             router.route(timeline, usable, overlaps.get(name, Overlap()))
         if not (overlaps or router.turned_away):
             self.coverage.note_counted(usable.span)
         elif (kept := router.in_time & (batch.reasons == 0)).any():
-            self.coverage.note_counted(Selection(rows, batch.times_ms[kept]).span)
+            self.coverage.note_counted(TimedRows(rows, batch.times_ms[kept]).span)
         for span in filter(None, (query.fixed_span for query in self.queries.values())):
             router.in_time[rows[usable.times_ms < span.start_ms]] = True
         return router
@@ -113,15 +128,16 @@ class Engine:
     def expect_files(
         self, watermark_ms: int, is_wanted: Callable[[QueryConfig, Span], bool]
     ) -> None:
-        """Events will come in any order, and will bring the watermark this far. See `Opener`."""
         self.opener.expect_files(watermark_ms, is_wanted)
         for window in self.windows:
             window.deferred = []
 
     def expect_repeats(self, now_ms: int) -> None:
-        """A counter's noise allows for each event once, so it gives up those it may have had."""
+        """Gives up the events that a counter may have had, since its noise allows for each once."""
         if self.repeats:
-            self.repeats.expect(now_ms)
+            # No event is accepted from more than an hour ahead.
+            latest_ms = self.repeats.latest_ms
+            self.repeats.through_ms = now_ms + UNIT_MS["h"] if latest_ms is None else latest_ms
             for name in sorted(self._counting()):
                 self.coverage.note_gap(Gap("data_loss", self.repeats.through_ms + 1, name))
 
@@ -131,7 +147,7 @@ class Engine:
         return min(times_ms + [item.closes_ms for item in self._silences()], default=NEVER_MS)
 
     def release_due(self, watermark_ms: int) -> list[Measurement]:
-        """In a long silence it stops early, so as to hold up no checkpoint. More is then due."""
+        """Measures what is due. In a long silence it stops early, so as to delay no checkpoint."""
         measurements, empties = [], 0
         for window in self._take(lambda turn: turn.closes_ms <= watermark_ms, watermark_ms):
             measurements += self._close(window, NEVER_MS)
@@ -177,31 +193,18 @@ class Engine:
         """After a loss of state, go on with windows that had begun to spend, on what is left."""
         for name, history in self.ledger.queries.items():
             for account in list(history.accounts):
-                if (through_ms := account.counted_through_ms) is not None:
-                    # Later events are in no release yet, so they get a window of their own.
-                    self.ledger.forfeit(name, through_ms)
-                    continue
-                query = self.queries.get(name)
-                if query is None or query.unit is Unit.EVENT or query.draws != account.in_rho:
-                    self.ledger.forfeit(name, account.end_ms)
-                    continue
-                left = Allowance(account.state_nanos, account.allowance_nanos - account.spent_nanos)
-                stretch = Span(account.start_ms, account.end_ms)
-                if not query.draws:
-                    query = self.opener.sharing(query, stretch, self.ledger)
-                    nanos = (account.state_nanos + account.allowance_nanos) / promise_of(
-                        query
-                    ).share
-                    query = query.model_copy(update={"epsilon": math.ceil(nanos) / NANOS})
-                try:
-                    window = self.open(query, stretch, left)
-                    window.skip_to(account.sequence)
-                except (SkippedError, ArcsHeldError, LeftOutError):
-                    self.ledger.forfeit(name, account.end_ms)
+                with contextlib.suppress(SkippedError, ArcsHeldError, LeftOutError):
+                    if window := self._reopen(name, account):
+                        self._timeline(name).insert(window)
+                        window.skip_to(account.sequence)
+                        continue
+                # A counter's later events are in no release yet, so they get a window of their own.
+                through_ms = account.counted_through_ms
+                self.ledger.forfeit(name, account.end_ms if through_ms is None else through_ms)
 
-    def open(self, query: QueryConfig, stretch: Span, left: Allowance | None = None) -> OpenWindow:
-        """Opens a window before any event asks for it. `left` is what it has left to spend."""
-        window = self.opener.start(self.opener.plan(query, stretch, self.sizes, left))
+    def open(self, query: QueryConfig, stretch: Span) -> OpenWindow:
+        """Opens a window before any event asks for it."""
+        window = self.opener.start(self.opener.plan(query, stretch, self.sizes))
         self._timeline(query.name).insert(window)
         return window
 
@@ -210,20 +213,30 @@ class Engine:
             window.wipe()
         self._timelines.clear()
 
-    def _make_opener(
-        self, budget: BudgetConfig | None, entropy: Entropy, *, in_order: bool
-    ) -> Opener:
-        return Opener(self.queries, budget, self.ledger, self.sizes, entropy, in_order=in_order)
+    def _make_opener(self, *arguments: Any) -> Opener:
+        return Opener(*arguments)
+
+    def _reopen(self, name: str, account: Account) -> OpenWindow | None:
+        """Starts a window on what its account has left, unless the query can no longer use that."""
+        query, stretch = self.queries.get(name), Span(account.start_ms, account.end_ms)
+        if query is None or query.unit is Unit.EVENT or account.counted_through_ms is not None:
+            return None
+        if query.draws != account.in_rho:
+            return None
+        if not query.draws:
+            query = self.opener.with_charged_roles(query, stretch, self.ledger)
+            nanos = (account.state_nanos + account.allowance_nanos) / promise_of(query).share
+            query = query.model_copy(update={"epsilon": math.ceil(nanos) / NANOS})
+        left = Allowance(account.state_nanos, account.allowance_nanos - account.spent_nanos)
+        return self.opener.start(self.opener.plan(query, stretch, self.sizes, left))
 
     def _timeline(self, name: str) -> Timeline:
         if name not in self._timelines:
-            self._timelines[name] = Timeline(
-                name, self.queries.get(name), self.opener, self.coverage
-            )
+            query = self.queries.get(name)
+            self._timelines[name] = self._timeline_class(name, query, self.opener, self.coverage)
         return self._timelines[name]
 
     def _counting(self) -> set[str]:
-        """The queries that count events, and those that still have such a window open."""
         names = {item.plan.query for item in self.windows if isinstance(item, OpenEventWindow)}
         return names | {name for name, query in self.queries.items() if query.unit is Unit.EVENT}
 
@@ -233,7 +246,7 @@ class Engine:
     def _take(
         self, is_due: Callable[[OpenWindow | Silence], bool], watermark_ms: int
     ) -> Iterator[OpenWindow]:
-        """Gives up the windows that are due, each in its turn. An empty one is opened for that."""
+        """Removes the windows that are due, in order. An empty one is opened for that."""
         order = functools.partial(self._order, watermark_ms=watermark_ms)
         waiting = deque(sorted(filter(is_due, self.windows), key=order))
         while turns := [*itertools.islice(waiting, 1), *filter(is_due, self._silences())]:
@@ -267,9 +280,8 @@ class Engine:
         plan, coverage = window.plan, self.coverage
         as_of_ms = plan.end_ms if plan.end_ms == NEVER_MS else min(plan.end_ms, now_ms)
         flags = self._flags(window, cut_short=as_of_ms < plan.end_ms)
-        finals = self._with_shortfall(
-            window.close(max(as_of_ms, plan.start_ms), flags, self.ledger)
-        )
+        finals = window.close(max(as_of_ms, plan.start_ms), flags, self.ledger)
+        finals = self._with_shortfall(finals)
         coverage.records.close(plan.query, plan.start_ms)
         coverage.traffic.round_off(as_of_ms)
         if window.empty:
@@ -283,23 +295,19 @@ class Engine:
         return finals
 
     def _flags(self, window: OpenWindow, *, cut_short: bool = False) -> tuple[str, ...]:
-        """Those that are known before it is measured."""
-        plan = window.plan
-        flags = self.coverage.flags(plan)
-        if cut_short or self._is_uncovered(Span(plan.start_ms, plan.end_ms)):
-            flags.add("partial")
-        if plan.groups[0].layout.rerandomised:
+        """The flags that are known before the window is measured."""
+        flags = self.coverage.flags(window.plan) | ({"partial"} if cut_short else set())
+        if window.plan.groups[0].layout.rerandomised:
             flags.add("rerandomised")
         return tuple(sorted(flags))
-
-    def _is_uncovered(self, window: Span) -> bool:
-        return is_uncovered(window, self.coverage.unread)
 
     def _with_shortfall(self, measurements: list[Measurement]) -> list[Measurement]:
         """Flags the measurements of one window for what it lacks, each by its own error."""
         if not measurements:
             return []
-        shortfall = self._shortfall(measurements[-1])
+        plan, shortfall = measurements[-1].plan, self._shortfall(measurements[-1])
+        if is_uncovered(Span(plan.start_ms, plan.end_ms), self.coverage.unread):
+            shortfall = Shortfall(1, shortfall.uncounted)
         return [shortfall.flagged(item) for item in measurements]
 
     def _shortfall(self, measurement: Measurement) -> Shortfall:

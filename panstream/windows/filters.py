@@ -1,4 +1,4 @@
-"""Which rows of a batch pass a filter. How many do is never counted or kept."""
+"""Finds what filters need decoded, and which rows pass them. How many do is never kept."""
 
 import math
 import re
@@ -7,20 +7,51 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
+from panstream.config.events import ID_EDITION
+from panstream.config.filters import ConditionConfig
+from panstream.config.query import QueryConfig
 from panstream.config.values import field_text, is_nothing
-from panstream.core.plan import Condition, Filter
-from panstream.windows.batch import Batch, Texts, TimeField
-from panstream.windows.needs import reads_text
-
-Mask = NDArray[np.bool_]
+from panstream.core.plan import Condition, Filter, Plan
+from panstream.questions.catalogue import fields_of
+from panstream.windows.batch import Batch, Mask, Needs, Rows, Texts, TimeField
 
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+
+
+def query_needs(query: QueryConfig) -> Needs:
+    fields = {
+        path for path, item in query.conditions if reads_text(item) or not item.compares_times
+    }
+    times = {path for path, item in query.conditions if item.compares_times}
+    asked = fields_of(query)
+    return Needs(
+        fields=asked.numbers | fields,
+        dense_numbers=query.ids_below is not None,
+        coarse_hashes=query.draws,
+        times=frozenset(TimeField(path, query.timezone) for path in asked.times | times),
+    )
+
+
+def plan_needs(plan: Plan) -> Needs:
+    conditions, questions = plan.conditions, plan.questions
+    fields = {item.path for item in conditions if reads_text(item) or not item.zone}
+    return Needs(
+        fields=frozenset(fields | {*filter(None, [questions.weight_path])}),
+        dense_numbers=plan.groups[0].layout.dense or questions.ids_below is not None,
+        coarse_hashes=plan.draws,
+        legacy_ids=plan.id_edition != ID_EDITION,
+        times=frozenset(TimeField(item.path, item.zone) for item in conditions if item.zone),
+    )
+
+
+def reads_text(condition: Condition | ConditionConfig) -> bool:
+    return (condition.one_of, condition.none_of, condition.exists) != (None, None, None)
 
 
 class Matcher:
     """Tests each condition once on each distinct value, however many rows and groups share it."""
 
-    def __init__(self, batch: Batch, rows: NDArray[np.intp]) -> None:
+    def __init__(self, batch: Batch, rows: Rows) -> None:
         self._batch, self._rows = batch, rows
         self._columns: dict[str, tuple[dict[str | None, int], NDArray[np.intp]]] = {}
         self._masks: dict[Condition, Mask] = {}
@@ -36,7 +67,7 @@ class Matcher:
         return mask
 
     def numbers(self, path: str) -> NDArray[np.float64]:
-        """NaN where a row has no number in this field."""
+        """The number in this field of each row, or NaN."""
         codes, column = self._coded(path)
         return np.fromiter(map(number_of, codes), float, len(codes)).take(column)
 
@@ -92,7 +123,7 @@ def _among(texts: Iterable[str | None], codes: dict[str | None, int]) -> Mask:
 
 
 def number_of(text: str | None) -> float:
-    """NaN, which is in no range, for anything else. Spreadsheets write 1,250.5 and 12,5."""
+    """Reads a number, also as spreadsheets write 1,250.5 and 12,5. All else is NaN, in no range."""
     if text and "," in text:
         text = text.replace(",", "" if _THOUSANDS.fullmatch(text) else ".")
     try:

@@ -8,12 +8,7 @@ from msgspec.structs import replace
 
 from panstream.clock import DAWN_MS, NEVER_MS
 from panstream.config.budget import BudgetConfig, arc_sets, promise_of
-from panstream.config.calendar import (
-    oldest_open,
-    slide_number,
-    window_closes_ms,
-    window_end_ms,
-)
+from panstream.config.calendar import oldest_open, slide_number, window_closes_ms, window_end_ms
 from panstream.config.query import QueryConfig
 from panstream.config.sketches import MOST_OPEN_BYTES, MOST_OPEN_WINDOWS
 from panstream.config.values import Span
@@ -28,20 +23,18 @@ from panstream.errors import PanstreamError
 from panstream.planning.budget import refusals
 from panstream.planning.budget.allocator import Allocator, Inputs, afforded
 from panstream.planning.budget.arcs import Hold
-from panstream.sharding.windows.plans import Entry, QueryPlans
-from panstream.windows.counting import window_class
 from panstream.windows.sizing import Sizes, users_by_query
-from panstream.windows.window import OpenWindow
+from panstream.windows.window import OpenWindow, window_class
 
 _STEPS_OF_A_LOST_PAST = 24
 
 
 class LeftOutError(Exception):
-    """A window is passed over in silence: a backfill does not want it, or growth has no share."""
+    """A window is left out unreported: a backfill does not want it, or growth has no share."""
 
 
-class Notice(NamedTuple):
-    """For the operator: why a window is skipped, or has to wait."""
+class OpeningNotice(NamedTuple):
+    """Tells the operator why a window is skipped, or has to wait."""
 
     text: str
     skipped: bool
@@ -54,9 +47,10 @@ def finals_only(query: QueryConfig) -> QueryConfig:
 
 
 class Opener:
-    """A table is *limited* if it counts towards the budget's limit on tables that exist at once.
+    """Plans and starts windows, within the budget's limit on the tables that exist at once.
 
-    All are, but those that no event can reach, and those that a run over files also closes.
+    A table is *limited* if it counts towards that limit. All are, but those that no event can
+    reach, and those that a run over files also closes.
     """
 
     def __init__(
@@ -66,7 +60,6 @@ class Opener:
         ledger: Ledger,
         sizes: Mapping[str, Sizes],
         entropy: Entropy,
-        *,
         in_order: bool,
     ) -> None:
         self.in_order, self.ledger = in_order, ledger
@@ -77,9 +70,7 @@ class Opener:
         self._bytes = 0
         # Tables that have closed, and that the last complete checkpoint still holds.
         self.unerased: list[Plan] = []
-        self.notices: list[Notice] = []
-        # For each query, the time that the plans of all the shards were last seen to span.
-        self.planned: dict[str, Span] = {}
+        self.notices: list[OpeningNotice] = []
         # While files are read: the watermark that they will bring, and which windows they want.
         self._files_watermark_ms = DAWN_MS if in_order else NEVER_MS
         self._is_wanted: Callable[[QueryConfig, Span], bool] = lambda _query, _stretch: True
@@ -92,7 +83,7 @@ class Opener:
     def expect_files(
         self, watermark_ms: int, is_wanted: Callable[[QueryConfig, Span], bool]
     ) -> None:
-        """Events will come in any order, and windows will close up to this watermark.
+        """Prepares for events in any order, and for windows that close up to this watermark.
 
         The caller must close them before the next checkpoint, since they are not limited.
         """
@@ -101,7 +92,7 @@ class Opener:
 
     @contextlib.contextmanager
     def without_events(self) -> Iterator[None]:
-        """For a window that is closed before any event can reach it. A copy would show nobody."""
+        """Exempts windows that close before any event can reach them, since they show nobody."""
         self._takes_events = False
         try:
             yield
@@ -122,30 +113,8 @@ class Opener:
         first, own = (slide_number(query, item.start_ms) for item in (oldest, stretch))
         return own >= first + arc_sets(query)
 
-    def taken_through_ms(self, name: str, stretch: Span | None) -> int:
-        """Before this time, no window of the query can open. `stretch` is the one in question."""
-        history = self.ledger.queries.get(name)
-        if not self.in_order and history and stretch and history.is_unused(*stretch):
-            return DAWN_MS
-        return self.ledger.released_through_ms(name)
-
-    def shared_plans(self, name: str) -> QueryPlans:
-        """The plans that shards have written for the query. A single daemon has none."""
-        return QueryPlans()
-
-    def read(self, entry: Entry) -> Plan | None:
-        """One of the shared plans. None once its window has been released."""
-        raise NotImplementedError
-
-    def join(self, plan: Plan) -> OpenWindow:
-        """Opens a window by one of the shared plans."""
-        raise NotImplementedError
-
     def open(self, query: QueryConfig, stretch: Span) -> OpenWindow | None:
-        """Raises ArcsHeldError, SkippedError or LeftOutError.
-
-        A shard only writes a shared plan, and returns None.
-        """
+        """Plans a window and starts it. Raises ArcsHeldError, SkippedError or LeftOutError."""
         if not self._is_wanted(query, stretch):
             raise LeftOutError
         if self._is_closed_by_files(query.name, stretch.start_ms, window_closes_ms(query, stretch)):
@@ -162,24 +131,22 @@ class Opener:
             self._holds[plan.query, plan.start_ms] = Hold.of(plan)
 
     def note_closed(self, plan: Plan) -> None:
-        self._bytes -= self._open.pop((plan.query, plan.start_ms)).size_bytes
-        self._exempt.discard((plan.query, plan.start_ms))
-        if self._holds.pop((plan.query, plan.start_ms), None):
+        key = plan.query, plan.start_ms
+        self._bytes -= self._open.pop(key).size_bytes
+        self._exempt.discard(key)
+        if self._holds.pop(key, None):
             self.unerased.append(plan)
 
-    def note_skip(self, error: Exception) -> None:
-        self.notices.append(Notice(str(error), skipped=True))
-
-    def note_wait(self, error: Exception) -> None:
-        self.notices.append(Notice(str(error), skipped=False))
+    def notify(self, error: Exception, *, skipped: bool) -> None:
+        self.notices.append(OpeningNotice(str(error), skipped))
 
     def require_limited(self) -> None:
-        """Before a run over files saves its open windows, none of them may have been exempt."""
+        """Raises if a run over files is about to save a window that was exempt from the limit."""
         if self._exempt:
             raise UnsoundPlanError("a window that is outside the limit on tables was left open")
 
     def _is_closed_by_files(self, name: str, start_ms: int, closes_ms: int) -> bool:
-        """After an edit, a window also waits for the end of earlier ones that are longer."""
+        """Whether the files close a window. After an edit it waits for longer, earlier ones."""
         if min(closes_ms, NEVER_MS) > self._files_watermark_ms:
             return False
         return not any(plan.query == name and plan.start_ms < start_ms for plan in self._outlasting)
@@ -195,10 +162,8 @@ class Opener:
         ]
 
     def _is_limited(self, plan: Plan) -> bool:
-        closes_ms = plan.end_ms + plan.grace_ms
-        return self._takes_events and not self._is_closed_by_files(
-            plan.query, plan.start_ms, closes_ms
-        )
+        is_closed = self._is_closed_by_files(plan.query, plan.start_ms, plan.end_ms + plan.grace_ms)
+        return self._takes_events and not is_closed
 
     def plan(
         self,
@@ -215,26 +180,22 @@ class Opener:
         """
         ledger, holds, shards = shared or (self.ledger, self._holds_against(query, stretch), 1)
         self.assume_past(ledger)
-        query = self.sharing(query, stretch, ledger)
+        query = self.with_charged_roles(query, stretch, ledger)
         for learnt in (sizes, {}):
             users, sized = users_by_query(self._queries, learnt)
             inputs = Inputs(ledger.spending, users, sized, holds, shards)
             plan = self._allocator.plan(query, stretch, inputs, left)
             if (self._bytes + plan.size_bytes) * shards <= MOST_OPEN_BYTES:
                 break
-        plan = replace(
-            afforded(plan, ledger.spending),
-            start_ms=stretch.start_ms,
-            next_ms=stretch.end_ms,
-            end_ms=window_end_ms(query, stretch),
-        )
+        plan, end_ms = afforded(plan, ledger.spending), window_end_ms(query, stretch)
+        plan = replace(plan, start_ms=stretch.start_ms, next_ms=stretch.end_ms, end_ms=end_ms)
         try:
             return promise_of(query, self._budget).bind(plan, ledger.spending)
         except ShareTakenError:
             raise LeftOutError from None
 
     def start(self, plan: Plan, elsewhere: Collection[Hold] | None = None) -> OpenWindow:
-        """Raises ArcsHeldError or SkippedError.
+        """Charges for a plan and draws its cells. Raises ArcsHeldError or SkippedError.
 
         A shard passes the tables in which other shards may have its users. Its plan is paid for.
         """
@@ -260,18 +221,17 @@ class Opener:
             self._exempt.add((plan.query, plan.start_ms))
         return window
 
-    def sharing(self, query: QueryConfig, stretch: Span, ledger: Ledger) -> QueryConfig:
+    def with_charged_roles(self, query: QueryConfig, stretch: Span, ledger: Ledger) -> QueryConfig:
         """The query as one window must take it, if an edit dropped tables that still cover it."""
         if query.draws or query.unit is Unit.EVENT:
             return query
-        roles = roles_charged(
-            ledger.spending, query.name, stretch.start_ms, window_end_ms(query, stretch)
-        )
+        end_ms = window_end_ms(query, stretch)
+        roles = roles_charged(ledger.spending, query.name, stretch.start_ms, end_ms)
         added = [role.value for role in sorted(roles - query.roles)]
         return query.model_copy(update={"statistics": (*query.statistics, *added)})
 
     def assume_past(self, ledger: Ledger) -> None:
-        """Before a budget's first window, time that went unrecorded is taken as spent."""
+        """Takes time that went unrecorded as spent, before a budget's first window."""
         if not self._budget or ledger.unknown_until_ms == DAWN_MS or ledger.spending.terms:
             return
         inputs = Inputs(ledger.spending, users_by_query(self._queries, {})[0])
@@ -285,7 +245,5 @@ class Opener:
         spending = ledger.spending
         terms = spending.terms[-1] if spending.terms else self._allocator.terms(inputs)[0]
         until_ms = ledger.unknown_until_ms - 2 * terms.limit.period_ms
-        nanos = terms.limit.epsilon_nanos
-        spending.charges.insert(
-            0, spending.charge_for(UNKNOWN, terms, (), nanos, DAWN_MS, until_ms)
-        )
+        past = spending.charge_for(UNKNOWN, terms, (), terms.limit.epsilon_nanos, DAWN_MS, until_ms)
+        spending.charges.insert(0, past)

@@ -11,15 +11,12 @@ from panstream.clock import DAWN_MS, NEVER_MS
 from panstream.config.calendar import oldest_open, span_from, stretch_from
 from panstream.config.values import Span
 from panstream.core.names import Role
-from panstream.windows.batch import Batch, Reason, Times
-from panstream.windows.completeness import uncounted
+from panstream.windows.batch import Batch, Mask, Reason, Rows, Times
 from panstream.windows.completeness.records import WindowRecords
-from panstream.windows.counting import OpenEventWindow
-from panstream.windows.filters import Mask
-from panstream.windows.spans import Spans, holding, shared
 from panstream.windows.states import WindowState
-from panstream.windows.timeline import Place, Timeline
-from panstream.windows.window import OpenWindow, Rows
+from panstream.windows.timeline import Lookup, Timeline
+from panstream.windows.times import Spans, holding, shared
+from panstream.windows.window import OpenEventWindow, OpenWindow
 
 _REJECTED_AS = {WindowState.CLOSED: Reason.LATE, WindowState.EARLY: Reason.FUTURE}
 
@@ -33,8 +30,8 @@ class Overlap(NamedTuple):
     doubtful: Spans = ()
 
 
-class Selection:
-    """Some rows of a batch, which there must be, and their times."""
+class TimedRows:
+    """Some rows of a batch, at least one, and their times."""
 
     def __init__(self, rows: Rows, times_ms: Times) -> None:
         self.rows, self.times_ms = rows, times_ms
@@ -45,12 +42,11 @@ class Selection:
         order = np.argsort(self.times_ms, kind="stable")
         return self.rows.take(order), self.times_ms.take(order)
 
-    def split(self, spans: Spans) -> "tuple[Rows, Selection | None]":
-        """The rows that lie in these spans, and the others."""
+    def split(self, spans: Spans) -> "tuple[Rows, TimedRows | None]":
         if not spans or spans[-1].end_ms <= self.span.start_ms:
             return self.rows[:0], self
         inside = holding(spans, self.times_ms)
-        rest = None if inside.all() else Selection(self.rows[~inside], self.times_ms[~inside])
+        rest = None if inside.all() else TimedRows(self.rows[~inside], self.times_ms[~inside])
         return self.rows[inside], rest
 
 
@@ -67,54 +63,54 @@ class Router:
         # For each query, the rows that it turned away. A row can be listed twice.
         self.turned_away: dict[str, list[Rows]] = {}
 
-    def route(self, timeline: Timeline, usable: Selection, overlap: Overlap) -> None:
+    def route(self, timeline: Timeline, usable: TimedRows, overlap: Overlap) -> None:
         _, fresh = usable.split(overlap.repeated)
         if fresh:
             doubtful, fresh = fresh.split(overlap.doubtful)
             self._doubt(timeline, doubtful)
         if not fresh:
             return
-        for place, rows in self._places(timeline, fresh):
-            start_ms = place.stretch.start_ms
-            if place.state is WindowState.CLOSED:
+        for found, rows in self._stretches(timeline, fresh):
+            start_ms = found.stretch.start_ms
+            if found.state is WindowState.CLOSED:
                 self._records.count_late(timeline.name, start_ms, rows.size)
-            elif place.state is not WindowState.EARLY:
+            elif found.state is not WindowState.EARLY:
                 self._records.of(timeline.name, start_ms).in_time += rows.size
             elif timeline.is_remembered(start_ms):
                 self._records.of(timeline.name, start_ms).uncounted += rows.size
-            if reason := _REJECTED_AS.get(place.state):
+            if reason := _REJECTED_AS.get(found.state):
                 self._turn_away(timeline, rows, reason)
             else:
-                self._give(timeline, place.window, rows)
+                self._give(timeline, found.window, rows)
         self._roll(timeline, fresh)
 
     def _doubt(self, timeline: Timeline, rows: Rows) -> None:
-        """A window that is still open is itself charged with the stragglers that it may lack."""
+        """Rejects rows that may be repeats, and charges an open window with its own."""
         if rows.size and (query := timeline.query):
             oldest, times_ms = oldest_open(query, self._watermark_ms), self._batch.times_ms[rows]
             is_open = times_ms >= (oldest.start_ms if oldest else NEVER_MS)
-            uncounted.charge(self._records, [query], "uncounted", times_ms[is_open])
+            self._records.charge([query], "uncounted", times_ms[is_open])
             self._batch.reasons[rows[is_open]] = Reason.LATE
             self._turn_away(timeline, rows[~is_open], Reason.LATE)
 
-    def _places(self, timeline: Timeline, fresh: Selection) -> Iterator[tuple[Place, Rows]]:
+    def _stretches(self, timeline: Timeline, fresh: TimedRows) -> Iterator[tuple[Lookup, Rows]]:
         """Each stretch that has some of the rows. Rows that are all in one need no sorting."""
-        place = timeline.find(fresh.span.start_ms, self._watermark_ms)
-        if place and shared(place.stretch, fresh.span) == fresh.span:
-            yield place, fresh.rows
+        found = timeline.find(fresh.span.start_ms, self._watermark_ms)
+        if found and shared(found.stretch, fresh.span) == fresh.span:
+            yield found, fresh.rows
             return
         first = 0
-        while place:
+        while found:
             rows, times_ms = fresh.in_order
-            lies_ahead = place.stretch.start_ms > times_ms[first]
-            end = int(times_ms.searchsorted(place.stretch[0 if lies_ahead else 1]))
+            lies_ahead = found.stretch.start_ms > times_ms[first]
+            end = int(times_ms.searchsorted(found.stretch[0 if lies_ahead else 1]))
             if not lies_ahead:
-                yield place, rows[first:end]
+                yield found, rows[first:end]
             if (first := end) == rows.size:
                 return
-            place = timeline.find(int(times_ms[first]), self._watermark_ms)
+            found = timeline.find(int(times_ms[first]), self._watermark_ms)
 
-    def _roll(self, timeline: Timeline, fresh: Selection) -> None:
+    def _roll(self, timeline: Timeline, fresh: TimedRows) -> None:
         """Gives each rolling window the rows that lie past its own stretch."""
         query, first = timeline.query, 0
         while query and query.overlap > 1 and first < fresh.rows.size:
@@ -124,9 +120,9 @@ class Router:
             assert own
             instant_ms = oldest.start_ms
             while instant_ms < own.start_ms:
-                place = timeline.find(instant_ms, self._watermark_ms)
-                assert place
-                instant_ms = place.stretch.end_ms
+                found = timeline.find(instant_ms, self._watermark_ms)
+                assert found
+                instant_ms = found.stretch.end_ms
             end = int(times_ms.searchsorted(own.end_ms))
             if oldest.end_ms + query.grace_ms <= self._watermark_ms:
                 self._turn_away(timeline, rows[first:end], Reason.LATE)
@@ -144,7 +140,7 @@ class Router:
                 self._give(timeline, window, rows[first:end])
 
     def _give(self, timeline: Timeline, window: OpenWindow | None, rows: Rows) -> None:
-        """The rows of a window that is blocked or skipped were in time all the same."""
+        """Counts the rows. Those of a blocked or skipped window were in time all the same."""
         batch = self._batch
         self.in_time[slice(None) if rows.size == len(batch) else rows] = True
         if window is None:

@@ -39,7 +39,7 @@ class Sizes(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def expected_users(query: QueryConfig, sizes: Sizes | None) -> Sequence[int]:
-    """What was learnt is dropped when an edit changes who is counted, or the guess itself."""
+    """The size of each group. An edit of who is counted, or of the guess, drops what was learnt."""
     if sizes and query.sketches.resize and sizes.sizing_key == sizing_key(query):
         return sizes.users_by_group
     return query.users_by_group
@@ -48,7 +48,7 @@ def expected_users(query: QueryConfig, sizes: Sizes | None) -> Sequence[int]:
 def users_by_query(
     queries: Mapping[str, QueryConfig], sizes: Mapping[str, Sizes]
 ) -> tuple[dict[str, Sequence[int]], dict[str, Sequence[int]]]:
-    """And the typical sizes of the queries for which that was learnt."""
+    """The expected users of every query, and the typical sizes of those that have learnt them."""
     users, typical = {}, {}
     for name in queries:
         query = queries[query_of(name)]
@@ -61,7 +61,7 @@ def users_by_query(
 
 
 def resized(query: QueryConfig, sizes: Sizes | None, finals: Sequence[Measurement]) -> Sizes | None:
-    """None where these releases are no guide, as those of a flagged window or one shard are not."""
+    """The sizes that these releases show. A flagged window, or one shard's, shows none."""
     plan = finals[0].plan
     if Unit.EVENT in (query.unit, plan.unit) or query.role is not Role.MAIN:
         return None
@@ -91,7 +91,7 @@ def _next_size(size: int, interval: tuple[float, float]) -> int:
 
 
 def _next_typical(typical: float, interval: tuple[float, float], size: int, weight: float) -> float:
-    """A geometric mean. A release counts as the nearest size in its interval, to ignore noise."""
+    """Moves a geometric mean towards the nearest size in the interval, so as to ignore noise."""
     low, high = interval
     seen = max(min(typical, high), low, size / _MOST_SHRINKING, min(size, _FLOOR))
     return typical * math.pow(seen / typical, weight)

@@ -6,25 +6,23 @@ partitions have caught up. The stream's watermark is the least of them. A partit
 record yet stands at DAWN_MS. All of this follows from the traffic's shape.
 """
 
+import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
-from msgspec.structs import replace
 
 from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS
 from panstream.core.plan import Measurement
 from panstream.windows import watermark
-from panstream.windows.batch import Reason, Tally, Times
-from panstream.windows.chunks import Chunk, Run, Turn
-from panstream.windows.completeness.gaps import Gap
-from panstream.windows.deadlines import Deadlines
+from panstream.windows.batch import Needs, Reason, Tally, Times
+from panstream.windows.completeness.flags import Gap
 from panstream.windows.engine import Engine
-from panstream.windows.partitions import Partition, Progress
-from panstream.windows.queue import Queue
+from panstream.windows.feeds import TopicFeed
+from panstream.windows.opening import OpeningNotice
+from panstream.windows.partitions import Chunk, Partition, Progress, Queue, Run, Turn
 from panstream.windows.states import PartitionEvent, PartitionState
-from panstream.windows.topic import TopicCounter
-from panstream.windows.watermark import Passing, Votes
+from panstream.windows.watermark import Deadlines, Passing, Votes
 
 # It takes this many records to tell when skipped ones were written.
 _RECORDS_AFTER_A_GAP = 3
@@ -33,6 +31,8 @@ FIRST_DEADLINE_MS = DAWN_MS + 1
 
 
 class Stream:
+    """Counts the records of some partitions into an engine, in an order set by event time."""
+
     def __init__(
         self,
         engine: Engine,
@@ -45,9 +45,7 @@ class Stream:
         self.watermark_ms = watermark_ms
         self._read_through_ms = read_through_ms
         self._deadlines = Deadlines(engine.queries.values())
-        self._counter = TopicCounter(
-            engine, self._deadlines.longest_delay_ms, self.progress.values()
-        )
+        self._feed = TopicFeed(engine, self._deadlines.longest_delay_ms, self.progress.values())
         self._queues: dict[Partition, Queue] = defaultdict(Queue)
         # The partitions that windows wait for, and those that have lately had a record in time.
         self._reading: set[Partition] = set()
@@ -61,14 +59,14 @@ class Stream:
         self._update_watermark()
 
     def finish(self, partitions: Collection[Partition], now_ms: int) -> None:
-        """These will give no more records, so windows stop waiting for them."""
+        """Stops waiting for these partitions, which will give no more records."""
         for partition in partitions:
             self._settle_gap(self.progress[partition], now_ms)
         self.read(self._reading.difference(partitions))
 
     @property
     def read_through_ms(self) -> int:
-        """No record read so far belongs to a later time, fast clocks aside."""
+        """The latest time of any record read so far, fast clocks aside."""
         coverage = self.engine.coverage
         times_ms = [coverage.grain.last(item.watermark_ms) for item in self.progress.values()]
         return max(self._read_through_ms, coverage.files.span.end_ms - 1, *times_ms)
@@ -80,12 +78,6 @@ class Stream:
             time_ms = next_ms
         return time_ms
 
-    def rounded_progress(self) -> tuple[Progress, ...]:
-        return tuple(
-            replace(item, watermark_ms=self.rounded_ms(item.watermark_ms))
-            for item in self.progress.values()
-        )
-
     @property
     def held(self) -> set[Partition]:
         """The partitions with records that are not yet counted."""
@@ -93,7 +85,7 @@ class Stream:
 
     @property
     def waiting(self) -> set[Partition]:
-        """Those of them that need no more records of their own."""
+        """The partitions whose queued records can be counted without fetching more."""
         return set(self._in(PartitionState.QUEUED))
 
     @property
@@ -106,15 +98,15 @@ class Stream:
         return bool(self.engine.opener.unerased)
 
     @property
-    def calm_until_ms(self) -> int:
-        """Records of earlier times bring no release, in whatever order they count."""
+    def no_release_before_ms(self) -> int:
+        """The time before which records bring no release, in whatever order they count."""
         if self.held or self._slowest_ms == DAWN_MS or self.awaits_erasure or self.due:
             return DAWN_MS
         return self._deadline_after(self._slowest_ms)
 
     def offer_turn(self, turn: Turn, tally: Tally, now_ms: int) -> None:
         """Counts the turn at once if none of it reaches a deadline, and otherwise queues it."""
-        votes, until_ms = self._screen(turn.rows, turn.origins, now_ms), self.calm_until_ms
+        votes, until_ms = self._screen(turn.rows, turn.origins, now_ms), self.no_release_before_ms
         progresses = (self.progress[run.partition] for run in turn.runs)
         if votes.latest_ms.max() < until_ms and all(
             self._slowest_ms <= item.watermark_ms < until_ms and not item.gap_flag
@@ -168,15 +160,11 @@ class Stream:
         return active
 
     def follow_clock(self, partition: Partition, quiet_through_ms: int) -> None:
-        """The partition is known to have had nothing new up to this time."""
+        """Advances a partition that is known to have had nothing new up to this time."""
         progress = self.progress[partition]
         self._settle_gap(progress, quiet_through_ms)
         progress.watermark_ms = max(progress.watermark_ms, quiet_through_ms)
         self._update_watermark()
-
-    def follow_files(self, watermark_ms: int) -> None:
-        """Files have brought the windows this far, before the topic has given any record."""
-        self.watermark_ms = max(self.watermark_ms, watermark_ms)
 
     def drop_held(self) -> set[Partition]:
         """Forget the records not yet counted. These partitions must be read again from `offset`."""
@@ -185,16 +173,15 @@ class Stream:
             self._queues[partition].drop()
         return dropped
 
-    def release_due(self) -> list[Measurement]:
-        return self.engine.release_due(self._slowest_ms)
-
-    def finalize(self, now_ms: int) -> list[Measurement]:
-        self.finish(self.progress, now_ms)
-        return list(self.engine.close_all(now_ms))
-
     def release(self, finalized_ms: int | None = None) -> list[Measurement]:
-        """What is due, or with a time, every window that has begun by then."""
-        return self.release_due() if finalized_ms is None else self.finalize(finalized_ms)
+        """Measures what is due, or with a time, every window that has begun by then."""
+        if finalized_ms is None:
+            return self.engine.release_due(self._slowest_ms)
+        self.finish(self.progress, finalized_ms)
+        return list(self.engine.close_all(finalized_ms))
+
+    def follow_files(self, watermark_ms: int) -> None:
+        self.watermark_ms = max(self.watermark_ms, watermark_ms)
 
     def wipe(self) -> None:
         self.drop_held()
@@ -214,7 +201,8 @@ class Stream:
             batch.reasons[ahead[is_future & (batch.reasons[ahead] == 0)]] = Reason.FUTURE
         times_ms = np.minimum(batch.times_ms, written_ms)
         times_ms[batch.reasons != 0] = DAWN_MS
-        self.engine.coverage.note_fetched(times_ms, lambda: min(self._oldest_starts_ms()))
+        oldest_ms = self._deadlines.oldest_starts_ms
+        self.engine.coverage.note_fetched(times_ms, lambda: min(oldest_ms(self.watermark_ms)))
         return Votes.cast(times_ms, written_ms, records)
 
     def _enqueue(self, partition: Partition, chunk: Chunk, votes: Votes, now_ms: int) -> None:
@@ -245,11 +233,11 @@ class Stream:
         if latest_ms < deadline_ms:
             return None
         files = self.engine.coverage.files.span
-        late_ms = max(*self._oldest_starts_ms(), files.end_ms)
+        late_ms = max(*self._deadlines.oldest_starts_ms(self.watermark_ms), files.end_ms)
         repeated = files if watermark_ms < files.end_ms else None
         passings = [watermark.by_event_time(votes, deadline_ms, late_ms, repeated)]
         if watermark_ms > DAWN_MS:
-            close_ms = self._deadlines.arcs_freed_after(watermark_ms)
+            close_ms = self._deadlines.close_after(watermark_ms, drawing=True)
             if latest_ms >= close_ms:
                 delay_ms = self._deadlines.longest_delay_ms
                 passings.append(watermark.by_kafka_time(votes, close_ms, late_ms, delay_ms))
@@ -268,7 +256,7 @@ class Stream:
     def _count(self, chunk: Chunk, runs: Sequence[Run], votes: Votes, tally: Tally) -> None:
         """Counts the rows, and moves each run's watermark to the latest of its votes."""
         batch, firsts = chunk.batch, [run.first for run in runs]
-        in_time = self._counter.add(batch, votes.written_ms, self.watermark_ms)
+        in_time = self._feed.add(batch, votes.written_ms, self.watermark_ms)
         tally.count(batch)
         batch.wipe()
         latest = np.maximum.reduceat(votes.times_ms, firsts).tolist()
@@ -281,18 +269,14 @@ class Stream:
             if is_active:
                 self._active.add(run.partition)
 
-    def _oldest_starts_ms(self) -> list[int]:
-        return self._deadlines.oldest_starts_ms(self.watermark_ms)
-
     def _deadline_after(self, time_ms: int) -> int:
-        """The next time at which any window, open or not, could have a release due."""
         if time_ms == DAWN_MS:
             return FIRST_DEADLINE_MS
         times = (at for item in self.engine.windows for at in (item.due_ms, item.closes_ms))
         return min([self._deadlines.after(time_ms), *(at for at in times if at > time_ms)])
 
     def _settle_gap(self, progress: Progress, until_ms: int, *, for_good: bool = True) -> None:
-        """Records that were skipped were written by this time."""
+        """Flags the windows that lack a partition's skipped records, all written by this time."""
         if not progress.gap_flag:
             return
         coverage = self.engine.coverage
@@ -335,3 +319,72 @@ class Stream:
             limits += [self._deadlines.close_after(base_ms)]
             limits += [window.closes_ms for window in engine.windows]
         return max(deadline_ms, min(limits))
+
+
+class Streams:
+    """Shows the streams of a worker's shards to the reader as one."""
+
+    def __init__(self, shards: Mapping[int, Stream]) -> None:
+        self.shards = shards
+        self.of = {part: stream for stream in shards.values() for part in stream.progress}
+        self.progress = {part: stream.progress[part] for part, stream in self.of.items()}
+
+    @property
+    def needs(self) -> Needs:
+        """What to decode, on which the shards of one worker agree."""
+        return next(iter(self.shards.values())).engine.needs
+
+    @property
+    def held(self) -> set[Partition]:
+        return set().union(*(stream.held for stream in self.shards.values()))
+
+    @property
+    def waiting(self) -> set[Partition]:
+        return set().union(*(stream.waiting for stream in self.shards.values()))
+
+    @property
+    def awaits_erasure(self) -> bool:
+        return any(stream.awaits_erasure for stream in self.shards.values())
+
+    @property
+    def due(self) -> bool:
+        return any(stream.due for stream in self.shards.values())
+
+    @property
+    def no_release_before_ms(self) -> int:
+        return min(stream.no_release_before_ms for stream in self.shards.values())
+
+    @property
+    def table_count(self) -> int:
+        engines = (stream.engine for stream in self.shards.values())
+        return sum(len(window.plan.groups) for engine in engines for window in engine.windows)
+
+    def offer_turn(self, turn: Turn, tally: Tally, now_ms: int) -> None:
+        for stream, runs in itertools.groupby(turn.runs, lambda run: self.of[run.partition]):
+            stream.offer_turn(turn.only(list(runs)), tally, now_ms)
+
+    def advance(
+        self,
+        behind: Collection[Partition],
+        tally: Tally,
+        unread: Collection[Partition] = (),
+        settled_ms: int = NEVER_MS,
+    ) -> None:
+        for stream in self.shards.values():
+            stream.advance(behind, tally, unread, settled_ms)
+
+    def take_notices(self) -> list[OpeningNotice]:
+        notices = [item for stream in self.shards.values() for item in stream.engine.opener.notices]
+        for stream in self.shards.values():
+            stream.engine.opener.notices.clear()
+        return list(dict.fromkeys(notices))
+
+    def take_active(self) -> set[Partition]:
+        return set().union(*(stream.take_active() for stream in self.shards.values()))
+
+    def drop_held(self) -> set[Partition]:
+        return set().union(*(stream.drop_held() for stream in self.shards.values()))
+
+    def wipe(self) -> None:
+        for stream in self.shards.values():
+            stream.wipe()

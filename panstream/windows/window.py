@@ -1,25 +1,23 @@
 """Gives a window's cells the rows that pass its filters, and says when its releases fall due."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property, partial
-
-import numpy as np
-from numpy.typing import NDArray
 
 from panstream.clock import DAWN_MS
 from panstream.core.budget import circle
 from panstream.core.cells.sketch import Weights
 from panstream.core.ledger import Ledger
+from panstream.core.names import Unit
 from panstream.core.plan import Measurement, Plan
 from panstream.core.table import selected, wipe
-from panstream.core.window import UserWindow, Window
+from panstream.core.window import EventWindow, UserWindow, Window
 from panstream.questions.catalogue import QUESTIONS
 from panstream.questions.question import Weigher
-from panstream.windows.batch import Batch
+from panstream.windows.batch import Batch, Rows
 from panstream.windows.filters import Matcher
 
-Rows = NDArray[np.intp]
 # The weight of an event that clears its density bit.
 _CLEARING = -1
 
@@ -54,7 +52,6 @@ class OpenWindow(Window):
 
     @property
     def due_ms(self) -> int:
-        """The watermark at which the next release is due."""
         if self.sequence < self.plan.allowance.interims:
             return self.plan.interim_ms(self.sequence + 1)
         return self.closes_ms
@@ -159,3 +156,59 @@ class OpenUserWindow(OpenWindow, UserWindow):
         self.apply_deferred()
         number = max(self.plan.allowance.interims, self.sequence) + 1
         return self.measure(ledger, number, as_of_ms, flags, final=True)
+
+
+def window_class(plan: Plan) -> type[OpenWindow]:
+    return OpenEventWindow if plan.unit is Unit.EVENT else OpenUserWindow
+
+
+class OpenEventWindow(OpenWindow, EventWindow):
+    """Counts events. Each step is released `grace` after it ends, and `sequence` is the last."""
+
+    def add(self, batch: Batch, rows: Rows) -> None:
+        steps = (batch.times_ms[rows] - self.plan.start_ms) // self._step_ms
+        matcher = Matcher(batch, rows)
+        wanted = matcher.passing(self.plan.where)
+        masks = (wanted & matcher.passing(group.where, group.unless) for group in self.plan.groups)
+        self.add_events(steps, masks)
+
+    @property
+    def open_ms(self) -> int:
+        """The start of its first step that is still open. Earlier events are late."""
+        return self._end_of(self.sequence)
+
+    def interim_at(self, watermark_ms: int) -> int:
+        return super().interim_at(watermark_ms - self.plan.grace_ms)
+
+    @property
+    def due_ms(self) -> int:
+        if self.sequence < self.plan.allowance.interims:
+            return self._end_of(self.sequence + 1) + self.plan.grace_ms
+        return self.closes_ms
+
+    def advance(
+        self, watermark_ms: int, flags: tuple[str, ...], ledger: Ledger
+    ) -> list[Measurement]:
+        return self._release_through(self.interim_at(watermark_ms), flags, ledger)
+
+    def close(self, as_of_ms: int, flags: tuple[str, ...], ledger: Ledger) -> list[Measurement]:
+        last = max(math.ceil((as_of_ms - self.plan.start_ms) / self._step_ms), self.sequence + 1)
+        return self._release_through(last, flags, ledger, closing=True)
+
+    @property
+    def _step_ms(self) -> int:
+        return self.plan.publish_every_ms or self.plan.end_ms - self.plan.start_ms
+
+    def _end_of(self, step: int) -> int:
+        return min(self.plan.start_ms + step * self._step_ms, self.plan.end_ms)
+
+    def _release_through(
+        self, last: int, flags: tuple[str, ...], ledger: Ledger, *, closing: bool = False
+    ) -> list[Measurement]:
+        return [
+            measurement
+            for step in range(self.sequence + 1, last + 1)
+            for measurement in self.measure(
+                ledger, step, self._end_of(step), flags, final=closing and step == last
+            )
+        ]

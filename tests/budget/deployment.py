@@ -8,18 +8,16 @@ import numpy as np
 
 from panstream.config.model import DaemonConfig
 from panstream.input.columns import BatchBuilder
-from panstream.sharding.state.folders import ShardFolders
+from panstream.sharding.state.plan_book import ShardFolders
 from panstream.sharding.state.plan_recovery import open_plans
-from panstream.sharding.windows.engine import ShardEngine
-from panstream.sharding.windows.opening import WorkerSettings
+from panstream.sharding.windows.engine import ShardEngine, WorkerSettings
 from panstream.state.recovery import recover
 from panstream.state.snapshot import Outbox, capture
 from panstream.state.store import Store
 from panstream.windows.batch import Tally
-from panstream.windows.chunks import Chunk
 from panstream.windows.engine import Engine
-from panstream.windows.needs import plan_needs
-from panstream.windows.partitions import Partition, Progress
+from panstream.windows.filters import plan_needs
+from panstream.windows.partitions import Chunk, Partition, Progress
 from tests.support.core import MARCH, offer, seeded
 from tests.support.shards import home
 
@@ -127,7 +125,7 @@ class Worker:
         self.book = crew = None
         if deployment.shards:
             metadata = list(deployment.metadata.values())
-            self.book = open_plans(config, deployment.shards, metadata, now_ms).book
+            self.book = open_plans(config, deployment.shards, metadata, now_ms)[0]
             crew = WorkerSettings(self.book, deployment.shards, "murmur2", config.events.id_rules)
             make_engine = functools.partial(ShardEngine, crew, number)
         self.store = deployment.store(number)
@@ -155,7 +153,7 @@ class Worker:
             offer(stream, self.partition, chunk, deployment.now_ms)
         while stream.held or stream.due:
             stream.advance((), Tally())
-            released = stream.release_due()
+            released = stream.release()
             deployment.notices += [item.text for item in stream.engine.opener.notices]
             stream.engine.opener.notices.clear()
             if stream.awaits_erasure and not self.commit(crash):

@@ -20,7 +20,7 @@ from panstream.core.window import ArcsHeldError, EventWindow, UserWindow
 from panstream.planning.budget import allocator
 from panstream.planning.planner import make_plan
 from panstream.windows import engine
-from panstream.windows.counting import window_class
+from panstream.windows.window import window_class
 from tests.support.core import query, seeded
 
 HOUR = Span(0, 3_600_000)

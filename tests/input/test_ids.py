@@ -18,7 +18,7 @@ from panstream.input.native.spans import Spans
 from panstream.input.partitioners import key_hashes
 from panstream.planning import planner
 from panstream.windows.batch import Needs, Reason
-from panstream.windows.chunks import Chunk
+from panstream.windows.partitions import Chunk
 from tests.support.core import DAY, MARCH, users_in
 from tests.support.inputs.serializers import read, row
 from tests.support.kernels import both_ways, require_kernels
@@ -96,12 +96,12 @@ def test_the_python_interface_says_that_it_skips_rounded_ids():
 @pytest.mark.parametrize("spelling", ["exact", "loose"])
 def test_no_rule_moves_an_id_on_the_circle(spelling):
     ids = [UUID.upper(), '"Ann"', '""a""', "7.0", "1.0.0", '"7.0"', " a "]
-    needs = Needs(coarse_hashes=True, former_ids=True)
+    needs = Needs(coarse_hashes=True, legacy_ids=True)
 
     batch = batch_of([{"user": id_} for id_ in ids], needs, id_spelling=spelling)
 
     expected = hash_ids(coarse_form(id_.encode()) for id_ in ids).tolist()
-    assert batch.coarse_hashes.tolist() == batch.former_ids["coarse_hashes"].tolist() == expected
+    assert batch.coarse_hashes.tolist() == batch.legacy_ids["coarse_hashes"].tolist() == expected
 
 
 def test_shards_take_an_id_as_the_producer_keyed_it():

@@ -6,10 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from panstream.config.events import EventsConfig
+from panstream.config.values import field_text
 from panstream.input import decoder
 from panstream.input.columns import BatchBuilder
 from panstream.input.decoder import Decoder
-from panstream.windows.batch import Needs, Reason, field_text
+from panstream.windows.batch import Needs, Reason
 from tests.support.core import HOUR, MARCH
 from tests.support.inputs.serializers import rows_of
 from tests.support.kernels import both_ways

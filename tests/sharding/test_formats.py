@@ -15,7 +15,7 @@ from panstream.errors import PanstreamError
 from panstream.questions.record import make_release
 from panstream.sharding.state import merger_state
 from panstream.sharding.windows.gathering import Gathering
-from panstream.sharding.windows.messages import from_record
+from panstream.sharding.windows.reports import from_record
 from panstream.windows.partitions import Partition
 from tests.support.core import DAY, HOUR, MARCH, users_in
 from tests.support.shards import Cluster, counting, events_in

@@ -7,7 +7,7 @@ import pytest
 from panstream.config.loading.loader import load_daemon_config
 from panstream.core.placement import hash_ids
 from panstream.input.partitioners import key_hashes
-from panstream.sharding.state.folders import ShardFolders
+from panstream.sharding.state.plan_book import ShardFolders
 from tests.daemon.memory.test_memory import RUN_CELLS, multitude
 from tests.support.daemon import PANSTREAM
 from tests.support.kernels import WITHOUT_KERNELS

@@ -13,7 +13,7 @@ from confluent_kafka import Producer
 
 from panstream.config.events import EventsConfig
 from panstream.input.columns import BatchBuilder
-from panstream.sharding.windows.partitions import partitions_of
+from panstream.sharding.windows.engine import partitions_of
 from panstream.windows.batch import Needs
 from tests.support.needs import missing
 from tests.support.servers.apache_kafka import jars

@@ -9,8 +9,8 @@ from collections import defaultdict
 import pytest
 
 from panstream.core import prices as mechanism
+from panstream.sharding.windows.engine import ShardOpener
 from panstream.sharding.windows.gathering import Gathering
-from panstream.sharding.windows.opening import ShardOpener
 from tests.support.core import HOUR, MARCH
 from tests.support.shards import Cluster, counting, events_in
 
@@ -68,15 +68,15 @@ def run(seed, folder):
 
 
 def check(merged, times, troubled):
-    slots = [(item.plan.query, item.plan.start_ms, item.sequence) for item in merged]
-    assert len(set(slots)) == len(slots), "a slot was released twice"
+    keys = [(item.plan.query, item.plan.start_ms, item.sequence) for item in merged]
+    assert len(set(keys)) == len(keys), "a release was made twice"
     stretches = sorted({(m.plan.query, m.plan.start_ms, m.plan.next_ms) for m in merged})
     for one, other in itertools.pairwise(stretches):
         assert one[0] != other[0] or one[2] <= other[1], "stretches overlap"
     for item in merged:
         found = events_in(item.sums[0].values)
         truth = sum(item.plan.start_ms <= time_ms < item.as_of_ms for time_ms in times)
-        # A worker without `publish_every` may count its first batch before it knows of the slots.
+        # A worker without `publish_every` may count a batch before it knows of the interims.
         until_ms = item.plan.end_ms if troubled else item.as_of_ms
         most = sum(item.plan.start_ms <= time_ms < until_ms for time_ms in times)
         assert (0 if item.flags else truth) <= found <= most, "a silent wrong number"

@@ -11,7 +11,7 @@ from panstream.planning.planner import make_plan
 from panstream.questions.record import make_release
 from panstream.sharding.state import merger_state
 from panstream.sharding.windows.sums import merge
-from panstream.state.fence import Fence
+from panstream.state.disk import Fence
 from panstream.state.snapshot import Outbox
 from panstream.windows.window import OpenUserWindow
 from tests.support.core import query, seeded

@@ -9,9 +9,9 @@ from panstream.core import prices as mechanism
 from panstream.errors import PanstreamError
 from panstream.planning import planner
 from panstream.sharding.windows import reports
+from panstream.sharding.windows.engine import UndecodedFieldsError
 from panstream.sharding.windows.gathering import Gathering
-from panstream.sharding.windows.opening import UndecodedFieldsError
-from panstream.windows import needs
+from panstream.windows import filters
 from panstream.windows.batch import Reason
 from panstream.windows.window import OpenWindow
 from tests.support.core import DAY, HOUR, MARCH
@@ -97,7 +97,7 @@ def test_a_silent_shard_is_left_out_once_and_for_all(cluster):
     assert cluster.merge() == []
 
 
-def test_shards_that_skip_different_slots_give_the_interims_of_one_stream(cluster):
+def test_shards_that_skip_different_releases_give_the_interims_of_one_stream(cluster):
     worker, sizes = (
         cluster.worker([counting(publish_every="4h")]),
         [len(at_home(n, 4)) for n in range(4)],
@@ -196,7 +196,7 @@ def test_what_places_a_user_cannot_change_under_an_open_window(cluster, change):
 
 def test_a_shard_joins_a_window_under_the_id_rules_that_it_began_with(cluster, monkeypatch):
     with monkeypatch.context() as patch:
-        for module in planner, needs:
+        for module in planner, filters:
             patch.setattr(module, "ID_EDITION", 1)
         cluster.worker([counting()], [0]).send(USERS, MARCH).report()
     wrapped = [{"long": user} for user in at_home(1, 4)]
@@ -299,7 +299,7 @@ def test_a_merger_that_starts_over_from_its_marks_gives_the_same_releases(cluste
         again.topic, again._read = messages[:end], first
         again.gathering = Gathering(again.gathering.marks)
         found += again.merge()
-        # As the daemon does, the shards repeat their standings.
+        # As the daemon does, the shards repeat their statuses.
         first = min(again.gathering.first_offset or 0, max(end - 8, 0))
 
     assert len(whole) >= 8

@@ -11,8 +11,7 @@ from panstream.core.ledger import Ledger
 from panstream.sharding.state import merger_state
 from panstream.sharding.state.plan_book import PlanBook, PlansUnavailableError
 from panstream.state import disk
-from panstream.state.fence import FencedError
-from panstream.state.lock import Lock
+from panstream.state.disk import FencedError, Lock
 from panstream.state.store import Store
 from tests.support.core import MARCH, exact, users_in
 from tests.support.saved import Life

@@ -166,7 +166,7 @@ class Schedule:
         counted = 0
         for (name, start, next_start), by_id in windows.items():
             releases = sorted(by_id.values(), key=lambda item: item.sequence)
-            assert len({item.sequence for item in releases}) == len(releases), "a slot was reused"
+            assert len({item.sequence for item in releases}) == len(releases), "a number was reused"
             assert not any(item.final for item in releases[:-1]), "a window was released twice"
             spent = sum(item.sums[0].epsilon_nanos for item in releases)
             last = releases[-1]
@@ -219,12 +219,12 @@ def hide_a_loss(monkeypatch):
     monkeypatch.setattr(recovery, "Gap", lambda flag, *_: real(flag, 0))
 
 
-def write_over_the_live_slot(monkeypatch):
-    monkeypatch.setattr(Store, "_slot", lambda self, _: self.folder / "checkpoint")
+def write_over_the_live_checkpoint(monkeypatch):
+    monkeypatch.setattr(Store, "_checkpoint", lambda self, _: self.folder / "checkpoint")
 
 
 @pytest.mark.parametrize(
-    "plant", [forget_the_offsets, trust_a_backup, hide_a_loss, write_over_the_live_slot]
+    "plant", [forget_the_offsets, trust_a_backup, hide_a_loss, write_over_the_live_checkpoint]
 )
 def test_a_planted_bug_breaks_an_invariant(tmp_path, monkeypatch, plant):
     plant(monkeypatch)

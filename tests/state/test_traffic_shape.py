@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from panstream.state.store import Store
-from panstream.windows.completeness.records import Records, marked
-from panstream.windows.grain import Grain, fingerprint
+from panstream.windows.completeness.records import RecordCounts, marked
 from panstream.windows.partitions import Progress
+from panstream.windows.times import Grain, fingerprint
 from tests.support.core import DAY, HOUR, MARCH, chunk, exact
 from tests.support.saved import PARTITION, Life
 from tests.support.shards import Cluster, counting
@@ -78,7 +78,7 @@ def test_nor_do_shards_tell_each_other_a_records_time(tmp_path):
 
 @given(st.integers(100, 10**9), st.floats(0.02, 10))
 def test_the_late_share_survives_rounding(in_time, ratio):
-    records = Records(in_time, round(in_time * ratio))
+    records = RecordCounts(in_time, round(in_time * ratio))
 
     assert records.rounded().late_share == pytest.approx(records.late_share, rel=0.08)
     assert records.rounded().rounded() == records.rounded()
@@ -137,7 +137,7 @@ def test_a_fingerprint_tells_logs_apart_and_leaves_the_time_open():
     assert {ms // 60_000 for ms in alike} == {LAST // 60_000}
 
 
-def test_an_older_checkpoint_keeps_its_landmark_without_the_time():
+def test_an_older_checkpoint_keeps_its_last_record_without_the_time():
     old = b'{"partition":["events",0],"offset":8,"landmark":[7,%d]}' % LAST
 
     progress = msgspec.json.decode(old, type=Progress)

@@ -9,8 +9,8 @@ from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.questions.record import make_release
 from panstream.windows.batch import Batch, Tally, Texts
-from panstream.windows.chunks import Chunk, Run, Turn
 from panstream.windows.engine import Engine
+from panstream.windows.partitions import Chunk, Run, Turn
 
 HOUR, DAY = 3_600_000, 86_400_000
 MARCH = 1_772_323_200_000  # 2026-03-01T00:00:00Z

@@ -44,7 +44,7 @@ class Life:
         released = []
         while self.stream.held or self.stream.due:
             self.stream.advance((), Tally())
-            released += self.stream.release_due()
+            released += self.stream.release()
             if self.stream.awaits_erasure:
                 self.commit()
                 self.stream.engine.opener.unerased.clear()
@@ -57,4 +57,4 @@ class Life:
             self.kafka[:] = [receipt.to_metadata(self.stream.engine.queries)]
 
     def finalize(self):
-        return self.stream.finalize(NOW)
+        return self.stream.release(NOW)

@@ -13,16 +13,15 @@ from panstream.config.model import DaemonConfig
 from panstream.daemon.kafka.source import Committed, Extent
 from panstream.input.columns import BatchBuilder
 from panstream.sharding.daemon.restoring import restore
-from panstream.sharding.state.folders import ShardFolders
+from panstream.sharding.state.plan_book import ShardFolders
 from panstream.sharding.state.plan_recovery import open_plans
 from panstream.sharding.windows import reports
 from panstream.sharding.windows.gathering import Gathering
-from panstream.sharding.windows.messages import from_record, to_line, to_record
+from panstream.sharding.windows.reports import from_record, to_line, to_record
 from panstream.state.snapshot import Outbox, Unsent, capture
 from panstream.windows.batch import Tally
-from panstream.windows.chunks import Chunk
-from panstream.windows.partitions import Partition
-from panstream.windows.streams import Streams
+from panstream.windows.partitions import Chunk, Partition
+from panstream.windows.stream import Streams
 from tests.support.core import DAY, MARCH, offer
 from tests.support.daemon import write_config
 from tests.support.system import wait_for
@@ -174,7 +173,7 @@ class Worker:
             offset = self.streams.progress[partition].offset
             self.cluster.committed[partition] = Committed(offset, metadata)
         parts, self.parts = [part for part in self.parts if not lose(part)], []
-        for message in [*parts, *reports.standings(self.shards, finalized_ms)]:
+        for message in [*parts, *reports.statuses(self.shards, finalized_ms)]:
             self.cluster.topic.append((to_record(to_line(message), mark.id), mark.id))
         return self
 

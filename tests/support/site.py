@@ -12,10 +12,9 @@ from panstream.state.recovery import recover
 from panstream.state.snapshot import Outbox, capture
 from panstream.state.store import Store
 from panstream.windows.batch import Reason, Tally
-from panstream.windows.chunks import Chunk
 from panstream.windows.files.backfill import Backfill
-from panstream.windows.files.overlaps import Survey
-from panstream.windows.partitions import Partition, Progress
+from panstream.windows.files.overlaps import FileSurvey
+from panstream.windows.partitions import Chunk, Partition, Progress
 from panstream.windows.window import OpenUserWindow
 from tests.support.core import DAY, MARCH, batch, offer, seeded
 
@@ -101,7 +100,7 @@ class Site:
         stream, surveys = self.start(), []
         run = Backfill(self.config, stream, now_ms, self.entropy)
         for name, log in files.items():
-            surveys.append(Survey(name, name, log.users.size, stream.engine.coverage.grain))
+            surveys.append(FileSurvey(name, name, log.users.size, stream.engine.coverage.grain))
             surveys[-1].note(log.batch())
         run.admit(surveys)
         for survey, log in zip(surveys, files.values(), strict=True):
@@ -133,7 +132,7 @@ class Site:
                 ends = {part: own.users.size for part, own in self.logs.items()}
                 stream.finish([p for p in ends if stream.progress[p].offset == ends[p]], NOW)
         if finalize:
-            self.measurements += stream.finalize(NOW)
+            self.measurements += stream.release(NOW)
         self.notes += [item.text for item in stream.engine.opener.notices]
         stream.drop_held()
         self.commit()
@@ -151,7 +150,7 @@ class Site:
         unread = [part for part, log in self.logs.items() if positions[part] < log.users.size]
         stream.advance(unread, self.tally, unread, NOW)
         if stream.due:
-            self.measurements += stream.release_due()
+            self.measurements += stream.release()
         if stream.awaits_erasure:
             positions |= {part: stream.progress[part].offset for part in stream.drop_held()}
             self.on_commit()

@@ -50,7 +50,7 @@ def test_a_window_that_the_watermark_has_passed_is_not_opened():
     assert (engine.windows, list(old.reasons)) == ([], [Reason.LATE])
 
 
-def test_only_the_last_interim_slot_passed_is_released_and_paid_for():
+def test_only_the_last_interim_passed_is_released_and_paid_for():
     engine = engine_for(publish_every="1h")
     engine.add(batch([1]))
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from panstream.windows.batch import Reason, Tally
-from panstream.windows.chunks import Chunk
+from panstream.windows.partitions import Chunk
 from tests.support.core import DAY, HOUR, MARCH, batch, offer
 from tests.support.saved import PARTITION, Life
 from tests.support.site import AMPLE, Log, Site, query
@@ -82,7 +82,7 @@ def test_a_fresh_event_counts_though_every_record_also_wraps_an_old_one(tmp_path
             records = Chunk(events, rows // 2, np.full(80, now_ms), first + 40)
             offer(stream, PARTITION, records, now_ms, tally)
             stream.advance((), tally)
-            stream.release_due()
+            stream.release()
             stream.drop_held()
             stream.engine.opener.unerased.clear()
 

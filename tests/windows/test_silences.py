@@ -12,12 +12,10 @@ from panstream.config.query import QueryConfig
 from panstream.questions.counts import Counts
 from panstream.questions.record import make_release
 from panstream.questions.releaser import releases_of
-from panstream.sharding.windows.messages import from_record
+from panstream.sharding.windows.reports import from_record
 from panstream.windows.batch import Tally
-from panstream.windows.completeness.coverage import Coverage
-from panstream.windows.completeness.gaps import Gap
+from panstream.windows.completeness.flags import Gap
 from panstream.windows.engine import Engine
-from panstream.windows.grain import Grain
 from tests.budget.deployment import Deployment, drawing
 from tests.budget.observer import Observer
 from tests.support.core import DAY, HOUR, MARCH, batch, chunk, exact, offer, query, seeded, users_in
@@ -34,7 +32,7 @@ def starts(measurements, unit_ms=DAY):
 
 def from_files(times_ms, now_ms=NEVER_MS, **keys):
     queries = [query(**exact(10, **keys))]
-    engine = Engine(queries, coverage=Coverage.nothing(Grain.of(queries)), in_order=False)
+    engine = Engine(queries, in_order=False)
     engine.add(batch(range(len(times_ms)), times_ms))
     return list(engine.close_all(now_ms))
 
@@ -109,7 +107,7 @@ def test_a_stray_old_time_brings_a_bounded_number_of_windows(window, silent_ms, 
 def test_a_stray_first_record_leaves_later_silences_to_be_released():
     stream = stream_of(A, grace="2d")
 
-    released = feed(stream, {A: chunk([1, 2, 3], days(-2000, 0, 3))}) + stream.finalize(NOW)
+    released = feed(stream, {A: chunk([1, 2, 3], days(-2000, 0, 3))}) + stream.release(NOW)
 
     assert starts(released) == [-2000, 0, 1, 2, 3]
 
@@ -138,15 +136,15 @@ def test_a_restart_in_the_middle_of_a_silence_skips_and_repeats_nothing(tmp_path
     life = Life(tmp_path, [exact(10)])
     life.feed([1], MARCH)
     life.stream.follow_clock(PARTITION, MARCH + 25 * DAY)
-    released = life.stream.release_due()
+    released = life.stream.release()
     life.stream.engine.add(batch([2], MARCH + 25 * DAY))
-    released += life.stream.release_due()
+    released += life.stream.release()
     assert life.stream.due
     life.commit()
 
     again = Life(tmp_path, [exact(10)])
 
-    assert starts(released + again.stream.release_due() + again.finalize()) == list(range(26))
+    assert starts(released + again.stream.release() + again.finalize()) == list(range(26))
 
 
 def test_time_that_was_not_read_is_not_released_as_empty(tmp_path):

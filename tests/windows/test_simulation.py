@@ -13,13 +13,13 @@ import pytest
 from panstream.clock import DAWN_MS
 from panstream.config import budget as budget_config
 from panstream.numerics.total import rough_total
-from panstream.windows import opening, topic, watermark
+from panstream.windows import feeds, opening, watermark
 from panstream.windows.batch import Reason
-from panstream.windows.completeness import holes, shortfall, strays
-from panstream.windows.completeness.traffic import QUARTER_MS
-from panstream.windows.deadlines import Deadlines
+from panstream.windows.completeness import flags, holes, strays
+from panstream.windows.completeness.holes import QUARTER_MS
 from panstream.windows.files import overlaps
 from panstream.windows.routing import Overlap
+from panstream.windows.watermark import Deadlines
 from tests.support.core import DAY, HOUR, MARCH
 from tests.support.site import AMPLE, NOW, Log, Site, query, watch_windows
 
@@ -207,19 +207,19 @@ def holes_go_unseen(patch):
 
 
 def a_tenth_may_be_missing(patch):
-    patch.setattr(shortfall, "_LEAST_UNSEEN", shortfall.MOST_UNSEEN)
+    patch.setattr(flags, "_LEAST_UNSEEN", flags.MOST_UNSEEN)
 
 
 def rejected_records_flag_nothing(patch):
-    patch.setattr(shortfall, "MOST_UNCOUNTED", 10**9)
+    patch.setattr(flags, "MOST_UNCOUNTED", 10**9)
 
 
 def the_topic_repeats_the_files(patch):
-    patch.setattr(topic, "Overlap", lambda _: Overlap())
+    patch.setattr(feeds, "Overlap", lambda _: Overlap())
 
 
 def a_file_counts_again(patch):
-    patch.setattr(overlaps.Survey, "is_known", lambda *_: False)
+    patch.setattr(overlaps.FileSurvey, "earlier_self", lambda *_: None)
 
 
 @pytest.mark.slow

@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 
 from panstream.clock import DAWN_MS
 from panstream.windows.batch import Reason, Tally
-from panstream.windows.chunks import Chunk, Run, Turn
 from panstream.windows.engine import Engine
-from panstream.windows.partitions import Partition, Progress
+from panstream.windows.partitions import Chunk, Partition, Progress, Run, Turn
 from panstream.windows.stream import Stream
 from tests.support.core import DAY, HOUR, MARCH, batch, chunk, exact, offer, query, seeded, users_in
 
@@ -31,7 +30,7 @@ def feed(stream, chunks, behind=(), now_ms=NOW, tally=None):
         offer(stream, partition, item, now_ms, tally)
     stream.advance(behind, tally)
     while stream.due:
-        released += stream.release_due()
+        released += stream.release()
         stream.advance(behind, tally)
     return released
 
@@ -162,7 +161,7 @@ def test_a_backfill_gives_the_same_releases_however_it_is_fetched(hours_a, hours
         assert len(stream.engine.windows) <= 2
         if random.random() < 0.2:
             stream.drop_held()
-    released += stream.finalize(NOW)
+    released += stream.release(NOW)
 
     times = [MARCH + hour * HOUR for hour in hours_a + hours_b]
     assert (tally.records, tally.rejected) == (len(times), {})
@@ -187,7 +186,7 @@ def test_a_record_that_straddles_a_windows_end_is_counted_whole_before_it_closes
     stream.advance((), tally)
 
     assert (stream.progress[A].offset, tally.records, tally.rejected) == (2, 2, {})
-    assert list(map(users_in, stream.release_due())) == [2]
+    assert list(map(users_in, stream.release())) == [2]
 
 
 RECORDS = st.lists(st.lists(st.integers(0, 100), min_size=1, max_size=4), min_size=1, max_size=12)
@@ -215,26 +214,26 @@ def test_a_checkpoint_at_any_moment_covers_whole_records(hours_a, hours_b, rando
         assert tally.records == sum(map(len, covered))
         if random.random() < 0.5:
             stream.drop_held()
-        released += stream.release_due()
-    released += stream.finalize(NOW)
+        released += stream.release()
+    released += stream.release(NOW)
 
     counted = sum(users_in(item) for item in released if item.final)
     assert counted + tally.rejected[Reason.LATE] == next(users)
 
 
-class NeverCalm(Stream):
+class AlwaysQueues(Stream):
     """Queues every turn, partition by partition."""
 
-    calm_until_ms = DAWN_MS
+    no_release_before_ms = DAWN_MS
 
 
 @pytest.mark.parametrize("seed", range(30))
 def test_a_turn_counts_as_its_chunks_would(seed):
     """With late, early and rejected rows, and a second query that takes some of the late."""
-    random, calm = np.random.default_rng(seed), defaultdict(set)
+    random, at_once = np.random.default_rng(seed), defaultdict(set)
     week = query(**exact(name="week", window="1w", statistics=["incidence"]))
     together, apart = streams = [
-        stream_of(A, B, others=[week], kind=kind) for kind in (Stream, NeverCalm)
+        stream_of(A, B, others=[week], kind=kind) for kind in (Stream, AlwaysQueues)
     ]
     tallies, released = [Tally(), Tally()], [[], []]
     for step in range(60):
@@ -248,7 +247,7 @@ def test_a_turn_counts_as_its_chunks_would(seed):
             rows = Chunk(batch(users, times_ms), offsets, times_ms.copy(), 0)
             rows.batch.reasons[rejected] = Reason.MALFORMED
             stream.offer_turn(Turn(rows, np.arange(2 * size), runs), tally, NOW)
-            calm[stream].add(not stream.held)
+            at_once[stream].add(not stream.held)
             found += feed(stream, {}, tally=tally)
 
         assert (together.progress, tallies[0]) == (apart.progress, tallies[1])
@@ -256,7 +255,7 @@ def test_a_turn_counts_as_its_chunks_would(seed):
 
     counts = [[round(users_in(m)) for m in found if m.plan.query == "q"] for found in released]
     assert counts[0] == counts[1]
-    assert calm == {together: {False, True}, apart: {False}}
+    assert at_once == {together: {False, True}, apart: {False}}
 
 
 def test_a_backlog_that_comes_slower_than_checkpoints_is_counted_in_the_end():

@@ -57,7 +57,7 @@ class Reading:
             stream.advance(unread, self.tally, unread, settled_ms)
             tables = len(self.engine.windows) + len(self.engine.opener.unerased)
             self.most_tables = max(self.most_tables, tables)
-            self.released += stream.release_due()
+            self.released += stream.release()
             if stream.awaits_erasure:
                 self.engine.opener.unerased.clear()
                 self.positions |= {p: stream.progress[p].offset for p in stream.drop_held()}
@@ -67,7 +67,7 @@ class Reading:
                 return self
 
     def finals(self):
-        return [*self.released, *self.stream.finalize(NOW)]
+        return [*self.released, *self.stream.release(NOW)]
 
 
 def backlog(fast):

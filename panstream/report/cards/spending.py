@@ -7,7 +7,7 @@ from panstream.errors import PanstreamError
 from panstream.planning.budget.spent import Spent
 from panstream.report import words
 from panstream.report.history import QueryHistory, shares_budget, spent
-from panstream.state.spent import read_spent
+from panstream.report.spent import read_spent
 
 
 def ledger_total(config: Config) -> Spent | str:

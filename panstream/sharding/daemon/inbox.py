@@ -8,7 +8,7 @@ import msgspec
 
 from panstream.daemon.kafka.source import Source
 from panstream.sharding.windows.gathering import Gathering
-from panstream.sharding.windows.messages import from_record
+from panstream.sharding.windows.reports import from_record
 
 log = logging.getLogger(__name__)
 

@@ -16,11 +16,9 @@ from panstream.daemon.kafka.source import Source
 from panstream.errors import PanstreamError
 from panstream.sharding.daemon.merging import Merging
 from panstream.sharding.daemon.reporter import PARTITION
-from panstream.sharding.state.folders import ShardFolders
-from panstream.sharding.state.plan_book import PlanBook, PlansUnavailableError
+from panstream.sharding.state.plan_book import PlanBook, PlansUnavailableError, ShardFolders
 from panstream.state import disk
-from panstream.state.fence import Fence, FencedError
-from panstream.state.lock import Lock
+from panstream.state.disk import Fence, FencedError, Lock
 
 log = logging.getLogger(__name__)
 

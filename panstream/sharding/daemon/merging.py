@@ -18,7 +18,7 @@ from panstream.sharding.state import merger_state
 from panstream.sharding.state.merger_state import MergerState
 from panstream.sharding.state.plan_book import PlanBook
 from panstream.sharding.windows.gathering import Gathering, Marks
-from panstream.state.fence import Fence, FencedError
+from panstream.state.disk import Fence, FencedError
 from panstream.state.sealing import DamagedError
 from panstream.windows.sizing import resized
 

@@ -11,14 +11,12 @@ from panstream.daemon.kafka.source import Source
 from panstream.daemon.reader import Reader
 from panstream.daemon.worker import Worker
 from panstream.errors import PanstreamError
-from panstream.sharding.windows.partitions import partitions_of
+from panstream.sharding.windows.engine import partitions_of
 from panstream.state import hygiene
 from panstream.windows.batch import Needs, Partitioner, Tally
-from panstream.windows.chunks import Turn
 from panstream.windows.engine import Engine
-from panstream.windows.partitions import Progress
-from panstream.windows.stream import Stream
-from panstream.windows.streams import Streams
+from panstream.windows.partitions import Progress, Turn
+from panstream.windows.stream import Stream, Streams
 
 REMEDY = "use `scale: single`, or re-key the topic by user id"
 

@@ -27,8 +27,7 @@ from panstream.daemon.worker import Worker
 from panstream.errors import PanstreamError
 from panstream.sharding.daemon.placement import require_placement
 from panstream.sharding.daemon.shard_count import count_shards
-from panstream.sharding.state.folders import ShardFolders
-from panstream.sharding.state.plan_book import PlanBook
+from panstream.sharding.state.plan_book import PlanBook, ShardFolders
 from panstream.sharding.state.plan_recovery import open_plans
 
 log = logging.getLogger(__name__)

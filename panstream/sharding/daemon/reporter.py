@@ -17,11 +17,10 @@ from panstream.daemon.status import Ownership
 from panstream.sharding.daemon.placement import REMEDY
 from panstream.sharding.state.plan_book import PlanBook
 from panstream.sharding.windows import reports
-from panstream.sharding.windows.messages import to_line, to_record
+from panstream.sharding.windows.reports import to_line, to_record
 from panstream.state.snapshot import Outbox, PlansMark, Unsent
 from panstream.windows.batch import Reason
-from panstream.windows.stream import Stream
-from panstream.windows.streams import Streams
+from panstream.windows.stream import Stream, Streams
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +95,7 @@ class Reporter:
         await self._send([item.line for outbox in saved.values() for item in outbox.unsent])
         for shard, outbox in saved.items():
             del self._parts[shard][: len(outbox.unsent)]
-        self._standings = list(map(to_line, reports.standings(streams.shards, self._finalized_ms)))
+        self._standings = list(map(to_line, reports.statuses(streams.shards, self._finalized_ms)))
         self._news_at_ms = reports.news_at_ms(streams.shards)
         await self._send(self._standings)
         self._owes_last_word = False

@@ -10,14 +10,13 @@ from panstream.daemon.positions import reconcile, recover_shard
 from panstream.daemon.scale import Restored
 from panstream.errors import PanstreamError
 from panstream.sharding.state.plan_book import Index, PlanBook
-from panstream.sharding.windows.engine import ShardEngine
-from panstream.sharding.windows.opening import WorkerSettings
+from panstream.sharding.windows.engine import ShardEngine, WorkerSettings
 from panstream.sharding.windows.plans import Entry, QueryPlans, calendar_of
 from panstream.state.snapshot import Outbox
 from panstream.state.store import Store
-from panstream.windows.completeness.gaps import Gap
+from panstream.windows.completeness.flags import Gap
 from panstream.windows.engine import Engine
-from panstream.windows.needs import plan_needs
+from panstream.windows.filters import plan_needs
 from panstream.windows.partitions import Partition
 from panstream.windows.stream import Stream
 

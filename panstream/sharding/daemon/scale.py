@@ -18,8 +18,7 @@ from panstream.sharding.daemon.preflight import prepare
 from panstream.sharding.daemon.reporter import Reporter
 from panstream.sharding.daemon.restoring import restore
 from panstream.sharding.daemon.shard_count import count_shards
-from panstream.sharding.state.folders import ShardFolders
-from panstream.sharding.state.plan_book import PlanBook, PlansUnavailableError
+from panstream.sharding.state.plan_book import PlanBook, PlansUnavailableError, ShardFolders
 from panstream.state.published import Published
 from panstream.state.store import Store
 from panstream.windows.partitions import Partition

@@ -5,8 +5,8 @@ from pathlib import Path
 import msgspec
 
 from panstream.sharding.windows.gathering import Marks
-from panstream.state.fence import Fence
-from panstream.state.sealing import DamagedError, require_version
+from panstream.state.disk import Fence
+from panstream.state.sealing import read_json
 from panstream.state.snapshot import Outbox
 
 VERSION = 1
@@ -22,20 +22,8 @@ class MergerState(msgspec.Struct, frozen=True, kw_only=True):
     outbox: Outbox = Outbox()
 
 
-class _Versioned(msgspec.Struct):
-    version: int
-
-
 def load(folder: Path) -> MergerState:
-    path = folder / _NAME
-    try:
-        text = path.read_bytes()
-        require_version(msgspec.json.decode(text, type=_Versioned).version, path, VERSION)
-        return msgspec.json.decode(text, type=MergerState)
-    except FileNotFoundError:
-        return MergerState()
-    except msgspec.DecodeError:
-        raise DamagedError(f"the merger's state {path} is damaged") from None
+    return read_json(folder / _NAME, MergerState, "the merger's state", VERSION) or MergerState()
 
 
 def save(folder: Path, fence: Fence, state: MergerState) -> None:

@@ -15,6 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from panstream.clock import DAWN_MS
+from panstream.config.model import StateConfig
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.core.budget.spending import Spending
@@ -22,22 +23,49 @@ from panstream.core.ledger import Ledger
 from panstream.core.plan import Plan
 from panstream.errors import PanstreamError
 from panstream.planning.budget.arcs import Hold
-from panstream.sharding.windows.plans import Entry, QueryPlans, Shared, calendars_of
-from panstream.state.fence import Fence, FencedError
-from panstream.state.lock import Lock
-from panstream.state.sealing import DamagedError, require_version
+from panstream.sharding.windows.plans import Entry, MakePlan, QueryPlans, calendars_of
+from panstream.state.disk import Fence, FencedError, Lock
+from panstream.state.sealing import DamagedError, read_json
 from panstream.state.snapshot import PlansMark
+from panstream.state.store import Store
 from panstream.windows.sizing import Sizes
 
+_ROOT = "shards"
 VERSION = 2
 _PATIENCE_SECONDS = 5.0
 
 
+class ShardFolders:
+    """Where a sharded deployment keeps things. A shard's folder is laid out like a single one."""
+
+    def __init__(self, config: StateConfig) -> None:
+        self._config = config
+        self.root = config.dir / _ROOT
+        self.plans = self.root / "plans"
+        self.merger = self.root / "merger"
+
+    def store(self, shard: int) -> Store:
+        keys = self._config.key_dir
+        folders = {"dir": self.root / str(shard), "key_dir": keys and keys / _ROOT / str(shard)}
+        return Store(self._config.model_copy(update=folders))
+
+    def existing(self) -> list[Store]:
+        names = [path.name for path in self.root.glob("*")]
+        return [self.store(shard) for shard in sorted(map(int, filter(str.isdecimal, names)))]
+
+    def erased_through_ms(self, shard: int) -> int:
+        """The time by which no table of the shard closes, according to its last receipt."""
+        with contextlib.suppress(DamagedError):
+            if (receipt := self.store(shard).load_receipt()) and receipt.shard:
+                return receipt.shard.erased_through_ms
+        return DAWN_MS
+
+
 class PlansUnavailableError(Exception):
-    """A later attempt may get past it."""
+    """The shared plans cannot be used just now, but a later attempt may succeed."""
 
 
-class Index(msgspec.Struct, frozen=True, kw_only=True):
+class Index(msgspec.Struct, frozen=True):
     version: int
     id: str
     generation: int
@@ -50,16 +78,15 @@ class Index(msgspec.Struct, frozen=True, kw_only=True):
     ledger: Ledger | None = None
     holds: tuple[Hold, ...] = ()
 
+    def page(self, query: str) -> QueryPlans:
+        return self.pages.get(query, QueryPlans())
+
     @property
     def shared_ledger(self) -> Ledger:
-        """Version 1 recorded nothing of the time that its plans had reached."""
+        """The ledger. Version 1 had none, so the time that its plans had reached is unknown."""
         times = [item.start_ms for page in self.pages.values() for item in page.entries]
         times += [page.barred_until_ms - 1 for page in self.pages.values()]
         return self.ledger or Ledger(unknown_until_ms=max([DAWN_MS, *times]))
-
-
-class _Versioned(msgspec.Struct):
-    version: int
 
 
 class _Filed(msgspec.Struct):
@@ -68,12 +95,11 @@ class _Filed(msgspec.Struct):
 
 
 class PlanBook:
-    """Every method blocks. `begin` or `follow` comes before any use of the plans."""
+    """Reads and writes the shared plans. Every method blocks. `begin` or `follow` comes first."""
 
     def __init__(
         self, folder: Path, erased_through_ms: Callable[[int], int] = lambda _: DAWN_MS
     ) -> None:
-        """`erased_through_ms` says, of a shard, that it has no table that closes by that time."""
         self.folder = folder
         self._erased_through_ms = erased_through_ms
         self._path = folder / "index.json"
@@ -83,14 +109,7 @@ class PlanBook:
         self._turn, self._fence = threading.Lock(), Fence(folder)
 
     def load(self) -> Index | None:
-        try:
-            text = self._path.read_bytes()
-            require_version(msgspec.json.decode(text, type=_Versioned).version, self._path, VERSION)
-            return msgspec.json.decode(text, type=Index)
-        except FileNotFoundError:
-            return None
-        except msgspec.DecodeError:
-            raise DamagedError(f"the index of plans {self._path} is damaged") from None
+        return read_json(self._path, Index, "the index of plans", VERSION)
 
     def follow(self, index: Index) -> None:
         self._seen = index
@@ -103,23 +122,11 @@ class PlanBook:
         ledger: Ledger,
         holds: tuple[Hold, ...] = (),
     ) -> None:
-        """The caller holds the lock."""
-        name = os.urandom(16).hex()
-        self._save(
-            Index(
-                version=VERSION,
-                id=name,
-                generation=0,
-                replaces=replaces,
-                first_shards=shards,
-                pages=pages,
-                ledger=ledger,
-                holds=holds,
-            )
-        )
+        """Starts a new index. The caller holds the lock."""
+        self._save(Index(VERSION, os.urandom(16).hex(), 0, replaces, shards, pages, ledger, holds))
 
     def index(self) -> Index:
-        """As it is now. Going on with other or older plans could put a user in two shards."""
+        """The current index. Going on with other or older plans could put a user in two shards."""
         assert self._seen
         seen, index = self._seen, None
         with self._unavailable_on_error(), contextlib.suppress(DamagedError):
@@ -134,19 +141,16 @@ class PlanBook:
         return PlansMark(index.id, index.generation, calendars_of(queries))
 
     def page(self, query: str) -> QueryPlans:
-        return self.index().pages.get(query, QueryPlans())
+        return self.index().page(query)
 
     def read(self, entry: Entry) -> Plan | None:
         if entry.salt not in self._last_read:
-            path = self._plan_path(entry)
             try:
-                with self._unavailable_on_error(), contextlib.suppress(FileNotFoundError):
-                    text = path.read_bytes()
-                    version = msgspec.json.decode(text, type=_Versioned).version
-                    require_version(version, path, VERSION)
-                    self._last_read = {entry.salt: msgspec.json.decode(text, type=_Filed).plan}
-            except msgspec.DecodeError:
-                raise PanstreamError(f"the plan {path} is damaged") from None
+                with self._unavailable_on_error():
+                    if filed := read_json(self._plan_path(entry), _Filed, "the plan", VERSION):
+                        self._last_read = {entry.salt: filed.plan}
+            except DamagedError as error:
+                raise PanstreamError(str(error)) from None
         plan = self._last_read.get(entry.salt)
         if plan is None and any(entry in page.entries for page in self.index().pages.values()):
             raise PanstreamError(f"the plan {self._plan_path(entry)} is missing")
@@ -161,25 +165,23 @@ class PlanBook:
         with self._unavailable_on_error():
             return self._unerased(tuple(hold for hold in holds[:last] if hold.shards != shards))
 
-    def write(self, query: str, stretch: Span, make: Callable[[Shared], Plan]) -> None:
+    def write(self, query: str, stretch: Span, make: MakePlan) -> None:
         with self.locked():
             index = self.index()
-            page, ledger = index.pages.get(query, QueryPlans()), index.shared_ledger
+            page, ledger = index.page(query), index.shared_ledger
             if not page.has_room(stretch):
                 return
             holds = self._unerased(index.holds)
             sizes = {name: item.sizes for name, item in index.pages.items() if item.sizes}
-            plan = make(Shared(ledger, holds, sizes))
+            plan = make(ledger, holds, sizes)
             ledger.reserve(plan)
             holds += (Hold.of(plan),) * plan.draws
             entry = Entry.of(plan)
             self._fence.replace(self._plan_path(entry), msgspec.json.encode(_Filed(VERSION, plan)))
             entries = list(page.entries)
             bisect.insort(entries, entry, key=lambda item: item.start_ms)
-            page = replace(page, entries=tuple(entries))
-            self._save(
-                replace(index, pages=index.pages | {query: page}, ledger=ledger, holds=holds)
-            )
+            pages = index.pages | {query: replace(page, entries=tuple(entries))}
+            self._save(replace(index, pages=pages, ledger=ledger, holds=holds))
 
     def _unerased(self, holds: tuple[Hold, ...]) -> tuple[Hold, ...]:
         shards = max((hold.shards for hold in holds), default=0)
@@ -187,12 +189,12 @@ class PlanBook:
         return tuple(hold for hold in holds if min(times[: hold.shards]) < hold.closes_ms)
 
     def retire(self, through_ms: Mapping[str, int], sizes: Mapping[str, Sizes]) -> None:
-        """These queries have been released so far, and expect so many users from now on."""
+        """Drops the plans that have been released, and notes the sizes to expect from now on."""
         with self.locked():
             index = self.index()
             pages = dict(index.pages)
             for name, until_ms in through_ms.items():
-                page = pages.get(name, QueryPlans())
+                page = index.page(name)
                 pages[name] = QueryPlans(
                     entries=tuple(item for item in page.entries if item.start_ms >= until_ms),
                     barred_until_ms=max(page.barred_until_ms, until_ms),
@@ -221,9 +223,8 @@ class PlanBook:
                 lock.release()
 
     def _save(self, index: Index) -> None:
-        index = replace(
-            index, version=VERSION, generation=index.generation + 1, ledger=index.shared_ledger
-        )
+        generation = index.generation + 1
+        index = replace(index, version=VERSION, generation=generation, ledger=index.shared_ledger)
         self._fence.replace(self._path, msgspec.json.encode(index))
         self._seen = index
 

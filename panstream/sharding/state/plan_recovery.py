@@ -1,32 +1,23 @@
 """Decides whether the shared plans on disk are the current ones, and what to do if not."""
 
 import contextlib
-import functools
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
 
 from panstream.clock import DAWN_MS, NEVER_MS
-from panstream.config.calendar import stretch_from
 from panstream.config.model import DaemonConfig
 from panstream.core.budget.circle import WHOLE
 from panstream.core.budget.spending import UNKNOWN
 from panstream.core.ledger import Ledger
 from panstream.errors import PanstreamError
 from panstream.planning.budget.arcs import Hold
-from panstream.questions.catalogue import tables_of as counted_queries
-from panstream.sharding.state.folders import ShardFolders
-from panstream.sharding.state.plan_book import Index, PlanBook
+from panstream.questions.catalogue import tables_of
+from panstream.sharding.state.plan_book import Index, PlanBook, ShardFolders
 from panstream.sharding.windows.plans import QueryPlans
 from panstream.state import disk
 from panstream.state.published import Published
 from panstream.state.receipt import Receipt, from_metadata, ledger_of
+from panstream.state.recovery import begun_until_ms
 from panstream.state.sealing import DamagedError
-
-
-class Opened(NamedTuple):
-    book: PlanBook
-    # Set when the plans were lost and `state.on_missing` allowed going on: what was wrong.
-    loss: str | None = None
 
 
 def open_plans(
@@ -35,13 +26,14 @@ def open_plans(
     committed_metadata: Collection[str | None],
     now_ms: int,
     published: Collection[Published] = (),
-) -> Opened:
-    """`committed_metadata` has an entry for each shard that the group has committed offsets of.
+) -> tuple[PlanBook, str | None]:
+    """Returns the plans, and what was wrong if they were lost and `on_missing` allowed that.
 
+    `committed_metadata` has an entry for each shard that the group has committed offsets of.
     `published` is what the sinks have, where those entries hold no receipt.
     """
     folders = ShardFolders(config.state)
-    book = PlanBook(folders.plans, functools.partial(_erased_through_ms, folders))
+    book = PlanBook(folders.plans, folders.erased_through_ms)
     disk.make_private_folder(folders.root)
     disk.make_private_folder(book.folder)
     committed = list(map(from_metadata, committed_metadata))
@@ -68,7 +60,7 @@ def open_plans(
             loss = forgotten.unknown_to(folders.root)
         if loss is None and index:
             book.follow(index)
-            return Opened(book)
+            return book, None
         if loss and config.state.on_missing == "fail":
             raise PanstreamError(
                 f"{loss}. Point state.dir at the folder that all workers share, or stop them all "
@@ -83,18 +75,18 @@ def open_plans(
         if loss and unknown and not ledger.spending.terms:
             ledger.unknown_until_ms, ledger.salt_lost = now_ms, True
         book.begin(shards, pages, replaces, ledger, _holds_after_loss(ledger, receipts))
-    return Opened(book, loss)
+    return book, loss
 
 
 def _is_known(published: Published, index: Index | None, receipts: Sequence[Receipt]) -> bool:
-    page = index.pages.get(published.query, QueryPlans()) if index else QueryPlans()
+    page = index.page(published.query) if index else QueryPlans()
     return published.start_ms < page.barred_until_ms or any(
         published.is_in(receipt.ledger) for receipt in receipts
     )
 
 
 def _holds_after_loss(ledger: Ledger, receipts: Sequence[Receipt]) -> tuple[Hold, ...]:
-    """The shards' tables may be anywhere on the circle.
+    """Takes the shards' tables to be anywhere on the circle.
 
     Each shard allows for its own, so these holds bar only plans with another number of shards.
     """
@@ -113,13 +105,6 @@ def _holds_after_loss(ledger: Ledger, receipts: Sequence[Receipt]) -> tuple[Hold
         )
         for shards, closes_ms in dict(closing).items()
     )
-
-
-def _erased_through_ms(folders: ShardFolders, shard: int) -> int:
-    with contextlib.suppress(DamagedError):
-        if (receipt := folders.store(shard).load_receipt()) and receipt.shard:
-            return receipt.shard.erased_through_ms
-    return DAWN_MS
 
 
 def _staleness(
@@ -141,46 +126,36 @@ def _staleness(
 
 
 def _is_barred(receipt: Receipt, index: Index) -> bool:
-    """Not so if the plans that were taken for lost have been in use somewhere since."""
-    reached = [*_released(receipt), *_open(receipt)]
-    return all(
-        at_ms <= index.pages.get(name, QueryPlans()).barred_until_ms for name, at_ms in reached
-    )
+    """Whether all that a shard reached is barred. Not so if the lost plans have been used since."""
+    return all(at_ms <= index.page(name).barred_until_ms for name, at_ms in _reached(receipt))
 
 
 def _released(receipt: Receipt) -> list[tuple[str, int]]:
     return [(name, item.released_through_ms) for name, item in receipt.ledger.queries.items()]
 
 
-def _open(receipt: Receipt) -> list[tuple[str, int]]:
-    return list(receipt.shard.open_until_ms.items()) if receipt.shard else []
+def _reached(receipt: Receipt) -> list[tuple[str, int]]:
+    """For each query, where its released windows end, and where its open ones do."""
+    return [*_released(receipt), *(receipt.shard.open_until_ms.items() if receipt.shard else ())]
 
 
 def _pages_after_loss(
     config: DaemonConfig, receipts: Sequence[Receipt], begun_by_ms: int | None
 ) -> dict[str, QueryPlans]:
-    """A new plan for a stretch that some shard has counted might have other shards, so none is.
+    """Bars every stretch that some shard has counted, since a new plan might have other shards.
 
     Where a shard has left no receipt, it may have counted any window begun by `begun_by_ms`.
     """
+    queries = tables_of(config.queries)
     released = [item for receipt in receipts for item in _released(receipt)]
-    counted = [item for receipt in receipts for item in _open(receipt)]
-    queries = counted_queries(config.queries)
+    counted = [item for receipt in receipts for item in _reached(receipt)]
     for receipt in receipts:
         counted += receipt.spent_until_ms(query.name for query in queries).items()
     if begun_by_ms is not None:
-        for query in queries:
-            span = stretch_from(query, begun_by_ms)
-            begun = span is not None and span.start_ms <= begun_by_ms
-            counted.append((query.name, span.end_ms if span and begun else begun_by_ms))
-
-    def latest_ms(name: str, times: list[tuple[str, int]]) -> int:
-        return max((time_ms for query, time_ms in times if query == name), default=DAWN_MS)
-
+        counted += [(query.name, begun_until_ms(query, begun_by_ms)) for query in queries]
+    # Sorting leaves each query its latest time.
+    merged_ms = dict(sorted(released))
     return {
-        name: QueryPlans(
-            barred_until_ms=latest_ms(name, released + counted),
-            merged_through_ms=latest_ms(name, released),
-        )
-        for name, _ in released + counted
+        name: QueryPlans(barred_until_ms=time_ms, merged_through_ms=merged_ms.get(name, DAWN_MS))
+        for name, time_ms in sorted(counted)
     }

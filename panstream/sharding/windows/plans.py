@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import msgspec
 
@@ -13,11 +13,11 @@ from panstream.core.budget.spending import Spending
 from panstream.core.ledger import Ledger
 from panstream.core.plan import Plan
 from panstream.planning.budget.arcs import Hold
-from panstream.windows.needs import plan_needs
+from panstream.windows.filters import plan_needs
 from panstream.windows.sizing import Sizes
 
 
-class Entry(msgspec.Struct, frozen=True, kw_only=True):
+class Entry(msgspec.Struct, frozen=True):
     """What can be known of a plan without reading it."""
 
     start_ms: int
@@ -29,17 +29,12 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, plan: Plan) -> "Entry":
-        return cls(
-            start_ms=plan.start_ms,
-            next_ms=plan.next_ms,
-            closes_ms=plan.end_ms + plan.grace_ms,
-            salt=plan.groups[0].layout.salt,
-            paths=plan_needs(plan).fields,
-        )
+        closes_ms, salt = plan.end_ms + plan.grace_ms, plan.groups[0].layout.salt
+        return cls(plan.start_ms, plan.next_ms, closes_ms, salt, plan_needs(plan).fields)
 
 
 class QueryPlans(msgspec.Struct, frozen=True, kw_only=True):
-    """One query name. Its entries are in order, and their stretches never overlap."""
+    """The plans of one query name. They are in order, and their stretches never overlap."""
 
     entries: tuple[Entry, ...] = ()
     # No shard opens a window that starts before this.
@@ -50,7 +45,7 @@ class QueryPlans(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def span(self) -> Span:
-        """From the first window that is yet to be released, to the last that has a plan."""
+        """The time from the first window yet to be released, to the last that has a plan."""
         first, last = self.entries[0], self.entries[-1]
         released = self.barred_until_ms > DAWN_MS
         return Span(self.barred_until_ms if released else first.start_ms, last.next_ms)
@@ -62,27 +57,22 @@ class QueryPlans(msgspec.Struct, frozen=True, kw_only=True):
         )
 
 
-class Shared(NamedTuple):
-    """What a new plan must allow for, of all the shards together."""
-
-    ledger: Ledger
-    # Those of the tables that some shard may still have.
-    holds: tuple[Hold, ...]
-    sizes: Mapping[str, Sizes]
+# Makes a plan from the ledger, the unerased tables and the sizes of all the shards together.
+MakePlan = Callable[[Ledger, tuple[Hold, ...], Mapping[str, Sizes]], Plan]
 
 
 class Plans(Protocol):
     def page(self, query: str) -> QueryPlans:
-        """As it is now."""
+        """The query's plans, as they are now."""
 
     def read(self, entry: Entry) -> Plan | None:
-        """None once the window has been released."""
+        """The plan itself, or None once the window has been released."""
 
-    def write(self, query: str, stretch: Span, make: Callable[[Shared], Plan]) -> None:
+    def write(self, query: str, stretch: Span, make: MakePlan) -> None:
         """Makes a plan and charges for it, unless another shard has taken any of the stretch."""
 
     def spending(self) -> Spending:
-        """A copy, as it is now."""
+        """A copy of what all the shards have spent by now."""
 
     def elsewhere(self, shards: int) -> tuple[Hold, ...]:
         """The earlier tables under another number of shards that some shard may still have."""

@@ -1,20 +1,104 @@
-"""What shards tell the merger: their parts of each release, and how far they have come."""
+"""What shards tell the merger. All of it is public: noisy sums, and the traffic's shape.
+
+New fields need defaults, since workers of different versions share the topic.
+"""
 
 import itertools
 from collections.abc import Collection, Mapping
 
-from panstream.clock import DAWN_MS, NEVER_MS
+import msgspec
+
+from panstream.clock import DAWN_MS
 from panstream.config.calendar import stretch_from
+from panstream.core.plan import Measurement
+from panstream.errors import PanstreamError
 from panstream.sharding.windows.engine import ShardEngine
-from panstream.sharding.windows.messages import Part, ShardStatus, Slots
 from panstream.sharding.windows.plans import calendars_of
-from panstream.windows.completeness.gaps import Gap, with_gap
-from panstream.windows.deadlines import next_deadline_ms
+from panstream.windows.completeness.flags import Gap, Shortfall, with_gap
 from panstream.windows.engine import Engine
 from panstream.windows.stream import FIRST_DEADLINE_MS, Stream
+from panstream.windows.watermark import next_deadline_ms
+
+VERSION = 2
 
 
-def parts(shards: Mapping[int, Stream], finalized_ms: int | None = None) -> list[Part]:
+class ShardPart(msgspec.Struct, frozen=True, kw_only=True, tag="sums"):
+    """One shard's measurement of one group."""
+
+    shard: int
+    # The shard passed the releases from this one to the measurement's at once, counting nothing.
+    first_sequence: int = msgspec.field(name="first_slot")
+    # These two tell a part that never existed from one that was lost. Before this measurement:
+    # the window's last measured release, and how far the shard had closed the query's windows.
+    measured_sequence: int = msgspec.field(name="measured_slot")
+    closed_through_ms: int
+    measurement: Measurement
+    # The shard had no record in the window.
+    empty: bool = False
+    shortfall: Shortfall = msgspec.field(default_factory=Shortfall)
+
+
+class WindowStatus(msgspec.Struct, frozen=True, kw_only=True):
+    """An open window: the last release that the shard has passed, and the last that it measured."""
+
+    query: str
+    start_ms: int
+    passed: int
+    measured: int
+
+
+class ShardStatus(msgspec.Struct, frozen=True, kw_only=True, tag="standing"):
+    """Where a shard stood at a checkpoint. Every part made until then is earlier in the topic."""
+
+    shard: int
+    watermark_ms: int
+    # Set by `run --finalize`: the shard is done with the windows that had begun by this time.
+    finalized_ms: int | None
+    # The calendar of each query that it counts.
+    calendars: dict[str, str]
+    closed_through_ms: dict[str, int]
+    # Each query's first open window, and every one that has interim releases.
+    windows: tuple[WindowStatus, ...]
+    gaps: tuple[Gap, ...]
+    # The time of the earliest event that it has counted, rounded up.
+    covered_from_ms: int = DAWN_MS
+    # Where its partitions began, strays aside.
+    bulk_from_ms: int = DAWN_MS
+
+
+Message = ShardPart | ShardStatus
+
+
+class _Envelope(msgspec.Struct):
+    version: int
+    # The id of the sender's plans, which tells deployments apart.
+    plans: str
+    body: msgspec.Raw
+
+
+def to_line(message: Message) -> str:
+    return msgspec.json.encode(message).decode()
+
+
+def to_record(line: str, plans_id: str) -> bytes:
+    return msgspec.json.encode(_Envelope(VERSION, plans_id, msgspec.Raw(line)))
+
+
+def from_record(value: bytes, plans_id: str) -> Message | None:
+    """Decodes a message, or gives None for another deployment's. Raises msgspec.DecodeError."""
+    envelope = msgspec.json.decode(value, type=_Envelope)
+    if envelope.plans != plans_id:
+        return None
+    if envelope.version > VERSION:
+        raise PanstreamError(
+            f"a shard reports in format version {envelope.version}, from a newer panstream; "
+            f"this one reads up to version {VERSION}"
+        )
+    message: Message = msgspec.json.decode(envelope.body, type=Message)
+    return message
+
+
+def parts(shards: Mapping[int, Stream], finalized_ms: int | None = None) -> list[ShardPart]:
     """Measures what is due, or with a time, every window that has begun by then."""
     return [
         part
@@ -24,19 +108,24 @@ def parts(shards: Mapping[int, Stream], finalized_ms: int | None = None) -> list
     ]
 
 
-def standings(shards: Mapping[int, Stream], finalized_ms: int | None = None) -> list[ShardStatus]:
-    return [_standing(*item, finalized_ms) for item in shards.items()]
+def statuses(shards: Mapping[int, Stream], finalized_ms: int | None = None) -> list[ShardStatus]:
+    return [_status(*item, finalized_ms) for item in shards.items()]
 
 
 def news_at_ms(shards: Mapping[int, Stream]) -> dict[int, int]:
     """For each shard, the watermark at which a release may next be waiting for word from it."""
-    return {shard: _news_at_ms(stream) for shard, stream in shards.items()}
+    return {
+        shard: min(next_deadline_ms(q, stream.watermark_ms) for q in stream.engine.queries.values())
+        if stream.watermark_ms > DAWN_MS
+        else FIRST_DEADLINE_MS
+        for shard, stream in shards.items()
+    }
 
 
 def have_news(
     shards: Mapping[int, Stream], at_ms: Mapping[int, int], unread: Collection[int]
 ) -> bool:
-    """First watermarks are told together: a shard that has yet to read its own holds all back."""
+    """Whether the merger needs a status. A first one waits until every shard has begun to read."""
     starting = any(shards[shard].watermark_ms == DAWN_MS for shard in shards.keys() & unread)
     return any(
         stream.watermark_ms >= at_ms[shard] and not (starting and at_ms[shard] == FIRST_DEADLINE_MS)
@@ -44,20 +133,20 @@ def have_news(
     )
 
 
-def _parts(shard: int, stream: Stream, finalized_ms: int | None) -> list[Part]:
+def _parts(shard: int, stream: Stream, finalized_ms: int | None) -> list[ShardPart]:
     engine = stream.engine
     assert isinstance(engine, ShardEngine)
     passed = {(item.plan.query, item.plan.start_ms): item.sequence for item in engine.windows}
     measured, closed_ms, parts = _measured(engine), _closed_through_ms(engine), []
-    for (window, slot), items in itertools.groupby(
+    for (window, sequence), items in itertools.groupby(
         stream.release(finalized_ms),
         lambda item: ((item.plan.query, item.plan.start_ms), item.sequence),
     ):
         parts += [
-            Part(
+            ShardPart(
                 shard=shard,
-                first_slot=passed.get(window, slot - 1) + 1,
-                measured_slot=measured.get(window, 0),
+                first_sequence=passed.get(window, sequence - 1) + 1,
+                measured_sequence=measured.get(window, 0),
                 closed_through_ms=closed_ms.get(window[0], DAWN_MS),
                 measurement=item,
                 empty=window not in passed,
@@ -65,13 +154,13 @@ def _parts(shard: int, stream: Stream, finalized_ms: int | None) -> list[Part]:
             )
             for item in items
         ]
-        passed[window] = measured[window] = slot
+        passed[window] = measured[window] = sequence
         if (last := parts[-1].measurement).final:
             closed_ms[last.plan.query] = last.plan.next_ms
     return parts
 
 
-def _standing(shard: int, stream: Stream, finalized_ms: int | None) -> ShardStatus:
+def _status(shard: int, stream: Stream, finalized_ms: int | None) -> ShardStatus:
     engine = stream.engine
     measured = _measured(engine)
     return ShardStatus(
@@ -81,7 +170,7 @@ def _standing(shard: int, stream: Stream, finalized_ms: int | None) -> ShardStat
         calendars=calendars_of(engine.queries.values()),
         closed_through_ms=_closed_through_ms(engine),
         windows=tuple(
-            Slots(
+            WindowStatus(
                 query=name,
                 start_ms=window.plan.start_ms,
                 passed=window.sequence,
@@ -123,10 +212,3 @@ def _measured(engine: Engine) -> dict[tuple[str, int], int]:
 
 def _closed_through_ms(engine: Engine) -> dict[str, int]:
     return {name: history.released_through_ms for name, history in engine.ledger.queries.items()}
-
-
-def _news_at_ms(stream: Stream) -> int:
-    if stream.watermark_ms == DAWN_MS:
-        return FIRST_DEADLINE_MS
-    deadlines = [next_deadline_ms(q, stream.watermark_ms) for q in stream.engine.queries.values()]
-    return min(deadlines, default=NEVER_MS)

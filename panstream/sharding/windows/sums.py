@@ -16,7 +16,7 @@ from panstream.core.prices import NoisySums
 
 
 def merge(parts: Sequence[Measurement], flags: Iterable[str] = ()) -> Measurement:
-    """One group of one window, from different shards. It covers the users of these shards alone.
+    """Adds up one group of one window over these shards, and covers their users alone.
 
     The same parts and flags give the same id.
     """

@@ -14,7 +14,7 @@ from panstream.core.ledger import Ledger
 from panstream.core.samplers import Entropy
 from panstream.planning.planner import make_plan
 from panstream.windows.batch import Batch
-from panstream.windows.counting import OpenEventWindow
+from panstream.windows.window import OpenEventWindow
 
 # The last step of the only block, and the tree's only node.
 _WATCHED = slice(BLOCK_STEPS - 1, None)

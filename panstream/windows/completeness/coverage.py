@@ -1,6 +1,6 @@
 """Knows what time has been read, from files and from the topic, and so what each window lacks.
 
-A window can lack events in four ways. A *gap* is known to have been skipped (gaps.py). *Unread*
+A window can lack events in four ways. A *gap* is known to have been skipped (flags.py). *Unread*
 time lies before the first record, after the files' last, or between the files and the topic. A
 *hole* is time that was read and is unusually quiet (holes.py). And records can be read but go
 uncounted (records.py). All of this follows from the traffic's shape.
@@ -17,14 +17,11 @@ from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS
 from panstream.config.values import Span
 from panstream.core.plan import Plan
 from panstream.windows.batch import Times
-from panstream.windows.completeness.gaps import Gap, flags_of, with_gap
-from panstream.windows.completeness.holes import COMPARED_MS, Holes
+from panstream.windows.completeness.flags import MOST_UNSEEN, Gap, flags_of, with_gap
+from panstream.windows.completeness.holes import COMPARED_MS, QUARTER_MS, Holes, QuarterCounts
 from panstream.windows.completeness.records import WindowRecords
-from panstream.windows.completeness.shortfall import MOST_UNSEEN
 from panstream.windows.completeness.strays import Bulk
-from panstream.windows.completeness.traffic import QUARTER_MS, Traffic
-from panstream.windows.grain import Grain
-from panstream.windows.spans import Spans, shared
+from panstream.windows.times import Grain, Spans, shared
 
 # After this many records, the topic's beginning can move only to an earlier time.
 _FIRST_RECORDS = 100_000
@@ -52,7 +49,7 @@ class Files(msgspec.Struct, frozen=True):
 
 @dataclass
 class Coverage:
-    """By default, a topic has been read since before any window. `nothing` is for a first start."""
+    """The time that has been read: by default a whole topic, or `nothing` at a first start."""
 
     grain: Grain
     gaps: list[Gap] = field(default_factory=list)
@@ -63,7 +60,7 @@ class Coverage:
     # Where the topic began, strays aside, as far as an earlier process has found that out.
     saved_topic_from_ms: int = DAWN_MS
     files: Files = field(default_factory=Files)
-    traffic: Traffic = field(default_factory=Traffic)
+    traffic: QuarterCounts = field(default_factory=QuarterCounts)
     records: WindowRecords = field(default_factory=WindowRecords)
 
     def __post_init__(self) -> None:
@@ -79,7 +76,7 @@ class Coverage:
 
     @property
     def topic_from_ms(self) -> int:
-        """NEVER_MS until a record has been fetched from the topic."""
+        """Where the topic begins, strays aside, or NEVER_MS until a record has been fetched."""
         first = self._first_records
         if self._topic_from[0] != (seen := (first.records, self.earliest_ms)):
             # Records from before any that was counted were late, as those of a replay are.
@@ -90,12 +87,12 @@ class Coverage:
 
     @property
     def few_first_records(self) -> int:
-        """For a checkpoint: roughly how many records the topic began with, or 0 if it is many."""
+        """Roughly how many records the topic began with, or 0 if many, for a checkpoint."""
         records = self._first_records.records
         return -(-records // _STEP) * _STEP if records <= _FEW_FIRST_RECORDS else 0
 
     def doubt_beginning(self, records: int) -> None:
-        """The saved beginning rests on so few records that later ones may show them as strays."""
+        """Lets later records show that the few which gave the saved beginning were strays."""
         self._first_records.note(np.full(records, self.saved_topic_from_ms))
         self.expect_topic()
 
@@ -113,11 +110,11 @@ class Coverage:
             self._first_records.note(times_ms[is_wanted])
 
     def expect_topic(self) -> None:
-        """The records that are fetched will show where the topic begins, whatever was saved."""
+        """Lets the records that are fetched show where the topic begins, whatever was saved."""
         self.saved_topic_from_ms = NEVER_MS
 
     def note_files(self, span: Span, known: Iterable[KnownFile], fresh: Bulk) -> None:
-        """Files span this time, and `fresh` has those of their records that are new."""
+        """Notes that files span this time. `fresh` has those of their records that are new."""
         if fresh.records:
             self.traffic.note(*fresh.bins.T[:2])
         covered = self.files.span
@@ -128,7 +125,7 @@ class Coverage:
         self.files = Files(covered, tuple(dict.fromkeys([*self.files.known, *known])))
 
     def excuse(self, query: str, from_ms: int) -> None:
-        """A query that began late has been given all its events from this time on."""
+        """Clears the gap of a query that began late, but has had all events from this time on."""
         self.gaps = [
             replace(gap, until_ms=min(gap.until_ms, from_ms))
             if (gap.flag, gap.query, gap.from_ms) == ("partial", query, DAWN_MS)
@@ -147,18 +144,17 @@ class Coverage:
         self.gaps = with_gap(self.gaps, gap)
 
     def note_partial(self, query: str, start_ms: int) -> None:
-        """The query's window with this start lacks events."""
         self.note_gap(Gap("partial", start_ms + 1, query, start_ms))
 
     def note_watermark(self, watermark_ms: int) -> None:
-        """Every partition has come this far. Records that were deleted on the way count as read."""
+        """Notes how far every partition has come. Records deleted on the way count as read."""
         self._watermark_ms = watermark_ms
         for gap in self.gaps:
             if gap.deleted_from_ms < min(gap.until_ms, watermark_ms):
                 self.extend(min(gap.until_ms, watermark_ms) - 1)
 
     def forget(self, before_ms: int) -> None:
-        """No window that starts before this time is still to be released."""
+        """Drops what only windows that start before this time would need."""
         before_ms -= COMPARED_MS + UNIT_MS["d"]
         self.traffic.forget(before_ms - before_ms % UNIT_MS["d"])
         if known := self.files.known:
@@ -176,12 +172,11 @@ class Coverage:
         return [Span(DAWN_MS, files.start_ms), between]
 
     def flags(self, plan: Plan) -> set[str]:
-        """Those that its gaps give a window. Files may have filled the one before the topic."""
+        """The flags that gaps give a window. Files may have filled the one before the topic."""
         has_files = self.files.span.longest_ms > 0
         return flags_of((gap for gap in self.gaps if not (has_files and gap.precedes_topic)), plan)
 
     def lies_between_files_and_topic(self, window: Span) -> bool:
-        """Whether none of it was read, since it follows the files and precedes the topic."""
         files = self.files.span
         follows_files = files.longest_ms > 0 and files.end_ms <= window.start_ms
         return follows_files and window.end_ms <= self.topic_from_ms < NEVER_MS

@@ -6,24 +6,27 @@ weekends. So a lull is a *hole* only where it stands out from the others, or whe
 rare and do not come back each week.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from panstream.clock import UNIT_MS
+from panstream.clock import NEVER_MS, UNIT_MS
 from panstream.config.values import Span
-from panstream.windows.completeness.traffic import QUARTER_MS, Traffic
-from panstream.windows.filters import Mask
-from panstream.windows.spans import joined, shared
+from panstream.windows.batch import Mask, Times
+from panstream.windows.times import joined, shared
 
+QUARTER_MS = 15 * UNIT_MS["m"]
+# A rounded count is a multiple of this, with so many significant bits.
+_STEP, _BITS = 10, 3
 Floats = NDArray[np.float64]
 
 # A window is compared with the traffic of this long before and after it.
 COMPARED_MS = 22 * UNIT_MS["d"]
 _HOUR, _DAY = UNIT_MS["h"] // QUARTER_MS, UNIT_MS["d"] // QUARTER_MS
+# For each quarter of a day, those within an hour of it.
+_NEAR = (np.arange(_DAY)[:, None] + np.arange(-_HOUR, _HOUR + 1)) % _DAY
 # A quarter is quiet below this share of the profile. On a day that is slow throughout, it must be
 # quieter still, down to the second share.
 _QUIET_SHARE, _IDLE_SHARE = 1 / 5, 1 / 20
@@ -43,6 +46,89 @@ _MANY_DAYS_OFF = 5
 _LONGEST_HOLIDAY = 14
 
 
+class QuarterCounts:
+    """The records in each quarter of an hour since 1970, exact only until a window closes."""
+
+    def __init__(self, rounded: Mapping[int, int] | None = None) -> None:
+        self._counts = dict(rounded or {})
+        self._exact: set[int] = set()
+        # It rises whenever records are noted.
+        self.edits = 0
+
+    @property
+    def from_ms(self) -> int:
+        return min(self._counts) * QUARTER_MS if self._counts else NEVER_MS
+
+    def note(self, times_ms: Times, counts: Times | None = None) -> None:
+        if not times_ms.size:
+            return
+        first, last = int(times_ms.min()) // QUARTER_MS, int(times_ms.max()) // QUARTER_MS
+        if first == last and counts is None:
+            found, sums = [first], [times_ms.size]
+        elif last - first < times_ms.size:
+            dense = np.bincount(times_ms // QUARTER_MS - first, counts)
+            found, sums = (first + np.flatnonzero(dense)).tolist(), dense[dense > 0].tolist()
+        else:
+            quarters, places = np.unique(times_ms // QUARTER_MS, return_inverse=True)
+            found, sums = quarters.tolist(), np.bincount(places, counts).tolist()
+        for quarter, records in zip(found, sums, strict=True):
+            self._counts[quarter] = self._counts.get(quarter, 0) + int(records)
+        self._exact.update(found)
+        self.edits += 1
+
+    def counts(self, quarters: range) -> Times:
+        counts, known = np.zeros(len(quarters), np.int64), self._counts
+        found = np.fromiter(known, np.int64, len(known)) - quarters.start
+        inside = (found >= 0) & (found < counts.size)
+        counts[found[inside]] = np.fromiter(known.values(), np.int64, len(known))[inside]
+        return counts
+
+    def records_in(self, span: Span) -> int:
+        """The records of every quarter that the span touches."""
+        first, end = span.start_ms // QUARTER_MS, -(-span.end_ms // QUARTER_MS)
+        return sum(records for quarter, records in self._counts.items() if first <= quarter < end)
+
+    def around(self, span: Span) -> Span:
+        """The span, widened to the nearest quarter on either side that had records."""
+        first, last = span.start_ms // QUARTER_MS, (span.end_ms - 1) // QUARTER_MS
+        if first not in self._counts:
+            first = max((quarter for quarter in self._counts if quarter < first), default=first)
+        if last not in self._counts:
+            last = min((quarter for quarter in self._counts if quarter > last), default=last)
+        return Span(first * QUARTER_MS, (last + 1) * QUARTER_MS)
+
+    def round_off(self, until_ms: int) -> None:
+        """Rounds the quarters that have ended. What is left over waits for the next time."""
+        current = until_ms // QUARTER_MS
+        if not (past := sorted(quarter for quarter in self._exact if quarter < current)):
+            return
+        left = sum(self._counts[quarter] for quarter in past) % _STEP
+        self._counts = _rounded(self._counts, past, 0)
+        self._exact.difference_update(past)
+        if left:
+            self.note(np.array([past[-1] * QUARTER_MS]), np.array([left]))
+
+    def forget(self, before_ms: int) -> None:
+        first = before_ms // QUARTER_MS
+        if min(self._counts, default=first) < first:
+            self._counts = {at: records for at, records in self._counts.items() if at >= first}
+            self._exact &= self._counts.keys()
+
+    def rounded(self) -> dict[int, int]:
+        return _rounded(self._counts, sorted(self._exact), _STEP // 2)
+
+
+def _rounded(counts: Mapping[int, int], quarters: Iterable[int], carried: int) -> dict[int, int]:
+    """Rounds a running total, so that thin traffic is not rounded away."""
+    result = dict(counts)
+    for quarter in quarters:
+        steps, carried = divmod(result.pop(quarter) + carried, _STEP)
+        unit = 1 << max(steps.bit_length() - _BITS, 0)
+        if steps:
+            result[quarter] = (steps + unit // 2) // unit * unit * _STEP
+    return result
+
+
 class Holes(NamedTuple):
     """For each quarter of some whole days: its records, the usual number, and those in a hole."""
 
@@ -54,7 +140,7 @@ class Holes(NamedTuple):
     least_missing: float
 
     @classmethod
-    def find(cls, traffic: Traffic, days: range, unread: Sequence[Span]) -> "Holes":
+    def find(cls, traffic: QuarterCounts, days: range, unread: Sequence[Span]) -> "Holes":
         quarters = range(days.start * _DAY, days.stop * _DAY)
         counts = traffic.counts(quarters).astype(float)
         read = 1 - np.sum([_shares(quarters, span) for span in joined(unread)], axis=0)
@@ -64,6 +150,8 @@ class Holes(NamedTuple):
             return cls(quarters.start, counts, usual, np.zeros_like(counts), _FEWEST_MISSING)
         profile, levels, is_guess = _profile(rates)
         usual = np.tile(profile, len(days))
+        if not profile.any():
+            return cls(quarters.start, counts, usual, usual, _FEWEST_MISSING)
         shares = np.clip(_QUIET_SHARE * levels, _IDLE_SHARE, _QUIET_SHARE).repeat(_DAY)
         # A day that is read only in part may just seem slow, so a lone stray ends no lull in it.
         is_cut = np.isnan(rates).reshape(-1, _DAY).any(axis=1).repeat(_DAY)
@@ -94,7 +182,6 @@ def is_brief(unread: Span, window: Span) -> bool:
 
 
 def _shares(quarters: range, span: Span) -> Floats:
-    """How much of each quarter the span holds."""
     starts = np.arange(quarters.start, quarters.stop, dtype=float)
     first, end = span.start_ms / QUARTER_MS, span.end_ms / QUARTER_MS
     shares: Floats = np.maximum(np.minimum(starts + 1, end) - np.maximum(starts, first), 0)
@@ -122,17 +209,13 @@ def _profile(rates: Floats) -> tuple[Floats, Floats, Mask]:
     profile = (ranked[(days - 1) // 2, columns] + ranked[days // 2, columns]) / 2
     # Where there is no other day to go by, the traffic is taken to be even.
     is_guess = days < (2 if is_read.sum() < 1.5 * _DAY else 1)
-    profile[is_guess] = np.nanmedian(rates)
+    if is_guess.any():
+        profile[is_guess] = np.median(rates[is_read])
     # What only one day has shown may be a hole itself, so it lowers nothing that two have shown.
     confirmed = np.where(days > 1, profile, np.inf)
-    profile = np.where(days > 1, _least_near(confirmed), _least_near(profile))
+    profile = np.where(days > 1, confirmed[_NEAR].min(axis=1), profile[_NEAR].min(axis=1))
     is_daily = np.convolve(is_busy, np.ones(3)).max() == 3 or np.count_nonzero(profile) > _DAY / 2
     return profile * is_daily, peaks / np.median(peaks[is_busy]), is_guess
-
-
-def _least_near(profile: Floats) -> Floats:
-    least: Floats = sliding_window_view(np.pad(profile, _HOUR, "wrap"), 2 * _HOUR + 1).min(axis=1)
-    return least
 
 
 def _in_holes(

@@ -50,7 +50,6 @@ class Bulk:
             self._parts = [self.bins]
 
     def within(self, span: Span) -> "Bulk":
-        """The records of the bins that begin in this time."""
         part = Bulk(self.bin_ms)
         if self.records:
             part.add(self.bins[slice(*self.bins[:, 0].searchsorted(span))])
@@ -58,14 +57,14 @@ class Bulk:
 
     @property
     def bins(self) -> Times:
-        """In order of time. There must have been a record."""
+        """A row for each bin, in order of time. There must have been a record."""
         if self._parts[1:]:
             self._parts = [self._binned(np.concatenate(self._parts))]
         return self._parts[0]
 
     @property
     def span(self) -> Span:
-        """From the first bin that holds more than strays, to the end of the last."""
+        """The time from the first bin that holds more than strays, to the end of the last."""
         if self._span is None:
             starts_ms, counts = self.bins.T[:2]
             first_ms = _first_ms(starts_ms, counts, self.bin_ms)

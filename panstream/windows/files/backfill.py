@@ -9,62 +9,161 @@ in. Another takes *history*: earlier windows that were never released, and that 
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from panstream.clock import DAWN_MS, NEVER_MS, to_text
-from panstream.config.calendar import stretch_from, window_closes_ms, window_end_ms
+from panstream.config.calendar import oldest_open, stretch_from, window_closes_ms, window_end_ms
 from panstream.config.model import Config
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.core.ledger import History
-from panstream.core.names import Role, role_of, table_name
+from panstream.core.names import Role, query_of, role_of, table_name
 from panstream.core.plan import Measurement
 from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
 from panstream.windows.batch import Batch
-from panstream.windows.completeness.coverage import Coverage, is_uncovered
-from panstream.windows.completeness.holes import is_brief
-from panstream.windows.completeness.traffic import QUARTER_MS
-from panstream.windows.counting import OpenEventWindow
+from panstream.windows.completeness.coverage import Coverage, KnownFile, is_uncovered
+from panstream.windows.completeness.holes import QUARTER_MS, is_brief
+from panstream.windows.completeness.strays import Bulk
 from panstream.windows.engine import Engine
-from panstream.windows.files.admission import Admission
-from panstream.windows.files.counter import FileCounter
-from panstream.windows.files.overlaps import Survey, covered_by
+from panstream.windows.feeds import FileFeed
+from panstream.windows.files.overlaps import FileSurvey, Reach, covered_by, end_of
 from panstream.windows.routing import Overlap
-from panstream.windows.spans import Spans, joined, outside, shared
 from panstream.windows.stream import Stream
+from panstream.windows.times import Spans, holding, joined, outside, shared
+from panstream.windows.window import OpenEventWindow
 
 # A window that no file touches is left out if it seems to lack more than this share.
 _MOSTLY_UNSEEN = 0.5
 
 
+class PassedOver(NamedTuple):
+    # The time in which it repeats another file of the run.
+    copied: Spans
+    # That, and the time in which it repeats an earlier run or the topic.
+    repeated: Spans
+    by_query: dict[str, Overlap]
+
+
+class Admission:
+    """Decides which of a run's events are new to each query, and which it has had before."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._engine = engine = stream.engine
+        # For whoever holds the files: what is passed over, and why.
+        self.notes: list[str] = []
+        self.has_topic = engine.coverage.topic_from_ms < NEVER_MS
+        open_names = {window.plan.query for window in engine.windows}
+        # The queries that have never counted anything.
+        self.new_queries = engine.queries.keys() - open_names - engine.ledger.queries.keys()
+        # For each query, the time before which its windows are history.
+        self.firsts_ms = {name: _first_ms(stream, query) for name, query in engine.queries.items()}
+        self._new_from_ms = DAWN_MS
+        if not self.has_topic and (files := engine.coverage.files.span).longest_ms:
+            # Records from this time on are new, or stragglers, after those of earlier files.
+            self._new_from_ms = files.end_ms - max(q.grace_ms for q in engine.queries.values())
+        # All the run's records but copies, and those of them that are new to the stream.
+        self.all, self.fresh = (Bulk(engine.coverage.grain.length_ms) for _ in range(2))
+        self._by_survey: dict[FileSurvey, PassedOver] = {}
+
+    def admit(self, surveys: Sequence[FileSurvey]) -> list[KnownFile]:
+        """Takes surveys that each have a record. Returns the files as later runs will know them."""
+        for survey in surveys:
+            survey.leave_out_fast_clocks(max(self.firsts_ms.values()))
+        known = [survey.as_known(self._engine.coverage, self._new_from_ms) for survey in surveys]
+        for survey, own in zip(surveys, known, strict=True):
+            self._by_survey[survey] = passed = self._passed_over(survey, own.span, surveys)
+            from_ms = own.span.start_ms if own.span.start_ms > own.bulk.start_ms else DAWN_MS
+            bins = survey.times.within(Span(from_ms, NEVER_MS)).bins
+            self.all.add(bins[~holding(passed.copied, bins[:, 0])])
+            self.fresh.add(bins[~holding(passed.repeated, bins[:, 0])])
+        return known
+
+    def of(self, survey: FileSurvey) -> PassedOver:
+        return self._by_survey.get(survey, PassedOver((), (), {}))
+
+    @property
+    def span(self) -> Span:
+        """The time of the admitted files, strays aside."""
+        return Span(self.all.span.start_ms, end_of(self.all, self._new_from_ms))
+
+    @property
+    def has_history(self) -> bool:
+        return bool(self.all.records and self.all.bins[0, 0] < max(self.firsts_ms.values()))
+
+    def _passed_over(
+        self, survey: FileSurvey, span: Span, surveys: Sequence[FileSurvey]
+    ) -> PassedOver:
+        engine = self._engine
+        coverage, covered = engine.coverage, covered_by(engine.coverage)
+        copied = survey.copied(surveys)
+        if copied:
+            self.notes.append(f"{survey.name} repeats events of another file, which count once")
+        topics = Span(max(coverage.topic_from_ms, coverage.files.span.end_ms), NEVER_MS)
+        if self.has_topic and span.end_ms > topics.start_ms:
+            since = f" from {to_text(topics.start_ms)} on" if topics.start_ms > DAWN_MS else ""
+            self.notes.append(f"{survey.name}: open windows take the events{since} from the topic")
+        is_known, reaches, by_query = survey.earlier_self(coverage) is not None, set(), {}
+        for name, query in engine.queries.items():
+            # A table of lost users also spans the window before, but cannot take it out of order.
+            history = Span(span.start_ms, self.firsts_ms[query_of(name)])
+            repeated = [*copied, topics, *outside([history], covered)]
+            if name in self.new_queries:
+                by_query[name] = Overlap(joined([*repeated, history]))
+                continue
+            reach = Reach.REPEATS if is_known else survey.reach(coverage, covered, query.grace_ms)
+            reaches.add(reach)
+            if reach is Reach.REPEATS:
+                repeated += [Span(DAWN_MS, NEVER_MS if is_known else history.end_ms), *covered]
+            by_query[name] = Overlap(joined(repeated), covered if reach is Reach.DOUBTFUL else ())
+        repeated = [*copied, topics]
+        if is_known:
+            repeated.append(Span(DAWN_MS, NEVER_MS))
+            self.notes.append(f"{survey.name} has been counted before")
+        elif reaches - {Reach.NEW}:
+            repeated += covered
+            self.notes.append(
+                f"{survey.name} reaches back further than `grace` into the time of earlier files, "
+                f"which ended at {to_text(coverage.files.span.end_ms)}, so its events of that time "
+                "do not count again. Give the parts of one export in one run"
+            )
+        return PassedOver(copied, joined(repeated), by_query)
+
+
+def _first_ms(stream: Stream, query: QueryConfig) -> int:
+    """Where the query's windows begin that the stream has open, or may yet open."""
+    engine, watermark_ms = stream.engine, stream.watermark_ms
+    first_ms = engine.ledger.released_through_ms(query.name)
+    if watermark_ms > DAWN_MS:
+        oldest = oldest_open(query, watermark_ms)
+        first_ms = max(first_ms, oldest.start_ms if oldest else NEVER_MS)
+    own = (window.plan for window in engine.windows if window.plan.query == query.name)
+    return min([first_ms, *(plan.start_ms for plan in own)])
+
+
 class Backfill:
-    """Call `admit` with the surveys, then `add` with every batch, and then `measure`."""
+    """One run over files: call `admit` with the surveys, `add` for each batch, then `measure`."""
 
     def __init__(
         self, config: Config, stream: Stream, now_ms: int, entropy: Entropy = SYSTEM_ENTROPY
     ) -> None:
         self._stream, self._now_ms = stream, now_ms
-        engine, coverage = stream.engine, stream.engine.coverage
+        engine = stream.engine
         if not stream.progress:
-            coverage.expect_topic()
+            engine.coverage.expect_topic()
         # For whoever holds the files: what was not counted or released, and why.
         self.notes: list[str] = []
         self._admission = Admission(stream)
         self.new_queries, self._has_topic = self._admission.new_queries, self._admission.has_topic
         engine.opener.assume_past(engine.ledger)
         past = Engine(
-            config.queries,
-            engine.ledger,
-            budget=config.budget,
-            entropy=entropy,
-            coverage=Coverage.nothing(coverage.grain),
-            in_order=False,
+            config.queries, engine.ledger, budget=config.budget, entropy=entropy, in_order=False
         )
-        self._history = FileCounter(past)
-        self._current = FileCounter(engine, stream.watermark_ms, charges_late=not self._has_topic)
+        self._history = FileFeed(past)
+        self._current = FileFeed(engine, stream.watermark_ms, charges_late=not self._has_topic)
         self._watermark_ms = stream.watermark_ms
         self._left_out: list[tuple[str, Span]] = []
 
-    def admit(self, surveys: Sequence[Survey]) -> None:
+    def admit(self, surveys: Sequence[FileSurvey]) -> None:
         engine, past, admission = self._current.engine, self._history.engine, self._admission
         if known := admission.admit([survey for survey in surveys if survey.times.records]):
             # Only a fast clock gives a later time.
@@ -81,8 +180,8 @@ class Backfill:
         past.expect_files(NEVER_MS, self._wants_history)
         engine.expect_files(self._watermark_ms, self._wants_current)
 
-    def add(self, survey: Survey, batch: Batch) -> None:
-        """Rows that the stream's queries turn away get that reason in the batch."""
+    def add(self, survey: FileSurvey, batch: Batch) -> None:
+        """Counts a batch. Rows that the stream's queries turn away get that reason in it."""
         copied, repeated, by_query = self._admission.of(survey)
         if self._admission.has_history:
             overlaps = dict.fromkeys(self._admission.firsts_ms, Overlap(copied))
@@ -113,15 +212,13 @@ class Backfill:
         engine.opener.require_limited()
         self.notes += [item.text for item in (*past.opener.notices, *engine.opener.notices)]
         self.notes += _listed("left out, since the files do not cover them", self._left_out)
-        plans = [window.plan for window in engine.windows]
-        heading = "left open for the " + (
-            "daemon" if self._has_topic else "next files or the daemon"
-        )
-        self.notes += _listed(heading, [(p.query, Span(p.start_ms, p.next_ms)) for p in plans])
+        left_open = [(w.plan.query, Span(w.plan.start_ms, w.plan.next_ms)) for w in engine.windows]
+        reader = "daemon" if self._has_topic else "next files or the daemon"
+        self.notes += _listed(f"left open for the {reader}", left_open)
         return measurements
 
     def _excuse_new_queries(self, first_ms: int, spans: Spans) -> None:
-        """A new query has missed nothing from where the files have all that earlier ones had."""
+        """Takes a new query as whole from where the files have all that earlier ones had."""
         engine = self._current.engine
         lacking = outside(covered_by(engine.coverage), spans)
         first_ms = max([first_ms, *(s.end_ms for s in lacking if s.longest_ms >= QUARTER_MS)])
@@ -148,12 +245,12 @@ class Backfill:
         return is_history and self._is_covered(query, stretch, coverage)
 
     def _wants_current(self, query: QueryConfig, stretch: Span) -> bool:
-        """A window that stays open is wanted, since more events may come for it."""
+        """Whether the files cover the window, or it stays open for events that may yet come."""
         stays_open = window_closes_ms(query, stretch) > self._watermark_ms
         return stays_open or self._is_covered(query, stretch, self._current.engine.coverage)
 
     def _is_covered(self, query: QueryConfig, stretch: Span, coverage: Coverage) -> bool:
-        """One that is not stays unreleased, so that fuller files can still load it."""
+        """Whether the files cover a window. If not, it is left for fuller files to load."""
         window = Span(stretch.start_ms, window_end_ms(query, stretch))
         is_touched = any(shared(window, item.span).longest_ms for item in coverage.files.known)
         if is_uncovered(window, coverage.unread) or (

@@ -8,11 +8,9 @@ from enum import Enum, auto
 import numpy as np
 
 from panstream.clock import NEVER_MS
-from panstream.windows.batch import Batch, Times
+from panstream.windows.batch import Batch, Mask, Rows, Times
+from panstream.windows.completeness.holes import QUARTER_MS
 from panstream.windows.completeness.strays import Bulk
-from panstream.windows.completeness.traffic import QUARTER_MS
-from panstream.windows.filters import Mask
-from panstream.windows.window import Rows
 
 # The sample has the earliest times of each quarter of an hour, up to so many.
 _TIMES_OF_A_QUARTER = 8
@@ -80,6 +78,5 @@ def _quarters(bins: Times) -> Times:
 
 
 def side_by_side(ours: Times, theirs: Times) -> tuple[Times, Times]:
-    """The bins that both have."""
     _, here, there = np.intersect1d(ours[:, 0], theirs[:, 0], True, return_indices=True)
     return ours[here], theirs[there]

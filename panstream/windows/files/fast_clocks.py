@@ -21,11 +21,12 @@ _BETWEEN = 0.5
 _QUIET = 0.02
 # No timezone is further ahead. Records that are may be the live ones, beside a replay.
 _MOST_AHEAD_MS = 15 * UNIT_MS["h"]
+_NO_TIMES: Times = np.empty(0, np.int64)
 
 
 class RowOrder:
     def __init__(self) -> None:
-        self._tails: dict[int, Times] = {stride: np.empty(0, np.int64) for stride in _STRIDES}
+        self._tails = dict.fromkeys(_STRIDES, _NO_TIMES)
         self._rows = 0
 
     def note(self, times_ms: Times) -> None:
@@ -35,19 +36,17 @@ class RowOrder:
         self._rows += times_ms.size
 
     def ahead_from_ms(self, late_until_ms: int) -> int:
-        """Only a fast clock gives a time from here on. NEVER_MS where the order does not show.
+        """The first time that only a fast clock gives, or NEVER_MS if the order does not show.
 
         Records from before `late_until_ms` are late, so those ahead of them may be on time.
         """
-        whole = next(
-            (t for t in self._tails.values() if t.size < _TAIL_ROWS), np.empty(0, np.int64)
-        )
+        whole = next((t for t in self._tails.values() if t.size < _TAIL_ROWS), _NO_TIMES)
         limits_ms = (_ahead_from_ms(tail, whole) for tail in self._tails.values())
         return min((time_ms for time_ms in limits_ms if time_ms > late_until_ms), default=NEVER_MS)
 
 
 def _ahead_from_ms(tail: Times, whole: Times) -> int:
-    """`whole` is a sample of the whole file, which may have a later part before this one."""
+    """Judges one tail. `whole` samples the whole file, in which a later part may come first."""
     rows = max(tail.size // 10, _FEWEST_ROWS)
     if tail.size < 2 * rows:
         return NEVER_MS

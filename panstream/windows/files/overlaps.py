@@ -15,12 +15,11 @@ from panstream.config.values import Span
 from panstream.errors import PanstreamError
 from panstream.windows.batch import Batch, Times
 from panstream.windows.completeness.coverage import Coverage, KnownFile
+from panstream.windows.completeness.holes import QUARTER_MS, QuarterCounts
 from panstream.windows.completeness.strays import Bulk
-from panstream.windows.completeness.traffic import QUARTER_MS, Traffic
 from panstream.windows.files.copies import Likeness, TimeSample, side_by_side
 from panstream.windows.files.fast_clocks import RowOrder
-from panstream.windows.grain import Grain
-from panstream.windows.spans import Spans, holding, joined, shared
+from panstream.windows.times import Grain, Spans, holding, joined, shared
 
 # Records that reach back are strays if they are at most so many, or at most one in so many.
 _FEW_STRAYS, _RECORDS_FOR_A_STRAY = 5, 20
@@ -48,12 +47,12 @@ class Reach(Enum):
     DOUBTFUL = auto()
 
 
-class Survey:
+class FileSurvey:
     """The times of one file's records, from a first reading that counts nothing."""
 
     def __init__(self, name: str, path: str, size_bytes: int | None, grain: Grain) -> None:
-        """What comes through a pipe has no size, and its path says nothing."""
         self.name = name
+        # What comes through a pipe has no size, and its path says nothing.
         self._path, self._size_bytes = ("", 0) if size_bytes is None else (path, size_bytes)
         self.times, self._order = Bulk(grain.length_ms), RowOrder()
         self._quarters, self._sample = Bulk(QUARTER_MS), TimeSample()
@@ -66,16 +65,16 @@ class Survey:
         self._sample.note_rows(batch, rows)
 
     def leave_out_fast_clocks(self, late_until_ms: int) -> None:
-        """Once all its records are noted. Those of fast clocks will count, but cover no time."""
+        """Makes the records of fast clocks cover no time, once all are noted. They still count."""
         self._quarters.add(self.times.bins)
         self.times = self.times.within(Span(DAWN_MS, self._order.ahead_from_ms(late_until_ms)))
 
     def as_known(self, coverage: Coverage, new_from_ms: int) -> KnownFile:
-        """With the time that it covers, where records from `new_from_ms` on are not late.
+        """The file and the time that it covers, where records from `new_from_ms` on are not late.
 
         It does not cover that of late records which stand apart, nor the silence after them.
         """
-        if earlier := self._earlier_self(coverage):
+        if earlier := self.earlier_self(coverage):
             return earlier
         bulk, old = self.times.span, self.times.within(Span(DAWN_MS, new_from_ms))
         span = Span(bulk.start_ms, end_of(self.times, new_from_ms))
@@ -83,7 +82,7 @@ class Survey:
             span = Span(self.times.within(Span(new_from_ms, NEVER_MS)).span.start_ms, span.end_ms)
         return KnownFile(self._path, self._size_bytes, bulk, span)
 
-    def copied(self, surveys: Sequence["Survey"]) -> Spans:
+    def copied(self, surveys: Sequence["FileSurvey"]) -> Spans:
         """The time in which another file of the run has its records again.
 
         Each quarter of an hour is left to the file that has most of it, or else to the first.
@@ -96,8 +95,8 @@ class Survey:
                 starts_ms += ours[yields, 0].tolist()
         return joined(Span(start_ms, start_ms + QUARTER_MS) for start_ms in starts_ms)
 
-    def _repeats(self, other: "Survey") -> bool:
-        """Ids and fields can only stop the run. What counts in one that goes on follows from times.
+    def _repeats(self, other: "FileSurvey") -> bool:
+        """Whether the other file is a copy, by their times. Ids and fields can only stop the run.
 
         Otherwise one person's records could decide whether other people's count.
         """
@@ -111,11 +110,8 @@ class Survey:
             )
         return likeness is Likeness.COPIES
 
-    def is_known(self, coverage: Coverage) -> bool:
-        """A file that is written anew under one name and size is told apart by its times."""
-        return self._earlier_self(coverage) is not None
-
-    def _earlier_self(self, coverage: Coverage) -> KnownFile | None:
+    def earlier_self(self, coverage: Coverage) -> KnownFile | None:
+        """The file as an earlier run counted it. One written anew differs in its times."""
         own = (self._size_bytes, self.times.span)
         same = (item for item in self._namesakes(coverage) if (item.size_bytes, item.bulk) == own)
         return next(same, None)
@@ -123,15 +119,12 @@ class Survey:
     def _namesakes(self, coverage: Coverage) -> list[KnownFile]:
         return [item for item in coverage.files.known if self._path and item.path == self._path]
 
-    def _has_grown(self, earlier: KnownFile) -> bool:
-        """Whether it is a log that has been written on since."""
-        first_ms, end_ms = self.times.span
-        is_longer = earlier.size_bytes < self._size_bytes and earlier.bulk.end_ms < end_ms
-        return is_longer and earlier.bulk.start_ms == first_ms
-
     def reach(self, coverage: Coverage, covered: Spans, grace_ms: int) -> Reach:
-        if any(map(self._has_grown, self._namesakes(coverage))):
-            return Reach.REPEATS
+        first_ms, end_ms = self.times.span
+        for earlier in self._namesakes(coverage):
+            is_longer = earlier.size_bytes < self._size_bytes and earlier.bulk.end_ms < end_ms
+            if is_longer and earlier.bulk.start_ms == first_ms:
+                return Reach.REPEATS  # it is a log that has been written on since
         limit_ms = coverage.files.span.end_ms - grace_ms - self.times.bin_ms
         starts_ms, counts = self.times.bins.T[:2]
         is_back = (starts_ms < limit_ms) & holding(covered, starts_ms)
@@ -160,11 +153,10 @@ def end_of(times: Bulk, new_from_ms: int) -> int:
 
 
 def covered_by(coverage: Coverage) -> Spans:
-    """The time of the files that earlier runs have counted."""
     return joined(item.span for item in coverage.files.known)
 
 
-def _exceeding(starts_ms: Times, counts: Times, traffic: Traffic) -> list[bool]:
+def _exceeding(starts_ms: Times, counts: Times, traffic: QuarterCounts) -> list[bool]:
     """For each of some equal parts of these bins, whether it has far more than its time has had."""
     parts = min(max(int(counts.sum()) // (3 * _ENOUGH), 1), _MOST_PARTS)
     places = (np.cumsum(counts) - counts) * parts // counts.sum()

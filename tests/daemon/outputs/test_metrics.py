@@ -32,7 +32,7 @@ from panstream.release import (
     Release,
     Window,
 )
-from panstream.windows.completeness.records import Records, WindowRecords
+from panstream.windows.completeness.records import RecordCounts, WindowRecords
 from panstream.windows.partitions import Partition
 from tests.support.core import DAY, HOUR, MARCH, exact
 from tests.support.daemon import block_checkpoints, write_config
@@ -129,7 +129,7 @@ def test_the_manual_names_every_metric_and_no_other(everything):
     release = replace(release, events=counted, flags=["x"], **answers)
     everything.ownership.latest.note(Exposed.of(release))
     everything.ownership.spent = spent_of(Ledger(), BudgetConfig(epsilon=4, period="1y"), ())
-    everything.ownership.records = [WindowRecords({"q": {MARCH: Records(in_time=9, late=1)}})]
+    everything.ownership.records = [WindowRecords({"q": {MARCH: RecordCounts(in_time=9, late=1)}})]
     everything.sharded = Sharded((0,), everything.ownership, {0: 1.0})
     manual = (ROOT / "docs/running/metrics.md").read_text()
     named = set(re.findall(r"panstream_\w+", manual))

@@ -30,7 +30,7 @@ def die():
 def plant(step):
     from panstream.daemon.kafka import source
     from panstream.daemon.publish import publisher, sinks
-    from panstream.state import disk, fence, sealing
+    from panstream.state import disk, sealing
 
     releases, calls, real_outbox = [], [], publisher.Publisher.outbox
 
@@ -43,7 +43,7 @@ def plant(step):
         "before the checkpoint": (sealing, "seal"),
         "within the checkpoint": (disk, "write_all"),
         "before the key": (sealing.Key, "write"),
-        "after the key": (fence.Fence, "replace"),
+        "after the key": (disk.Fence, "replace"),
         "before Kafka": (source.Source, "commit"),
         "before the sink": (sinks, "print_line"),
         "after the sink": (sinks, "print_line"),

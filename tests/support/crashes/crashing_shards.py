@@ -35,7 +35,7 @@ def plant(step):
         STEPS[0]: (shards, (store.Store, "commit"), 1),
         STEPS[1]: (shards, (source.Source, "commit"), 0),
         STEPS[2]: (shards, (reporter, "call"), 1),
-        STEPS[3]: (shards, (reporter.reports, "standings"), 0),
+        STEPS[3]: (shards, (reporter.reports, "statuses"), 0),
         STEPS[4]: (merger, (merger_state, "save"), 0),
         STEPS[5]: (merger, (plan_book.PlanBook, "retire"), 0),
         STEPS[6]: (merger, (sinks, "print_line"), 0),

@@ -4,8 +4,7 @@ from panstream.config.model import Config
 from panstream.core.ledger import Ledger
 from panstream.errors import ConfigError, PanstreamError
 from panstream.planning.budget.spent import Spent, spent_of
-from panstream.sharding.state.folders import ShardFolders
-from panstream.sharding.state.plan_book import PlanBook
+from panstream.sharding.state.plan_book import PlanBook, ShardFolders
 from panstream.state.sealing import DamagedError
 from panstream.state.store import Store
 
