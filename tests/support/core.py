@@ -21,7 +21,18 @@ def at(text):
 
 
 def seeded(seed):
-    return np.random.default_rng(seed).bytes
+    """Gives the same bytes as `default_rng(seed).bytes`, whose every call is slow, from a pool."""
+    generator, pool = np.random.default_rng(seed), bytearray()
+
+    def entropy(size):
+        used = max(size + -size % 4, 4)  # numpy draws whole words
+        if len(pool) < used:
+            pool.extend(generator.bytes(used + 4096))
+        drawn = bytes(pool[:size])
+        del pool[:used]
+        return drawn
+
+    return entropy
 
 
 def query(**settings):

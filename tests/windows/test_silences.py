@@ -46,10 +46,8 @@ def headings(measurements):
 
 
 @pytest.mark.parametrize("budget", [None, YEARLY])
-@settings(max_examples=12)
-@given(st.integers(DAY, 9 * DAY - 1))
 def test_one_record_changes_neither_which_releases_there_are_nor_their_order(
-    tmp_path_factory, budget, time_ms
+    tmp_path_factory, budget
 ):
     own = {} if budget else {"epsilon": 1}
     fixed = {"start": "2026-03-04", "end": "2026-03-06"}
@@ -69,7 +67,12 @@ def test_one_record_changes_neither_which_releases_there_are_nor_their_order(
 
     without = run(0, 9 * DAY + 2 * HOUR)
 
-    assert run(0, time_ms, 9 * DAY + 2 * HOUR) == without
+    @settings(max_examples=12)
+    @given(st.integers(DAY, 9 * DAY - 1))
+    def check(time_ms):
+        assert run(0, time_ms, 9 * DAY + 2 * HOUR) == without
+
+    check()
     assert sum(name == "daily" for name, *_ in without) == 10
     assert sum(name == "campaign" for name, *_ in without) == 1
 

@@ -4,6 +4,7 @@ Two things must hold. Every event within its grace is counted, once, strays apar
 release is right or flagged. A run without trouble must also give no flag, or flagging all would do.
 """
 
+import os
 import re
 from random import Random
 
@@ -27,6 +28,12 @@ SEEDS, WINDOWS, EVENTS = 1000, 6, 1500
 # It is a whole number of every window, so that all of them begin here.
 START = MARCH // (3 * DAY) * 3 * DAY
 TROUBLES = ["slow", "replay", "fast", "strays", "hole", "bad times", "late start"]
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    """Nothing crashes here, so nothing need reach the disk."""
+    monkeypatch.setattr(os, "fsync", lambda _: None)
 
 
 class Story:
