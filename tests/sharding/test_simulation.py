@@ -11,10 +11,10 @@ import pytest
 from panstream.core import prices as mechanism
 from panstream.sharding.windows.engine import ShardOpener
 from panstream.sharding.windows.gathering import Gathering
-from tests.support.core import HOUR, MARCH
+from tests.support.core import HOUR, MARCH, seed_count
 from tests.support.shards import Cluster, counting, events_in
 
-SCHEDULES = 140
+SCHEDULES = seed_count(40, 140)
 WINDOWS = [
     {"window": "1d"},
     {"window": "1d", "publish_every": "8h"},

@@ -20,10 +20,10 @@ from panstream.errors import PanstreamError
 from panstream.state import disk, recovery
 from panstream.state.snapshot import Outbox
 from panstream.state.store import Store
-from tests.support.core import HOUR, MARCH, chunk, exact
+from tests.support.core import HOUR, MARCH, chunk, exact, seed_count
 from tests.support.saved import Life
 
-SCHEDULES = 2000
+SCHEDULES = seed_count(300, 2000)
 EVENTS = 30
 
 

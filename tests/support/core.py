@@ -1,5 +1,6 @@
 """Shortcuts into the core, with seeded randomness."""
 
+import os
 from datetime import datetime
 
 import numpy as np
@@ -33,6 +34,11 @@ def seeded(seed):
         return drawn
 
     return entropy
+
+
+def seed_count(usual, thorough):
+    """How many seeds a simulation runs. PANSTREAM_TEST_ALL_SEEDS=1 asks for the thorough number."""
+    return thorough if os.environ.get("PANSTREAM_TEST_ALL_SEEDS") else usual
 
 
 def query(**settings):

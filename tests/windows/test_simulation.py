@@ -21,10 +21,10 @@ from panstream.windows.completeness.holes import QUARTER_MS
 from panstream.windows.files import overlaps
 from panstream.windows.routing import Overlap
 from panstream.windows.watermark import Deadlines
-from tests.support.core import DAY, HOUR, MARCH
+from tests.support.core import DAY, HOUR, MARCH, seed_count
 from tests.support.site import AMPLE, NOW, Log, Site, query, watch_windows
 
-SEEDS, WINDOWS, EVENTS = 1000, 6, 1500
+SEEDS, WINDOWS, EVENTS = seed_count(100, 1000), 6, 1500
 # It is a whole number of every window, so that all of them begin here.
 START = MARCH // (3 * DAY) * 3 * DAY
 TROUBLES = ["slow", "replay", "fast", "strays", "hole", "bad times", "late start"]
