@@ -172,8 +172,15 @@ def test_bad_groups_are_refused(settings, reason):
         query(**settings)
 
 
-@pytest.mark.parametrize("unit", ["user", "user_in_group"])
-def test_online_retail_by_country(real_log, unit):
+@pytest.mark.parametrize(
+    ("unit", "widest"), [("user", [1280, 85, 55]), ("user_in_group", [175, 35, 30])]
+)
+def test_online_retail_by_country(real_log, unit, widest):
+    """It is seeded. Each limit is four to six standard deviations above the mean width.
+
+    Under `user` the countries share one cell for each user, and 7% of the British have theirs in
+    Britain's table. That count has a standard error of 287, so a 95% interval is 1,120 wide.
+    """
     with gzip.open(real_log("onlineretail.csv.gz"), "rt") as file:
         rows = {tuple(row[:1] + row[2:]) for row in csv.reader(file) if row[0].isdigit()}
     users, countries, kinds = zip(*sorted(rows), strict=True)
@@ -193,6 +200,6 @@ def test_online_retail_by_country(real_log, unit):
         for release in map(make_release, engine.close_all()):
             found[release.group["country"]].append(release.distinct_users)
 
-    for country, users in truth.items():
+    for (country, users), most in zip(truth.items(), widest, strict=True):
         assert sum(item.low <= users <= item.high for item in found[country]) >= 34
-        assert max(item.high - item.low for item in found[country]) < 150 + users / 2
+        assert max(item.high - item.low for item in found[country]) < most
