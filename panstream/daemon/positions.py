@@ -10,7 +10,7 @@ from panstream.errors import PanstreamError
 from panstream.state.published import Published
 from panstream.state.recovery import MakeEngine, Recovered, recover
 from panstream.state.store import Store
-from panstream.windows.completeness.flags import Gap
+from panstream.windows.completeness.coverage import Gap
 from panstream.windows.engine import Engine
 from panstream.windows.partitions import Partition, Progress
 from panstream.windows.stream import Stream

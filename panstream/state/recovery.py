@@ -16,8 +16,7 @@ from panstream.state.receipt import Receipt, from_metadata, ledger_of
 from panstream.state.sealing import DamagedError
 from panstream.state.snapshot import Manifest, Outbox, PlansMark, Snapshot
 from panstream.state.store import Store
-from panstream.windows.completeness.coverage import Coverage
-from panstream.windows.completeness.flags import Gap
+from panstream.windows.completeness.coverage import Coverage, Gap
 from panstream.windows.completeness.holes import QuarterCounts
 from panstream.windows.completeness.records import WindowRecords
 from panstream.windows.engine import Engine, Repeats

@@ -14,8 +14,7 @@ from panstream.core.ledger import Ledger
 from panstream.core.plan import Measurement, Plan
 from panstream.questions.counts import Counts
 from panstream.state.sealing import Bytes
-from panstream.windows.completeness.coverage import Files
-from panstream.windows.completeness.flags import Gap
+from panstream.windows.completeness.coverage import Files, Gap
 from panstream.windows.completeness.records import WindowRecords
 from panstream.windows.engine import Repeats
 from panstream.windows.partitions import Progress

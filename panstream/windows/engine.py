@@ -27,8 +27,7 @@ from panstream.planning.budget.refusals import SkippedError
 from panstream.planning.budget.spent import state_nanos
 from panstream.questions.catalogue import tables_of
 from panstream.windows.batch import Batch, Needs
-from panstream.windows.completeness.coverage import Coverage, is_uncovered
-from panstream.windows.completeness.flags import Gap, Shortfall
+from panstream.windows.completeness.coverage import Coverage, Gap, Shortfall, is_uncovered
 from panstream.windows.filters import plan_needs, query_needs
 from panstream.windows.opening import LeftOutError, Opener
 from panstream.windows.routing import Overlap, Router, TimedRows

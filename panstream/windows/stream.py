@@ -16,7 +16,7 @@ from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS
 from panstream.core.plan import Measurement
 from panstream.windows import watermark
 from panstream.windows.batch import Needs, Reason, Tally, Times
-from panstream.windows.completeness.flags import Gap
+from panstream.windows.completeness.coverage import Gap
 from panstream.windows.engine import Engine
 from panstream.windows.feeds import TopicFeed
 from panstream.windows.opening import OpeningNotice

@@ -25,8 +25,7 @@ from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.core.window import ArcsHeldError
 from panstream.planning.budget import refusals
-from panstream.windows.completeness.coverage import Coverage
-from panstream.windows.completeness.flags import Gap
+from panstream.windows.completeness.coverage import Coverage, Gap
 from panstream.windows.opening import LeftOutError, Opener
 from panstream.windows.states import WINDOW_TRANSITIONS, WindowEvent, WindowState
 from panstream.windows.window import OpenWindow

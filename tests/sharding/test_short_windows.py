@@ -3,7 +3,7 @@
 import pytest
 
 from panstream.windows.batch import Reason
-from panstream.windows.completeness.flags import Shortfall
+from panstream.windows.completeness.coverage import Shortfall
 from tests.support.core import DAY, HOUR, MARCH
 from tests.support.shards import Cluster, counting, home
 

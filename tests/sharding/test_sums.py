@@ -10,7 +10,7 @@ from panstream.planning.forecast import forecast
 from panstream.planning.planner import make_plan
 from panstream.questions.record import make_release
 from panstream.sharding.state import merger_state
-from panstream.sharding.windows.sums import merge
+from panstream.sharding.windows.gathering import merge
 from panstream.state.disk import Fence
 from panstream.state.snapshot import Outbox
 from panstream.windows.window import OpenUserWindow

@@ -7,7 +7,7 @@ from panstream.errors import PanstreamError
 from panstream.questions.counts import Counts
 from panstream.questions.releaser import releases_of
 from panstream.windows.batch import Reason, Texts
-from panstream.windows.files.copies import Likeness, TimeSample
+from panstream.windows.files.overlaps import Likeness, TimeSample
 from tests.support.core import DAY, HOUR, MARCH
 from tests.support.site import AMPLE, Log, Site, query, watch_windows
 

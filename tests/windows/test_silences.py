@@ -14,7 +14,7 @@ from panstream.questions.record import make_release
 from panstream.questions.releaser import releases_of
 from panstream.sharding.windows.reports import from_record
 from panstream.windows.batch import Tally
-from panstream.windows.completeness.flags import Gap
+from panstream.windows.completeness.coverage import Gap
 from panstream.windows.engine import Engine
 from tests.budget.deployment import Deployment, drawing
 from tests.budget.observer import Observer

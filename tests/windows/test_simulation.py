@@ -16,7 +16,7 @@ from panstream.config import budget as budget_config
 from panstream.numerics.total import rough_total
 from panstream.windows import feeds, opening, watermark
 from panstream.windows.batch import Reason
-from panstream.windows.completeness import flags, holes, strays
+from panstream.windows.completeness import coverage, holes, strays
 from panstream.windows.completeness.holes import QUARTER_MS
 from panstream.windows.files import overlaps
 from panstream.windows.routing import Overlap
@@ -214,11 +214,11 @@ def holes_go_unseen(patch):
 
 
 def a_tenth_may_be_missing(patch):
-    patch.setattr(flags, "_LEAST_UNSEEN", flags.MOST_UNSEEN)
+    patch.setattr(coverage, "_LEAST_UNSEEN", coverage.MOST_UNSEEN)
 
 
 def rejected_records_flag_nothing(patch):
-    patch.setattr(flags, "MOST_UNCOUNTED", 10**9)
+    patch.setattr(coverage, "MOST_UNCOUNTED", 10**9)
 
 
 def the_topic_repeats_the_files(patch):

@@ -14,7 +14,7 @@ from panstream.sharding.windows.engine import ShardEngine, WorkerSettings
 from panstream.sharding.windows.plans import Entry, QueryPlans, calendar_of
 from panstream.state.snapshot import Outbox
 from panstream.state.store import Store
-from panstream.windows.completeness.flags import Gap
+from panstream.windows.completeness.coverage import Gap
 from panstream.windows.engine import Engine
 from panstream.windows.filters import plan_needs
 from panstream.windows.partitions import Partition

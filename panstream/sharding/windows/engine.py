@@ -23,8 +23,7 @@ from panstream.planning.budget import refusals
 from panstream.planning.budget.arcs import Hold
 from panstream.sharding.windows.plans import Plans, calendar_of
 from panstream.windows.batch import Batch, KeyHashes, Mask, Needs, Partitioner, Reason, Rows
-from panstream.windows.completeness.coverage import Coverage
-from panstream.windows.completeness.flags import Gap, Shortfall
+from panstream.windows.completeness.coverage import Coverage, Gap, Shortfall
 from panstream.windows.engine import Engine
 from panstream.windows.filters import plan_needs
 from panstream.windows.opening import Opener

@@ -14,7 +14,7 @@ from panstream.core.plan import Measurement
 from panstream.errors import PanstreamError
 from panstream.sharding.windows.engine import ShardEngine
 from panstream.sharding.windows.plans import calendars_of
-from panstream.windows.completeness.flags import Gap, Shortfall, with_gap
+from panstream.windows.completeness.coverage import Gap, Shortfall, with_gap
 from panstream.windows.engine import Engine
 from panstream.windows.stream import FIRST_DEADLINE_MS, Stream
 from panstream.windows.watermark import next_deadline_ms

@@ -2,7 +2,7 @@
 
 Files of different runs follow each other, so a new one that reaches back further than `grace` into
 the time of earlier ones repeats it. The files of one run may be the parts of one export, which all
-span the same time, so those are compared more closely (copies.py).
+span the same time, but only a copy has the very same times, each with as many records.
 """
 
 from collections.abc import Sequence
@@ -13,14 +13,18 @@ import numpy as np
 from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS
 from panstream.config.values import Span
 from panstream.errors import PanstreamError
-from panstream.windows.batch import Batch, Times
+from panstream.windows.batch import Batch, Mask, Rows, Times
 from panstream.windows.completeness.coverage import Coverage, KnownFile
 from panstream.windows.completeness.holes import QUARTER_MS, QuarterCounts
-from panstream.windows.completeness.strays import Bulk
-from panstream.windows.files.copies import Likeness, TimeSample, side_by_side
-from panstream.windows.files.fast_clocks import RowOrder
+from panstream.windows.completeness.strays import Bulk, RowOrder
 from panstream.windows.times import Grain, Spans, holding, joined, shared
 
+# The sample has the earliest times of each quarter of an hour, up to so many.
+_TIMES_OF_A_QUARTER = 8
+# In a copy, this share of the times are alike.
+_ALIKE_SHARE = 0.9
+# It takes so many alike times to tell, or so many records where times are dates or whole hours.
+_FEWEST_TIMES, _FEWEST_RECORDS = 8, 20
 # Records that reach back are strays if they are at most so many, or at most one in so many.
 _FEW_STRAYS, _RECORDS_FOR_A_STRAY = 5, 20
 # It takes this many records to tell that they are as dense as others.
@@ -34,6 +38,68 @@ _DOUBTS = {
     Likeness.SAME_TIMES: "have records at the very same times, but with other ids or fields",
     Likeness.CONTAINED: "seem to share records, of which one has many more in the same time",
 }
+
+
+class Likeness(Enum):
+    PARTS = auto()
+    COPIES = auto()
+    # They have the same times, but other ids or fields.
+    SAME_TIMES = auto()
+    # One seems to have all of the other's records, and many more in the same time. It may as well
+    # have other events of the same users, such as a page view for each sign-up.
+    CONTAINED = auto()
+
+
+class TimeSample(Bulk):
+    """Some exact times, each with its records' number and the sum of their hashes. Not stored."""
+
+    def __init__(self) -> None:
+        super().__init__(bin_ms=1)
+
+    def note_rows(self, batch: Batch, rows: Rows) -> None:
+        hashes = batch.hashes[rows].view(np.int64)
+        for column in batch.fields.values():
+            hashes += np.fromiter(map(hash, column.distinct), np.int64)[column.codes[rows]]
+        self.note(batch.times_ms[rows], [hashes])
+
+    def likeness(self, other: "TimeSample") -> Likeness:
+        samples = self._comparable(other), other._comparable(self)
+        ours, theirs = _side_by_side(*samples)
+        is_alike = ours[:, 1] == theirs[:, 1]
+        ours, theirs = ours[is_alike], theirs[is_alike]
+        is_coarse = not any((item.bins[:, 0] % QUARTER_MS).any() for item in (self, other))
+        is_told = ours[:, 1].sum() >= _FEWEST_RECORDS if is_coarse else len(ours) >= _FEWEST_TIMES
+        if not is_told or len(ours) < _ALIKE_SHARE * min(map(len, samples)):
+            return Likeness.PARTS
+        is_same = np.mean(ours[:, 2] == theirs[:, 2]) > 0.5
+        # A quarter that one of them lacks may be a hole, which the other fills.
+        most = max(np.isin(_quarters(item), _quarters(ours)).sum() for item in samples)
+        if len(ours) >= _ALIKE_SHARE * most:
+            return Likeness.COPIES if is_same else Likeness.SAME_TIMES
+        return Likeness.CONTAINED if is_same else Likeness.PARTS
+
+    def _comparable(self, other: "TimeSample") -> Times:
+        """Those of its times that the other sample would have too, if its file did."""
+        times_ms, others_ms = self.bins[:, 0], other.bins[:, 0]
+        quarters, theirs = _quarters(self.bins), _quarters(other.bins)
+        firsts, ends = theirs.searchsorted(quarters), theirs.searchsorted(quarters, side="right")
+        lasts_ms = np.where(ends - firsts == _TIMES_OF_A_QUARTER, others_ms[ends - 1], NEVER_MS)
+        is_shared: Mask = (times_ms >= others_ms[0]) & (times_ms <= others_ms[-1])
+        return self.bins[is_shared & (times_ms <= lasts_ms)]
+
+    def _binned(self, rows: Times) -> Times:
+        bins = super()._binned(rows)
+        quarters = _quarters(bins)
+        return bins[np.arange(len(bins)) - quarters.searchsorted(quarters) < _TIMES_OF_A_QUARTER]
+
+
+def _quarters(bins: Times) -> Times:
+    return bins[:, 0] // QUARTER_MS
+
+
+def _side_by_side(ours: Times, theirs: Times) -> tuple[Times, Times]:
+    _, here, there = np.intersect1d(ours[:, 0], theirs[:, 0], True, return_indices=True)
+    return ours[here], theirs[there]
 
 
 class Reach(Enum):
@@ -90,7 +156,7 @@ class FileSurvey:
         starts_ms: list[int] = []
         for place, other in enumerate(surveys):
             if other is not self and self._repeats(other):
-                ours, theirs = side_by_side(self._quarters.bins, other._quarters.bins)
+                ours, theirs = _side_by_side(self._quarters.bins, other._quarters.bins)
                 yields = ours[:, 1] < theirs[:, 1] + (place < surveys.index(self))
                 starts_ms += ours[yields, 0].tolist()
         return joined(Span(start_ms, start_ms + QUARTER_MS) for start_ms in starts_ms)
