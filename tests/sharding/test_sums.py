@@ -85,7 +85,7 @@ def test_shards_that_missed_an_intrusion_are_brought_into_line():
     coverage, errors = judged(runs)
 
     assert runs[0].intrusions == 1
-    assert "cropped_mean" not in runs[0].statistics
+    assert make_release(runs[0]).cropped_mean is None
     assert coverage.min() >= 0.9
     assert abs(errors[:, 0].mean()) < 0.02
 

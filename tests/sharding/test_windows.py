@@ -13,7 +13,7 @@ from panstream.sharding.windows.engine import UndecodedFieldsError
 from panstream.sharding.windows.gathering import Gathering
 from panstream.windows import filters
 from panstream.windows.batch import Reason
-from panstream.windows.window import OpenWindow
+from panstream.windows.window import OpenUserWindow
 from tests.support.core import DAY, HOUR, MARCH
 from tests.support.shards import Cluster, counting, events_in, home
 
@@ -318,7 +318,7 @@ def test_no_user_is_ever_in_two_shards(cluster, seed, monkeypatch):
     def add(window, *_, **__):
         counted.append((shard, window.plan.start_ms, window.plan.next_ms))
 
-    monkeypatch.setattr(OpenWindow, "add_users", add)
+    monkeypatch.setattr(OpenUserWindow, "add_users", add)
     for _ in range(12):
         cluster.partitions += rng.random() < 0.4
         if rng.random() < 0.25:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
+from panstream.config.model import Config
 from panstream.config.query import QueryConfig
 from panstream.core import prices as mechanism
 from panstream.core.cells import counters
@@ -202,7 +203,7 @@ def test_counting_every_record_is_warned_of():
 )
 def test_what_cannot_apply_is_refused(edit, reason):
     with pytest.raises(ValidationError, match=reason):
-        QueryConfig.model_validate(HOURLY | edit)
+        Config.model_validate({"events": {"user": "user"}, "queries": [HOURLY | edit]})
 
 
 @pytest.mark.parametrize("restarts", [False, True])

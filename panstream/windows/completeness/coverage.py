@@ -1,9 +1,9 @@
 """Knows what time has been read, from files and from the topic, and so what each window lacks.
 
-A window can lack events in four ways. A *gap* is known to have been skipped. *Unread*
-time lies before the first record, after the files' last, or between the files and the topic. A
-*hole* is time that was read and is unusually quiet (holes.py). And records can be read but go
-uncounted (records.py). Flags follow from the traffic's shape and noisy sums, and cost no privacy.
+A window can lack events in four ways. A *gap* is known to have been skipped. *Unread* time lies
+before the first record, after the files' last, or between the files and the topic. A *hole* is time
+that was read and is unusually quiet (holes.py). And records can be read but go uncounted
+(records.py). Flags follow from the traffic's shape and noisy sums, and cost no privacy.
 """
 
 from collections.abc import Callable, Iterable

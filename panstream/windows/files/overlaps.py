@@ -34,11 +34,6 @@ _MOST_PARTS = 20
 # Old records that end this long before a file's new ones are a replay, or a slow clock's.
 _APART_MS = UNIT_MS["d"]
 
-_DOUBTS = {
-    Likeness.SAME_TIMES: "have records at the very same times, but with other ids or fields",
-    Likeness.CONTAINED: "seem to share records, of which one has many more in the same time",
-}
-
 
 class Likeness(Enum):
     PARTS = auto()
@@ -48,6 +43,12 @@ class Likeness(Enum):
     # One seems to have all of the other's records, and many more in the same time. It may as well
     # have other events of the same users, such as a page view for each sign-up.
     CONTAINED = auto()
+
+
+_DOUBTS = {
+    Likeness.SAME_TIMES: "have records at the very same times, but with other ids or fields",
+    Likeness.CONTAINED: "seem to share records, of which one has many more in the same time",
+}
 
 
 class TimeSample(Bulk):
