@@ -24,7 +24,9 @@ from panstream.windows.watermark import Deadlines
 from tests.support.core import DAY, HOUR, MARCH, seed_count
 from tests.support.site import AMPLE, NOW, Log, Site, query, watch_windows
 
-SEEDS, WINDOWS, EVENTS = seed_count(100, 1000), 6, 1500
+# Seed 390 is the first that catches `late_records_vote`.
+SEEDS = sorted({*range(seed_count(99, 1000)), 390})
+WINDOWS, EVENTS = 6, 1500
 # It is a whole number of every window, so that all of them begin here.
 START = MARCH // (3 * DAY) * 3 * DAY
 TROUBLES = ["slow", "replay", "fast", "strays", "hole", "bad times", "late start"]
@@ -187,11 +189,13 @@ def faults(seed, folder, reached):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first", range(0, SEEDS, 100))
+@pytest.mark.parametrize("first", range(0, len(SEEDS), 100))
 def test_every_event_counts_or_its_window_says_so(first, tmp_path, monkeypatch):
     reached = watch_windows(monkeypatch)
 
-    found = [text for seed in range(first, first + 100) for text in faults(seed, tmp_path, reached)]
+    found = [
+        text for seed in SEEDS[first : first + 100] for text in faults(seed, tmp_path, reached)
+    ]
 
     assert found == []
 
@@ -246,6 +250,6 @@ def a_file_counts_again(patch):
 def test_the_simulation_finds_a_planted_bug(plant, trouble, fault, tmp_path, monkeypatch):
     reached = watch_windows(monkeypatch)
     plant(monkeypatch)
-    seeds = (seed for seed in range(SEEDS) if trouble in (None, *Story(seed).troubles))
+    seeds = (seed for seed in SEEDS if trouble in (None, *Story(seed).troubles))
 
     assert any(re.search(fault, text) for seed in seeds for text in faults(seed, tmp_path, reached))
