@@ -14,7 +14,7 @@ from panstream.core.names import Role
 from panstream.windows.batch import Batch, Mask, Reason, Rows, Times
 from panstream.windows.completeness.records import WindowRecords
 from panstream.windows.states import WindowState
-from panstream.windows.timeline import Lookup, Timeline
+from panstream.windows.timeline import Timeline, WindowAt
 from panstream.windows.times import Spans, holding, shared
 from panstream.windows.window import OpenEventWindow, OpenWindow
 
@@ -93,7 +93,7 @@ class Router:
             self._batch.reasons[rows[is_open]] = Reason.LATE
             self._turn_away(timeline, rows[~is_open], Reason.LATE)
 
-    def _stretches(self, timeline: Timeline, fresh: TimedRows) -> Iterator[tuple[Lookup, Rows]]:
+    def _stretches(self, timeline: Timeline, fresh: TimedRows) -> Iterator[tuple[WindowAt, Rows]]:
         """Each stretch that has some of the rows. Rows that are all in one need no sorting."""
         found = timeline.find(fresh.span.start_ms, self._watermark_ms)
         if found and shared(found.stretch, fresh.span) == fresh.span:

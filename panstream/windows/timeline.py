@@ -84,7 +84,7 @@ class Silence(NamedTuple):
         return windows <= (_MOST_WINDOWS if is_brief else _FEW_WINDOWS)
 
 
-class Lookup(NamedTuple):
+class WindowAt(NamedTuple):
     """A stretch, and the state of its window. One that lies after the instant asked for is new."""
 
     state: WindowState
@@ -113,14 +113,14 @@ class Timeline:
         # Up to here, windows have been closed or passed over.
         self._passed_ms = DAWN_MS
 
-    def find(self, instant_ms: int, watermark_ms: int) -> Lookup | None:
+    def find(self, instant_ms: int, watermark_ms: int) -> WindowAt | None:
         """The stretch that holds this instant or comes next, with its window opened if possible."""
         at = bisect.bisect_right(self.windows, instant_ms, key=lambda item: item.plan.next_ms)
         earlier_ms = self.windows[at - 1].plan.next_ms if at else DAWN_MS
         later_ms = self.windows[at].plan.start_ms if at < len(self.windows) else NEVER_MS
         if later_ms <= instant_ms:
             window = self.windows[at]
-            return Lookup(WindowState.OPEN, Span(later_ms, window.plan.next_ms), window)
+            return WindowAt(WindowState.OPEN, Span(later_ms, window.plan.next_ms), window)
         return self._find_unopened(instant_ms, Span(earlier_ms, later_ms), watermark_ms)
 
     def insert(self, window: OpenWindow) -> None:
@@ -204,19 +204,19 @@ class Timeline:
             return DAWN_MS
         return ledger.released_through_ms(self.name)
 
-    def _find_unopened(self, instant_ms: int, room: Span, watermark_ms: int) -> Lookup | None:
+    def _find_unopened(self, instant_ms: int, room: Span, watermark_ms: int) -> WindowAt | None:
         """Does the work of `find` in `room`, the time between the open windows on either side."""
         query, opener = self.query, self._opener
         span = stretch_from(query, instant_ms) if query else None
         if query is None or span is None or instant_ms < span.start_ms:
             at_ms = min(room.end_ms, span.start_ms if span else NEVER_MS)
-            return Lookup(WindowState.NEW, Span(at_ms, at_ms + 1)) if at_ms < NEVER_MS else None
+            return WindowAt(WindowState.NEW, Span(at_ms, at_ms + 1)) if at_ms < NEVER_MS else None
         end_ms, taken_ms = min(room.end_ms, span.end_ms), self._taken_through_ms(span)
         if instant_ms < taken_ms:
-            return Lookup(WindowState.CLOSED, Span(span.start_ms, min(end_ms, taken_ms)))
+            return WindowAt(WindowState.CLOSED, Span(span.start_ms, min(end_ms, taken_ms)))
         stretch = Span(max(span.start_ms, taken_ms, room.start_ms), end_ms)
         if (closes_ms := window_closes_ms(query, stretch)) <= watermark_ms:
-            return Lookup(WindowState.CLOSED, stretch)
+            return WindowAt(WindowState.CLOSED, stretch)
         return self._open(stretch, closes_ms, watermark_ms, lambda: opener.open(query, stretch))
 
     def _open(
@@ -225,10 +225,10 @@ class Timeline:
         closes_ms: int,
         watermark_ms: int,
         attempt: Callable[[], OpenWindow | None],
-    ) -> Lookup:
+    ) -> WindowAt:
         start_ms, opener, before = stretch.start_ms, self._opener, self._state(stretch.start_ms)
         if before in (WindowState.BLOCKED, WindowState.SKIPPED):
-            return Lookup(before, stretch)
+            return WindowAt(before, stretch)
         if self.query and opener.is_early(self.query, stretch, watermark_ms):
             return self._turn_away(stretch, closes_ms)
         try:
@@ -252,7 +252,7 @@ class Timeline:
             window.skip_to(window.interim_at(watermark_ms))
             if self.query and not self._is_whole(self.query, window):
                 self._coverage.note_partial(self.name, start_ms)
-        return Lookup(WindowState.OPEN, stretch, window)
+        return WindowAt(WindowState.OPEN, stretch, window)
 
     def _is_whole(self, query: QueryConfig, window: OpenWindow) -> bool:
         """Whether no window of another definition has taken any of its time, or its events."""
@@ -264,17 +264,17 @@ class Timeline:
             for item in itertools.takewhile(lambda item: item.start_ms < plan.end_ms, later)
         )
 
-    def _turn_away(self, stretch: Span, closes_ms: int) -> Lookup:
+    def _turn_away(self, stretch: Span, closes_ms: int) -> WindowAt:
         if len(self._unopened) < _MOST_UNOPENED:
             self._note(stretch.start_ms, closes_ms, WindowEvent.CAME_EARLY)
-        return Lookup(WindowState.EARLY, stretch)
+        return WindowAt(WindowState.EARLY, stretch)
 
     def is_remembered(self, start_ms: int) -> bool:
         return start_ms in self._unopened
 
-    def _refuse(self, stretch: Span, closes_ms: int, event: WindowEvent) -> Lookup:
+    def _refuse(self, stretch: Span, closes_ms: int, event: WindowEvent) -> WindowAt:
         self._coverage.note_gap(Gap("partial", stretch.end_ms, self.name, stretch.start_ms))
-        return Lookup(self._note(stretch.start_ms, closes_ms, event), stretch)
+        return WindowAt(self._note(stretch.start_ms, closes_ms, event), stretch)
 
     def _state(self, start_ms: int) -> WindowState:
         return self._unopened[start_ms].state if start_ms in self._unopened else WindowState.NEW

@@ -29,7 +29,7 @@ from panstream.windows.filters import plan_needs
 from panstream.windows.opening import Opener
 from panstream.windows.sizing import Sizes
 from panstream.windows.states import WindowState
-from panstream.windows.timeline import Lookup, Timeline
+from panstream.windows.timeline import Timeline, WindowAt
 from panstream.windows.window import OpenUserWindow, OpenWindow
 
 
@@ -150,7 +150,7 @@ class _ShardTimeline(Timeline):
     # The time that the plans of all the shards were last seen to span.
     _planned: Span | None = None
 
-    def _find_unopened(self, instant_ms: int, room: Span, watermark_ms: int) -> Lookup | None:
+    def _find_unopened(self, instant_ms: int, room: Span, watermark_ms: int) -> WindowAt | None:
         opener = self._opener
         page = opener.settings.plans.page(self.name)
         self._barred_until_ms = page.barred_until_ms
@@ -162,7 +162,7 @@ class _ShardTimeline(Timeline):
             is_taken = entry.start_ms < self._taken_through_ms(stretch)
             is_late = is_taken or entry.closes_ms <= watermark_ms
             if (plan := None if is_late else opener.settings.plans.read(entry)) is None:
-                return Lookup(WindowState.CLOSED, stretch)
+                return WindowAt(WindowState.CLOSED, stretch)
             return self._open(stretch, entry.closes_ms, watermark_ms, lambda: opener.join(plan))
         ends_ms = [room.start_ms, *(e.next_ms for e in page.entries if e.next_ms <= instant_ms)]
         free = Span(max(ends_ms), min(room.end_ms, entry.start_ms) if entry else room.end_ms)
