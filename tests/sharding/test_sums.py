@@ -10,8 +10,8 @@ from panstream.planning.forecast import forecast
 from panstream.planning.planner import make_plan
 from panstream.questions.record import make_release
 from panstream.sharding.state import merger_state
-from panstream.sharding.windows.sums import merge
-from panstream.state.fence import Fence
+from panstream.sharding.windows.gathering import merge
+from panstream.state.disk import Fence
 from panstream.state.snapshot import Outbox
 from panstream.windows.window import OpenUserWindow
 from tests.support.core import query, seeded
@@ -85,7 +85,7 @@ def test_shards_that_missed_an_intrusion_are_brought_into_line():
     coverage, errors = judged(runs)
 
     assert runs[0].intrusions == 1
-    assert "cropped_mean" not in runs[0].statistics
+    assert make_release(runs[0]).cropped_mean is None
     assert coverage.min() >= 0.9
     assert abs(errors[:, 0].mean()) < 0.02
 

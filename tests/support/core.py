@@ -1,5 +1,6 @@
 """Shortcuts into the core, with seeded randomness."""
 
+import os
 from datetime import datetime
 
 import numpy as np
@@ -9,8 +10,8 @@ from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.questions.record import make_release
 from panstream.windows.batch import Batch, Tally, Texts
-from panstream.windows.chunks import Chunk, Run, Turn
 from panstream.windows.engine import Engine
+from panstream.windows.partitions import Chunk, Run, Turn
 
 HOUR, DAY = 3_600_000, 86_400_000
 MARCH = 1_772_323_200_000  # 2026-03-01T00:00:00Z
@@ -21,7 +22,23 @@ def at(text):
 
 
 def seeded(seed):
-    return np.random.default_rng(seed).bytes
+    """Gives the same bytes as `default_rng(seed).bytes`, whose every call is slow, from a pool."""
+    generator, pool = np.random.default_rng(seed), bytearray()
+
+    def entropy(size):
+        used = max(size + -size % 4, 4)  # numpy draws whole words
+        if len(pool) < used:
+            pool.extend(generator.bytes(used + 4096))
+        drawn = bytes(pool[:size])
+        del pool[:used]
+        return drawn
+
+    return entropy
+
+
+def seed_count(usual, thorough):
+    """How many seeds a simulation runs. PANSTREAM_TEST_ALL_SEEDS=1 asks for the thorough number."""
+    return thorough if os.environ.get("PANSTREAM_TEST_ALL_SEEDS") else usual
 
 
 def query(**settings):

@@ -1,9 +1,9 @@
 """Knows what time has been read, from files and from the topic, and so what each window lacks.
 
-A window can lack events in four ways. A *gap* is known to have been skipped (gaps.py). *Unread*
-time lies before the first record, after the files' last, or between the files and the topic. A
-*hole* is time that was read and is unusually quiet (holes.py). And records can be read but go
-uncounted (records.py). All of this follows from the traffic's shape.
+A window can lack events in four ways. A *gap* is known to have been skipped. *Unread* time lies
+before the first record, after the files' last, or between the files and the topic. A *hole* is time
+that was read and is unusually quiet (holes.py). And records can be read but go uncounted
+(records.py). Flags follow from the traffic's shape and noisy sums, and cost no privacy.
 """
 
 from collections.abc import Callable, Iterable
@@ -15,21 +15,105 @@ from msgspec.structs import replace
 
 from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS
 from panstream.config.values import Span
-from panstream.core.plan import Plan
+from panstream.core.cells.density import Density, Guard
+from panstream.core.names import Unit
+from panstream.core.plan import Measurement, Plan
+from panstream.numerics.total import levels, rough_total
 from panstream.windows.batch import Times
-from panstream.windows.completeness.gaps import Gap, flags_of, with_gap
-from panstream.windows.completeness.holes import COMPARED_MS, Holes
+from panstream.windows.completeness.holes import COMPARED_MS, QUARTER_MS, Holes, QuarterCounts
 from panstream.windows.completeness.records import WindowRecords
-from panstream.windows.completeness.shortfall import MOST_UNSEEN
 from panstream.windows.completeness.strays import Bulk
-from panstream.windows.completeness.traffic import QUARTER_MS, Traffic
-from panstream.windows.grain import Grain
-from panstream.windows.spans import Spans, shared
+from panstream.windows.times import Grain, Spans, shared
 
+# A window is `partial` if it lacks more than this share, however noisy its figures are.
+MOST_UNSEEN = 0.1
+# Below that, it is `partial` if the share is above both this and the figure's relative error.
+_LEAST_UNSEEN = 0.002
+# Stands in for that error where a release reads no density bits.
+_UNKNOWN_ERROR = 0.01
+# A window is `uncounted` if more than this share of its records could not be counted.
+MOST_UNCOUNTED = 0.01
 # After this many records, the topic's beginning can move only to an earlier time.
 _FIRST_RECORDS = 100_000
 # Up to this many may all be strays, so a restart does not settle it. They are stored in tens.
 _FEW_FIRST_RECORDS, _STEP = 100, 10
+
+
+class Gap(msgspec.Struct, frozen=True):
+    """A loss of events, in one query's or all windows that start in [`from_ms`, `until_ms`)."""
+
+    flag: str
+    until_ms: int
+    query: str | None = None
+    from_ms: int = DAWN_MS
+    # Where records were deleted: windows from this time on are released even with no event.
+    deleted_from_ms: int = NEVER_MS
+
+    def covers(self, start_ms: int) -> bool:
+        return self.from_ms <= start_ms < self.until_ms
+
+    @property
+    def precedes_topic(self) -> bool:
+        """Whether it is the time before the first record that could be read from the topic."""
+        return (self.flag, self.query, self.from_ms) == ("partial", None, DAWN_MS)
+
+
+def with_gap(gaps: Iterable[Gap], new: Gap) -> list[Gap]:
+    """Adds a gap, and joins it with those of its kind that it meets."""
+    kept = []
+    for old in gaps:
+        alike = (old.flag, old.query) == (new.flag, new.query)
+        if alike and old.from_ms <= new.until_ms and new.from_ms <= old.until_ms:
+            until_ms, from_ms = max(old.until_ms, new.until_ms), min(old.from_ms, new.from_ms)
+            deleted_ms = min(old.deleted_from_ms, new.deleted_from_ms)
+            new = Gap(new.flag, until_ms, new.query, from_ms, deleted_ms)
+        else:
+            kept.append(old)
+    return [*kept, new]
+
+
+def flags_of(gaps: Iterable[Gap], plan: Plan) -> set[str]:
+    return {
+        gap.flag for gap in gaps if gap.covers(plan.start_ms) and gap.query in (None, plan.query)
+    }
+
+
+class Shortfall(msgspec.Struct, frozen=True, array_like=True):
+    # The share of its records that a window seems to lack, in holes and in time that was not read.
+    unseen: float = 0
+    # How many records went uncounted for each that was counted.
+    uncounted: float = 0
+
+    def rough(self) -> "Shortfall":
+        """Rounds it to two digits, since an exact ratio would give away the counts."""
+        return Shortfall(float(f"{self.unseen:.2g}"), float(f"{self.uncounted:.2g}"))
+
+    @classmethod
+    def mean(cls, parts: "list[Shortfall]") -> "Shortfall":
+        """The mean over shards, which have about as many records each."""
+        count = max(len(parts), 1)
+        return cls(sum(p.unseen for p in parts) / count, sum(p.uncounted for p in parts) / count)
+
+    def flagged(self, measurement: Measurement) -> Measurement:
+        flags = set(measurement.flags)
+        if self.uncounted > MOST_UNCOUNTED:
+            flags.add("uncounted")
+        if self.unseen > MOST_UNSEEN or (
+            self.unseen > _LEAST_UNSEEN and self.unseen > _relative_error(measurement)
+        ):
+            flags.add("partial")
+        return replace(measurement, flags=tuple(sorted(flags)))
+
+
+def _relative_error(measurement: Measurement) -> float:
+    """One standard error of the count of users. A count of events has next to none."""
+    if measurement.plan.unit is Unit.EVENT:
+        return 0
+    if not levels(measurement, Density, Guard):
+        return _UNKNOWN_ERROR
+    total = rough_total(measurement)
+    low, high = total.interval(errors=1)
+    return (high - low) / 2 / max(total.value, 1)
 
 
 class KnownFile(msgspec.Struct, frozen=True, array_like=True):
@@ -52,7 +136,7 @@ class Files(msgspec.Struct, frozen=True):
 
 @dataclass
 class Coverage:
-    """By default, a topic has been read since before any window. `nothing` is for a first start."""
+    """The time that has been read: by default a whole topic, or `nothing` at a first start."""
 
     grain: Grain
     gaps: list[Gap] = field(default_factory=list)
@@ -63,7 +147,7 @@ class Coverage:
     # Where the topic began, strays aside, as far as an earlier process has found that out.
     saved_topic_from_ms: int = DAWN_MS
     files: Files = field(default_factory=Files)
-    traffic: Traffic = field(default_factory=Traffic)
+    traffic: QuarterCounts = field(default_factory=QuarterCounts)
     records: WindowRecords = field(default_factory=WindowRecords)
 
     def __post_init__(self) -> None:
@@ -79,7 +163,7 @@ class Coverage:
 
     @property
     def topic_from_ms(self) -> int:
-        """NEVER_MS until a record has been fetched from the topic."""
+        """Where the topic begins, strays aside, or NEVER_MS until a record has been fetched."""
         first = self._first_records
         if self._topic_from[0] != (seen := (first.records, self.earliest_ms)):
             # Records from before any that was counted were late, as those of a replay are.
@@ -90,12 +174,12 @@ class Coverage:
 
     @property
     def few_first_records(self) -> int:
-        """For a checkpoint: roughly how many records the topic began with, or 0 if it is many."""
+        """Roughly how many records the topic began with, or 0 if many, for a checkpoint."""
         records = self._first_records.records
         return -(-records // _STEP) * _STEP if records <= _FEW_FIRST_RECORDS else 0
 
     def doubt_beginning(self, records: int) -> None:
-        """The saved beginning rests on so few records that later ones may show them as strays."""
+        """Lets later records show that the few which gave the saved beginning were strays."""
         self._first_records.note(np.full(records, self.saved_topic_from_ms))
         self.expect_topic()
 
@@ -113,11 +197,11 @@ class Coverage:
             self._first_records.note(times_ms[is_wanted])
 
     def expect_topic(self) -> None:
-        """The records that are fetched will show where the topic begins, whatever was saved."""
+        """Lets the records that are fetched show where the topic begins, whatever was saved."""
         self.saved_topic_from_ms = NEVER_MS
 
     def note_files(self, span: Span, known: Iterable[KnownFile], fresh: Bulk) -> None:
-        """Files span this time, and `fresh` has those of their records that are new."""
+        """Notes that files span this time. `fresh` has those of their records that are new."""
         if fresh.records:
             self.traffic.note(*fresh.bins.T[:2])
         covered = self.files.span
@@ -128,7 +212,7 @@ class Coverage:
         self.files = Files(covered, tuple(dict.fromkeys([*self.files.known, *known])))
 
     def excuse(self, query: str, from_ms: int) -> None:
-        """A query that began late has been given all its events from this time on."""
+        """Clears the gap of a query that began late, but has had all events from this time on."""
         self.gaps = [
             replace(gap, until_ms=min(gap.until_ms, from_ms))
             if (gap.flag, gap.query, gap.from_ms) == ("partial", query, DAWN_MS)
@@ -147,18 +231,17 @@ class Coverage:
         self.gaps = with_gap(self.gaps, gap)
 
     def note_partial(self, query: str, start_ms: int) -> None:
-        """The query's window with this start lacks events."""
         self.note_gap(Gap("partial", start_ms + 1, query, start_ms))
 
     def note_watermark(self, watermark_ms: int) -> None:
-        """Every partition has come this far. Records that were deleted on the way count as read."""
+        """Notes how far every partition has come. Records deleted on the way count as read."""
         self._watermark_ms = watermark_ms
         for gap in self.gaps:
             if gap.deleted_from_ms < min(gap.until_ms, watermark_ms):
                 self.extend(min(gap.until_ms, watermark_ms) - 1)
 
     def forget(self, before_ms: int) -> None:
-        """No window that starts before this time is still to be released."""
+        """Drops what only windows that start before this time would need."""
         before_ms -= COMPARED_MS + UNIT_MS["d"]
         self.traffic.forget(before_ms - before_ms % UNIT_MS["d"])
         if known := self.files.known:
@@ -176,12 +259,11 @@ class Coverage:
         return [Span(DAWN_MS, files.start_ms), between]
 
     def flags(self, plan: Plan) -> set[str]:
-        """Those that its gaps give a window. Files may have filled the one before the topic."""
+        """The flags that gaps give a window. Files may have filled the one before the topic."""
         has_files = self.files.span.longest_ms > 0
         return flags_of((gap for gap in self.gaps if not (has_files and gap.precedes_topic)), plan)
 
     def lies_between_files_and_topic(self, window: Span) -> bool:
-        """Whether none of it was read, since it follows the files and precedes the topic."""
         files = self.files.span
         follows_files = files.longest_ms > 0 and files.end_ms <= window.start_ms
         return follows_files and window.end_ms <= self.topic_from_ms < NEVER_MS
