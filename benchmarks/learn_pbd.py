@@ -8,7 +8,7 @@ from scipy.stats import poisson_binom
 from panstream.core.epsilon import NANOS
 from panstream.core.samplers import SYSTEM_ENTROPY
 from panstream.release import Pbd
-from panstream.tools.pbd.audit import audit_learner
+from panstream.tools.audit.games import LEARNER_CASES, audit
 from panstream.tools.pbd.coins import Floats, pbd_pmf
 from panstream.tools.pbd.evidence import Evidence
 from panstream.tools.pbd.hypotheses import learn_poisson, learn_sparse
@@ -62,7 +62,7 @@ def main() -> None:
     print(f"pbd_pmf of a million coins: {time.perf_counter() - start:.2f} s")
     gaps = pbd_pmf(coins[:2000]) - poisson_binom.pmf(np.arange(2001), coins[:2000])
     print(f"largest difference from SciPy, at 2,000 coins: {np.abs(gaps).max():.1e}")
-    for finding in audit_learner(20_000):
+    for finding in (item for case in LEARNER_CASES for item in audit(case, 20_000)):
         print(f"{finding.sketch}: loss at least {finding.loss_at_least:.2f}, claim {finding.claim}")
 
 

@@ -10,9 +10,8 @@ from panstream.config.query import QueryConfig
 from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
 from panstream.questions.record import make_release
 from panstream.release import Release
-from panstream.tools.queries.releases import ReleaseOracle, group_by
+from panstream.tools.queries.oracles import ReleaseOracle, TableOracle, group_by, rows_needed
 from panstream.tools.queries.rules import Rule, learn_rule, questions, tolerance
-from panstream.tools.queries.table import TableOracle, rows_needed
 from panstream.windows.batch import Batch, Texts
 from panstream.windows.engine import Engine
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from panstream.tools.smoothing.bessel import Counts, Floats
 from panstream.tools.smoothing.chain import Chain
 from panstream.tools.smoothing.matrix import from_array
+from panstream.tools.smoothing.noise import Counts, Floats
 from panstream.tools.smoothing.sampler import smooth
 
 RETAIL = Path(os.environ.get("PANSTREAM_TEST_DATA", "../shared/data")) / "onlineretail.csv.gz"

@@ -92,4 +92,4 @@ def test_only_the_core_reads_cells_or_draws_release_noise():
         if "core" not in path.parts and inner.search(path.read_text())
     }
 
-    assert users == {"tools/audit/users.py", "tools/pbd/noise.py", "tools/queries/table.py"}
+    assert users == {"tools/audit/games.py", "tools/pbd/noise.py", "tools/queries/oracles.py"}

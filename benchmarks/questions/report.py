@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks.scores import Score
-from panstream.cli.demo.traffic import COUNTRIES, EVENTS, Shape, Traffic
-from panstream.cli.demo.truth import Truth
+from panstream.cli.demo.report import Truth
+from panstream.cli.demo.traffic import COUNTRIES, EVENTS, AppTraffic, TrafficShape
 from panstream.clock import NEVER_MS, UNIT_MS, to_ms
 from panstream.config.loading.loader import load_config
 from panstream.config.model import Config
@@ -29,7 +29,7 @@ from panstream.windows.stream import Stream
 CONFIG = Path(__file__).parents[2] / "configs/app.yaml"
 # The last four of these five weeks are February.
 START_MS = to_ms(datetime(2021, 1, 25, tzinfo=UTC))
-SHAPE = Shape(250_000, 5, onboarding=0.154, buying=0.048, features=20, using_a_feature=0.096)
+SHAPE = TrafficShape(250_000, 5, onboarding=0.154, buying=0.048, features=20, using_a_feature=0.096)
 _LATE_SHARE, _ROWS = 0.02, 100_000
 _IN_POINTS = ("retention", "conversion", "change")
 
@@ -40,7 +40,7 @@ def scores(runs: int, generator: np.random.Generator) -> dict[tuple[str, str], S
     found: dict[tuple[str, str], Score] = defaultdict(Score)
     for run in range(runs):
         if not run % 10:
-            traffic = Traffic.made(START_MS, SHAPE, generator)
+            traffic = AppTraffic.made(START_MS, SHAPE, generator)
             truth, arrivals = Truth(traffic, config), _arrivals(traffic, config, generator)
         for release in releases_of(_measure(config, arrivals), config, Counts()):
             for path, exact in {} if "partial" in release.flags else truth.of(release).items():
@@ -52,7 +52,7 @@ def scores(runs: int, generator: np.random.Generator) -> dict[tuple[str, str], S
     return {key: score for key, score in found.items() if score.held}
 
 
-def _arrivals(traffic: Traffic, config: Config, generator: np.random.Generator) -> Batch:
+def _arrivals(traffic: AppTraffic, config: Config, generator: np.random.Generator) -> Batch:
     """Some events come up to their whole grace late."""
     late = generator.random(traffic.users.size) < _LATE_SHARE
     delays_ms = late * generator.integers(UNIT_MS["h"], size=late.size)

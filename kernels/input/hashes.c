@@ -124,7 +124,7 @@ static inline bool is_uuid(Place at, int size) {
     return fit;
 }
 
-/* `forms_of` in panstream/input/id_spellings.py is the definition. */
+/* `forms_of` in panstream/input/ids.py is the definition. */
 static inline uint8_t id_form(Place at, int size, uint64_t capitals) {
     enum { USUAL, UUID, QUOTED, FLOAT };
     if (capitals && is_uuid(at, size)) return UUID;

@@ -50,11 +50,11 @@ class FieldSurvey:
         self._texts = {path for path, kind in self._unseen if kind is _Kind.VALUE}
 
     def note(self, batch: Batch) -> None:
-        """Before the batch is wiped. It was built with the needs of all the queries."""
+        """Note the fields of a batch that was built for all the queries, before it is wiped."""
         self._unseen -= {wanted for wanted in self._unseen if self._has(batch, *wanted)}
 
     def id_problems(self) -> Iterator[str]:
-        """A fall-back may well be in no record. The field that it stands in for may not."""
+        # A fall-back may well be in no record. The field that it stands in for may not.
         if self._builder.has_only_fall_backs:
             path = self._builder.events.user[0]
             yield f"events.user: no record has an id in the field {path!r}. Correct its name."
@@ -88,7 +88,7 @@ class FieldSurvey:
 
 
 def require_sound(config: Config, names: Collection[str], fields: FieldSurvey) -> None:
-    """Raises PanstreamError if one of these queries would spend on figures that mean nothing."""
+    """Raise PanstreamError if one of these queries would spend on figures that mean nothing."""
     queries = [query for query in config.queries if query.name in names]
     outlook = Outlook(config, 1, now_ms()) if any(query.draws for query in queries) else None
     problems = [
@@ -115,7 +115,7 @@ def _wanted(query: QueryConfig) -> set[tuple[str, _Kind]]:
 
 
 def _noise(query: QueryConfig, outlook: Outlook | None) -> Iterator[str]:
-    """A count of events has no expected size to set its error against."""
+    # A count of events has no expected size to set its error against.
     if query.unit is Unit.EVENT:
         return
     if outlook and query.draws:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from panstream.cli.backfill_checks import FieldSurvey
-from panstream.cli.replay import label, open_input, say, total_bytes
+from panstream.cli.replay import input_of, label, say, total_bytes
 from panstream.clock import UNIT_MS
 from panstream.config.model import Config
 from panstream.errors import PanstreamError
@@ -44,7 +44,7 @@ class BackfillFiles:
         self._piped: dict[str, list[Batch]] = {}
 
     def survey(self) -> None:
-        """Raises PanstreamError if there are records and none can be used."""
+        """Read the files for their times. Raises PanstreamError if no record is usable."""
         tally = Tally()
         with progress_bar("reading", self._total_bytes) as on_read:
             for path, survey in self.surveys.items():
@@ -62,10 +62,8 @@ class BackfillFiles:
         turned_away: Counter[int] = Counter()
         with progress_bar("counting", self._total_bytes) as on_read:
             for path, survey in self.surveys.items():
-                is_piped = self._sizes[path] is None
-                for batch in (
-                    self._piped.pop(path, []) if is_piped else self._batches(path, on_read)
-                ):
+                is_file = self._sizes[path] is not None
+                for batch in self._batches(path, on_read) if is_file else self._piped.pop(path, []):
                     was_usable = batch.reasons == 0
                     backfill.add(survey, batch)
                     turned_away.update(batch.reasons[was_usable & (batch.reasons != 0)].tolist())
@@ -80,14 +78,12 @@ class BackfillFiles:
 
     def _batches(self, path: str, on_read: Callable[[int], None]) -> Iterator[Batch]:
         name = self._names[path]
-        with open_input(name) as file:
-            for batch in read_batches(file, label(name), self._builder, on_read):
-                is_future = (batch.times_ms > self._latest_ms) & (batch.reasons == 0)
-                batch.reasons[is_future] = Reason.FUTURE
-                yield batch
+        for batch in read_batches(input_of(name), label(name), self._builder, on_read):
+            is_future = (batch.times_ms > self._latest_ms) & (batch.reasons == 0)
+            batch.reasons[is_future] = Reason.FUTURE
+            yield batch
 
 
 def _size_bytes(name: str) -> int | None:
-    """None for a pipe."""
     path = Path(name)
     return size_bytes(path) if name != "-" and (path.is_file() or path.is_dir()) else None

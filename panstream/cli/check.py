@@ -24,12 +24,11 @@ def check_config(path: Path, *, connect: bool, sample: str | None) -> None:
     config = load_daemon_config(path) if connect else load_as_written(path)
     for warning in config.warnings():
         print(f"warning: {path}: {warning}", file=sys.stderr)
-    if isinstance(config, DaemonConfig):
-        for warning in _wiping_warnings(config):
-            print(f"warning: {warning}", file=sys.stderr)
+    daemon = config if isinstance(config, DaemonConfig) else None
+    for warning in _wiping_warnings(daemon) if daemon else ():
+        print(f"warning: {warning}", file=sys.stderr)
     # This finds a missing extra, and compiles a schema file.
-    topics = config.kafka.topics if isinstance(config, DaemonConfig) else ()
-    decoder = Decoder(BatchBuilder(config.events, Needs()), topics)
+    decoder = Decoder(BatchBuilder(config.events, Needs()), daemon.kafka.topics if daemon else ())
     if not config.budget and not any(query.unit is Unit.EVENT for query in config.queries):
         yearly = own_loss(config.queries, period_ms("1y"))
         print(
@@ -37,24 +36,22 @@ def check_config(path: Path, *, connect: bool, sample: str | None) -> None:
             "a `budget` would cap that",
             flush=True,
         )
-    if isinstance(config, DaemonConfig):
-        print(f"{path} is valid", flush=True)
-    else:
-        print(f"{path} is valid for replay; run also needs `kafka` and `state`", flush=True)
+    limit = "" if daemon else " for replay; run also needs `kafka` and `state`"
+    print(f"{path} is valid{limit}", flush=True)
     if sample is not None:
         from panstream.cli.sample import show_sample
 
         show_sample(config, sample)
-    if connect and isinstance(config, DaemonConfig):
+    if connect and daemon:
         if decoder.registry and config.events.registry:
             decoder.registry.look_up(_UNUSED_SCHEMA)
             print(f"the schema registry answers at {config.events.registry.url}", flush=True)
         logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
-        asyncio.run(_print_findings(config))
+        asyncio.run(_print_findings(daemon))
 
 
 def _wiping_warnings(config: DaemonConfig) -> list[str]:
-    """No error, since a config is often checked on another machine than the one that runs it."""
+    """Warn of unwiped memory. It is no error, since the config may run on another machine."""
     accepted = config.state.accept_unwiped_memory
     try:
         return hygiene.vet_wiping(allocator.unwiped_after_restart(), accepted=accepted)

@@ -19,7 +19,7 @@ _PATIENCE_SECONDS = 60
 
 
 def announce_intrusion(path: Path) -> None:
-    """Whoever holds the state's lock does the work: the daemon if it is running, or else we do."""
+    """Have the state re-randomised, by the daemon if it holds the lock, or else here."""
     allocator.restart_with_wiping()
     hygiene.protect_process()
     config = with_state(load_as_written(path), path)
@@ -40,7 +40,7 @@ def announce_intrusion(path: Path) -> None:
 
 
 def _become_owner(folder: Path) -> None:
-    """Files that root wrote there would be closed to the daemon."""
+    # Files that root wrote there would be closed to the daemon.
     owner = folder.stat()
     if os.geteuid() == 0 and owner.st_uid != 0:
         os.setgid(owner.st_gid)
@@ -48,7 +48,7 @@ def _become_owner(folder: Path) -> None:
 
 
 def _see_through(config: DaemonConfig, names: Mapping[Store, str]) -> None:
-    """A frozen worker holds up no other shard."""
+    # A frozen worker holds up no other shard.
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while waiting := [store for store, name in names.items() if name in store.announcements()]:
         if store := next((store for store in waiting if store.try_lock()), None):

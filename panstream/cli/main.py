@@ -1,5 +1,6 @@
 """The command line: its arguments, and how failures become exit statuses."""
 
+import json
 import os
 import sys
 from enum import StrEnum
@@ -7,11 +8,11 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Argument, Option
 
-from panstream.cli.output import arguments as output
 from panstream.errors import ConfigError, PanstreamError
 from panstream.tools.commands import arguments as tools
-from panstream.tools.commands.arguments import AsJson
+from panstream.tools.commands.arguments import AsJson, Quoting
 
 app = typer.Typer(
     help="Usage statistics from Kafka, kept in state that is itself differentially private.",
@@ -20,28 +21,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.add_typer(output.app)
 app.add_typer(tools.app)
 
 
-class LogLevel(StrEnum):
-    DEBUG = "debug"
-    INFO = "info"
-    WARNING = "warning"
-    ERROR = "error"
+LogLevel = StrEnum("LogLevel", "DEBUG INFO WARNING ERROR")
+LogFormat = StrEnum("LogFormat", "LOGFMT JSON")
+SchemaKind = StrEnum("SchemaKind", "CONFIG RELEASE")
 
-
-class LogFormat(StrEnum):
-    LOGFMT = "logfmt"
-    JSON = "json"
-
-
-class Schema(StrEnum):
-    CONFIG = "config"
-    RELEASE = "release"
-
-
-ConfigPath = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config file.")]
+ConfigPath = Annotated[Path, Argument(metavar="CONFIG", help="A YAML config file.")]
+Releases = Annotated[
+    str,
+    Argument(
+        metavar="RELEASES", help="A JSON Lines file of releases, or a daemon's URL; - is stdin."
+    ),
+]
+Page = Annotated[Path, Option("--output", "-o", help="The HTML file to write.")]
 
 
 def _print_version(wanted: bool) -> None:
@@ -55,7 +49,7 @@ def _print_version(wanted: bool) -> None:
 @app.callback()
 def _options(
     _version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
+        bool, Option("--version", callback=_print_version, help="Print the version and exit.")
     ] = False,
 ) -> None:
     # The matrices are small: more threads only spin, and take a core from the consumer.
@@ -66,7 +60,7 @@ def _options(
 
 @app.command()
 def demo(
-    keep: Annotated[bool, typer.Option("--keep", help="Stay up, with live traffic.")] = False,
+    keep: Annotated[bool, Option("--keep", help="Stay up, with live traffic.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Run the daemon on an embedded broker, and show its estimates beside the truth."""
@@ -80,13 +74,13 @@ def run(
     config: ConfigPath,
     finalize: Annotated[
         bool,
-        typer.Option(
+        Option(
             "--finalize", help="Read to the topics' end, close the open windows for good, and exit."
         ),
     ] = False,
     as_json: AsJson = False,
-    log_level: Annotated[LogLevel, typer.Option(case_sensitive=False)] = LogLevel.INFO,
-    log_format: Annotated[LogFormat, typer.Option(case_sensitive=False)] = LogFormat.LOGFMT,
+    log_level: Annotated[LogLevel, Option(case_sensitive=False)] = LogLevel.INFO,
+    log_format: Annotated[LogFormat, Option(case_sensitive=False)] = LogFormat.LOGFMT,
 ) -> None:
     """Run the daemon. SIGTERM checkpoints and exits, leaving windows open."""
     from panstream.cli.run import run_daemon
@@ -105,9 +99,7 @@ def replay(
     config: ConfigPath,
     files: Annotated[
         list[str],
-        typer.Argument(
-            metavar="FILE...", help="JSON Lines, CSV, TSV or Parquet; gzip too; - is stdin."
-        ),
+        Argument(metavar="FILE...", help="JSON Lines, CSV, TSV or Parquet; gzip too; - is stdin."),
     ],
     as_json: AsJson = False,
 ) -> None:
@@ -121,11 +113,11 @@ def replay(
 def check(
     config: ConfigPath,
     connect: Annotated[
-        bool, typer.Option("--connect", help="Also try the brokers, topics and state folder.")
+        bool, Option("--connect", help="Also try the brokers, topics and state folder.")
     ] = False,
     sample: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="Show how this file's records are read, without an id."),
+        Option(metavar="FILE", help="Show how this file's records are read, without an id."),
     ] = None,
 ) -> None:
     """Validate a config."""
@@ -139,13 +131,13 @@ def plan(
     config: ConfigPath,
     shards: Annotated[
         int | None,
-        typer.Option(min=1, max=100_000, help="The number of partitions, under scale: sharded."),
+        Option(min=1, max=100_000, help="The number of partitions, under scale: sharded."),
     ] = None,
     detail: Annotated[
-        bool, typer.Option("--detail", help="Under a budget, also show each query's sketches.")
+        bool, Option("--detail", help="Under a budget, also show each query's sketches.")
     ] = False,
     tables: Annotated[
-        bool, typer.Option("--tables", help="List every table of two periods, for an auditor.")
+        bool, Option("--tables", help="List every table of two periods, for an auditor.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -166,15 +158,13 @@ def budget(config: ConfigPath, as_json: AsJson = False) -> None:
 @app.command()
 def backfill(
     config: ConfigPath,
-    files: Annotated[
-        list[str] | None, typer.Argument(metavar="FILE...", help="As for replay.")
-    ] = None,
+    files: Annotated[list[str] | None, Argument(metavar="FILE...", help="As for replay.")] = None,
     as_json: AsJson = False,
     finalize: Annotated[
-        bool, typer.Option("--finalize", help="Close the windows that the files end in.")
+        bool, Option("--finalize", help="Close the windows that the files end in.")
     ] = False,
     force: Annotated[
-        bool, typer.Option("--force", help="Go on though a field is missing or noise is expected.")
+        bool, Option("--force", help="Go on though a field is missing or noise is expected.")
     ] = False,
 ) -> None:
     """Count files into the daemon's windows, and release those that they complete."""
@@ -186,11 +176,12 @@ def backfill(
 
 
 @app.command()
-def schema(of: Annotated[Schema, typer.Argument(metavar="config|release")]) -> None:
+def schema(of: Annotated[SchemaKind, Argument(metavar="config|release")]) -> None:
     """Print the JSON Schema of a config or of a release."""
-    from panstream.cli.schema import print_schema
+    from panstream.config.schema.document import config_schema
+    from panstream.report.release_schema import release_schema
 
-    print_schema(of.value)
+    print(json.dumps(config_schema() if of is SchemaKind.CONFIG else release_schema(), indent=2))
 
 
 @app.command()
@@ -204,7 +195,7 @@ def intrusion(config: ConfigPath) -> None:
 @app.command()
 def audit(
     trials: Annotated[
-        int, typer.Option(min=100, help="Runs of each stream. More give a tighter bound.")
+        int, Option(min=100, help="Runs of each stream. More give a tighter bound.")
     ] = 20_000,
     as_json: AsJson = False,
 ) -> None:
@@ -212,6 +203,60 @@ def audit(
     from panstream.tools.commands.audit import run_audit
 
     run_audit(trials, as_json=as_json)
+
+
+@app.command()
+def report(releases: Releases, output: Page) -> None:
+    """Draw releases as one self-contained page."""
+    from panstream.cli.output import write_report
+
+    write_report(releases, output)
+
+
+@app.command()
+def export(
+    releases: Releases,
+    output: Annotated[
+        Path, Option("--output", "-o", help="A .csv, .xlsx or .parquet file; - is CSV to stdout.")
+    ],
+) -> None:
+    """Write releases as a table, with one row for each estimate."""
+    from panstream.cli.output import write_rows
+
+    write_rows(releases, output)
+
+
+@app.command()
+def init(
+    output: Annotated[Path, Option("--output", "-o", help="The config to write.")],
+    sample: Annotated[
+        str | None, Argument(metavar="[SAMPLE]", help="A file of events; - is stdin.")
+    ] = None,
+    kafka: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Sample a topic instead.")
+    ] = None,
+    topic: Annotated[str | None, Option(metavar="NAME", help="With --kafka.")] = None,
+    user: Annotated[
+        str | None, Option(metavar="FIELD", help="Where the user id is, if it is not found.")
+    ] = None,
+    time: Annotated[str | None, Option(metavar="FIELD", help="The same for the time.")] = None,
+    time_format: Annotated[
+        str | None, Option(metavar="PATTERN", help="Such as '%d/%m/%Y %H:%M'.")
+    ] = None,
+    dialect: Quoting = None,
+) -> None:
+    """Write a first config from a sample of events. Each run spends epsilon 0.1 off the ledger."""
+    from panstream.cli.init.command import Given, write_config
+
+    write_config(sample, kafka, topic, Given(user, time, time_format, dialect), output)
+
+
+@app.command()
+def statement(config: ConfigPath, output: Page) -> None:
+    """Write one printable page for a privacy officer: what is read, kept, promised and spent."""
+    from panstream.cli.output import write_statement
+
+    write_statement(config, output)
 
 
 def main() -> None:

@@ -1,6 +1,5 @@
 """`panstream replay`."""
 
-import contextlib
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,8 +23,7 @@ def replay_files(path: Path, names: Sequence[str], *, as_json: bool) -> None:
     offline = Offline(config)
     with progress_bar("reading", total_bytes(names)) as on_read:
         for name in names:
-            with open_input(name) as file:
-                offline.read(file, label(name), on_read)
+            offline.read(input_of(name), label(name), on_read)
     say(advice.summary(offline.tally))
     for warning in offline.warnings():
         say(f"warning: {warning}")
@@ -49,7 +47,7 @@ def check_for_files(path: Path, config: Config) -> None:
 
 
 def total_bytes(names: Sequence[str]) -> int | None:
-    """Also finds a missing file before the others are read."""
+    """The size of the input, if known. A missing file raises here, before any is read."""
     sizes = [0 if name == "-" else size_bytes(Path(name)) for name in names]
     return sum(sizes) if all(sizes) else None
 
@@ -58,8 +56,8 @@ def label(name: str) -> str:
     return "standard input" if name == "-" else name
 
 
-def open_input(name: str) -> contextlib.AbstractContextManager[Input]:
-    return contextlib.nullcontext(sys.stdin.buffer if name == "-" else Path(name))
+def input_of(name: str) -> Input:
+    return sys.stdin.buffer if name == "-" else Path(name)
 
 
 def say(text: str) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from panstream.cli.replay import label, open_input
+from panstream.cli.replay import input_of, label
 from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS, now_ms, to_text
 from panstream.config.model import Config
 from panstream.config.values import NESTED, is_nothing
@@ -22,27 +22,30 @@ from panstream.input import advice
 from panstream.input.columns import BatchBuilder
 from panstream.input.decoder import Decoder
 from panstream.input.files.reading import read_batches
-from panstream.input.numbers import filters_of, ranged_paths
-from panstream.input.scalars import Float32, without_union
+from panstream.input.numbers import ranged_paths
+from panstream.input.values import Float32, without_union
 from panstream.windows.batch import Batch, Reason, Tally, Times
 from panstream.windows.engine import Engine
 from panstream.windows.filters import number_of
 
 _ENOUGH_RECORDS = 100_000
-_SHOWN_PLACES = 3
+_MOST_PLACES = 3
 _ONE_RECORD = "one Kafka record"
 _TYPES = {str: "text", int: "numbers", float: "numbers", Float32: "numbers", bool: "booleans"}
 _BASE64 = re.compile(r"(?:[\w+/]{4})*(?:[\w+/]{4}|[\w+/]{3}=|[\w+/]{2}==)", re.ASCII)
 
 
-class _Survey(BatchBuilder):
+class _SampleSurvey(BatchBuilder):
     def __init__(self, config: Config) -> None:
         super().__init__(config.events, Engine(config.queries).needs, ranged_paths(config.queries))
         self.kind = _ONE_RECORD
         self.tally = Tally()
         self.types: dict[str, set[type]] = defaultdict(set)
         self.texts: dict[str, set[str]] = defaultdict(set)
-        self.compared = _compared_paths(config)
+        # For each field, the values that a filter or a group asks it to equal or not to equal.
+        self.compared: dict[str, set[str]] = defaultdict(set)
+        for path, item in (pair for query in config.queries for pair in query.conditions):
+            self.compared[path] |= {*(item.one_of or ()), *(item.none_of or ())}
         self.places: dict[Reason, list[int]] = defaultdict(list)
         self.earliest_ms, self.latest_ms = NEVER_MS, DAWN_MS
 
@@ -62,7 +65,7 @@ class _Survey(BatchBuilder):
     def take(self, batches: Iterable[Batch]) -> None:
         for batch in batches:
             for reason in Reason:
-                rows = np.flatnonzero(batch.reasons == reason)[:_SHOWN_PLACES]
+                rows = np.flatnonzero(batch.reasons == reason)[:_MOST_PLACES]
                 self.places[reason] += (rows + self.tally.records + 1).tolist()
             times_ms = batch.times_ms[batch.reasons == 0]
             self.earliest_ms = int(times_ms.min(initial=self.earliest_ms))
@@ -76,10 +79,9 @@ class _Survey(BatchBuilder):
 
 
 def show_sample(config: Config, name: str) -> None:
-    survey = _Survey(config)
+    survey = _SampleSurvey(config)
     try:
-        with open_input(name) as file:
-            survey.take(read_batches(file, label(name), survey, on_kind=survey.note_kind))
+        survey.take(read_batches(input_of(name), label(name), survey, on_kind=survey.note_kind))
     except PanstreamError:
         if survey.tally.records or not (batch := _as_one_record(name, survey)):
             raise
@@ -89,8 +91,8 @@ def show_sample(config: Config, name: str) -> None:
         raise PanstreamError(f"{label(name)}: no record would be counted")
 
 
-def _as_one_record(name: str, survey: _Survey) -> Batch | None:
-    """Avro and Protobuf have no lines, so a sample of them is the value of a single record."""
+def _as_one_record(name: str, survey: _SampleSurvey) -> Batch | None:
+    # Avro and Protobuf have no lines, so a sample of them is the value of a single record.
     if survey.events.format == "json" or name == "-" or Path(name).is_dir():
         return None
     with Path(name).open("rb") as file:
@@ -102,13 +104,13 @@ def _as_one_record(name: str, survey: _Survey) -> Batch | None:
     return None if batch.reasons[0] in (Reason.MALFORMED, Reason.TOO_LARGE) else batch
 
 
-def _findings(survey: _Survey) -> Iterator[str]:
+def _findings(survey: _SampleSurvey) -> Iterator[str]:
     events, tally = survey.events, survey.tally
     hints = advice.ADVICE if survey.kind == _ONE_RECORD else advice.FILE_ADVICE
     stopped = ", and stopped there" if tally.records >= _ENOUGH_RECORDS else ""
     yield advice.summary(tally) + stopped
     for reason, _ in tally.rejected.most_common():
-        places = ", ".join(map(str, survey.places[reason][:_SHOWN_PLACES]))
+        places = ", ".join(map(str, survey.places[reason][:_MOST_PLACES]))
         yield f"  {reason.label}, first at record {places}: {hints[reason]}"
     for index, path in enumerate(events.user):
         yield f"{'fall-back' if index else 'user'} {_field(survey, path)}"
@@ -126,17 +128,8 @@ def _findings(survey: _Survey) -> Iterator[str]:
     yield from (f"warning: {text}" for text in survey.warnings.values())
 
 
-def _compared_paths(config: Config) -> dict[str, set[str]]:
-    """For each field, the values that a filter or a group asks it to equal or not to equal."""
-    compared: dict[str, set[str]] = defaultdict(set)
-    for where in filters_of(config.queries):
-        for path, condition in where.items():
-            compared[path] |= {*(condition.one_of or ()), *(condition.none_of or ())}
-    return compared
-
-
-def _mismatches(survey: _Survey, path: str) -> Iterator[str]:
-    """Where the type of a field's values keeps them from ever meeting its conditions."""
+def _mismatches(survey: _SampleSurvey, path: str) -> Iterator[str]:
+    """Explain where the type of a field's values keeps them from meeting its conditions."""
     texts, wanted = survey.texts[path], survey.compared[path]
     ranged = path in survey.ranged
     others = {text for text in texts - {NESTED} if math.isnan(number_of(text))}
@@ -163,7 +156,7 @@ def _kind(text: str) -> str:
     return "text" if math.isnan(number_of(text)) else "numbers"
 
 
-def _field(survey: _Survey, path: str) -> str:
+def _field(survey: _SampleSurvey, path: str) -> str:
     types = sorted({_TYPES.get(kind, "lists or objects") for kind in survey.types[path]})
     if types:
         return f"{path!r}: {', '.join(types)}"

@@ -1,1 +1,1 @@
-"""Bytes and files to batches. No error raised here quotes a record. See docs/events.md."""
+"""Turns records and files into batches. No error quotes a record. See docs/events.md."""

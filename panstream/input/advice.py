@@ -45,7 +45,7 @@ def summary(tally: Tally) -> str:
 
 
 def warning(tally: Tally, advice: Mapping[Reason, str] = ADVICE) -> str | None:
-    """Set when so much is rejected that a setting is probably wrong."""
+    """A warning, if so much is rejected that a setting is probably wrong."""
     if tally.rejected.total() <= _WORRYING_SHARE * tally.records:
         return None
     reason, count = tally.rejected.most_common(1)[0]
@@ -58,24 +58,6 @@ def quoting(name: str, line: int, setting: str) -> str:
     return (
         f"{name}: line {line:,}: a quotation mark is out of place. Set {setting} to backslash if "
         'the file has \\" as Spark writes it, or to unquoted if it quotes nothing'
-    )
-
-
-def enclosing(first: int, last: int, setting: str) -> str:
-    return (
-        f"line {first:,}: a quotation mark here and one on line {last:,} may enclose one cell, or "
-        f"be stray marks with users' rows between them. Set {setting} by what wrote the file: "
-        "unquoted if it quotes nothing, as a database dump or a script that joins cells, which "
-        "keeps each line a row; standard if it quotes cells, as a spreadsheet or a CSV library, "
-        'which makes these lines one row; or backslash if it quotes them and writes \\", as Spark'
-    )
-
-
-def unclosed(line: int, setting: str) -> str:
-    return (
-        f"line {line:,}: a quoted cell starts here, passes the size limit of a row, and has no "
-        f"proper end. If the mark is a stray one, leave {setting} out, or set it to unquoted if "
-        "the file quotes nothing"
     )
 
 

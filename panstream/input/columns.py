@@ -1,7 +1,7 @@
-"""Builds a batch from raw columns, whatever format they came in."""
+"""Builds a batch from raw columns or decoded records, whatever format they came in."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,15 +10,17 @@ from panstream.config.events import EventsConfig
 from panstream.config.values import KEY
 from panstream.input import advice
 from panstream.input.ids import IdChooser, Ids, id_numbers
-from panstream.input.native.spans import pick
+from panstream.input.native.spans import Spans, pick
 from panstream.input.partitioners import key_hashes
-from panstream.input.texts import field_texts
 from panstream.input.times import BAD_TIME, YEAR_1971_MS, TimeReader, in_range
-from panstream.windows.batch import Batch, Needs, Reason, Times
+from panstream.input.values import EACH, Parts, column, embedded, plain_values, without_union
+from panstream.windows.batch import Batch, Needs, Reason, Texts, Times, field_text
+
+MOST_EVENTS_PER_RECORD = 100_000
 
 
 class BatchBuilder:
-    """`ranged` are the fields that a range compares. In a CSV file they are read as numbers."""
+    """Builds batches for one config. In a CSV file, the `ranged` fields are read as numbers."""
 
     def __init__(self, events: EventsConfig, needs: Needs, ranged: Collection[str] = ()) -> None:
         self.ranged = ranged
@@ -39,13 +41,13 @@ class BatchBuilder:
         reasons: NDArray[np.uint8],
         record_times_ms: Times | None = None,
     ) -> Batch:
-        """`columns` has a value or None for each row of each path. No filter is applied here."""
+        """Build an unfiltered batch. `columns` has a value or None for each row of each path."""
         candidates = [columns[path] for path in self.events.user]
         ids, former_ids = self._ids.choose(candidates), {}
         lacking = ids.reasons
         if self.needs.former_ids:
-            former = self._ids.choose(candidates, former=True)
-            lacking, former_ids = lacking * (former.reasons != 0), self._id_columns(former)
+            old = self._ids.choose(candidates, first_edition=True)
+            lacking, former_ids = lacking * (old.reasons != 0), self._id_columns(old)
         np.copyto(reasons, lacking, where=reasons == 0)
         if self._ids.met_whole_floats:
             self.warnings["id_spelling"] = advice.WHOLE_FLOATS
@@ -76,12 +78,11 @@ class BatchBuilder:
         return len(self.events.user) > 1 and not self._ids.met_first_choice
 
     def forget(self) -> None:
-        """The warnings tell that some record was odd."""
+        """Drop the warnings, which reveal that some record was odd."""
         self.warnings.clear()
         self._ids.met_whole_floats = self._ids.met_first_choice = False
 
     def _id_columns(self, ids: Ids) -> dict[str, NDArray[Any]]:
-        """Those of a batch that are needed, by their names."""
         needs = self.needs
         columns: dict[str, NDArray[Any]] = {"hashes": ids.hashes}
         if needs.dense_numbers:
@@ -96,7 +97,7 @@ class BatchBuilder:
 
 
 def _readers(events: EventsConfig, zone: str) -> list[TimeReader]:
-    """Another time in an event may be written like the event's own, or in any usual way."""
+    # Another time in an event may be written like the event's own, or in any usual way.
     local = events.model_copy(update={"timezone": zone})
     if "timezone" in events.model_fields_set:
         local = events
@@ -110,3 +111,88 @@ def _first_read(readers: Sequence[TimeReader], values: Sequence[Any]) -> Times:
         rows = np.flatnonzero(times_ms == BAD_TIME)
         times_ms[rows] = reader.read(pick(values, rows))
     return times_ms
+
+
+def field_texts(values: Sequence[Any]) -> Texts:
+    if not isinstance(values, Spans):
+        return Texts.of(map(field_text, map(without_union, values)))
+    codes, distinct = values.coded()
+    texts = Texts.of(map(field_text, distinct))
+    return Texts(texts.codes.take(codes), texts.distinct)
+
+
+class Rows(NamedTuple):
+    batch: Batch
+    # For each row, the place of the record that it came from. Every record gives at least one.
+    origins: NDArray[np.intp]
+
+
+def value_paths(builder: BatchBuilder) -> list[Parts]:
+    """Every place in a record's value that is read."""
+    paths = [path.split(".") for path in sorted(builder.paths - builder.key_paths)]
+    lists = [[], builder.events.batch.split(".")] if builder.events.batch else [[]]
+    return [*paths, *([*start, EACH, *parts] for start in lists for parts in paths or [[]])]
+
+
+def build_rows(
+    builder: BatchBuilder,
+    records: list[Any],
+    keys: Sequence[Any] | None = None,
+    record_times_ms: Times | None = None,
+    *,
+    typed: bool = False,
+    defaults: Mapping[str, Any] | None = None,
+) -> Rows:
+    """Build a batch from records, each an object, a list of them, or the `Reason` it is bad.
+
+    `typed` records may hold values that JSON has no type for. `defaults` are by path.
+    """
+    events, origins = unwrap(records, builder.events.batch)
+    reasons = np.zeros(len(events), np.uint8)
+    plain = {dict}.issuperset(map(type, events))
+    for row in [] if plain else [at for at, event in enumerate(events) if type(event) is not dict]:
+        reasons[row] = events[row] if isinstance(events[row], Reason) else Reason.MALFORMED
+
+    columns = {}
+    for path in builder.paths:
+        parts = path.split(".")
+        if path in builder.key_paths:
+            values = _spread(column(keys or [None] * len(records), parts[1:]), origins)
+        else:
+            values = column(events, parts)
+            if builder.events.batch:
+                shared = _spread(column(records, parts), origins)
+                values = [
+                    inherited if own is None else own
+                    for own, inherited in zip(values, shared, strict=True)
+                ]
+        if defaults and path in defaults:
+            values = [defaults[path] if own is None else own for own in values]
+        columns[path] = plain_values(values) if typed else values
+    times_ms = None if record_times_ms is None else record_times_ms[origins]
+    return Rows(builder.build(columns, reasons, times_ms), origins)
+
+
+def unwrap(records: list[Any], path: str | None) -> tuple[list[Any], NDArray[np.intp]]:
+    """The events, and the record of each. Either may be JSON text that holds the real thing."""
+    if not path and {str, list}.isdisjoint(map(type, records)):
+        return records, np.arange(len(records))
+    records = [embedded(record) if type(record) is str else record for record in records]
+    lists = {place: record for place, record in enumerate(records) if type(record) is list}
+    if path:
+        wrapped = enumerate(map(embedded, column(records, path.split("."))))
+        lists = {place: items for place, items in wrapped if type(items) is list} | lists
+    events: list[Any] = []
+    counts, done = np.ones(len(records), np.intp), 0
+    for place, items in sorted(lists.items()):
+        if not 0 < len(items) <= MOST_EVENTS_PER_RECORD:
+            items = [Reason.TOO_LARGE if items else Reason.EMPTY]
+        events += records[done:place]
+        events += map(embedded, items)
+        counts[place], done = len(items), place + 1
+    events += records[done:]
+    return events, np.repeat(np.arange(len(records)), counts)
+
+
+def _spread(values: Sequence[Any], origins: NDArray[np.intp]) -> Sequence[Any]:
+    return values if len(values) == origins.size else [values[at] for at in origins.tolist()]

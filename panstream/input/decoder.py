@@ -1,7 +1,7 @@
 """Decodes Kafka records, in the formats that the config names for their values and keys."""
 
 import functools
-import itertools
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -10,17 +10,15 @@ from numpy.typing import NDArray
 
 from panstream.config.events import EventsConfig
 from panstream.errors import ConfigError
-from panstream.input.columns import BatchBuilder
+from panstream.input.columns import BatchBuilder, Rows, build_rows, value_paths
 from panstream.input.formats.json_records import json_parser
 from panstream.input.formats.parsing import Parser, SchemaError, needing_extra
 from panstream.input.native.json_scanner import JsonScanner
 from panstream.input.native.spans import Spans, pick
-from panstream.input.paths import Parts
-from panstream.input.records import Rows, build_rows, value_paths
 from panstream.input.registry.client import forget_lookups, shared_registry
 from panstream.input.registry.parser import Registered, Values, schema_format
-from panstream.input.scalars import as_text
-from panstream.input.time_text import every_zone
+from panstream.input.times import every_zone
+from panstream.input.values import Parts, as_text
 from panstream.windows.batch import Batch, Reason, Times
 
 _WITH_SCHEMAS = ("avro", "protobuf")
@@ -37,7 +35,7 @@ class Lookup(NamedTuple):
 
 
 class Decoder:
-    """`decode` never waits: the caller first runs the `lookups` for the same records."""
+    """Decodes records without waiting. The caller first runs the `lookups` for them."""
 
     def __init__(self, builder: BatchBuilder, topics: tuple[str, ...] = ()) -> None:
         events, paths = builder.events, value_paths(builder)
@@ -57,12 +55,12 @@ class Decoder:
         self._formats = {part: name for part, (registered, name) in parts.items() if registered}
 
     def keep_fresh(self) -> None:
-        """Call it often, to hold the standing schemas. It does not wait."""
+        """Refresh the prefetched schemas if that is due, without waiting. Call it often."""
         if self.registry:
-            self.registry.standing.keep_fresh(self._formats)
+            self.registry.prefetched.keep_fresh(self._formats)
 
     def forget(self) -> None:
-        """Drops all that records have left here. Never between `lookups` and `decode`."""
+        """Drop all that records have left here. Never call it between `lookups` and `decode`."""
         for registered in filter(None, [self._registered_values, self._registered_keys]):
             registered.forget()
         forget_lookups()
@@ -70,20 +68,12 @@ class Decoder:
 
     def lookups(self, values: Values, keys: Values | None = None) -> list[Lookup]:
         """The schemas that these records need and that are not at hand, in the records' order."""
-        lookups = [
-            Lookup(place, functools.partial(registered.learn, id_))
-            for registered, items in [
-                (self._registered_values, values),
-                (self._registered_keys, keys),
-            ]
-            if registered and items
-            for place, id_ in registered.unknown(items)
-        ]
-        lookups.sort(key=lambda lookup: lookup.place)
-        return [
-            Lookup(place, functools.partial(_run_all, list(same)))
-            for place, same in itertools.groupby(lookups, lambda lookup: lookup.place)
-        ]
+        steps = defaultdict(list)
+        for registered, items in (self._registered_values, values), (self._registered_keys, keys):
+            if registered and items:
+                for place, id_ in registered.unknown(items):
+                    steps[place].append(functools.partial(registered.learn, id_))
+        return [Lookup(place, functools.partial(_run_all, steps[place])) for place in sorted(steps)]
 
     def decode(
         self, values: Values, keys: Values | None = None, record_times_ms: Times | None = None
@@ -116,8 +106,8 @@ class Decoder:
         return plainly(np.arange(len(values)))
 
 
-def _run_all(lookups: Sequence[Lookup]) -> bool:
-    found = [lookup.run() for lookup in lookups]
+def _run_all(steps: Sequence[Callable[[], bool]]) -> bool:
+    found = [step() for step in steps]
     return all(found)
 
 
@@ -135,10 +125,9 @@ def _value_parser(events: EventsConfig, paths: Sequence[Parts]) -> Parser:
         return json_parser(paths)
     try:
         return Parser(schema_format(events.format).from_file(paths, events))
-    except OSError as error:
-        raise ConfigError(f"events.schema_file: {events.schema_file}: {error.strerror}") from None
-    except SchemaError as error:
-        raise ConfigError(f"events.schema_file: {events.schema_file}: {error}") from None
+    except (OSError, SchemaError) as error:
+        cause = getattr(error, "strerror", error)
+        raise ConfigError(f"events.schema_file: {events.schema_file}: {cause}") from None
 
 
 def _key_parser(name: str, paths: Sequence[Parts]) -> Parser:
@@ -148,5 +137,5 @@ def _key_parser(name: str, paths: Sequence[Parts]) -> Parser:
 
 
 def _integer(key: bytes) -> int | None:
-    """As Kafka's IntegerSerializer and LongSerializer write one."""
+    """Read a key as Kafka's IntegerSerializer and LongSerializer write one."""
     return int.from_bytes(key, signed=True) if len(key) in (4, 8) else None

@@ -2,9 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
-from panstream.config.filters import Where
 from panstream.config.query import QueryConfig
 from panstream.config.values import DecimalMark
 from panstream.questions.catalogue import fields_of
@@ -24,14 +23,6 @@ _WELL_FORMED = {
 }
 
 
-def filters_of(queries: Iterable[QueryConfig]) -> list[Where]:
-    return [
-        where
-        for query in queries
-        for where in (query.where, *(part for group in query.groups for part in group.where))
-    ]
-
-
 def ranged_paths(queries: Collection[QueryConfig]) -> frozenset[str]:
     """The fields that are read as numbers: by a question, or by a range that compares them."""
     compared = (path for q in queries for path, item in q.conditions if item.compares_numbers)
@@ -39,12 +30,12 @@ def ranged_paths(queries: Collection[QueryConfig]) -> frozenset[str]:
 
 
 def usual_mark(separator: str) -> DecimalMark:
-    """A spreadsheet separates with semicolons where the decimal mark is a comma."""
+    # A spreadsheet separates with semicolons where the decimal mark is a comma.
     return "," if separator == ";" else "."
 
 
 def plain_number(text: str, mark: DecimalMark) -> str:
-    """`mark` settles only what can be read either way. Any other text stays as it is."""
+    """Respell a number plainly, using `mark` only if it is ambiguous. Other text stays as it is."""
     if len(text) > _LONGEST or (text.isdigit() and text.isascii()):
         return text
     tidy = unicodedata.normalize("NFKC", text).replace("\u2212", "-").replace("\u2019", "'")

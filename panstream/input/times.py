@@ -5,20 +5,18 @@ import functools
 import math
 import re
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from typing import Any
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
-from numpy.typing import NDArray
 
 from panstream.clock import to_ms
 from panstream.config.events import EventsConfig
 from panstream.input.native import compiled
 from panstream.input.native.spans import Integers, Spans
-from panstream.input.paths import embedded
-from panstream.input.scalars import without_union
-from panstream.input.time_text import moment_of
+from panstream.input.values import embedded, without_union
+from panstream.numerics.readings import Floats
 from panstream.windows.batch import Times
 
 BAD_TIME = -1
@@ -36,6 +34,39 @@ _UNREAD, _NUMBER, _MOMENT = range(3)
 _GROUPED = re.compile(r"\d{1,3}(?:[,.' _\xa0\u202f]\d{3}){3,}")
 # Compiled here, since `re` would cache a pattern from the first record that needed it.
 _NOT_DIGIT, _DECIMAL_COMMA, _SAYS_UTC = map(re.compile, [r"\D", r"\d+,\d+", "UTC|GMT"])
+
+# The rest is for spellings of a time that have one meaning but are not ISO 8601.
+_LONGEST = 100
+_MONTH_NAMES = (
+    *("january", "february", "march", "april", "may", "june", "july", "august"),
+    *("september", "october", "november", "december"),
+)
+_MONTHS = {"sept": 9} | {
+    name[:size]: number for number, name in enumerate(_MONTH_NAMES, 1) for size in (3, None)
+}
+
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_YEAR, _MONTH, _DAY = r"(?P<year>\d{4})", r"(?P<month>[a-z]{3,9})\.?", r"(?P<day>\d\d?)"
+_CLOCK = (
+    r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
+    r"(?: ?(?P<half>[ap])\.?m\.?)?"
+)
+# An abbreviation says too little alone (there are three ISTs), and adds nothing to an offset.
+_ZONE = (
+    r"(?: ?(?P<utc>z|utc|gmt|ut))?"
+    r"(?: ?(?P<sign>[+-])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?(?: [a-z]{3,5}| \([a-z ]+\))?)?"
+    r"(?: ?\[?(?P<place>[a-z]+(?:/[\w+-]+){1,2}|(?<=\[)utc)\]?)?"
+)
+_TIME = rf"(?:(?:t|:|_|,? |,? at ){_CLOCK})?{_ZONE}"
+_SPELLINGS = [
+    re.compile(pattern, re.IGNORECASE | re.ASCII)
+    for pattern in (
+        rf"{_YEAR}[-/.](?P<month>\d\d?|[a-z]{{3}})[-/.]{_DAY}{_TIME}",
+        rf"{_WEEKDAY}{_DAY}(?:st|nd|rd|th|\.)?[ /-]{_MONTH},?[ /-]{_YEAR}{_TIME}",
+        rf"{_WEEKDAY}{_MONTH} {_DAY}(?:st|nd|rd|th)?,? {_YEAR}{_TIME}",
+        rf"{_WEEKDAY}{_MONTH} {_DAY} {_CLOCK}{_ZONE} {_YEAR}",
+    )
+]
 
 
 class Moments(Sequence[Any]):
@@ -93,7 +124,7 @@ class TimeReader:
         times_ms[rows] = [self._text_ms(values[row]) for row in rows.tolist()]
         return in_range(times_ms)
 
-    def _numbers_ms(self, numbers: NDArray[np.float64]) -> NDArray[np.float64]:
+    def _numbers_ms(self, numbers: Floats) -> Floats:
         times_ms = _scaled(numbers, self._per_second or _guess(numbers))
         if self._per_second and (early := times_ms < YEAR_1971_MS).any():
             # Where the number's own size gives a date of this century, the unit is a mistake.
@@ -115,7 +146,7 @@ class TimeReader:
         return to_ms(moment if moment.tzinfo else moment.replace(tzinfo=self._zone))
 
     def _listed_ms(self, parts: list[Any]) -> int:
-        """From the year down to the nanoseconds, as Jackson writes Java's local times."""
+        """Read a list from the year to the nanoseconds, as Jackson writes Java's local times."""
         if not 3 <= len(parts) <= 7 or set(map(type, parts)) != {int}:
             return BAD_TIME
         year, month, day, hour, minute, second, nanos = [*parts, 0, 0, 0, 0][:7]
@@ -140,22 +171,20 @@ class TimeReader:
         return to_ms(moment)
 
 
-def in_range(times_ms: NDArray[np.float64] | Times) -> Times:
+def in_range(times_ms: Floats | Times) -> Times:
     if times_ms.min(initial=0) >= 0 and times_ms.max(initial=0) < _LATEST_MS:
         return times_ms.astype(np.int64)
     return np.where((times_ms >= 0) & (times_ms < _LATEST_MS), times_ms, BAD_TIME).astype(np.int64)
 
 
-def _scaled(
-    numbers: NDArray[np.float64], per_second: float | NDArray[np.float64]
-) -> NDArray[np.float64]:
+def _scaled(numbers: Floats, per_second: float | Floats) -> Floats:
     with np.errstate(over="ignore"):
         if isinstance(per_second, float):
             return numbers * 1e3 if per_second == 1 else numbers / (per_second / 1e3)
         return np.where(per_second == 1, numbers * 1e3, numbers / (per_second / 1e3))
 
 
-def _guess(numbers: NDArray[np.float64]) -> float | NDArray[np.float64]:
+def _guess(numbers: Floats) -> float | Floats:
     """Units per second: one value if the least and the largest agree, or else one for each."""
     sizes, units = list(_GUESSES), [*_GUESSES.values(), math.nan]
     least = bisect.bisect(sizes, float(numbers.min(initial=math.inf)))
@@ -165,7 +194,7 @@ def _guess(numbers: NDArray[np.float64]) -> float | NDArray[np.float64]:
 
 
 def _number(value: Any) -> float:
-    """NaN where a value is neither a number nor a quoted one."""
+    """A number or a quoted one as a float, or else NaN."""
     value = without_union(value)
     if type(value) is int and 0 <= value < _LARGEST_NUMBER:
         return value
@@ -180,3 +209,49 @@ def _number(value: Any) -> float:
     if _GROUPED.fullmatch(value):
         return float(_NOT_DIGIT.sub("", value))
     return float(value.replace(",", ".")) if _DECIMAL_COMMA.fullmatch(value) else math.nan
+
+
+def moment_of(text: str) -> datetime | None:
+    """Read a time in any known spelling. It has no zone if the text names none."""
+    if len(text) > _LONGEST:
+        return None
+    text = " ".join(text.split())
+    match = next(filter(None, (spelling.fullmatch(text) for spelling in _SPELLINGS)), None)
+    try:
+        return _moment(match) if match else datetime.fromisoformat(text.upper())
+    except (ValueError, OverflowError, KeyError):
+        return None
+
+
+def _moment(match: re.Match[str]) -> datetime:
+    month = match["month"].lower()
+    hour, minute, second = (int(match[name] or 0) for name in ("hour", "minute", "second"))
+    if match["half"] and hour <= 12:
+        hour = hour % 12 + (12 if match["half"].lower() == "p" else 0)
+    end_of_day = (hour, minute, second) == (24, 0, 0)
+    moment = datetime(
+        int(match["year"]),
+        int(month) if month.isdigit() else _MONTHS[month],
+        int(match["day"]),
+        0 if end_of_day else hour,
+        minute,
+        59 if second == 60 else second,  # a leap second stays in its own day
+        int(f"{match['fraction'] or ''}000000"[:6]),
+        _zone(match),
+    )
+    return moment + timedelta(days=end_of_day)
+
+
+def _zone(match: re.Match[str]) -> tzinfo | None:
+    if match["sign"]:
+        offset = timedelta(hours=int(match["hours"]), minutes=int(match["minutes"] or 0))
+        return timezone(-offset if match["sign"] == "-" else offset)
+    if match["utc"]:
+        return UTC
+    return every_zone()[match["place"]] if match["place"] else None
+
+
+@functools.cache
+def every_zone() -> dict[str, ZoneInfo]:
+    """Load all zones, since a cache of those that records have named would outlive a checkpoint."""
+    return {name: ZoneInfo.no_cache(name) for name in available_timezones()}

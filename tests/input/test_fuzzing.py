@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from panstream.errors import PanstreamError
 from panstream.input.formats.parsing import SchemaError
 from panstream.input.formats.protobuf_schemas import registry_schema
-from panstream.input.registry.client import Schema
+from panstream.input.registry.client import RegistrySchema
 from tests.support.inputs import fuzzing
 
 PIECES = [*(bytes([byte]) for byte in b'"{}[],;:\n\0\xff\x80 -*&!~'), b"9" * 5000, b"\\ud83d"]
@@ -47,7 +47,7 @@ def test_an_echo_would_be_noticed(monkeypatch):
 def test_a_message_that_poses_as_a_map_entry_is_refused():
     file = FileDescriptorProto.FromString(fuzzing.DESCRIPTOR)
     file.message_type[0].options.map_entry = True
-    schema = Schema("protobuf", base64.b64encode(file.SerializeToString()).decode(), {})
+    schema = RegistrySchema("protobuf", base64.b64encode(file.SerializeToString()).decode(), {})
 
     with pytest.raises(SchemaError, match="a map's entry is malformed"):
         registry_schema(schema)

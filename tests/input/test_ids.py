@@ -12,8 +12,7 @@ from panstream.config.events import EventsConfig
 from panstream.core.placement import coarse_form, hash_ids
 from panstream.input.columns import BatchBuilder
 from panstream.input.decoder import Decoder
-from panstream.input.id_spellings import forms_of
-from panstream.input.ids import described
+from panstream.input.ids import described, forms_of
 from panstream.input.native.spans import Spans
 from panstream.input.partitioners import key_hashes
 from panstream.planning import planner

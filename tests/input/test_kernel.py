@@ -10,7 +10,7 @@ import pytest
 from panstream.config.events import EventsConfig
 from panstream.core.placement import dense_numbers, hash_ids
 from panstream.errors import PanstreamError
-from panstream.input.columns import BatchBuilder
+from panstream.input.columns import BatchBuilder, field_texts
 from panstream.input.decoder import Decoder
 from panstream.input.files import unpacking
 from panstream.input.files.delimited import DelimitedReader
@@ -19,7 +19,6 @@ from panstream.input.formats.parsing import Parser
 from panstream.input.ids import described, id_numbers
 from panstream.input.native.spans import SPAN, TEXT, Spans
 from panstream.input.partitioners import key_hashes
-from panstream.input.texts import field_texts
 from panstream.input.times import BAD_TIME, TimeReader
 from panstream.windows.batch import Needs, Reason
 from tests.support.core import MARCH

@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 
 from panstream.clock import to_ms
 from panstream.config.events import EventsConfig
-from panstream.input.time_text import moment_of
-from panstream.input.times import BAD_TIME, TimeReader
+from panstream.input.times import BAD_TIME, TimeReader, moment_of
 from tests.support.core import HOUR, MARCH
 
 

@@ -49,7 +49,7 @@ def test_avro_schemas_and_junk_from_a_registry(registry):
     assert found == (1, set())
 
 
-@pytest.mark.parametrize("source", ["standing", "on demand", "file"])
+@pytest.mark.parametrize("source", ["prefetched", "on demand", "file"])
 def test_protobuf_messages_that_few_records_have(registry, tmp_path, source):
     rare = {"user": "a", "events": [{}]}
     full = {"rare": rare, "named": {"a": rare}, "more": {"a": [True]}, "at": {"seconds": 1}}

@@ -9,11 +9,10 @@ import pyarrow as pa
 import pytest
 
 from panstream.config.events import EventsConfig
-from panstream.input.columns import BatchBuilder
+from panstream.input.columns import BatchBuilder, value_paths
 from panstream.input.decoder import Decoder
 from panstream.input.files.reading import read_batches
 from panstream.input.formats.json_records import json_parser
-from panstream.input.records import value_paths
 from panstream.windows.batch import Needs, Reason
 from panstream.windows.engine import Engine
 from panstream.windows.filters import Matcher

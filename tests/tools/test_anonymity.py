@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import wasserstein_distance
 
 import panstream
-from panstream.tools.anonymity.distance import between_numbers
+from panstream.tools.anonymity import between_numbers
 
 SALARIES = {
     "age": ["22-29"] * 3 + ["43-52"] * 3 + ["30-36"] * 3,

@@ -18,7 +18,7 @@ from panstream.core.cells.sketch import BitSketch
 from panstream.core.table import Table
 from panstream.errors import PanstreamError
 from panstream.tools.audit.bounds import loss_at_least
-from panstream.tools.audit.users import SKETCHES, audit
+from panstream.tools.audit.games import SKETCHES, audit
 
 
 def findings(sketch, trials):

@@ -8,8 +8,8 @@ import pytest
 from scipy.stats import chisquare
 
 from panstream.core.epsilon import NANOS
+from panstream.tools.audit.games import audit
 from panstream.tools.pbd import noise
-from panstream.tools.pbd.audit import audit_learner
 from tests.support.inputs.distributions import exp_from_below
 
 
@@ -61,13 +61,14 @@ def test_the_parts_of_the_budget_add_up(monkeypatch, size, trials):
     assert sum(spent) + result.sums.epsilon_nanos == NANOS
 
 
-def findings(trials):
-    return list(audit_learner(trials, entropy=Random(0).randbytes))
+def finding(case, trials):
+    (only,) = audit(f"learn-pbd, {case}", trials, entropy=Random(0).randbytes)
+    return only
 
 
 @pytest.mark.slow
 def test_the_audit_passes_with_a_nearly_tight_bound():
-    sparse, trimmed = findings(6000)
+    sparse, trimmed = finding("sparse", 6000), finding("trimmed", 6000)
 
     assert 0.75 < sparse.loss_at_least <= sparse.claim
     assert 0.3 < trimmed.loss_at_least <= trimmed.claim
@@ -76,7 +77,7 @@ def test_the_audit_passes_with_a_nearly_tight_bound():
 def test_the_audit_catches_an_understated_sensitivity(monkeypatch):
     monkeypatch.setattr(noise, "_SENSITIVITY", 1)
 
-    assert not findings(1500)[0].holds
+    assert not finding("sparse", 1500).holds
 
 
 def test_the_audit_catches_exact_trimming(monkeypatch):
@@ -85,4 +86,4 @@ def test_the_audit_catches_exact_trimming(monkeypatch):
 
     monkeypatch.setattr(noise, "noisy_quantile", exact)
 
-    assert not findings(300)[1].holds
+    assert not finding("trimmed", 300).holds

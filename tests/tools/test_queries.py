@@ -6,7 +6,7 @@ import pytest
 import panstream
 from benchmarks.learn_rule import FEATURES, PLANTED, people, published, true_error
 from panstream.tools.audit.bounds import loss_at_least
-from panstream.tools.queries import table as tables
+from panstream.tools.queries import oracles
 from tests.report.samples import release, withheld
 from tests.support.core import seeded
 
@@ -46,7 +46,7 @@ def measured_loss():
 def test_all_the_answers_together_cost_epsilon(monkeypatch):
     assert 0.7 < measured_loss() <= 1
 
-    monkeypatch.setattr(tables, "_each_nanos", lambda *_: 10**9)
+    monkeypatch.setattr(oracles, "_each_nanos", lambda *_: 10**9)
     assert measured_loss() > 1
 
 

@@ -10,10 +10,9 @@ from benchmarks.smoothing import (
     from_the_model,
     with_noise,
 )
-from panstream.tools.smoothing.bessel import bessel
 from panstream.tools.smoothing.matrix import from_releases
-from panstream.tools.smoothing.noise import Noise
-from panstream.tools.smoothing.summary import split_rhat
+from panstream.tools.smoothing.noise import Noise, bessel
+from panstream.tools.smoothing.sampler import split_rhat
 from tests.tools.event_releases import event_release
 
 DRAWS = 50_000

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from panstream.errors import PanstreamError
-from panstream.tools.tables.reading import File, read_table
+from panstream.tools.tables import File, read_table
 
 CLEAN = "zip,town,age\n00042,Köln,30\n00042,,41\n"
 CELLS = {"zip": ["00042", "00042"], "town": ["Köln", ""], "age": ["30", "41"]}

@@ -1,1 +1,1 @@
-"""`panstream demo`: the real daemon, in a process of its own, over a day of made-up traffic."""
+"""`panstream demo`: the real daemon, in a process of its own, over made-up traffic."""

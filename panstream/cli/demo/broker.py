@@ -22,7 +22,7 @@ class EmbeddedBroker:
         self.address = f"{broker.host}:{broker.port}"
 
     def create_topic(self, topic: str) -> None:
-        """The mock makes a topic of four partitions when it is first asked about one."""
+        # The mock makes a topic of four partitions when it is first asked about one.
         self._producer.list_topics(topic, timeout=10)
 
     def produce(self, topic: str, records: Iterable[tuple[int, bytes]]) -> None:

@@ -1,4 +1,4 @@
-"""The course of the demo."""
+"""Produces the demo's traffic, runs the daemon over it, and prints the report."""
 
 import contextlib
 import json
@@ -17,9 +17,9 @@ import numpy as np
 from rich.console import Console
 
 from panstream.cli.demo.broker import EmbeddedBroker
-from panstream.cli.demo.comparison import compare
-from panstream.cli.demo.traffic import STEPS, Shape, Traffic, record
-from panstream.cli.demo.truth import Truth
+from panstream.cli.demo.report import EPSILON, REPORT, Truth, compare
+from panstream.cli.demo.traffic import AppTraffic, TrafficShape, record
+from panstream.cli.replay import say
 from panstream.clock import UNIT_MS, now_ms, to_text
 from panstream.config.loading.loader import load_config
 from panstream.errors import PanstreamError
@@ -29,80 +29,32 @@ from panstream.state.allocator import unwiped_after_restart
 from panstream.state.hygiene import ACCEPTING_KEY
 
 _TOPIC = "events"
-_SHAPE = Shape(weekly_users=70_000, weeks=3, onboarding=0.4, buying=0.3, reminded=0.5)
-_BUDGET = {"epsilon": 8, "period": "12mo"}
+_SHAPE = TrafficShape(weekly_users=70_000, weeks=3, onboarding=0.4, buying=0.3, reminded=0.5)
 _PATIENCE_SECONDS = 120
 _A_MONDAY_MS = 4 * UNIT_MS["d"]
-_WEEKLY = {"window": "1w", "grace": "0s", "statistics": ["distinct_users"]}
-_QUERIES: list[dict[str, Any]] = [
-    _WEEKLY | {"name": "daily", "window": "1d", "expected_users": 28_000, "weight": 0.5},
-    _WEEKLY
-    | {"name": "weekly", "expected_users": 70_000, "statistics": ["distinct_users", "growth"]},
-    _WEEKLY
-    | {
-        "name": "countries",
-        "expected_users": 11_000,
-        "group_by": {"fields": {"country": ["DE", "IN", "US"]}},
-    },
-    _WEEKLY
-    | {
-        "name": "cohorts",
-        "expected_users": {"0": 5600, "default": 2000},
-        "group_by": {"cohort": {"field": "signed_up", "ages": [0, 1, 2]}},
-    },
-    _WEEKLY
-    | {
-        "name": "onboarding",
-        "expected_users": 12_000,
-        "group_by": {"steps": {step: {"event": step} for step in STEPS}},
-    },
-    _WEEKLY
-    | {
-        "name": "revenue",
-        "expected_users": 13_000,
-        "where": {"event": "purchase"},
-        "amount": {"field": "amount", "cap": 100},
-        "statistics": ["distinct_users", "amount"],
-    },
-    _WEEKLY
-    | {
-        "name": "reminders",
-        "expected_users": 22_000,
-        "weight": 4,
-        "where": {"event": "reminder"},
-        "max_count": 4,
-        "crop": 4,
-        "statistics": ["distinct_users", "incidence", "pbd"],
-    },
-]
-_REPORT = {
-    "budget": _BUDGET,
-    "queries": _QUERIES,
-    "ratios": [{"name": "stickiness", "of": "daily", "to": "weekly"}],
-}
 _LIVE = {"name": "live", "window": "10s", "expected_users": 15_000, "max_count": 4, "grace": "0s"}
 
 
 def run_demo(*, keep: bool, as_json: bool) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     end_ms = now_ms() - (now_ms() - _A_MONDAY_MS) % UNIT_MS["w"]
-    traffic = Traffic.made(end_ms - _SHAPE.weeks * UNIT_MS["w"], _SHAPE, np.random.default_rng())
+    traffic = AppTraffic.made(end_ms - _SHAPE.weeks * UNIT_MS["w"], _SHAPE, np.random.default_rng())
     with EmbeddedBroker() as broker, tempfile.TemporaryDirectory() as folder:
         config = Path(folder) / "demo.yaml"
-        _say(f"Producing three weeks of an app's events ({traffic.users.size:,}) to a broker.")
+        say(f"Producing three weeks of an app's events ({traffic.users.size:,}) to a broker.")
         broker.produce(_TOPIC, traffic.records())
-        _say(f"Running the daemon. The whole report costs epsilon {_BUDGET['epsilon']} a year.")
+        say(f"Running the daemon. The whole report costs epsilon {EPSILON} a year.")
         if unwiped := unwiped_after_restart():
-            _say(
+            say(
                 f"Freed memory cannot be wiped here, because {unwiped.cause}. These users are "
                 f"made up, so the demo sets {ACCEPTING_KEY}."
             )
-        with _daemon(config, broker, _REPORT, log_level="error") as daemon:
+        with _daemon(config, broker, REPORT, log_level="error") as daemon:
             releases = _await_week(daemon, to_text(end_ms))
         truth = Truth(traffic, load_config(config))
-        _show([(release, truth.of(release)) for release in releases], as_json=as_json)
+        _print_report([(release, truth.of(release)) for release in releases], as_json=as_json)
         if keep:
-            _say(
+            say(
                 "\nLive traffic follows, with a release every ten seconds. So many releases need "
                 "an epsilon of their own, and the budget is lifted for them. Ctrl-C stops it."
             )
@@ -137,7 +89,7 @@ def _daemon(
 
 
 def _await_week(daemon: "subprocess.Popen[str]", end: str) -> list[Release]:
-    """Traffic has stopped, so it is the clock that closes the last week."""
+    # Traffic has stopped, so it is the clock that closes the last week.
     assert daemon.stdout
     releases = []
     watchdog = threading.Timer(_PATIENCE_SECONDS, daemon.kill)
@@ -145,14 +97,14 @@ def _await_week(daemon: "subprocess.Popen[str]", end: str) -> list[Release]:
     try:
         for release in map(Release.from_json, daemon.stdout):
             releases += [release] * (release.window.end == end)
-            if len({item.query for item in releases}) > len(_QUERIES):
+            if len({item.query for item in releases}) > len(REPORT["queries"]):
                 return releases
     finally:
         watchdog.cancel()
     raise PanstreamError("the daemon stopped before its final releases")
 
 
-def _show(results: list[tuple[Release, dict[str, Any]]], *, as_json: bool) -> None:
+def _print_report(results: list[tuple[Release, dict[str, Any]]], *, as_json: bool) -> None:
     if as_json:
         for release, truth in results:
             print(json.dumps(json.loads(release.to_json()) | {"truth": truth}))
@@ -172,7 +124,3 @@ def _stay_up(broker: EmbeddedBroker, daemon: "subprocess.Popen[str]", *, as_json
         broker.produce(_TOPIC, ((user, record(user, now_ms(), "visit")) for user in users))
         time.sleep(0.1)
     raise PanstreamError("the daemon has stopped")
-
-
-def _say(text: str) -> None:
-    print(text, file=sys.stderr)

@@ -23,8 +23,8 @@ _STEP_SHARES = (1, 0.75, 0.5625, 0.375)
 _DAY, _WEEK = UNIT_MS["d"], UNIT_MS["w"]
 
 
-class Shape(NamedTuple):
-    """The shares are of all the users of the last four weeks."""
+class TrafficShape(NamedTuple):
+    """How much traffic to make. The shares are of all the users of the last four weeks."""
 
     weekly_users: int
     weeks: int
@@ -36,20 +36,20 @@ class Shape(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Traffic:
+class AppTraffic:
     """Events in time order. `events` and `countries` are places in EVENTS and COUNTRIES."""
 
     users: Integers
     times_ms: Integers
     events: Integers
-    # A purchase's amount, or the number of the feature that was used.
+    # A purchase's price, or the number of the feature that was used.
     details: NDArray[np.float64]
     # These two are by user.
     countries: Integers
     signed_up_ms: Integers
 
     @classmethod
-    def made(cls, start_ms: int, shape: Shape, generator: np.random.Generator) -> Self:
+    def made(cls, start_ms: int, shape: TrafficShape, generator: np.random.Generator) -> Self:
         users, times_ms, signed_up_ms = _visits(start_ms, shape, generator)
         # All else happens during one of a user's visits of the last four weeks.
         (recent,) = np.nonzero(times_ms >= start_ms + (shape.weeks - 4) * _WEEK)
@@ -90,8 +90,8 @@ class Traffic:
         for user, time, event, detail, country, since in zip(
             *(column.tolist() for column in columns), strict=True
         ):
-            amount = f',"amount":{detail}' if EVENTS[event] == "purchase" else ""
-            more = f',"country":"{COUNTRIES[country]}","signed_up":{since}{amount}'
+            price = f',"price":{detail}' if EVENTS[event] == "purchase" else ""
+            more = f',"country":"{COUNTRIES[country]}","signed_up":{since}{price}'
             yield user, record(user, time, EVENTS[event], more)
 
 
@@ -100,7 +100,7 @@ def record(user: int, time: int, event: str, more: str = "") -> bytes:
 
 
 def _visits(
-    start_ms: int, shape: Shape, generator: np.random.Generator
+    start_ms: int, shape: TrafficShape, generator: np.random.Generator
 ) -> tuple[Integers, Integers, Integers]:
     """The user and the time of each visit, and when each user signed up."""
     sizes = [round(share * shape.weekly_users) for share in _COHORTS]

@@ -8,10 +8,10 @@ from typing import NamedTuple, TypeVar
 from pydantic import ValidationError
 
 from panstream.cli.init.config_text import FEWEST_USERS, Findings, config_text
-from panstream.cli.init.fields import HEADER_NAMES, Fields
+from panstream.cli.init.fields import HEADER_NAMES, FieldFinder
 from panstream.cli.init.samples import FileSample, Sample, TopicSample
-from panstream.cli.init.sizes import SAMPLE_EPSILON, Survey, noisy_sizes, survey
-from panstream.cli.output import destination
+from panstream.cli.init.sizes import SAMPLE_EPSILON, SampleCounts, noisy_sizes, survey
+from panstream.cli.output import STDOUT, write
 from panstream.config.events import EventsConfig
 from panstream.config.kafka import KafkaConfig
 from panstream.config.loading.problems import problems
@@ -30,7 +30,7 @@ _OPTIONS = {"bootstrap_servers": "--kafka", "topics": "--topic", "time_format": 
 
 
 class Given(NamedTuple):
-    """What need not be looked for."""
+    """The settings that the user gave, which need not be looked for."""
 
     user: str | None
     time: str | None
@@ -48,10 +48,15 @@ def write_config(
 ) -> None:
     if bool(file) == bool(brokers) or bool(brokers) != bool(topic):
         raise ConfigError("give either a SAMPLE file, or both --kafka and --topic")
-    if output != destination.STDOUT and output.is_file():
+    if output != STDOUT and output.is_file():
         raise ConfigError(f"--output: {output} exists; remove it, or give another name")
-    kafka, sample = _open(file, brokers, topic, given.dialect)
-    fields = Fields(sample.records([given.user] if given.user else HEADER_NAMES))
+    if file:
+        kafka = None
+        sample: Sample = FileSample(file, given.dialect)
+    else:
+        kafka = _section(KafkaConfig, bootstrap_servers=brokers, topics=topic, group_id="panstream")
+        sample = TopicSample(kafka)
+    fields = FieldFinder(sample.records([given.user] if given.user else HEADER_NAMES))
     if not fields.events:
         hint = "; if they are Avro or Protobuf, save some as JSON, and give that file" * bool(kafka)
         raise PanstreamError(f"{sample.name}: there are no records of JSON or of a table{hint}")
@@ -60,21 +65,14 @@ def write_config(
         raise PanstreamError(f"{sample.name}: {_places(events)}, but {_rejections(seen)}")
     producer = fields.producer.name if fields.producer else None
     found = Findings(kafka, events, producer, fields.grouping(), noisy_sizes(seen, entropy))
-    destination.write(output, config_text(found).encode())
+    write(output, config_text(found).encode())
     _advise(found, seen, file, output)
 
 
-def _open(
-    file: str | None, brokers: str | None, topic: str | None, dialect: Dialect | None
-) -> tuple[KafkaConfig | None, Sample]:
-    if file:
-        return None, FileSample(file, dialect)
-    kafka = _section(KafkaConfig, bootstrap_servers=brokers, topics=topic, group_id="panstream")
-    return kafka, TopicSample(kafka)
-
-
-def _candidates(sample: Sample, fields: Fields, given: Given, *, dated: bool) -> list[EventsConfig]:
-    """They differ in how they read a date. `dated` records have a time of their own from Kafka."""
+def _candidates(
+    sample: Sample, fields: FieldFinder, given: Given, *, dated: bool
+) -> list[EventsConfig]:
+    """One config for each way to read the dates. `dated` records have a time from Kafka."""
     if not (users := [given.user] if given.user else fields.users()):
         raise PanstreamError(f"{sample.name}: no field is named like a user id; give --user FIELD")
 
@@ -93,8 +91,8 @@ def _candidates(sample: Sample, fields: Fields, given: Given, *, dated: bool) ->
     return [settings()]
 
 
-def _best(sample: Sample, candidates: list[EventsConfig]) -> tuple[EventsConfig, Survey]:
-    """The first days of a month do not show which of 01/02 is the day, but later ones do.
+def _best(sample: Sample, candidates: list[EventsConfig]) -> tuple[EventsConfig, SampleCounts]:
+    """The candidate that rejects the fewest records, since later dates show how to read 01/02.
 
     Only rejections decide, so trying several spends nothing.
     """
@@ -123,15 +121,15 @@ def _places(events: EventsConfig) -> str:
     return f"the user is in {' or '.join(events.user)}{time}"
 
 
-def _rejections(seen: Survey) -> str:
+def _rejections(seen: SampleCounts) -> str:
     reason = seen.tally.rejected.most_common(1)[0][0]
     share = seen.tally.rejected.total() / seen.tally.records
     return f"{share:.0%} of records are rejected, most as {reason.label}: {advice.ADVICE[reason]}"
 
 
-def _advise(found: Findings, seen: Survey, file: str | None, output: Path) -> None:
+def _advise(found: Findings, seen: SampleCounts, file: str | None, output: Path) -> None:
     events = found.events
-    config = "CONFIG" if output == destination.STDOUT else shlex.quote(str(output))
+    config = "CONFIG" if output == STDOUT else shlex.quote(str(output))
     lines = [
         _places(events),
         f"{config} counts {', '.join(found.queries.values())} users, on one yearly budget",

@@ -26,39 +26,35 @@ class Findings(NamedTuple):
 
     @property
     def queries(self) -> dict[str, str]:
-        """By window. The month is always there."""
-        enough = {
-            window for window, size in self.sizes.items() if size.users >= FEWEST_USERS[window]
-        }
+        """The name of each window that has enough users. The month is always there."""
+        enough = [key for key, size in self.sizes.items() if size.users >= FEWEST_USERS[key]]
         return {window: name for window, name in _NAMES.items() if window in {*enough, "1mo"}}
 
 
 def config_text(found: Findings) -> str:
-    return "".join(f"{line}\n" for line in _lines(found))
+    kafka, events, queries = map("\n".join, [_kafka(found.kafka), _events(found), _queries(found)])
+    return f"""\
+# Written by `panstream init`. Its sizes and choice of queries come from noisy counts,
+# at epsilon {float(SAMPLE_EPSILON)} outside the budget below. The choice of fields is not private.
+# `panstream plan` predicts each query's error.
 
+{kafka}
 
-def _lines(found: Findings) -> Iterator[str]:
-    epsilon = float(SAMPLE_EPSILON)
-    yield "# Written by `panstream init`. Its sizes and choice of queries come from noisy counts,"
-    yield f"# at epsilon {epsilon} outside the budget below. The choice of fields is not private."
-    yield "# `panstream plan` predicts each query's error."
-    yield ""
-    yield from _kafka(found.kafka)
-    yield ""
-    yield from _events(found)
-    yield ""
-    yield "# The most that one person can lose in any year, over all the queries together."
-    yield "# A lower epsilon is more private, and gives noisier numbers."
-    yield f"budget: {{epsilon: {EPSILON}, period: 12mo}}"
-    yield ""
-    yield from _queries(found)
-    yield ""
-    yield "# The ledger of what has been spent is here. Keep the folder, and never back it up."
-    yield "state: {dir: state}"
-    yield ""
-    yield "sinks:"
-    yield "  - {type: file, path: releases.jsonl}"
-    yield '  - {type: sql, url: "sqlite:///numbers.db"}'
+{events}
+
+# The most that one person can lose in any year, over all the queries together.
+# A lower epsilon is more private, and gives noisier numbers.
+budget: {{epsilon: {EPSILON}, period: 12mo}}
+
+{queries}
+
+# The ledger of what has been spent is here. Keep the folder, and never back it up.
+state: {{dir: state}}
+
+sinks:
+  - {{type: file, path: releases.jsonl}}
+  - {{type: sql, url: "sqlite:///numbers.db"}}
+"""
 
 
 def _kafka(kafka: KafkaConfig | None) -> Iterator[str]:
@@ -100,9 +96,8 @@ def _queries(found: Findings) -> Iterator[str]:
         growth = ", growth" if window == "1w" and users >= _FEWEST_FOR_GROWTH else ""
         yield f"  - name: {name}"
         yield f"    window: {window}"
-        yield "    grace: 1h" + "  # how long to wait for late events" * (
-            window == next(iter(queries))
-        )
+        is_first = window == next(iter(queries))
+        yield "    grace: 1h" + "  # how long to wait for late events" * is_first
         yield f"    expected_users: {users}" + "  # a guess, as the sample is shorter" * guessed
         yield f"    statistics: [distinct_users{growth}]"
     if found.grouping:
@@ -115,6 +110,6 @@ def _queries(found: Findings) -> Iterator[str]:
 
 
 def _flow(value: object) -> str:
-    """As YAML on one line, quoted wherever that is needed."""
+    """A value as YAML on one line, quoted where needed."""
     text = yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, width=sys.maxsize)
     return text.strip()[1:-1]

@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 from panstream.clock import UNIT_MS, now_ms
 from panstream.config.events import EventsConfig
 from panstream.config.values import field_path, field_text, is_nothing
+from panstream.input.columns import unwrap
 from panstream.input.files.headers import plain_name
-from panstream.input.paths import embedded
-from panstream.input.records import unwrap
-from panstream.input.scalars import plain_values, without_union
 from panstream.input.times import TimeReader
+from panstream.input.values import embedded, plain_values, without_union
 
 
 class Producer(NamedTuple):
@@ -59,8 +58,8 @@ _YEAR_1995_MS = 25 * 365 * UNIT_MS["d"]
 HEADER_NAMES = (*_USERS, *_STAND_INS)
 
 
-class Fields:
-    """The values of each path in a few records."""
+class FieldFinder:
+    """Finds likely fields from the values of each path in a few records."""
 
     def __init__(self, records: list[Any]) -> None:
         self.batch = next((name for name in _WRAPPERS if _wraps(records, name)), None)
@@ -77,7 +76,7 @@ class Fields:
         self.producer = next(marked, None)
 
     def users(self) -> list[str]:
-        """A second field would count a person twice, so it is named only where it is needed."""
+        """The fields of the user's id. A second can count a person twice, so it is rare."""
         known = [path for path in self.producer.users if self._has(path)] if self.producer else []
         paths = known or self._named(HEADER_NAMES)[:1]
         if paths and "after" in paths[0].split("."):  # a deleted row has only a `before`
@@ -87,14 +86,14 @@ class Fields:
         return paths[: 1 if paths and self._has(paths[0], _NEARLY_ALL) else 2]
 
     def times(self) -> list[str]:
-        """The likeliest first. A day of signing up is a time too, but not the event's."""
+        """The fields that may be the event's time, likeliest first. A sign-up date is not one."""
         alike = [path for path in self._values if _LIKE_A_TIME.search(path)]
         paths = dict.fromkeys([*self._named(_TIMES), *alike])
         paths = {path: None for path in paths if not _NOT_THE_EVENTS.search(_plain(path))}
         return [path for path in paths if self._has(path, _MOST)]
 
     def time_formats(self, path: str) -> list[str | None]:
-        """Each one that reads the field. None needs no setting, and so has no rival."""
+        """The formats that read this field, or only None if it needs no format."""
         column = self._values.get(path) or self._values.get(
             "".join(self._named([_plain(path)])[:1])
         )

@@ -20,9 +20,9 @@ from panstream.daemon.kafka.source import Source
 from panstream.errors import PanstreamError
 from panstream.input.columns import BatchBuilder
 from panstream.input.decoder import Decoder
-from panstream.input.files.headers import Place
+from panstream.input.files.headers import ColumnPath
 from panstream.input.files.parts import Input
-from panstream.input.files.pieces import Columns, Request
+from panstream.input.files.pieces import Columns, ReadRequest
 from panstream.input.files.reading import read_batches
 from panstream.input.files.tables import read_pieces
 from panstream.input.formats.json_records import json_parser
@@ -62,13 +62,13 @@ class FileSample:
         return Path(self.name) if self._data is None else io.BufferedReader(io.BytesIO(self._data))
 
     def _first(self, names: Sequence[str]) -> list[Any]:
-        def every_column(header: Sequence[str]) -> dict[str, Place]:
-            return {name: Place(column, []) for column, name in enumerate(header) if name}
+        def every_column(header: Sequence[str]) -> dict[str, ColumnPath]:
+            return {name: ColumnPath(column, []) for column, name in enumerate(header) if name}
 
         records: list[Any] = []
         rules = _MOST_RECORD_BYTES, self._dialect, _DIALECT_OPTION
         # Which lines would count is not known until the user and the time are: `batches` tells.
-        request = Request(every_column, names, _NO_HEADER, *rules, any_counts=lambda _: False)
+        request = ReadRequest(every_column, names, _NO_HEADER, *rules, any_counts=lambda _: False)
         for _, piece in read_pieces(self._input(), self.name, request):
             if isinstance(piece, Columns):
                 rows = zip(*piece.values.values(), strict=True)

@@ -38,8 +38,8 @@ class Size(NamedTuple):
     guessed: bool
 
 
-class Survey(NamedTuple):
-    """Exact, so only `noisy_sizes` may look past the tally."""
+class SampleCounts(NamedTuple):
+    """The exact counts of a sample. Only `noisy_sizes` may look past the tally."""
 
     tally: Tally
     span_ms: int
@@ -48,7 +48,7 @@ class Survey(NamedTuple):
     users: int
 
 
-def survey(batches: Iterable[Batch]) -> Survey:
+def survey(batches: Iterable[Batch]) -> SampleCounts:
     tally, users, times = Tally(), [np.zeros(0, np.uint64)], [np.zeros(0, np.int64)]
     for batch in batches:
         tally.count(batch)
@@ -59,7 +59,7 @@ def survey(batches: Iterable[Batch]) -> Survey:
         if tally.records >= _MOST_RECORDS:
             break
     if tally.records == tally.rejected.total():
-        return Survey(tally, 0, {}, 0)
+        return SampleCounts(tally, 0, {}, 0)
     hashes, times_ms = np.concatenate(users), np.concatenate(times)
     # A few stray clocks do not stretch the sample.
     first_ms, last_ms = map(int, np.quantile(times_ms, [0.005, 0.995], method="nearest"))
@@ -68,16 +68,16 @@ def survey(batches: Iterable[Batch]) -> Survey:
         length_ms = days * UNIT_MS["d"]
         if whole := min((last_ms - first_ms) // length_ms, _LATEST_WINDOWS):
             busiest[name] = _busiest(hashes, (last_ms - times_ms) // length_ms, whole)
-    return Survey(tally, last_ms - first_ms, busiest, np.unique(hashes).size)
+    return SampleCounts(tally, last_ms - first_ms, busiest, np.unique(hashes).size)
 
 
 def _busiest(hashes: NDArray[np.uint64], ages: Times, windows: int) -> int:
-    """A median would have to skip empty windows, and one id can make a window not empty."""
+    # A median would have to skip empty windows, and one id can make a window not empty.
     return max(np.unique(hashes[ages == age]).size for age in range(windows))
 
 
-def noisy_sizes(seen: Survey, entropy: Entropy) -> dict[str, Size]:
-    """Each call spends `SAMPLE_EPSILON`. The windows that outlast the sample share one count."""
+def noisy_sizes(seen: SampleCounts, entropy: Entropy) -> dict[str, Size]:
+    """Estimate each window's users, for `SAMPLE_EPSILON`. Those past the sample share a count."""
     longer = [name for name in DAYS if name not in seen.busiest]
     rate = SAMPLE_EPSILON / (len(seen.busiest) + bool(longer))
     sizes = {
@@ -92,7 +92,7 @@ def noisy_sizes(seen: Survey, entropy: Entropy) -> dict[str, Size]:
 
 
 def _scaled(users: int, span_ms: int, days: int) -> float:
-    """A count that may be all noise is not multiplied by the hundreds that a minute would need."""
+    # A count that may be all noise is not multiplied by the hundreds that a minute would need.
     # Where all times are one, they are dates or there are none, and the sample stands for a day.
     span_days = (max(span_ms, _LEAST_SPAN_MS) if span_ms else UNIT_MS["d"]) / UNIT_MS["d"]
     to_a_day = (
@@ -102,5 +102,5 @@ def _scaled(users: int, span_ms: int, days: int) -> float:
 
 
 def _rough(users: float) -> int:
-    """One digit is all that sizing needs."""
+    # One digit is all that sizing needs.
     return int(round(max(users, _FEWEST), -math.floor(math.log10(max(users, _FEWEST)))))

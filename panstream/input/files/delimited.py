@@ -8,18 +8,17 @@ import csv
 import itertools
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from panstream.errors import PanstreamError
-from panstream.input.files.enclosures import Enclosures
-from panstream.input.files.headers import Header, extent
-from panstream.input.files.pieces import Columns, Request
+from panstream.input.files.headers import ColumnPath, Header, extent
+from panstream.input.files.pieces import Columns, ReadRequest
 from panstream.input.files.unpacking import line_blocks
 from panstream.input.native import compiled
 from panstream.input.native.spans import SPAN, TEXT, Spans
-from panstream.input.paths import column
+from panstream.input.values import column
 from panstream.windows.batch import Reason
 
 # What the kernel makes of a line.
@@ -36,7 +35,7 @@ class _PastLimitError(Exception):
 
 
 class DelimitedReader:
-    def __init__(self, header: Header, request: Request) -> None:
+    def __init__(self, header: Header, request: ReadRequest) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), request.most_bytes))
         try:
             self._places = request.choose(header.cells)
@@ -55,7 +54,7 @@ class DelimitedReader:
         self._first_line = 1
 
     def read(self, chunks: Iterator[str]) -> Iterator[Columns]:
-        """`chunks` start at the top of the file. An error can follow rows that it puts in doubt."""
+        """Read rows from the top of the file. An error can follow rows that it puts in doubt."""
         if self._request.dialect == "backslash":
             chunks = _unescaped(chunks)
         rest, enclosures = "", self._enclosures
@@ -143,7 +142,7 @@ class DelimitedReader:
             if not as_written or escaped or end > at + 1:
                 cells = quoted
             if not cells:
-                self._doubt(at)
+                self._doubtful_line = self._doubtful_line or self._first_line + at
                 return Reason.MALFORMED, end
         cells = list(map(str.strip, cells))
         if not any(cells) or cells == self._header.cells:
@@ -156,7 +155,7 @@ class DelimitedReader:
         return not self._enclosures.is_short(cells) and extent(cells) <= len(self._header.cells)
 
     def _quoted(self, lines: list[str], at: int, more: bool) -> tuple[list[str], int]:
-        """No cells, unless the quotation marks are in order."""
+        """Parse a row with quotation marks. It has no cells unless the marks are in order."""
         separator, width = self._separator, len(self._header.cells)
 
         def fed() -> Iterator[str]:
@@ -191,15 +190,125 @@ class DelimitedReader:
         end = self._enclosures.follow(self._first_line, lines, inside)
         return end if self._request.dialect else at + 1
 
-    def _doubt(self, at: int) -> None:
-        self._doubtful_line = self._doubtful_line or self._first_line + at
-
 
 def _unescaped(chunks: Iterator[str]) -> Iterator[str]:
-    """Backslashes turned into the standard's doubled quotation marks."""
+    """Turn backslash escapes into the standard's doubled quotation marks."""
     held = ""
     for chunk in chunks:
         text = held + chunk
         held = "\\" * ((len(text) - len(text.rstrip("\\"))) % 2)
         yield _ESCAPED.sub(lambda match: match[1].replace('"', '""'), text.removesuffix(held))
     yield held
+
+
+class Enclosures:
+    """Keeps a quoted cell of several lines from swallowing other users' rows.
+
+    A file that quotes nothing, with a stray mark in each of two rows, can be the same bytes as a
+    file with one long quoted cell. One reading would let a user erase the rows between the marks,
+    and the other would let a user invent rows. So where they differ, only the dialect can say which
+    is meant. Lines are numbered from the top of the file.
+    """
+
+    def __init__(
+        self, header: Header, places: Mapping[str, ColumnPath], least: int, request: ReadRequest
+    ) -> None:
+        self._header, self._places, self._least, self._request = header, places, least, request
+        self._width = max(extent(header.cells), 1)
+        # By a row's first and last line: its further lines, each as a row of its own.
+        self._enclosed: dict[tuple[int, int], list[list[str]]] = {}
+        # Where a row starts that is past the size limit, and whose quoted cell is still open.
+        self.open_line: int | None = None
+
+    def is_short(self, cells: Sequence[str]) -> bool:
+        # A row may end early, unless it starts as the last line of a quoted cell does.
+        tail = self._request.dialect is None and cells[0].endswith('"')
+        return len(cells) < self._least or (tail and len(cells) < self._width)
+
+    def note(self, number: int, lines: Sequence[str], joined: Sequence[str]) -> None:
+        """Note that these lines, from this number on, are read as one row of the `joined` cells."""
+        extremes = number, number + len(lines) - 1
+        first, *rows = map(self._alone, lines)
+        last = rows[-1]
+        if not self.is_short(first):
+            if lines[-1].count(self._header.separator) + 1 >= len(self._header.cells):
+                raise self._ambiguous(*extremes)
+        elif not self.is_short(last) and all(
+            last[at] == joined[at].strip() or "\n" in joined[at] for at, _ in self._places.values()
+        ):
+            rows.pop()  # It is the row itself, whose first line is too short to be anyone's.
+        if rows := [row for row in rows if self._is_row(row)]:
+            self._enclosed[extremes] = rows
+
+    def check(self) -> None:
+        """Raises if a line that was noted would count alone. One look at them all is faster."""
+        enclosed, self._enclosed = self._enclosed, {}
+        if enclosed and self._any_counts([row for rows in enclosed.values() for row in rows]):
+            raise self._ambiguous(*next(at for at in enclosed if self._any_counts(enclosed[at])))
+
+    def follow(self, number: int, lines: Sequence[str], start: int) -> int:
+        """Looks for the end of the open cell from `start`, in lines that begin at this `number`.
+
+        It gives the place of the first line that is no part of the row. Without a dialect that is
+        `start`: the mark is taken for a stray one, and it is an error if it turns out to close.
+        """
+        request = self._request
+        for at in range(start, len(lines)):
+            _, mark, after = lines[at].replace('""', "").partition('"')
+            if not mark or not self.open_line:
+                continue
+            # So long a line may have been cut, which keeps only whether its marks are odd or even.
+            closes = (
+                after[:1] in ("", self._header.separator) or len(lines[at]) > request.most_bytes
+            )
+            if request.dialect is None:
+                if closes:
+                    raise self._ambiguous(self.open_line, number + at)
+                self.open_line = None
+                return start
+            if not closes:
+                self.finish()
+            if after.count('"') % 2 == 0:
+                self.open_line = None
+                return at + 1
+        return len(lines) if request.dialect else start
+
+    def finish(self) -> None:
+        """Raises if lines were passed over as a cell that has turned out to have no end."""
+        if self.open_line and self._request.dialect:
+            raise PanstreamError(
+                f"line {self.open_line:,}: a quoted cell starts here, passes the size limit of a "
+                "row, and has no proper end. If the mark is a stray one, leave "
+                f"{self._request.dialect_setting} out, or set it to unquoted if the file quotes "
+                "nothing"
+            )
+
+    def _alone(self, line: str) -> list[str]:
+        separator = self._header.separator
+        try:
+            rows = csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True)
+            cells = next(rows) if '"' in line else line.split(separator)
+        except csv.Error:
+            cells = line.split(separator)
+        return list(map(str.strip, cells))
+
+    def _is_row(self, cells: list[str]) -> bool:
+        return any(cells) and not self.is_short(cells) and cells != self._header.cells
+
+    def _any_counts(self, rows: Sequence[Sequence[str]]) -> bool:
+        return self._request.any_counts(
+            {
+                path: column([row[at] or None for row in rows], inside)
+                for path, (at, inside) in self._places.items()
+            }
+        )
+
+    def _ambiguous(self, first: int, last: int) -> PanstreamError:
+        return PanstreamError(
+            f"line {first:,}: a quotation mark here and one on line {last:,} may enclose one cell, "
+            f"or be stray marks with users' rows between them. Set {self._request.dialect_setting} "
+            "by what wrote the file: unquoted if it quotes nothing, as a database dump or a script "
+            "that joins cells, which keeps each line a row; standard if it quotes cells, as a "
+            "spreadsheet or a CSV library, which makes these lines one row; or backslash if it "
+            'quotes them and writes \\", as Spark'
+        )

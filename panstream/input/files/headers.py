@@ -13,14 +13,14 @@ from panstream.errors import PanstreamError
 SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 
 
-class Place(NamedTuple):
+class ColumnPath(NamedTuple):
     column: int
     # The rest of the path, inside the column's value.
     inside: list[str]
 
 
 # Given a table's columns, it says where each path is, or raises if one that it needs is missing.
-Chooser = Callable[[Sequence[str]], dict[str, Place]]
+Chooser = Callable[[Sequence[str]], dict[str, ColumnPath]]
 
 
 class Header(NamedTuple):
@@ -34,7 +34,7 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\s_\ufeff\u200b-]", "", name).casefold()
 
 
-def find_places(names: Sequence[str], paths: Iterable[str]) -> dict[str, Place]:
+def find_places(names: Sequence[str], paths: Iterable[str]) -> dict[str, ColumnPath]:
     plain, places = list(map(plain_name, names)), {}
     for path in paths:
         for start in _beginnings(path):
@@ -43,7 +43,7 @@ def find_places(names: Sequence[str], paths: Iterable[str]) -> dict[str, Place]:
             if len(matches) > 1:
                 raise PanstreamError(f"the header names {start!r} twice")
             if matches:
-                places[path] = Place(matches[0], path[len(start) :].split(".")[1:])
+                places[path] = ColumnPath(matches[0], path[len(start) :].split(".")[1:])
                 break
     return places
 

@@ -25,7 +25,7 @@ _LONGEST_WORD = 12
 
 
 def is_document(head: str) -> bool:
-    """`head` is the start of a file. One damaged first line does not make JSON Lines a document."""
+    """Whether a file that starts so is one JSON document, not JSON Lines with a bad first line."""
     first, _, rest = head.lstrip().partition("\n")
     if first.startswith("["):
         listed = re.match(r'\[\s*("?\{|\])', head.lstrip())
@@ -44,7 +44,7 @@ def line_records(chunks: Iterator[str], most_characters: int) -> Iterator[Sequen
 
 
 def document_records(chunks: Iterator[str], most_characters: int) -> Iterator[list[str]]:
-    """Nothing marks where the next record starts, so one that is not JSON ends the reading."""
+    # Nothing marks where the next record starts, so one that is not JSON ends the reading.
     text, opened, records = "", 0, 0
     try:
         for chunk in itertools.chain(chunks, [" "]):

@@ -23,23 +23,23 @@ _NOT_EXPORTS = {
 }
 
 
-class Part(NamedTuple):
+class FilePart(NamedTuple):
     file: IO[bytes]
     name: str
     # The columns that the folders above it stand for, such as country=NO.
     partition: dict[str, str | None]
 
 
-def parts_of(source: Input, name: str) -> Iterator[Part]:
+def parts_of(source: Input, name: str) -> Iterator[FilePart]:
     if not isinstance(source, Path):
-        yield from _unzipped(Part(source, name, {}))
+        yield from _unzipped(FilePart(source, name, {}))
         return
     with naming(name):
         members = _members(source)
     for member in members:
         with (source / member).open("rb") as file:
             label = str(name / member) if member.parts else name
-            yield from _unzipped(Part(file, label, _partition(member)))
+            yield from _unzipped(FilePart(file, label, _partition(member)))
 
 
 def size_bytes(source: Path) -> int:
@@ -69,11 +69,11 @@ def _members(source: Path) -> list[PurePath]:
 
 
 def _fail(error: OSError) -> None:
-    """A folder that cannot be listed must not pass for an empty one."""
+    # A folder that cannot be listed must not pass for an empty one.
     raise error
 
 
-def _unzipped(part: Part) -> Iterator[Part]:
+def _unzipped(part: FilePart) -> Iterator[FilePart]:
     if not starts_with(part.file, b"PK\x03\x04"):
         yield part
         return
@@ -84,13 +84,15 @@ def _unzipped(part: Part) -> Iterator[Part]:
             refuse_bombs("zip", sum(e.file_size for e in entries.values()), part.file.seek(0, 2))
             for member in _data_files(entries):
                 with archive.open(entries[member]) as file:
-                    yield Part(file, f"{part.name}/{member}", part.partition | _partition(member))
+                    yield FilePart(
+                        file, f"{part.name}/{member}", part.partition | _partition(member)
+                    )
         except (RuntimeError, ValueError):
             raise PanstreamError("the zip archive is encrypted or unusual; unzip it") from None
 
 
 def _data_files(paths: Iterable[PurePath]) -> list[PurePath]:
-    """Without markers and checksums, such as _SUCCESS and .part-0.crc."""
+    """The paths that are not markers or checksums, such as _SUCCESS and .part-0.crc."""
     found = []
     for path in sorted(paths):
         for step in _NOT_EXPORTS.keys() & path.parts:

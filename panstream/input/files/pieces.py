@@ -17,7 +17,7 @@ def ignore(_: object) -> None:
     pass
 
 
-class Request(NamedTuple):
+class ReadRequest(NamedTuple):
     choose: Chooser
     # A line that names one of these is the header. With none, it is told by its width.
     names: Sequence[str]
@@ -37,8 +37,6 @@ class Request(NamedTuple):
 
 
 class Columns(NamedTuple):
-    """Some rows of a table."""
-
     values: Values
     reasons: NDArray[np.uint8]
     # Of delimited text: its separator, each row's line, and the first whose quoting is in doubt.
@@ -47,7 +45,7 @@ class Columns(NamedTuple):
     doubtful_line: int | None = None
 
 
-class Records(NamedTuple):
+class RecordPiece(NamedTuple):
     """Records that name their own fields: texts of JSON, or `typed` ones that are decoded."""
 
     values: Sequence[Any]

@@ -10,17 +10,16 @@ from numpy.typing import NDArray
 from panstream.config.values import field_text
 from panstream.errors import PanstreamError
 from panstream.input import advice
-from panstream.input.columns import BatchBuilder
-from panstream.input.files.headers import Place, find_places
+from panstream.input.columns import BatchBuilder, Rows, build_rows, value_paths
+from panstream.input.files.headers import ColumnPath, find_places
 from panstream.input.files.parts import Input
-from panstream.input.files.pieces import Columns, Request, Values, ignore
+from panstream.input.files.pieces import Columns, ReadRequest, Values, ignore
 from panstream.input.files.tables import read_pieces
 from panstream.input.formats.json_records import json_parser
 from panstream.input.native.json_scanner import JsonScanner
 from panstream.input.native.spans import Spans, pick
 from panstream.input.numbers import plain_number, usual_mark
-from panstream.input.records import Rows, build_rows, value_paths
-from panstream.input.scalars import plain_values
+from panstream.input.values import plain_values
 from panstream.windows.batch import Batch, Reason, Texts
 
 
@@ -32,20 +31,16 @@ def read_batches(
     on_kind: Callable[[str], None] = ignore,
     dialect_setting: str = "events.dialect",
 ) -> Iterator[Batch]:
-    """`on_read` is told of the bytes taken, and `on_kind` what each file was taken for.
+    """Read events in batches, telling `on_read` the bytes taken and `on_kind` each file's format.
 
     What the user should hear of afterwards is left in `builder.warnings`.
     """
     events, choose = builder.events, functools.partial(_places, builder)
     names = [*events.user, *filter(None, [events.batch])]
     no_header = f"neither JSON Lines nor CSV with a column {_either(events.user)} (events.user)"
-    rules = (
-        events.max_record_bytes,
-        events.dialect,
-        dialect_setting,
-        functools.partial(_any_counts, builder),
-    )
-    request = Request(choose, names, no_header, *rules, on_read=on_read, on_kind=on_kind)
+    any_counts = functools.partial(_any_counts, builder)
+    rules = events.max_record_bytes, events.dialect, dialect_setting, any_counts
+    request = ReadRequest(choose, names, no_header, *rules, on_read=on_read, on_kind=on_kind)
     parser, scanner = json_parser(value_paths(builder)), JsonScanner(builder)
 
     def parsed(texts: Sequence[str]) -> list[Any]:
@@ -72,8 +67,8 @@ def read_batches(
             yield scanner.rows(spans, functools.partial(declined, texts), framed=False).batch
 
 
-def _places(builder: BatchBuilder, names: Sequence[str]) -> dict[str, Place]:
-    """Only a fall-back id may be missing, unless a column holds lists of events."""
+def _places(builder: BatchBuilder, names: Sequence[str]) -> dict[str, ColumnPath]:
+    # Only a fall-back id may be missing, unless a column holds lists of events.
     events, paths = builder.events, sorted(builder.paths - builder.key_paths)
     places = find_places(names, paths)
     if events.batch and (wrapper := find_places(names, [events.batch])):
@@ -93,7 +88,7 @@ def _either(names: Sequence[str]) -> str:
 
 
 def _any_counts(builder: BatchBuilder, values: Values) -> bool:
-    """Another builder reads them, so that they leave no warning."""
+    # Another builder reads them, so that they leave no warning.
     reasons = np.zeros(max(map(len, values.values())), np.uint8)
     batch = _from_columns(BatchBuilder(builder.events, builder.needs), Columns(values, reasons))
     counts = not batch.reasons.all()

@@ -3,24 +3,26 @@
 import itertools
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from panstream.errors import PanstreamError
 from panstream.input.files import json_texts
 from panstream.input.files.delimited import DelimitedReader
 from panstream.input.files.headers import (
     SEPARATORS,
-    Place,
+    ColumnPath,
     find_places,
     named_header,
     widest_header,
 )
-from panstream.input.files.parts import Input, Part, naming, parts_of
-from panstream.input.files.pieces import Columns, Records, Request, Values
-from panstream.input.files.unpacking import starts_with, text_of, unpacked
+from panstream.input.files.parts import FilePart, Input, naming, parts_of
+from panstream.input.files.pieces import Columns, ReadRequest, RecordPiece, Values
+from panstream.input.files.unpacking import refuse_bombs, starts_with, text_of, unpacked
 from panstream.input.formats.parsing import needing_extra
 from panstream.input.native.spans import repeated
+from panstream.windows.batch import Reason
 
-Piece = Columns | Records
+Piece = Columns | RecordPiece
 
 _HEADER_LINES = 50
 _UNREADABLE = {
@@ -31,25 +33,25 @@ _UNREADABLE = {
 }
 
 
-def read_pieces(source: Input, name: str, request: Request) -> Iterator[tuple[Part, Piece]]:
-    """A part's partition is among its `Columns`. With `Records` it is the caller's to add."""
+def read_pieces(source: Input, name: str, request: ReadRequest) -> Iterator[tuple[FilePart, Piece]]:
+    """Read each part in pieces. `Columns` include its partition, and a `RecordPiece` does not."""
     for part in parts_of(source, name):
         with naming(part.name):
             pieces = _partitioned(part, request) if part.partition else _pieces(part, request)
             yield from ((part, piece) for piece in pieces)
 
 
-def _partitioned(part: Part, request: Request) -> Iterator[Piece]:
-    """A column of the file itself outranks a folder's name."""
+def _partitioned(part: FilePart, request: ReadRequest) -> Iterator[Piece]:
+    # A column of the file itself outranks a folder's name.
     texts: dict[str, str | None] = {}
 
-    def choose(names: Sequence[str]) -> dict[str, Place]:
+    def choose(names: Sequence[str]) -> dict[str, ColumnPath]:
         keys = [key for key in part.partition if not find_places(names, [key])]
         places = request.choose([*names, *keys])
         for path in places:
             if (beyond := places[path].column - len(names)) >= 0:
                 texts[path] = part.partition[keys[beyond]]
-                places[path] = Place(0, [])
+                places[path] = ColumnPath(0, [])
         return places
 
     def completed(values: Values) -> Values:
@@ -68,7 +70,7 @@ def _partitioned(part: Part, request: Request) -> Iterator[Piece]:
         yield piece
 
 
-def _pieces(part: Part, request: Request) -> Iterator[Piece]:
+def _pieces(part: FilePart, request: ReadRequest) -> Iterator[Piece]:
     if starts_with(part.file, b"PAR1"):
         from panstream.input.files.parquet import parquet_pieces
 
@@ -76,10 +78,8 @@ def _pieces(part: Part, request: Request) -> Iterator[Piece]:
         return parquet_pieces(part.file, request)
     data, compression = unpacked(part.file, request.on_read)
     if data.peek().startswith(b"Obj\x01"):
-        with needing_extra("avro"):
-            from panstream.input.files.avro import avro_pieces
         request.on_kind("an Avro container")
-        return avro_pieces(data, request)
+        return _avro_pieces(data, request)
     for magic, what in _UNREADABLE.items():
         if re.match(magic, data.peek()):
             raise PanstreamError(f"this is {what}")
@@ -89,12 +89,38 @@ def _pieces(part: Part, request: Request) -> Iterator[Piece]:
     return pieces
 
 
-def _text_pieces(chunks: Iterator[str], request: Request) -> tuple[str, Iterator[Piece]]:
-    """Whichever comes first decides: a header, or a line that starts as JSON does."""
+def _avro_pieces(data: Any, request: ReadRequest) -> Iterator[RecordPiece]:
+    with needing_extra("avro"):
+        import fastavro
+
+        from panstream.input.formats.avro_records import record_reader
+
+    def record(block: Any) -> Any:
+        start = block.tell()
+        found = read(block)
+        return Reason.TOO_LARGE if block.tell() - start > request.most_bytes else found
+
+    try:
+        blocks: Any = fastavro.block_reader(data)
+        read, unpacked_bytes = record_reader(blocks.metadata["avro.schema"], (), ()), 0
+        for block in blocks:
+            size = block.bytes_.getbuffer().nbytes
+            refuse_bombs("Avro", unpacked_bytes := unpacked_bytes + size, data.tell())
+            if block.num_records > size:
+                raise ValueError
+            yield RecordPiece([record(block.bytes_) for _ in range(block.num_records)], typed=True)
+    except Exception as error:  # fastavro raises all kinds on junk, and their texts may quote it
+        if type(error) is PanstreamError or getattr(error, "errno", None):
+            raise
+        raise PanstreamError("the Avro data is cut off, damaged, or nested too deeply") from None
+
+
+def _text_pieces(chunks: Iterator[str], request: ReadRequest) -> tuple[str, Iterator[Piece]]:
+    # Whichever comes first decides: a header, or a line that starts as JSON does.
     head, most = next(chunks, ""), request.most_bytes
     chunks = itertools.chain([head], chunks)
     if json_texts.is_document(head):
-        return "a JSON document", map(Records, json_texts.document_records(chunks, most))
+        return "a JSON document", map(RecordPiece, json_texts.document_records(chunks, most))
     lines = head.split("\n", _HEADER_LINES)[:_HEADER_LINES]
     top = list(itertools.takewhile(lambda line: not json_texts.RECORD_START.match(line), lines))
     if request.names:
@@ -105,7 +131,7 @@ def _text_pieces(chunks: Iterator[str], request: Request) -> tuple[str, Iterator
         kind = f"CSV with {SEPARATORS[header.separator]}, its header on line {header.line}"
         return kind, DelimitedReader(header, request).read(chunks)
     if top != lines or not "".join(top).strip():
-        return "JSON Lines", map(Records, json_texts.line_records(chunks, most))
+        return "JSON Lines", map(RecordPiece, json_texts.line_records(chunks, most))
     if re.search(r"[\x00-\x08\x0e-\x19]", head[:1000]):
         raise PanstreamError(
             "this is not text: it may be in a compression that leaves no mark, such as Brotli or "

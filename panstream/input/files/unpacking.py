@@ -1,4 +1,4 @@
-"""From a file's bytes to its lines of text, whatever the compression and the encoding."""
+"""Turns a file's bytes into lines of text, whatever the compression and the encoding."""
 
 import bz2
 import codecs
@@ -35,7 +35,7 @@ _COMPRESSIONS: dict[str, tuple[bytes, Callable[[Any], Any]]] = {
 
 
 def _as_windows_1252(bad: Any) -> tuple[str, int]:
-    """Bytes that are not UTF-8 are nearly always a Windows export."""
+    # Bytes that are not UTF-8 are nearly always a Windows export.
     return bad.object[bad.start : bad.end].decode("cp1252", "backslashreplace"), bad.end
 
 
@@ -43,7 +43,7 @@ codecs.register_error("windows-1252", _as_windows_1252)
 
 
 class _Counted(io.RawIOBase):
-    """Under a buffer, it lets `peek` see far, however a pipe or a codec parcels out its bytes."""
+    """A raw stream under which `peek` sees far, however a pipe or a codec parcels out bytes."""
 
     def __init__(self, read: Callable[[int], bytes]) -> None:
         self._read, self._count = read, 0
@@ -110,7 +110,7 @@ def line_blocks(
 
 
 def starts_with(file: IO[bytes], magic: bytes) -> bool:
-    """Never of a pipe: the formats that ask keep their index at the end."""
+    """Whether a file has this magic. A pipe never has: these formats keep an index at the end."""
     if not file.seekable():
         return False
     start, found = file.tell(), file.read(len(magic))

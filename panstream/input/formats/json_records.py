@@ -10,8 +10,7 @@ from typing import Any, TypedDict
 import msgspec
 
 from panstream.input.formats.parsing import FRAME_BYTES, Parser
-from panstream.input.paths import EACH, Parts, branches, is_index
-from panstream.input.scalars import UNION_BRANCHES
+from panstream.input.values import EACH, UNION_BRANCHES, Parts, branches, is_index
 from panstream.windows.batch import Reason
 
 _FAILURES = (msgspec.DecodeError, ValueError, RecursionError)
@@ -36,7 +35,7 @@ _FLAT = _Skipped | list[msgspec.Raw] | str | int | float | bool | None
 
 
 def json_parser(paths: Iterable[Parts] | None) -> Parser:
-    """With no paths it reads every field, and leaves their names in msgspec's cache."""
+    """A parser of these paths. With None it reads all, and leaves the names in msgspec's cache."""
     shape = Any if paths is None else _shape(frozenset(map(tuple, paths)))
     decoder = msgspec.json.Decoder(shape)
     return Parser(decoder.decode, functools.partial(_second_try, decoder))
@@ -67,7 +66,7 @@ def _shape(paths: _Paths, *, is_item: bool = False) -> Any:
 
 
 def _second_try(decoder: msgspec.json.Decoder[Any], value: bytes | str) -> Any:
-    """The lenient way: framing, objects back to back, a byte-order mark, NaN, a trailing comma."""
+    """Parse leniently: framing, objects back to back, a byte-order mark, NaN, a trailing comma."""
     if not value.strip():
         return Reason.EMPTY
     if isinstance(value, bytes) and value[0] == 0:

@@ -14,15 +14,15 @@ Parse = Callable[[bytes], Any]
 FRAME_BYTES = 5
 
 
-def _malformed(_value: object) -> Reason:
+def malformed(_value: object) -> Reason:
     return Reason.MALFORMED
 
 
 class Parser(NamedTuple):
-    """`parse` gives a record or a `Reason`. If it raises, `mend` gives one of those instead."""
+    """Turns values into records or `Reason`s, by `parse` or, where that raises, by `mend`."""
 
     parse: Callable[[Any], Any]
-    mend: Callable[[Any], Any] = _malformed
+    mend: Callable[[Any], Any] = malformed
 
     def parse_all(self, values: Sequence[Value], most_bytes: int) -> list[Any]:
         parse, records = self.parse, []
@@ -43,7 +43,7 @@ def _unfit(value: Value) -> Reason:
 
 
 def schema_id(value: bytes | None) -> int | None:
-    """None if the value has no registry's frame."""
+    """The id in a registry's frame, if the value has one."""
     if value and len(value) >= FRAME_BYTES and value[0] == 0:
         return int.from_bytes(value[1:FRAME_BYTES], signed=True)
     return None
@@ -55,7 +55,7 @@ class SchemaError(PanstreamError):
 
 @contextlib.contextmanager
 def needing_extra(extra: str) -> Iterator[None]:
-    """Around the import of a module that rests on an optional library."""
+    """Turn a failed import of an optional library into advice."""
     try:
         yield
     except ImportError:

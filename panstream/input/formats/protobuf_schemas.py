@@ -24,7 +24,7 @@ from google.protobuf.descriptor_pb2 import DescriptorProto, FileDescriptorProto,
 from google.protobuf.message import DecodeError
 
 from panstream.input.formats.parsing import SchemaError
-from panstream.input.registry.client import Schema
+from panstream.input.registry.client import RegistrySchema
 
 _COMPILE_SECONDS = 60
 _MAIN = "panstream-main.proto"
@@ -58,21 +58,21 @@ def file_schemas(path: Path) -> list[FileDescriptor]:
     return _linked(files)
 
 
-def registry_schema(schema: Schema) -> FileDescriptor:
+def registry_schema(schema: RegistrySchema) -> FileDescriptor:
     return _linked(_registry_files(schema))[-1]
 
 
-def as_descriptors(schema: Schema) -> Schema:
+def as_descriptors(schema: RegistrySchema) -> RegistrySchema:
     """The same schema in a form that needs no compiler."""
     packed = {
         file.name: base64.b64encode(file.SerializeToString()).decode()
         for file in _registry_files(schema)
     }
-    return Schema(schema.format, packed.pop(_MAIN), packed)
+    return RegistrySchema(schema.format, packed.pop(_MAIN), packed)
 
 
-def _registry_files(schema: Schema) -> list[FileDescriptorProto]:
-    """A registry returns each file as text, or in base64 if it was registered as a descriptor."""
+def _registry_files(schema: RegistrySchema) -> list[FileDescriptorProto]:
+    # A registry returns each file as text, or in base64 if it was registered as a descriptor.
     texts, files = {}, []
     for name, source in (schema.references | {_MAIN: schema.text}).items():
         try:
@@ -91,7 +91,7 @@ def _registry_files(schema: Schema) -> list[FileDescriptorProto]:
 def _compiled_sources(
     texts: Mapping[str, str], files: list[FileDescriptorProto]
 ) -> list[FileDescriptorProto]:
-    """With the imports that registries have built in, and so never list among the references."""
+    """Compile sources with the imports that registries have built in, and so never list."""
     given = FileDescriptorSet(file=(_BUILT_IN | {file.name: file for file in files}).values())
     with _scratch_folder() as scratch:
         folder = Path(scratch, "sources")
@@ -105,7 +105,7 @@ def _compiled_sources(
 
 
 def _write_source(folder: Path, name: str, text: str) -> None:
-    """Not by pathlib, which interns each name: Python 3.12 then keeps it for ever."""
+    """Write a file without pathlib, which interns each name: Python 3.12 keeps those for ever."""
     if name.startswith("/") or ".." in name.split("/") or not name.isprintable():
         raise SchemaError(f"it imports {name[:200]!r}, which is not a relative path")
     path = f"{folder}/{name}"
@@ -120,7 +120,7 @@ def _write_source(folder: Path, name: str, text: str) -> None:
 def _compiled(
     main: Path | str, roots: Iterable[Path | str], *options: str
 ) -> list[FileDescriptorProto]:
-    """In a process of its own, because protoc prints its errors rather than raising them."""
+    """Run protoc in a process of its own, because it prints its errors and raises none."""
     with _scratch_folder() as folder:
         output = Path(folder, "descriptors")
         command = [sys.executable, "-P", "-m", "grpc_tools.protoc", "--include_imports", *options]
@@ -138,13 +138,13 @@ def _compiled(
 
 
 def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
-    """In memory where it can be. A disk keeps deleted files, and a record may have chosen these."""
+    """A folder in memory if possible, since a disk keeps files that a record may have chosen."""
     in_memory = os.access(_IN_MEMORY, os.W_OK | os.X_OK)
     return tempfile.TemporaryDirectory(dir=_IN_MEMORY if in_memory else None)
 
 
 def _linked(files: list[FileDescriptorProto]) -> list[FileDescriptor]:
-    """Types from an import that a descriptor set leaves out are read as opaque."""
+    # Types from an import that a descriptor set leaves out are read as opaque.
     given = {file.name for file in files}
     files = [*(file for file in _WELL_KNOWN if file.name not in given), *files]
     names = {file.name for file in files}
@@ -163,7 +163,7 @@ def _linked(files: list[FileDescriptorProto]) -> list[FileDescriptor]:
 
 
 def _check_map_entries(file: FileDescriptorProto) -> None:
-    """The Protobuf runtime takes a malformed one, and then crashes the process on a record."""
+    """Refuse a malformed map entry, with which the runtime would crash on a record."""
     for name, message in _messages(file.message_type, ""):
         numbers = [field.number for field in message.field]
         if message.options.map_entry and (numbers != [1, 2] or name.count(".") < 2):

@@ -6,7 +6,7 @@ _Array = NDArray[Any]
 _Data = bytes | memoryview
 
 def crc32c(data: _Data, /) -> int | None:
-    """None where the processor has no instruction for it."""
+    """The checksum, or None where the processor has no instruction for it."""
 
 def plain_batches(
     data: _Data, start: int, end: int, batches: _Array = ..., /
@@ -68,7 +68,7 @@ def among(words: _Array, few: _Array, found: _Array, /) -> None: ...
 def code_values(
     data: _Data, spans: _Array, table: _Array, codes: _Array, distinct: _Array, /
 ) -> int:
-    """Row i equals distinct[codes[i]]. Returns how many of those there are; a few may be alike."""
+    """Codes rows so that row i is distinct[codes[i]], and counts `distinct`. A few may be alike."""
 
 def read_times(data: _Data, spans: _Array, in_utc: bool, values: _Array, forms: _Array, /) -> None:
-    """A form is 1 for a number, 2 for ISO 8601 (given in milliseconds) and 0 for anything else."""
+    """Reads times. A form is 1 for a number, 2 for ISO 8601 (in milliseconds), or else 0."""

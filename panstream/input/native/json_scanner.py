@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from panstream.input.columns import BatchBuilder
+from panstream.input.columns import MOST_EVENTS_PER_RECORD, BatchBuilder, Rows
 from panstream.input.native import compiled
 from panstream.input.native.spans import ABSENT, SPAN, Spans, pick
-from panstream.input.paths import column
-from panstream.input.records import MOST_EVENTS_PER_RECORD, Rows
-from panstream.input.scalars import plain_values
+from panstream.input.values import column, plain_values
 from panstream.windows.batch import Batch, Times
 
 _MOST_NAMES = 64
@@ -55,7 +53,7 @@ class JsonScanner:
         framed: bool = True,
         typed: bool = False,
     ) -> Rows:
-        """`declined` decodes the records at these places, which the kernel leaves to Python."""
+        """Read records. `declined` is given the places of those that the kernel leaves."""
         builder, count = self._builder, len(values)
         cells, taken = self._scan(values, framed)
         if self._lists:
@@ -115,7 +113,7 @@ class JsonScanner:
 
 
 def _tree(paths: Iterable[str]) -> dict[tuple[str, ...], int]:
-    """Each route of names to follow, and the column that it fills or -1, as `paths.column` reads.
+    """Each route of names to follow, and the column that it fills or -1, as `column` reads.
 
     The last name of a route may hold the path's remaining dots. The earlier route has precedence.
     """

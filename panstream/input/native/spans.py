@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from panstream.input.native import compiled
-from panstream.input.scalars import as_text
+from panstream.input.values import as_text
 
 SPAN = np.dtype([("start", "i8"), ("size", "i4"), ("kind", "i4")])
 # Up to INTEGER, the bytes are also the value's spelling as an id. JSON is any other scalar.
@@ -26,7 +26,7 @@ _READERS: list[Callable[[bytes], Any]] = [
 
 
 class Spans(Sequence[Any]):
-    """To Python it is a sequence of the values, each made when it is asked for."""
+    """A sequence of values in a buffer, each made when it is asked for."""
 
     def __init__(self, data: bytes, spans: NDArray[np.void]) -> None:
         self.data = data
@@ -102,7 +102,7 @@ class Spans(Sequence[Any]):
 
 
 class Integers(Spans):
-    """They are spelled out only when asked for, which a column of times never is."""
+    """Numbers that are spelled out only when asked for, which a column of times never is."""
 
     def __init__(self, numbers: NDArray[np.integer], spell: Callable[[], Spans]) -> None:
         self.numbers, self._spell = numbers, spell
@@ -126,7 +126,7 @@ def repeated(text: str | None, count: int) -> Sequence[str | None]:
 
 
 def lines_of(text: str) -> Spans:
-    """Those that are not empty. Each line of the text has its end."""
+    """The lines that are not empty, in a text whose last line has its end."""
     data = text.encode()
     ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
     spans = np.empty(ends.size, SPAN)

@@ -1,6 +1,6 @@
 """Answers what a record's schema id means, by a Confluent-compatible registry. Lookups block.
 
-The standing schemas are held whatever records come. All else here is a trace of records, and goes
+The prefetched schemas stay whatever records come. All else here is a trace of records, and goes
 with `forget`.
 """
 
@@ -12,12 +12,10 @@ import time
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 from uuid import UUID
 
 from panstream.config.registry import RegistryConfig
 from panstream.errors import PanstreamError
-from panstream.input.registry.access import AccessError, UnusableError
 
 # That an id does not exist is believed for this long at most: it may be registered later.
 _ABSENT_SECONDS = 10
@@ -32,8 +30,16 @@ _UNUSABLE = (
 SchemaId = int | UUID
 
 
+class AccessError(Exception):
+    """Why no schema could be had. The text may name a key, and never what it holds."""
+
+
+class UnusableError(AccessError):
+    """The fault lies with one schema, which the text describes."""
+
+
 class RegistryUnavailableError(PanstreamError):
-    """A later attempt may succeed. The text holds no secret, but may describe a record's schema.
+    """A lookup failed, but may succeed later. The text has no secret, but may describe a schema.
 
     `loggable` does not, so it is the one for the daemon.
     """
@@ -46,7 +52,7 @@ class RegistryUnavailableError(PanstreamError):
 
 
 @dataclass(frozen=True)
-class Schema:
+class RegistrySchema:
     # avro, protobuf or json
     format: str
     text: str
@@ -54,23 +60,18 @@ class Schema:
     references: dict[str, str]
 
 
-class _Outage(NamedTuple):
-    attempt: Callable[[], object]
-    cause: AccessError
-
-
 class Registry:
     def __init__(self, config: RegistryConfig, topics: tuple[str, ...] = ()) -> None:
         # They rest on an extra.
-        from panstream.input.registry.lookup import fetch
-        from panstream.input.registry.standing import Standing
+        from panstream.input.registry.connection import fetch
+        from panstream.input.registry.prefetch import Prefetched
 
         self.config = config
-        self.standing = Standing(config, topics)
+        self.prefetched = Prefetched(config, topics)
         self._fetch = functools.partial(fetch, config, topics)
         self._absent_until: dict[SchemaId, float] = {}
-        # The last attempt, if that failed, and when a reader last waited for it.
-        self._outage: _Outage | None = None
+        # The last attempt and why it failed, if it did, and when a reader last waited for it.
+        self._outage: tuple[Callable[[], object], AccessError] | None = None
         self._awaited_at = -math.inf
         self._retry: threading.Thread | None = None
         _registries.add(self)
@@ -81,11 +82,11 @@ class Registry:
         return negative or time.monotonic() < self._absent_until.get(schema_id, -math.inf)
 
     def look_up(
-        self, schema_id: SchemaId, take: Callable[[Schema], None] = lambda _: None
-    ) -> Schema | None:
-        """`take` is given the schema, if there is one, and may refuse it by an `AccessError`."""
+        self, schema_id: SchemaId, take: Callable[[RegistrySchema], None] = lambda _: None
+    ) -> RegistrySchema | None:
+        """Find a schema and pass it to `take`, which may refuse it by an `AccessError`."""
         try:
-            if schema := self.standing.get(schema_id) or self._fetch(schema_id):
+            if schema := self.prefetched.get(schema_id) or self._fetch(schema_id):
                 take(schema)
             else:
                 if len(self._absent_until) >= _MOST_ABSENT:
@@ -94,7 +95,7 @@ class Registry:
         except AccessError as error:
             # The error itself would keep its callers' frames, and their records.
             cause = (UnusableError if isinstance(error, UnusableError) else AccessError)(str(error))
-            self._outage = _Outage(functools.partial(self.look_up, schema_id, take), cause)
+            self._outage = functools.partial(self.look_up, schema_id, take), cause
             self._awaited_at = time.monotonic()
             raise RegistryUnavailableError(self.config.url, cause) from None
         self._outage = None
@@ -107,15 +108,14 @@ class Registry:
         """
         if (outage := self._outage) is None:
             return
-        self._awaited_at = time.monotonic()
+        (attempt, cause), self._awaited_at = outage, time.monotonic()
         if not (self._retry and self._retry.is_alive()):
-            arguments = (outage.attempt, clean_up)
-            self._retry = threading.Thread(target=_try, args=arguments, daemon=True)
+            self._retry = threading.Thread(target=_try, args=(attempt, clean_up), daemon=True)
             self._retry.start()
-        raise RegistryUnavailableError(self.config.url, outage.cause)
+        raise RegistryUnavailableError(self.config.url, cause)
 
     def forget(self) -> None:
-        """All that records have asked, except for an id at which reading still stands."""
+        """Forget all that records have asked, except for an id that reading still waits for."""
         self._absent_until = {}
         if time.monotonic() - self._awaited_at > _ABANDONED_SECONDS:
             self._outage = None
@@ -130,7 +130,7 @@ def _try(attempt: Callable[[], object], clean_up: Callable[[], None]) -> None:
 
 
 def forget_lookups() -> None:
-    """In every registry of the process, those of earlier configs included."""
+    """Call `forget` on every registry of the process, those of earlier configs included."""
     for registry in list(_registries):
         registry.forget()
 

@@ -11,13 +11,19 @@ from panstream.input.formats.parsing import (
     FRAME_BYTES,
     Parse,
     SchemaError,
+    malformed,
     needing_extra,
     schema_id,
 )
 from panstream.input.native.spans import Spans
-from panstream.input.paths import Parts
-from panstream.input.registry.access import AccessError, UnusableError
-from panstream.input.registry.client import Registry, Schema, SchemaId
+from panstream.input.registry.client import (
+    AccessError,
+    Registry,
+    RegistrySchema,
+    SchemaId,
+    UnusableError,
+)
+from panstream.input.values import Parts
 from panstream.windows.batch import Reason
 
 # A byte of 1 and a GUID. It is also what a serializer puts in a header, in place of a frame.
@@ -29,9 +35,9 @@ Values = Sequence[bytes | None]
 class SchemaFormat(Protocol):
     def from_file(self, paths: Sequence[Parts], events: EventsConfig) -> Parse: ...
 
-    def from_registry(self, paths: Sequence[Parts], schema: Schema) -> Parse: ...
+    def from_registry(self, paths: Sequence[Parts], schema: RegistrySchema) -> Parse: ...
 
-    def compiled(self, schema: Schema) -> Schema:
+    def compiled(self, schema: RegistrySchema) -> RegistrySchema:
         """The form that `from_registry` takes most quickly. Raises if it would not take it."""
 
 
@@ -56,7 +62,7 @@ def compiling(id_: SchemaId) -> Iterator[None]:
 
 
 class Registered:
-    """A parser is built when a record needs it, so even a standing schema's must be forgotten."""
+    """The parsers that records have needed. So even a prefetched schema's must be forgotten."""
 
     def __init__(self, registry: Registry, name: str, paths: Sequence[Parts]) -> None:
         self.registry = registry
@@ -80,14 +86,14 @@ class Registered:
         ]
 
     def learn(self, id_: SchemaId) -> bool:
-        """Returns whether the id stands for anything."""
+        """Build the parser for an id, and return whether the id stands for anything."""
         frame = id_.to_bytes(FRAME_BYTES) if isinstance(id_, int) else b"\1" + id_.bytes
 
-        def take(schema: Schema) -> None:
+        def take(schema: RegistrySchema) -> None:
             self._by_frame[frame] = self._parser(id_, schema)
 
         if id_ in self.registry.config.reject_ids:
-            self._by_frame[frame] = _reject
+            self._by_frame[frame] = malformed
         elif frame not in self._by_frame and not self.registry.is_absent(id_):
             self.registry.look_up(id_, take)
         return frame in self._by_frame
@@ -103,9 +109,9 @@ class Registered:
             return parse(value[len(frame) :])
         return Reason.MALFORMED if _id_in(frame) is None else Reason.UNKNOWN_SCHEMA
 
-    def _parser(self, id_: SchemaId, schema: Schema) -> Parse:
+    def _parser(self, id_: SchemaId, schema: RegistrySchema) -> Parse:
         if schema.format != self._name:
-            return _reject
+            return malformed
         with compiling(id_):
             return self._format.from_registry(self._paths, schema)
 
@@ -118,7 +124,3 @@ def _frame(value: bytes | None) -> bytes:
 
 def _id_in(frame: bytes) -> SchemaId | None:
     return UUID(bytes=frame[1:]) if len(frame) == _GUID_FRAME_BYTES else schema_id(frame)
-
-
-def _reject(_value: bytes) -> Reason:
-    return Reason.MALFORMED

@@ -20,13 +20,13 @@ _THRESHOLDS = np.linspace(0, 1, 101)
 
 
 def loss_at_least(one: Sample, other: Sample, error_rate: float) -> float:
-    """Above the true loss with probability at most `error_rate`."""
+    """A lower bound, which is above the true loss with probability at most `error_rate`."""
     # Two directions, and in each a lower and an upper bound.
     return max(0.0, _directed(one, other, error_rate / 4), _directed(other, one, error_rate / 4))
 
 
 def rho_at_least(hits: int, misses: int, runs: int, error_rate: float) -> float:
-    """From how often one event came about under each stream.
+    """A lower bound on rho, from how often one event came about under each stream.
 
     Under rho-zCDP, the relative entropy of any two such coins is at most rho.
     """
@@ -44,7 +44,10 @@ def _directed(likely: Sample, unlikely: Sample, error_rate: float) -> float:
 
     def bound(threshold: float, rows: slice) -> float:
         hits, misses = (int(np.sum(scores[rows] >= threshold)) for scores in (high, low))
-        return _log_ratio_at_least(hits, misses, len(high[rows]), error_rate)
+        if hits == 0 or misses == (runs := len(high[rows])):
+            return -math.inf
+        at_least, at_most = _rates(hits, misses, runs, error_rate)
+        return math.log(at_least / at_most)
 
     candidates = np.quantile(high[:pilot], _THRESHOLDS, method="lower")
     best = max(candidates, key=lambda threshold: bound(threshold, slice(pilot)))
@@ -59,13 +62,6 @@ def _weights(likely: Sample, unlikely: Sample, values: int) -> NDArray[np.float6
     )
     clear = np.abs(ours - theirs) > _CLEAR_ERRORS * np.sqrt(ours + theirs)
     return np.where(clear, np.log(ours / theirs), 0.0)
-
-
-def _log_ratio_at_least(hits: int, misses: int, runs: int, error_rate: float) -> float:
-    if hits == 0 or misses == runs:
-        return -math.inf
-    at_least, at_most = _rates(hits, misses, runs, error_rate)
-    return math.log(at_least / at_most)
 
 
 def _rates(hits: int, misses: int, runs: int, error_rate: float) -> tuple[float, float]:

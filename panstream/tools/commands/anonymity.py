@@ -5,17 +5,16 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from rich.console import Console
 from rich.table import Table as Rows
 from rich.text import Text
 
-from panstream.config.values import DecimalMark, Dialect
-from panstream.errors import ConfigError
-from panstream.report.terminal import printable, wants_table
-from panstream.tools.anonymity.measures import Anonymity, checked_names, measure, read_columns
-from panstream.tools.anonymity.mondrian import blur, cells_of
-from panstream.tools.commands.inputs import load, names_in, print_json, refuse_overwriting, say
-from panstream.tools.tables.reading import Table
+from panstream.report.terminal import printable
+from panstream.tools.anonymity import (
+    Anonymity,
+    cells_of,
+)
+from panstream.tools.commands.inputs import print_result, say, warn
+from panstream.tools.tables import Column, Table
 
 _FORMULA = re.compile(r"[=@]|[+-](?![\d.,]*([eE][-+]?\d+)?$)")
 _NUMBER = re.compile(r"[-+$]?[\d.,]+")
@@ -25,47 +24,19 @@ _NOT_PRIVATE = (
 )
 
 
-def check_anonymity(
-    name: str,
-    quasi: list[str],
-    sensitive: str | None,
-    *,
-    categorical: bool,
-    link: str | None,
-    k: int | None,
-    output: Path | None,
-    dialect: Dialect | None,
-    mark: DecimalMark | None,
-    as_json: bool,
-) -> None:
-    if (k is None) != (output is None):
-        raise ConfigError("--generalise and --output go together")
-    if k is not None and link:
-        raise ConfigError("--link joins on equal values, so it would miss the generalised ranges")
-    if output:
-        refuse_overwriting("--output", output, [name])
-    quasi = checked_names(names_in(quasi), sensitive)
-    table = read_columns(load(name, dialect, mark), quasi, sensitive)
-    if k is not None and output:
-        table = blur(table, quasi, k)
-        _write(table, output)
-        say(f"wrote {output}, with the named columns only; the measures are of that table")
-    other = load(link, dialect, mark) if link else None
-    result = measure(table, quasi, sensitive, link=other, categorical=categorical)
-    if wants_table(as_json=as_json):
-        Console().print(_rows(result))
-    else:
-        print_json([result])
-    if sensitive and result.emd_over == "categories" and not categorical:
-        texts = table[sensitive].texts
+def print_measures(result: Anonymity, sensitive: Column | None, as_json: bool) -> None:
+    """Print the result, and warn if a `sensitive` column was meant to hold numbers."""
+    print_result([result], [_rows(result)], as_json)
+    if sensitive and result.emd_over == "categories":
+        name, texts = sensitive.name, sensitive.texts
         if 2 * sum(map(bool, map(_NUMBER.fullmatch, texts))) > len(texts):
-            say(f"warning: not every cell of {sensitive!r} is a number, so emd is over categories")
+            warn(f"not every cell of {name!r} is a number, so emd is over categories")
     if result.link and not result.link.matched:
-        say("warning: no row joins; if the two tables spell values differently, that is no safety")
+        warn("no row joins; if the two tables spell values differently, that is no safety")
     say(_NOT_PRIVATE)
 
 
-def _write(table: Table, path: Path) -> None:
+def write_table(table: Table, path: Path) -> None:
     cells = cells_of(
         {name: replace(item, texts=list(map(_inert, item.texts))) for name, item in table.items()}
     )
@@ -75,10 +46,11 @@ def _write(table: Table, path: Path) -> None:
         writer = csv.writer(file, delimiter=";" if semicolons else ",")
         writer.writerow(map(_inert, cells))
         writer.writerows(zip(*cells.values(), strict=True))
+    say(f"wrote {path}, with the named columns only; the measures are of that table")
 
 
 def _inert(text: str) -> str:
-    """A spreadsheet must not take it for a formula."""
+    # A spreadsheet must not take it for a formula.
     return f"'{text}" if _FORMULA.match(text) else text
 
 

@@ -8,14 +8,12 @@ from rich.text import Text
 
 from panstream.errors import PanstreamError
 from panstream.report.terminal import progress_bar, table, wants_table
-from panstream.tools.audit.users import AUDITED, CONFIDENCE, Finding, audit
-from panstream.tools.pbd.audit import audit_learner
+from panstream.tools.audit.games import AUDITED, CONFIDENCE, Finding, audit
 
 
 def run_audit(trials: int, *, as_json: bool) -> None:
-    with progress_bar("auditing", trials * (len(AUDITED) + 2)) as on_trials:
+    with progress_bar("auditing", trials * len(AUDITED)) as on_trials:
         findings = [finding for sketch in AUDITED for finding in audit(sketch, trials, on_trials)]
-        findings += audit_learner(trials, on_trials)
     if wants_table(as_json=as_json):
         _print_table(findings)
     else:

@@ -5,46 +5,39 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from rich.console import Console, Group, RenderableType
+from rich.console import RenderableType
 from rich.text import Text
 
-from panstream.errors import ConfigError, PanstreamError
+from panstream.errors import ConfigError
+from panstream.input.files.parts import naming
 from panstream.release import Pbd
-from panstream.report.terminal import bar, number, printable, table, verdict, wants_table
-from panstream.tools.commands.inputs import note_spending, print_json, releases_in, say
+from panstream.report.terminal import bar, number, printable, table, verdict
+from panstream.tools.commands.inputs import note_spending, print_result, releases_in, warn
 from panstream.tools.pbd.active_users import ActiveUsers, learn_active_users
 from panstream.tools.pbd.coins import Floats
 from panstream.tools.pbd.learner import learn_pbd
 from panstream.tools.pbd.noise import samples_needed
-from panstream.tools.tables.reading import File, holds_releases, read_table
+from panstream.tools.tables import File, holds_releases, read_table
 
 _MOST_ROWS = 24
-_SHOWN = 0.0005
+_LEFT_OUT = 0.0005
 
 
 def learn(
-    file: File, column: str | None, trials: int | None, epsilon: float | None, *, as_json: bool
+    file: File, column: str | None, trials: int | None, epsilon: float | None, as_json: bool
 ) -> None:
     if holds_releases(file):
-        if epsilon is not None:
-            say("note: releases are private already, so --epsilon is not spent")
-        results = learn_active_users(releases_in(file), trials=trials)
-        if wants_table(as_json=as_json):
-            Console().print(*(Group(*_series(result)) for result in results))
-        else:
-            print_json(results)
+        results = learn_active_users(releases_in(file, epsilon), trials=trials)
+        print_result(results, itertools.chain(*map(_series, results)), as_json)
         return
 
     if trials is None or epsilon is None:
         raise ConfigError("a column of counts needs --trials and --epsilon")
     samples = _samples(file, column)
     pbd = learn_pbd(samples, trials=trials, epsilon=epsilon)
-    if wants_table(as_json=as_json):
-        Console().print(Group(*_distribution(pbd)))
-    else:
-        print_json([pbd])
+    print_result([pbd], _distribution(pbd), as_json)
     if samples.size < (needed := samples_needed(trials, epsilon)):
-        say(f"warning: at this epsilon, under {needed:,} samples can give a result that is far off")
+        warn(f"at this epsilon, under {needed:,} samples can give a result that is far off")
     note_spending(epsilon, "sample")
 
 
@@ -53,13 +46,11 @@ def _samples(file: File, name: str | None) -> Floats:
     if others:
         raise ConfigError(f"--column: {file.name} has {len(others) + 1} columns; name one")
     numbers = column.whole_numbers()
-    try:
+    with naming(file.name):
         column.refuse(np.isinf(numbers), "not a whole number, written without separators")
-    except PanstreamError as error:
-        raise PanstreamError(f"{file.name}: {error}") from None
     samples = numbers[column.codes]
     if missing := int(np.isnan(samples).sum()):
-        say(f"warning: {file.name}: {missing:,} empty cells are left out")
+        warn(f"{file.name}: {missing:,} empty cells are left out")
     return np.asarray(samples[~np.isnan(samples)])
 
 
@@ -72,11 +63,11 @@ def _distribution(pbd: Pbd) -> Iterator[RenderableType]:
         yield Text("coins: " + ", ".join(f"{count:,} at {coin:.4g}" for count, coin in kinds))
     pmf = (pbd.mixture or pbd).pmf
     counts, masses = np.array([item.k for item in pmf]), np.array([item.p for item in pmf])
-    ends = np.searchsorted(np.cumsum(masses), [_SHOWN, masses.sum() - _SHOWN])
+    ends = np.searchsorted(np.cumsum(masses), [_LEFT_OUT, masses.sum() - _LEFT_OUT])
     first, last = counts[ends].tolist()
     width = math.ceil((last + 1 - first) / _MOST_ROWS)
-    shown = (counts >= first) & (counts <= last)
-    sums = np.bincount((counts[shown] - first) // width, masses[shown])
+    inside = (counts >= first) & (counts <= last)
+    sums = np.bincount((counts[inside] - first) // width, masses[inside])
     rows = table("count", "probability", "")
     for start, mass in zip(itertools.count(first, width), sums.tolist(), strict=False):
         end = min(start + width - 1, last)

@@ -17,11 +17,10 @@ from scipy.optimize import minimize_scalar
 from panstream.errors import ConfigError, PanstreamError
 from panstream.numerics.pbd.shapes import Shape, binomial, translated_poisson
 from panstream.release import Pbd, Release, Window
+from panstream.tools.checks import check_whole, instant_ms
 from panstream.tools.pbd.coins import Floats
 from panstream.tools.pbd.hypotheses import translation
 from panstream.tools.pbd.learner import MOST_TRIALS, listed, record
-from panstream.tools.published import instant_ms
-from panstream.tools.settings import check_whole
 
 _FEWEST_WINDOWS = 8
 _UNUSABLE = ("partial", "data_loss", "uncounted", "saturated", "below_noise")
@@ -156,7 +155,7 @@ def _shape(mean: float, variance: float, trials: int | None) -> Shape:
 
 
 def _record(shape: Shape, variance: float, *, fits: bool) -> Pbd:
-    """The distance is from a normal distribution of the fitted variance."""
+    """The shape as a `Pbd`, with its distance from a normal distribution of the fitted variance."""
     reach = 6 * math.sqrt(shape.variance) + 10
     counts = np.arange(max(math.floor(shape.mean - reach), 0), math.ceil(shape.mean + reach))
     if shape.coins:

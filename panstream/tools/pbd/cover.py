@@ -38,7 +38,7 @@ Candidates = Floats
 
 
 def tournament_winner(evidence: Evidence, cumulants: Floats) -> Shape:
-    """Each round is centred on the last one's winner, who plays again."""
+    # Each round is centred on the last one's winner, who plays again.
     winner = np.zeros((0, 5))
     for spacing in _ROUNDS:
         near = _cover(cumulants, spacing * evidence.accuracy, evidence.trials)
@@ -60,7 +60,7 @@ def tournament_winner(evidence: Evidence, cumulants: Floats) -> Shape:
 
 
 def worst_errors(binned: Floats, shares: Floats) -> Floats:
-    """Each pair plays on its Scheffé set. The score is the most by which one ever misjudged it."""
+    """Each candidate's worst error on the Scheffé set between it and any other."""
     sets = binned[:, None] > binned[None]
     # The shares need not add up to 1, so a set and the rest both have their say.
     errors = np.einsum("ijb,ib->ij", sets - 0.5, binned - shares)
@@ -72,7 +72,7 @@ def _is_binomial(candidates: Candidates) -> NDArray[np.bool_]:
 
 
 def _cover(cumulants: Floats, spacing: float, trials: int) -> Candidates:
-    """A step in any of the moments moves a distribution about equally far in total variation."""
+    # A step in any of the moments moves a distribution about equally far in total variation.
     mean = min(max(cumulants[0], 0), trials)
     variance = min(cumulants[1], mean * (1 - mean / trials))
     deviation = max(math.sqrt(variance), _LEAST_DEVIATION)
@@ -113,7 +113,7 @@ def _refined(candidate: Floats, evidence: Evidence) -> Candidates:
 
 
 def _with_moments(mean: float, variance: float, trials: int) -> Candidates:
-    """The simplest come first. Those of one kind only come as near to the variance as they can."""
+    """Candidates with these moments, simplest first. Those of one kind only near the variance."""
     sure = np.unique(np.maximum(math.floor(mean - variance) - _LADDER, 0))
     rest = mean - sure
     # Equal coins reach a variance with the fewest.
@@ -136,7 +136,7 @@ def _with_moments(mean: float, variance: float, trials: int) -> Candidates:
 
 
 def _cumulants(candidates: Candidates) -> Floats:
-    """The first four, in a row for each candidate."""
+    """The first four cumulants, in a row for each candidate."""
     counts, coins = candidates[:, 1::2], candidates[:, 2::2]
     spread = coins * (1 - coins)
     each = np.array([coins, spread, spread * (1 - 2 * coins), spread * (1 - 6 * spread)])
@@ -146,7 +146,7 @@ def _cumulants(candidates: Candidates) -> Floats:
 
 
 def _binned(candidates: Candidates, evidence: Evidence) -> Floats:
-    """From their generating functions, on a circle just long enough to hold them all."""
+    """The masses in each bin, from generating functions on a circle just long enough for all."""
     means, variances = _cumulants(candidates).T[:2]
     reach = 7 * math.sqrt(variances.max()) + 8
     first = max(math.floor(means.min() - reach), 0)

@@ -49,7 +49,7 @@ class Evidence:
         return min(math.sqrt(self.samples + noise) / self.samples, 0.25)
 
     def binned(self, masses: Floats, first: int = 0) -> Floats:
-        """Along the last axis, where masses[0] is that of the count `first`."""
+        """Sum masses into the bins along the last axis, where masses[0] is that of `first`."""
         below = np.insert(np.cumsum(masses, axis=-1), 0, 0, axis=-1)
         return np.diff(below[..., np.clip(self.edges - first, 0, masses.shape[-1])])
 
@@ -63,7 +63,7 @@ class Evidence:
         return np.asarray(np.sum((differences / self.errors(binned)) ** 2, axis=-1))
 
     def explains(self, binned: Floats) -> bool:
-        """By simulation, as the noise has heavier tails than a chi-squared test assumes."""
+        """Test a fit by simulation, as the noise has tails too heavy for a chi-squared test."""
         random, shape = np.random.default_rng(0), (2, _SIMULATIONS, binned.size)
         masses = np.maximum(binned, 0)
         counts = random.multinomial(self.samples, masses / masses.sum(), _SIMULATIONS)

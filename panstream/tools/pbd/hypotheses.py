@@ -16,7 +16,7 @@ _DRAW = 2.5
 
 
 def choose_hypothesis(evidence: Evidence) -> Floats:
-    """Masses from 0 to `trials`. A draw goes to the Poisson, which has fitted less of the noise."""
+    """The winner's masses. A draw goes to the Poisson, which has fitted less of the noise."""
     sparse, heavy = learn_sparse(evidence), learn_poisson(evidence)
     ours, theirs = evidence.binned(sparse), evidence.binned(heavy)
     # Scheffé's set, on which the two differ by their whole distance.
@@ -55,7 +55,7 @@ def learn_sparse(evidence: Evidence) -> Floats:
 
 
 def learn_poisson(evidence: Evidence) -> Floats:
-    """The moments are fitted to the bins: summing them would magnify the noise in the tails."""
+    """Fit a translated Poisson to the bins. Summing moments would magnify the tails' noise."""
     bounds, below = evidence.edges - 0.5, np.cumsum([0, *evidence.denoised()])
     lower, middle, upper = np.interp([0.16, 0.5, 0.84], below, bounds)
     unit = (upper - lower) / 2
@@ -84,7 +84,7 @@ def translation(mean: float, variance: float) -> tuple[int, float]:
 
 
 def cumulants(masses: Floats) -> Floats:
-    """The first four, less any mass that is too far out for a PBD and so must be noise."""
+    """The first four cumulants, less any mass that is too far out for a PBD and so is noise."""
     lower, middle, upper = np.searchsorted(np.cumsum(masses), [0.16, 0.5, 0.84])
     reach = 2 * (upper - lower + 1)
     counts = np.arange(max(middle - reach, 0), min(middle + reach + 1, masses.size))

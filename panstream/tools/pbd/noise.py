@@ -40,7 +40,7 @@ _HEAVIEST = 2**96
 
 @dataclass(frozen=True)
 class NoisyHistogram:
-    """Bin i is from edges[i] up to edges[i + 1]. One last sum counts what is outside them all."""
+    """Noisy counts in the bins from edges[i] up to edges[i + 1], and then of all outside them."""
 
     edges: Counts
     sums: NoisySums
@@ -84,7 +84,7 @@ def noisy_quantile(counts: Counts, rank: int, nanos: int, entropy: Entropy) -> i
 
 
 def miss_weights(largest: int, nanos: int) -> list[int]:
-    """Each is rounded up. The list ends early where they stop falling, and the last then holds."""
+    """The weight of each miss, rounded up. Where they stop falling, the last holds for the rest."""
     light, weights = light_weight(nanos // 2), [_HEAVIEST]
     while len(weights) <= largest and (lighter := -(-weights[-1] * light // HEAVY)) < weights[-1]:
         weights.append(lighter)
@@ -92,7 +92,7 @@ def miss_weights(largest: int, nanos: int) -> list[int]:
 
 
 def samples_needed(trials: int, epsilon: float) -> int:
-    """With fewer, a quantile may land beyond every sample, or the noise may drown the bins."""
+    """The fewest samples with which the quantiles land among them and the bins show."""
     if trials < _FEWEST_BINS:
         return math.ceil(10 * (trials + 1) / epsilon)
     return math.ceil(_margin(trials) * _QUANTILE_PARTS / epsilon / _MOST_TRIMMED)
@@ -111,7 +111,7 @@ def _trimming(size: int, trials: int, nanos: int) -> tuple[int, int]:
 
 
 def _widened(low: int, high: int, trimmed: float, trials: int) -> tuple[int, int]:
-    """Far enough to take in the trimmed tails, if they are like a PBD's."""
+    """Widen a range to take in the trimmed tails, if they are like a PBD's."""
     deviation = (high + 1 - low) / 2 / -float(ndtri(min(trimmed, _MOST_TRIMMED)))
     middle, reach = (low + high) / 2, _REACH_DEVIATIONS * deviation + 1
     return max(math.floor(middle - reach), 0), min(math.ceil(middle + reach), trials)

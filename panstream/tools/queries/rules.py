@@ -6,19 +6,44 @@ seldom are. The result has all of the true rule's conditions, and so accepts nob
 further one turns away only the few who break it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Protocol
 
 import msgspec
 
-from panstream.errors import ConfigError
-from panstream.tools.queries.oracle import Conditions, Oracle, UnansweredError
-from panstream.tools.settings import check_share
+from panstream.errors import ConfigError, PanstreamError
+from panstream.release import Estimate
+from panstream.tools.checks import check_share
+
+# Each attribute that is named must be true, or must be false. An attribute is a column or field
+# that holds yes or no, or else `name=value`.
+Conditions = Mapping[str, bool]
+
+
+class Oracle(Protocol):
+    def share(self, where: Conditions, *, confidence: float = 0.95) -> Estimate:
+        """The share of the population that meets all the conditions."""
+        ...
+
+
+class UnansweredError(PanstreamError):
+    """The budget is spent, or the answer was never published."""
+
+
+def written(where: Conditions) -> str:
+    return " & ".join(f"{'' if holds else '!'}{name}" for name, holds in where.items())
+
+
+def field_and_value(attribute: str) -> tuple[str, str | None]:
+    field, equals, value = attribute.partition("=")
+    return field.strip(), value.strip() if equals else None
 
 
 class Rule(msgspec.Struct, frozen=True, kw_only=True):
     label: str
     # None is the rule that accepts nobody.
     conditions: dict[str, bool] | None
+    # Both bounds are shares of the population.
     missed_at_most: float
     # None where the oracle could not check it. It is 0 if the label is a conjunction.
     wrongly_accepted_at_most: float | None
@@ -33,7 +58,7 @@ def learn_rule(
     error: float = 0.05,
     confidence: float = 0.95,
 ) -> Rule:
-    """Asks at most 2 * len(features) + 1 questions. Both bounds are shares of the population."""
+    """Learn a conjunction with at most 2 * len(features) + 1 questions."""
     check_share("confidence", confidence)
     asked = questions(label, features)
     limit, each = tolerance(features, error), 1 - (1 - confidence) / (len(asked) + 1)
@@ -84,6 +109,6 @@ def questions(label: str, features: Sequence[str]) -> dict[tuple[str, bool], Con
 
 
 def tolerance(features: Sequence[str], error: float) -> float:
-    """A kept condition is broken by at most twice this. A rule has one for each feature at most."""
+    # A kept condition is broken by at most twice this. A rule has one for each feature at most.
     check_share("error", error)
     return error / (2 * max(len(set(features)), 2))

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 from panstream.clock import to_text
 from panstream.errors import ConfigError, PanstreamError
 from panstream.release import Release
-from panstream.tools.published import instant_ms, one_query
-from panstream.tools.smoothing.bessel import Floats
-from panstream.tools.tables.reading import Table
+from panstream.tools.checks import instant_ms, one_query
+from panstream.tools.smoothing.noise import Floats
+from panstream.tools.tables import Table
 
 MOST_CELLS = 500_000
 _MOST_COUNT = 10**12
@@ -48,7 +48,7 @@ def from_array(counts: ArrayLike, noise_rates: Sequence[float]) -> Matrix:
 
 
 def from_table(table: Table, noise_rates: Sequence[float]) -> Matrix:
-    """The first column names the groups, and the header names the steps."""
+    # The first column names the groups, and the header names the steps.
     labels, *columns = table.values()
     if not columns or labels.name.lstrip("-").isdigit():
         raise PanstreamError("the first column must name the groups, and the header the steps")
@@ -72,7 +72,7 @@ def from_table(table: Table, noise_rates: Sequence[float]) -> Matrix:
 
 
 def from_releases(releases: Sequence[Release], query: str | None) -> Matrix:
-    """Of several releases of one group and step, the last counts."""
+    # Of several releases of one group and step, the last counts.
     chosen = one_query([item for item in releases if item.events], query, "with `unit: event`")
     cells = {}
     for release in chosen:

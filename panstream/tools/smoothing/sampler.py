@@ -6,15 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from panstream.errors import ConfigError
 from panstream.release import Release
-from panstream.tools.settings import check_share, check_whole
-from panstream.tools.smoothing.bessel import Counts, Floats
+from panstream.tools.checks import check_share, check_whole
 from panstream.tools.smoothing.chain import Chain
 from panstream.tools.smoothing.matrix import Matrix, from_array, from_releases
-from panstream.tools.smoothing.summary import interval, split_rhat
+from panstream.tools.smoothing.noise import Counts, Floats
 
 CHAINS = 2
 MOST_RHAT = 1.1
@@ -22,10 +21,13 @@ _WARM_UP = 0.3
 _MOST_KEPT = 300
 _CELLS_PER_BLOCK = 4096
 
+# Chain, draw, cell.
+Draws = NDArray[np.integer]
+
 
 @dataclass(frozen=True)
 class Smoothed:
-    """Each array has a row for each group, and a column for each step."""
+    """The posterior, in arrays with a row for each group and a column for each step."""
 
     groups: list[dict[str, str]]
     steps: list[str]
@@ -38,7 +40,7 @@ class Smoothed:
 
     @property
     def converged(self) -> bool:
-        """Among thousands of cells, a few pass any limit by chance."""
+        # Among thousands of cells, a few pass any limit by chance.
         return bool(np.mean(self.rhat > MOST_RHAT) <= 0.01)
 
 
@@ -63,7 +65,7 @@ def smooth(
 
 
 def iterations_for(matrix: Matrix, asked: int | None) -> int:
-    """A small matrix says less about its factors, so it needs more, and each costs less."""
+    # A small matrix says less about its factors, so it needs more, and each costs less.
     return min(max(10_000_000 // matrix.noisy.size, 300), 1500) if asked is None else asked
 
 
@@ -99,3 +101,28 @@ def posterior(
         np.concatenate(pieces).reshape(matrix.noisy.shape) for pieces in zip(*parts, strict=True)
     )
     return Smoothed(matrix.groups, matrix.steps, confidence, matrix.noisy, mean, low, high, rhat)
+
+
+def split_rhat(draws: Draws) -> Floats:
+    """Gelman and Rubin's ratio, over the halves of the chains. Near 1 where they all agree."""
+    length = draws.shape[1] // 2
+    halves = draws[:, : 2 * length].reshape(-1, length, draws.shape[2])
+    # The floor keeps a count that is nearly always 0 from raising an alarm.
+    within = halves.var(axis=1, ddof=1).mean(axis=0) + 0.01
+    return np.asarray(np.sqrt(1 + halves.mean(axis=1).var(axis=0, ddof=1) / within))
+
+
+def interval(draws: Draws, confidence: float) -> tuple[Counts, Counts]:
+    """The central run of whole numbers whose share of the draws is nearest to `confidence`.
+
+    Plain quantiles would include both end values whole, and so hold well over the stated share.
+    """
+    values = np.sort(draws.reshape(-1, draws.shape[2]), axis=0).astype(np.int64)
+    cut = int(len(values) * (1 - confidence) / 2)
+    low, high = values[cut], values[-1 - cut]
+    lows, highs = np.array([low, low + 1, low, low + 1]), np.array([high, high, high - 1, high - 1])
+    held = np.array(
+        [np.mean((values >= a) & (values <= b), 0) for a, b in zip(lows, highs, strict=True)]
+    )
+    best = np.where(lows <= highs, np.abs(held - confidence), np.inf).argmin(axis=0)
+    return np.choose(best, lows), np.choose(best, highs)

@@ -85,7 +85,7 @@ def test_the_key_changes_nothing_where_memory_is_wiped(nowhere, tmp_path, start)
 def test_the_demo_sets_the_key_only_where_it_must(nowhere, tmp_path, monkeypatch, unwiped):
     monkeypatch.setattr(demo, "unwiped_after_restart", lambda: unwiped)
 
-    with demo._daemon(tmp_path / "demo.yaml", nowhere, demo._REPORT, "error"):
+    with demo._daemon(tmp_path / "demo.yaml", nowhere, demo.REPORT, "error"):
         state = load_daemon_config(tmp_path / "demo.yaml").state
 
     assert state.accept_unwiped_memory == bool(unwiped)

@@ -131,7 +131,7 @@ def test_the_topics_schemas_are_held_in_advance_and_others_are_not(apicurio, mon
             body = b"\0\n\1a"
         values.append(register(apicurio, subject, text, name.upper()) + body)
     decoder = decoder_of(topics=(topic,), format=name, registry={"url": apicurio.url})
-    decoder.registry.standing.refresh({"value": name})
+    decoder.registry.prefetched.refresh({"value": name})
     assert rows_of(decoded(decoder, values).batch) == 4 * [row("a")]
 
     decoder.forget()

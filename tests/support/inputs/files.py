@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from panstream.config.events import EventsConfig
 from panstream.input.columns import BatchBuilder
 from panstream.input.files.reading import read_batches
-from panstream.tools.tables.reading import File, read_table
+from panstream.tools.tables import File, read_table
 from panstream.windows.batch import Needs
 from tests.support.inputs.serializers import rows_of
 

@@ -24,12 +24,11 @@ from panstream.config.events import EventsConfig
 from panstream.config.loading.loader import load_as_written
 from panstream.daemon.kafka.pieces import Answer, Reading, pieces
 from panstream.errors import ConfigError, PanstreamError
-from panstream.input.columns import BatchBuilder
+from panstream.input.columns import BatchBuilder, build_rows, value_paths
 from panstream.input.files.reading import read_batches
 from panstream.input.formats import avro_records, protobuf_records
 from panstream.input.formats.parsing import Parser, SchemaError
-from panstream.input.records import build_rows, value_paths
-from panstream.input.registry.client import Schema
+from panstream.input.registry.client import RegistrySchema
 from panstream.input.times import BAD_TIME, TimeReader
 from panstream.windows.batch import Needs
 from tests.support.inputs.serializers import (
@@ -104,11 +103,11 @@ def _rows(parse, values):
 
 
 def _avro(schema):
-    return avro_records.from_registry(value_paths(BUILDER), Schema("avro", schema, {}))
+    return avro_records.from_registry(value_paths(BUILDER), RegistrySchema("avro", schema, {}))
 
 
 def _protobuf(descriptor):
-    schema = Schema("protobuf", base64.b64encode(descriptor).decode(), {})
+    schema = RegistrySchema("protobuf", base64.b64encode(descriptor).decode(), {})
     return protobuf_records.from_registry(value_paths(BUILDER), schema)
 
 

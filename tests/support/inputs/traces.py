@@ -29,7 +29,7 @@ def _traces(usual, odd, fields, events):
     builder = BatchBuilder(config, Needs(frozenset(fields)))
     decoder = Decoder(builder)
     if decoder.registry:
-        decoder.registry.standing.refresh({"value": config.format})
+        decoder.registry.prefetched.refresh({"value": config.format})
 
     def counted(values):
         for lookup in decoder.lookups(values):

@@ -8,7 +8,7 @@ import uuid
 import pytest
 
 from panstream.config.registry import RegistryConfig
-from panstream.input.registry import client, standing, subjects
+from panstream.input.registry import client, prefetch
 from panstream.input.registry.client import Registry, RegistryUnavailableError
 from panstream.windows.batch import Reason
 from tests.support.inputs.serializers import avro_record, decoded, decoder_of, row, rows_of
@@ -25,7 +25,7 @@ PROTO = """syntax = "proto3";
 
 @pytest.fixture(autouse=True)
 def _no_pause(monkeypatch):
-    monkeypatch.setattr(subjects, "_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(prefetch, "_PAUSE_SECONDS", 0)
 
 
 def register(registry, *names):
@@ -40,8 +40,8 @@ def connect(registry, **settings):
 
 
 def held(schemas, formats=AVRO):
-    schemas.standing.refresh(formats)
-    return [id_ for id_ in range(1, 20) if schemas.standing.get(id_)]
+    schemas.prefetched.refresh(formats)
+    return [id_ for id_ in range(1, 20) if schemas.prefetched.get(id_)]
 
 
 def verdicts(decoder, *values):
@@ -84,7 +84,7 @@ def test_credentials_that_may_only_read_by_id(registry, caplog):
 
 @pytest.mark.parametrize(("limit", "value"), [("_MOST_SCHEMAS", 3), ("_MOST_CHARACTERS", 280)])
 def test_past_the_limit_own_subjects_and_new_versions_stay(registry, monkeypatch, limit, value):
-    monkeypatch.setattr(standing, limit, value)
+    monkeypatch.setattr(prefetch, limit, value)
     register(registry, "a", "a", "b", "b", "own")
     schemas = connect(registry, subject="own")
     assert held(schemas) == [2, 4, 5]
@@ -122,28 +122,28 @@ def test_a_bad_schema_is_named_once_without_any_record_and_costs_only_itself(reg
 def test_a_new_version_is_held_when_the_clock_says_and_not_when_a_record_does(registry):
     register(registry, "events-value")
     schemas = connect(registry)
-    schemas.standing.keep_fresh(AVRO)
-    assert schemas.standing.get(1)
+    schemas.prefetched.keep_fresh(AVRO)
+    assert schemas.prefetched.get(1)
     register(registry, "events-value")
     assert schemas.look_up(2)
     asked = len(registry.asked)
-    schemas.standing.keep_fresh(AVRO)
-    assert (schemas.standing.get(2), len(registry.asked)) == (None, asked)
+    schemas.prefetched.keep_fresh(AVRO)
+    assert (schemas.prefetched.get(2), len(registry.asked)) == (None, asked)
 
-    schemas.standing._due_at -= 61
-    schemas.standing.keep_fresh(AVRO)
+    schemas.prefetched._due_at -= 61
+    schemas.prefetched.keep_fresh(AVRO)
 
-    wait_for(lambda: schemas.standing.get(2), "the next pass")
+    wait_for(lambda: schemas.prefetched.get(2), "the next pass")
 
 
 @pytest.mark.parametrize("name", ["avro", "protobuf"])
-def test_after_a_checkpoint_only_standing_schemas_outlast_an_outage(registry, monkeypatch, name):
+def test_after_a_checkpoint_only_prefetched_schemas_outlast_an_outage(registry, monkeypatch, name):
     text = PROTO if name == "protobuf" else json.dumps(avro_record(user="string"))
     body = b"\0\n\1a" if name == "protobuf" else b"\2a"
     guid = uuid.UUID(registry.register("e", text, schemaType=name.upper())["guid"])
     settings = {"format": name, "registry": {"url": registry.url, "subject": "e"}}
     decoder = decoder_of(**settings)
-    decoder.registry.standing.refresh({"value": name})
+    decoder.registry.prefetched.refresh({"value": name})
     registry.register("e", text + " ", schemaType=name.upper())
     usual, by_guid, rare, junk = b"\0\0\0\0\1", b"\1" + guid.bytes, b"\0\0\0\0\2", b"\0junk"
     assert verdicts(decoder, rare + body, junk) == [row("a"), Reason.UNKNOWN_SCHEMA]

@@ -1,1 +1,0 @@
-"""The commands that write a file: a page, a table or a config."""

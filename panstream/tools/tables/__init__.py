@@ -1,1 +1,0 @@
-"""Whole tables in memory, from files as people save them or from Python objects."""
