@@ -15,12 +15,12 @@ pytestmark = pytest.mark.slow
 SHAPES = "tests/input/test_shapes.py"
 
 
-def run_sanitized(folder, *arguments):
+def run_sanitized(folder, *arguments, flags=()):
     asked = ["gcc", "-print-file-name=libasan.so"]
     runtime = shutil.which("gcc") and subprocess.check_output(asked, text=True).strip()
     if not (runtime and Path(runtime).is_absolute()):
         missing("needs gcc with its AddressSanitizer")
-    environment = build_sanitized(folder, "gcc", runtime)
+    environment = build_sanitized(folder, "gcc", runtime, *flags)
     command = [sys.executable, "-m", "pytest", "-qsx", *arguments]
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
 
@@ -40,4 +40,6 @@ def test_a_look_past_the_buffers_end_would_be_noticed(tmp_path):
     source = tmp_path / "kernels/input/json.c"
     source.write_text(source.read_text().replace("step->bits && data_end - at >= 16", "step->bits"))
 
-    assert "heap-buffer-overflow" in run_sanitized(tmp_path, SHAPES).stderr
+    run = run_sanitized(tmp_path, SHAPES, "--noconftest", flags=["-O0"])
+
+    assert "heap-buffer-overflow" in run.stderr
