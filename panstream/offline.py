@@ -10,11 +10,9 @@ from panstream.core.names import query_of
 from panstream.core.plan import Measurement
 from panstream.errors import ConfigError, PanstreamError
 from panstream.input import advice
-from panstream.input.columns import BatchBuilder
-from panstream.input.files.parts import Input
-from panstream.input.files.pieces import ignore
+from panstream.input.columns import BatchBuilder, ranged_paths
+from panstream.input.files.parts import Input, ignore
 from panstream.input.files.reading import read_batches
-from panstream.input.numbers import ranged_paths
 from panstream.windows.batch import Tally
 from panstream.windows.completeness.coverage import Coverage
 from panstream.windows.completeness.strays import Bulk

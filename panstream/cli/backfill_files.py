@@ -10,10 +10,9 @@ from panstream.clock import UNIT_MS
 from panstream.config.model import Config
 from panstream.errors import PanstreamError
 from panstream.input import advice
-from panstream.input.columns import BatchBuilder
+from panstream.input.columns import BatchBuilder, ranged_paths
 from panstream.input.files.parts import size_bytes
 from panstream.input.files.reading import read_batches
-from panstream.input.numbers import ranged_paths
 from panstream.offline import reading_warnings
 from panstream.report.terminal import progress_bar
 from panstream.windows.batch import Batch, Reason, Tally

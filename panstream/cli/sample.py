@@ -19,10 +19,9 @@ from panstream.config.model import Config
 from panstream.config.values import NESTED, is_nothing
 from panstream.errors import PanstreamError
 from panstream.input import advice
-from panstream.input.columns import BatchBuilder
+from panstream.input.columns import BatchBuilder, ranged_paths
 from panstream.input.decoder import Decoder
 from panstream.input.files.reading import read_batches
-from panstream.input.numbers import ranged_paths
 from panstream.input.values import Float32, without_union
 from panstream.windows.batch import Batch, Reason, Tally, Times
 from panstream.windows.engine import Engine

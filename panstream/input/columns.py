@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from panstream.config.events import EventsConfig
+from panstream.config.query import QueryConfig
 from panstream.config.values import KEY
 from panstream.input import advice
 from panstream.input.ids import IdChooser, Ids, id_numbers
@@ -14,6 +15,7 @@ from panstream.input.native.spans import Spans, pick
 from panstream.input.partitioners import key_hashes
 from panstream.input.times import BAD_TIME, YEAR_1971_MS, TimeReader, in_range
 from panstream.input.values import EACH, Parts, column, embedded, plain_values, without_union
+from panstream.questions.catalogue import fields_of
 from panstream.windows.batch import Batch, Needs, Reason, Texts, Times, field_text
 
 MOST_EVENTS_PER_RECORD = 100_000
@@ -111,6 +113,12 @@ def _first_read(readers: Sequence[TimeReader], values: Sequence[Any]) -> Times:
         rows = np.flatnonzero(times_ms == BAD_TIME)
         times_ms[rows] = reader.read(pick(values, rows))
     return times_ms
+
+
+def ranged_paths(queries: Collection[QueryConfig]) -> frozenset[str]:
+    """The fields that are read as numbers: by a question, or by a range that compares them."""
+    compared = (path for q in queries for path, item in q.conditions if item.compares_numbers)
+    return frozenset([*compared, *(path for q in queries for path in fields_of(q).numbers)])
 
 
 def field_texts(values: Sequence[Any]) -> Texts:

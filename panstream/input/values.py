@@ -1,7 +1,9 @@
-"""Finds values in decoded records by dotted paths, and gives typed ones their form in JSON."""
+"""Finds values in decoded records by dotted paths, and gives them their plain form in JSON."""
 
 import contextlib
 import json
+import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from datetime import date, time
 from decimal import Decimal
@@ -9,6 +11,8 @@ from typing import Any
 from uuid import UUID
 
 import numpy as np
+
+from panstream.config.values import DecimalMark
 
 # In Avro's JSON encoding, a field that may be null holds its value under the name of its type.
 UNION_BRANCHES = ("string", "int", "long", "float", "double", "boolean", "bytes")
@@ -20,6 +24,21 @@ Parts = Sequence[str]
 
 # In a path, each item of a list. No path in a config has an empty part.
 EACH = ""
+
+# A number in a CSV cell is read as spreadsheets write it, by that cell and a decimal mark alone.
+_LONGEST = 60
+_NUMBER = re.compile(
+    r"(?P<before>[-+(]?)(?P<digits>\d+(?:[ ']\d{3})*(?:[.,]\d+)*)(?P<exponent>[eE][-+]?\d+)?"
+    r"(?P<after>[-)]?)(?: [^\W\d]+| ?%)?"
+)
+_CURRENCY = re.compile(r" ?[$£¥\u20a0-\u20bf] ?")
+EITHER_WAY = re.compile(r"(?<![\d.,])[1-9]\d{0,2}[.,]\d{3}(?![\d.,])")
+_OTHER_MARK = {".": ",", ",": "."}
+# By the decimal mark.
+_WELL_FORMED = {
+    mark: re.compile(rf"(\d+|\d{{1,3}}([{other} ']\d{{2,3}})*[{other} ']\d{{3}})([{mark}]\d+)?")
+    for mark, other in _OTHER_MARK.items()
+}
 
 
 class Float32(float):
@@ -111,3 +130,24 @@ def _step(value: Any, name: str) -> Any:
 
 def is_index(name: str) -> bool:
     return name.isascii() and name.isdigit() and len(name) < 10
+
+
+def usual_mark(separator: str) -> DecimalMark:
+    # A spreadsheet separates with semicolons where the decimal mark is a comma.
+    return "," if separator == ";" else "."
+
+
+def plain_number(text: str, mark: DecimalMark) -> str:
+    """Respell a number plainly, using `mark` only if it is ambiguous. Other text stays as it is."""
+    if len(text) > _LONGEST or (text.isdigit() and text.isascii()):
+        return text
+    tidy = unicodedata.normalize("NFKC", text).replace("\u2212", "-").replace("\u2019", "'")
+    if not (match := _NUMBER.fullmatch(_CURRENCY.sub("", tidy))):
+        return text
+    digits = match["digits"]
+    fitting = [own for own, pattern in _WELL_FORMED.items() if pattern.fullmatch(digits)]
+    if not fitting:
+        return text
+    own = mark if EITHER_WAY.fullmatch(digits) else max(fitting, key=digits.rfind)
+    sign = "-" if match["before"] in ("-", "(") or match["after"] == "-" else ""
+    return sign + re.sub(rf"[^\d{own}]", "", digits).replace(",", ".") + (match["exponent"] or "")

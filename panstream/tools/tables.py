@@ -25,14 +25,19 @@ from panstream.errors import PanstreamError
 from panstream.input import advice
 from panstream.input.columns import field_texts, unwrap
 from panstream.input.files.headers import Chooser, ColumnPath, find_places
-from panstream.input.files.parts import Input, naming
-from panstream.input.files.pieces import Columns, ReadRequest, ignore
+from panstream.input.files.parts import Columns, Input, ReadRequest, ignore, naming
 from panstream.input.files.tables import read_pieces
 from panstream.input.files.unpacking import text_of, unpacked
 from panstream.input.formats.json_records import json_parser
 from panstream.input.native.spans import Spans
-from panstream.input.numbers import EITHER_WAY, plain_number, usual_mark
-from panstream.input.values import Float32, plain_values, without_union
+from panstream.input.values import (
+    EITHER_WAY,
+    Float32,
+    plain_number,
+    plain_values,
+    usual_mark,
+    without_union,
+)
 from panstream.input.values import column as at_path
 from panstream.numerics.readings import Floats
 

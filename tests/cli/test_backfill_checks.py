@@ -11,9 +11,8 @@ from panstream.cli.backfill_checks import FieldSurvey, require_sound
 from panstream.cli.main import app
 from panstream.config.model import Config
 from panstream.errors import PanstreamError
-from panstream.input.columns import BatchBuilder
+from panstream.input.columns import BatchBuilder, ranged_paths
 from panstream.input.files.reading import read_batches
-from panstream.input.numbers import ranged_paths
 from panstream.planning.forecast import DROWNED
 from panstream.windows.batch import Needs
 from panstream.windows.engine import Engine

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from panstream.input.numbers import plain_number, ranged_paths
+from panstream.input.columns import ranged_paths
+from panstream.input.values import plain_number
 from tests.support.core import query
 
 

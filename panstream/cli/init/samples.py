@@ -21,8 +21,7 @@ from panstream.errors import PanstreamError
 from panstream.input.columns import BatchBuilder
 from panstream.input.decoder import Decoder
 from panstream.input.files.headers import ColumnPath
-from panstream.input.files.parts import Input
-from panstream.input.files.pieces import Columns, ReadRequest
+from panstream.input.files.parts import Columns, Input, ReadRequest
 from panstream.input.files.reading import read_batches
 from panstream.input.files.tables import read_pieces
 from panstream.input.formats.json_records import json_parser

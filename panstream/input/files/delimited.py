@@ -14,7 +14,7 @@ import numpy as np
 
 from panstream.errors import PanstreamError
 from panstream.input.files.headers import ColumnPath, Header, extent
-from panstream.input.files.pieces import Columns, ReadRequest
+from panstream.input.files.parts import Columns, ReadRequest
 from panstream.input.files.unpacking import line_blocks
 from panstream.input.native import compiled
 from panstream.input.native.spans import SPAN, TEXT, Spans

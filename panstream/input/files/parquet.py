@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from panstream.errors import PanstreamError
-from panstream.input.files.pieces import Columns, ReadRequest
+from panstream.input.files.parts import Columns, ReadRequest
 from panstream.input.files.unpacking import refuse_bombs
 from panstream.input.native import compiled
 from panstream.input.native.spans import ABSENT, INTEGER, JSON, SPAN, TEXT, Integers, Spans

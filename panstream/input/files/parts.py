@@ -1,16 +1,27 @@
-"""The files of a whole export: a folder as Spark and Hive write it, or a zip archive."""
+"""The files of an export, what is asked of each, and the pieces that it comes back in.
+
+An export is one file, a folder as Spark and Hive write it, or a zip archive.
+"""
 
 import contextlib
 import os
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 from urllib.parse import unquote
 
+import numpy as np
+from numpy.typing import NDArray
+
+from panstream.config.values import Dialect
 from panstream.errors import PanstreamError
+from panstream.input.files.headers import Chooser
 from panstream.input.files.unpacking import refuse_bombs, starts_with
+
+# For each chosen path, a value or None in each row.
+Values = Mapping[str, Sequence[Any]]
 
 Input = IO[bytes] | Path
 
@@ -21,6 +32,45 @@ _NOT_EXPORTS = {
     "_delta_log": "a Delta table, whose files also hold rows that were replaced; export it first",
     ".hoodie": "a Hudi table, whose files also hold rows that were replaced; export it first",
 }
+
+
+def ignore(_: object) -> None:
+    pass
+
+
+class ReadRequest(NamedTuple):
+    choose: Chooser
+    # A line that names one of these is the header. With none, it is told by its width.
+    names: Sequence[str]
+    # The error where there is none.
+    no_header: str
+    most_bytes: int
+    dialect: Dialect | None
+    # What the user sets it with.
+    dialect_setting: str
+    # Whether any of these rows would be used, if they were not lines of a quoted cell.
+    any_counts: Callable[[Values], bool] = bool
+    # Otherwise a row may end after the last column in use.
+    whole_rows: bool = False
+    # Told of the bytes taken from the file, and of what the file was taken for.
+    on_read: Callable[[int], None] = ignore
+    on_kind: Callable[[str], None] = ignore
+
+
+class Columns(NamedTuple):
+    values: Values
+    reasons: NDArray[np.uint8]
+    # Of delimited text: its separator, each row's line, and the first whose quoting is in doubt.
+    separator: str | None = None
+    lines: NDArray[np.intp] | None = None
+    doubtful_line: int | None = None
+
+
+class RecordPiece(NamedTuple):
+    """Records that name their own fields: texts of JSON, or `typed` ones that are decoded."""
+
+    values: Sequence[Any]
+    typed: bool = False
 
 
 class FilePart(NamedTuple):

@@ -12,14 +12,12 @@ from panstream.errors import PanstreamError
 from panstream.input import advice
 from panstream.input.columns import BatchBuilder, Rows, build_rows, value_paths
 from panstream.input.files.headers import ColumnPath, find_places
-from panstream.input.files.parts import Input
-from panstream.input.files.pieces import Columns, ReadRequest, Values, ignore
+from panstream.input.files.parts import Columns, Input, ReadRequest, Values, ignore
 from panstream.input.files.tables import read_pieces
 from panstream.input.formats.json_records import json_parser
 from panstream.input.native.json_scanner import JsonScanner
 from panstream.input.native.spans import Spans, pick
-from panstream.input.numbers import plain_number, usual_mark
-from panstream.input.values import plain_values
+from panstream.input.values import plain_number, plain_values, usual_mark
 from panstream.windows.batch import Batch, Reason, Texts
 
 

@@ -15,8 +15,16 @@ from panstream.input.files.headers import (
     named_header,
     widest_header,
 )
-from panstream.input.files.parts import FilePart, Input, naming, parts_of
-from panstream.input.files.pieces import Columns, ReadRequest, RecordPiece, Values
+from panstream.input.files.parts import (
+    Columns,
+    FilePart,
+    Input,
+    ReadRequest,
+    RecordPiece,
+    Values,
+    naming,
+    parts_of,
+)
 from panstream.input.files.unpacking import refuse_bombs, starts_with, text_of, unpacked
 from panstream.input.formats.parsing import needing_extra
 from panstream.input.native.spans import repeated

@@ -6,6 +6,7 @@ The credentials and certificates are read anew for each connection.
 import base64
 import contextlib
 import logging
+import operator
 import re
 import ssl
 import sys
@@ -93,8 +94,11 @@ class RegistryConnection:
         """
         if refusal.forbidden and not self._forbids_unused_ids():
             raise refusal
-        if subjects and all(self._may_read(subject) for subject in subjects):
-            return
+        with contextlib.suppress(NotGivenError):
+            for subject in subjects:
+                self.ask(operator.methodcaller("get_latest_version", subject))
+            if subjects:
+                return
         if refusal.forbidden:
             raise AccessError(
                 f"{refusal}. If they are right, set events.registry.subject to a subject of "
@@ -113,13 +117,6 @@ class RegistryConnection:
         except NotGivenError as refusal:
             return refusal.forbidden
         return False
-
-    def _may_read(self, subject: str) -> bool:
-        try:
-            self.ask(lambda client: client.get_latest_version(subject))
-        except NotGivenError:
-            return False
-        return True
 
     def _references(self, schema: Any) -> dict[str, str]:
         found: dict[str, str] = {}
