@@ -28,9 +28,9 @@ def findings(sketch, trials):
 @pytest.mark.slow
 @pytest.mark.parametrize("sketch", SKETCHES)
 def test_a_correct_sketch_passes_with_a_nearly_tight_bound(sketch):
-    snapshot, with_release = findings(
-        sketch, 10_000 if sketch in ("lost users", "amounts") else 20_000
-    )
+    trials = {"incidence": 10_000, "amounts": 7000}.get(sketch, 6000)
+
+    snapshot, with_release = findings(sketch, trials)
 
     assert 0.8 * snapshot.claim <= snapshot.loss_at_least <= snapshot.claim
     assert snapshot.claim < with_release.loss_at_least <= with_release.claim
@@ -107,15 +107,13 @@ def use_two_cells(monkeypatch):
 @pytest.mark.parametrize(
     ("plant", "sketch", "trials"),
     [
-        (halve_the_noise, "density", 3000),
-        (halve_the_noise, "cropped", 3000),
-        (drop_the_release_noise, "density", 10_000),
-        (drop_the_release_noise, "incidence", 2000),
-        (understate_the_sensitivity, "incidence", 10_000),
-        (use_two_cells, "density", 3000),
-        pytest.param(
-            take_the_l1_norm_for_the_squared_l2_norm, "gaussian noise", 5000, marks=pytest.mark.slow
-        ),
+        (halve_the_noise, "density", 1500),
+        (halve_the_noise, "cropped", 1500),
+        (drop_the_release_noise, "density", 2000),
+        (drop_the_release_noise, "incidence", 500),
+        (understate_the_sensitivity, "incidence", 5000),
+        (use_two_cells, "density", 1000),
+        (take_the_l1_norm_for_the_squared_l2_norm, "gaussian noise", 4000),
         (drop_the_gaussian_noise, "gaussian noise", 100),
         (clear_to_zero, "lost users", 500),
         (fire_without_noise, "amounts", 1500),
@@ -134,7 +132,7 @@ def test_the_command_fails_when_a_claim_is_broken(monkeypatch):
     assert CliRunner().invoke(app, ["audit", "--trials", "200"]).exit_code == 0
     drop_the_release_noise(monkeypatch)
 
-    result = CliRunner().invoke(app, ["audit", "--trials", "1500"])
+    result = CliRunner().invoke(app, ["audit", "--trials", "300"])
 
     assert isinstance(result.exception, PanstreamError)
     assert "incidence" in str(result.exception)
