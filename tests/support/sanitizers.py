@@ -22,6 +22,5 @@ def build_sanitized(folder, compiler, runtime, *flags):
     command = [sys.executable, "kernels/build.py", *FLAGS, *flags]
     subprocess.run(command, cwd=folder, env=os.environ | {"CC": compiler}, check=True)
     # Python's own allocator would hide the ends of small buffers, and it frees little at exit.
-    # Recording a stack trace for each of its allocations would take most of the time.
-    hooks = {"PYTHONMALLOC": "malloc", "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0"}
+    hooks = {"PYTHONMALLOC": "malloc", "ASAN_OPTIONS": "detect_leaks=0"}
     return os.environ | hooks | {"LD_PRELOAD": str(runtime)}
