@@ -13,6 +13,12 @@ from tests.support.sanitizers import build_sanitized, copy_project
 pytestmark = pytest.mark.slow
 
 SHAPES = "tests/input/test_shapes.py"
+# The plain path runs no kernel, and is slow here. The ordinary run compares the two.
+KERNELS_ALONE = """
+def both_ways(function):
+    require_kernels()
+    return (function(),) * 2
+"""
 
 
 def run_sanitized(folder, *arguments, flags=()):
@@ -27,6 +33,8 @@ def run_sanitized(folder, *arguments, flags=()):
 
 def test_no_odd_input_makes_a_kernel_stray(tmp_path):
     copy_project(tmp_path)
+    with (tmp_path / "tests/support/kernels.py").open("a") as file:
+        file.write(KERNELS_ALONE)
     files = [SHAPES, "tests/core/test_kernel.py", "tests/daemon/kafka/test_record_batches.py"]
     files += ["tests/input/test_kernel.py", "tests/input/test_coarse_ids.py"]
 
