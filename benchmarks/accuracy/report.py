@@ -14,8 +14,8 @@ from benchmarks.accuracy import shapes
 from benchmarks.accuracy.frequency import FREQUENCY, Distances
 from benchmarks.accuracy.trials import SIZES, Rows
 from benchmarks.scores import Score
-from panstream.cli.demo.traffic import COUNTRIES, EVENTS, Shape, Traffic
-from panstream.cli.demo.truth import Truth
+from panstream.cli.demo.report import Truth
+from panstream.cli.demo.traffic import COUNTRIES, EVENTS, AppTraffic, TrafficShape
 from panstream.clock import NEVER_MS, UNIT_MS, to_ms
 from panstream.config.model import Config
 from panstream.core.plan import Measurement
@@ -32,7 +32,7 @@ from panstream.windows.times import Grain
 CONFIG = Path(__file__).parents[2] / "configs/app.yaml"
 # The last four of these five weeks are February.
 START_MS = to_ms(datetime(2021, 1, 25, tzinfo=UTC))
-SHAPE = Shape(250_000, 5, onboarding=0.154, buying=0.048, features=20, using_a_feature=0.096)
+SHAPE = TrafficShape(250_000, 5, onboarding=0.154, buying=0.048, features=20, using_a_feature=0.096)
 _LATE_SHARE, _ROWS = 0.02, 100_000
 _IN_POINTS = ("retention", "conversion")
 # The monthly users that the config and SHAPE are sized for.
@@ -65,7 +65,7 @@ def whole_report(runs: int, generator: np.random.Generator) -> Rows:
 
 def visits(generator: np.random.Generator) -> Floats:
     """Entry k is the share of February's users who visit k times."""
-    traffic = Traffic.made(START_MS, SHAPE, generator)
+    traffic = AppTraffic.made(START_MS, SHAPE, generator)
     chosen = (traffic.events == EVENTS.index("visit")) & (
         traffic.times_ms >= START_MS + UNIT_MS["w"]
     )
@@ -96,7 +96,7 @@ def _scores(users: int, runs: int, generator: np.random.Generator) -> tuple[Scor
     distances = Distances()
     for run in range(runs):
         if not run % 25:
-            traffic = Traffic.made(START_MS, shape, generator)
+            traffic = AppTraffic.made(START_MS, shape, generator)
             truth, arrivals = Truth(traffic, config), _arrivals(traffic, config, generator)
         for release in releases_of(_measure(config, arrivals), config, Counts()):
             exact = {} if "partial" in release.flags else truth.of(release)
@@ -110,7 +110,7 @@ def _scores(users: int, runs: int, generator: np.random.Generator) -> tuple[Scor
     return found, distances
 
 
-def _arrivals(traffic: Traffic, config: Config, generator: np.random.Generator) -> Batch:
+def _arrivals(traffic: AppTraffic, config: Config, generator: np.random.Generator) -> Batch:
     """Some events come up to their whole grace late."""
     late = generator.random(traffic.users.size) < _LATE_SHARE
     delays_ms = late * generator.integers(UNIT_MS["h"], size=late.size)

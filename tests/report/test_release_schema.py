@@ -17,7 +17,9 @@ PLAIN = json.loads(release().to_json())
 def test_the_published_schema_is_current():
     Draft202012Validator.check_schema(VALIDATOR.schema)
 
-    assert panstream("schema", "release").stdout == PUBLISHED, "run python -m tests.support.reference"
+    assert panstream("schema", "release").stdout == PUBLISHED, (
+        "run python -m tests.support.reference"
+    )
 
 
 def test_stored_and_new_releases_validate():
