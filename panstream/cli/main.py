@@ -179,7 +179,7 @@ def backfill(
 def schema(of: Annotated[SchemaKind, Argument(metavar="config|release")]) -> None:
     """Print the JSON Schema of a config or of a release."""
     from panstream.config.schema.document import config_schema
-    from panstream.report.release_schema import release_schema
+    from panstream.report.release_file import release_schema
 
     print(json.dumps(config_schema() if of is SchemaKind.CONFIG else release_schema(), indent=2))
 

@@ -19,8 +19,8 @@ from panstream.core.names import Unit
 from panstream.errors import ConfigError
 from panstream.planning.budget.outlook import Outlook, budget_line
 from panstream.planning.forecast import PERIOD_DAYS, Forecast, forecast, in_words
-from panstream.planning.forecast_events import EventForecast, forecast_events
 from panstream.questions.catalogue import statistics
+from panstream.questions.events import EventForecast, forecast_events
 from panstream.report.terminal import printable, table, wants_table
 
 _MOST_ROWS = 12

@@ -6,7 +6,6 @@ exponential or a logarithm is needed, it is rounded against us: toward more nois
 
 import functools
 import math
-from collections.abc import Sequence
 from decimal import Context, Decimal
 from fractions import Fraction
 
@@ -25,19 +24,16 @@ def to_nanos(epsilon: float) -> int:
     return math.floor(Decimal(repr(epsilon)).scaleb(9, _EXACT))
 
 
+@functools.lru_cache(1024)
 def light_weight(state_nanos: int) -> int:
     """The least whole weight with HEAVY / weight <= e^state."""
     below = _EXACT.next_minus(_EXACT.exp(Decimal(state_nanos).scaleb(-9, _EXACT)))
     return math.ceil(HEAVY / Fraction(below))
 
 
-def cost_nanos(weights: Sequence[int]) -> int:
-    """An upper bound on ln(heaviest / lightest): what a cell drawn by these weights can reveal."""
-    return log_ratio_nanos(max(weights), min(weights))
-
-
 @functools.lru_cache(1024)
 def log_ratio_nanos(larger: int, smaller: int) -> int:
+    """An upper bound on ln(larger / smaller)."""
     above = _EXACT.next_plus(_EXACT.ln(larger))
     below = _EXACT.next_minus(_EXACT.ln(smaller))
     return math.ceil((Fraction(above) - Fraction(below)) * NANOS)

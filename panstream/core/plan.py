@@ -19,9 +19,7 @@ from panstream.core.prices import Epsilon, NoisySums, Price, Rho
 
 # The kinds of cell that the proof covers, and their names in stored files.
 AnySketch = Density | Guard | Cropped | Amounts | Incidence | Counters
-KINDS: dict[type[AnySketch], str] = {
-    kind: kind.__struct_config__.tag for kind in get_args(AnySketch)
-}
+KINDS = {kind: str(kind.__struct_config__.tag) for kind in get_args(AnySketch)}
 Kind = TypeVar("Kind", bound=AnySketch)
 
 # The cells that these statistics read, which a stored plan leaves unsaid. For any other statistic
@@ -260,21 +258,9 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
         sketches = {sketch for group in self.groups for sketch in group.layout.of(*kinds)}
         return max((sketch.exposure_nanos for sketch in sketches), default=0)
 
-    def interim_ms(self, number: int) -> int:
-        """The watermark at which this interim reading is due."""
-        if self.questions.provisional_ms is not None and number == self.allowance.interims:
-            return self.end_ms + self.questions.provisional_ms
-        assert self.publish_every_ms
-        return self.start_ms + number * self.publish_every_ms
-
     @property
     def size_bytes(self) -> int:
         return sum(group.layout.size_bytes for group in self.groups)
-
-    @property
-    def conditions(self) -> set[Condition]:
-        filters = [part for group in self.groups for part in (group.where, *group.unless)]
-        return {condition for part in (self.where, *filters) for condition in part}
 
 
 class Measurement(msgspec.Struct, frozen=True, kw_only=True):

@@ -1,7 +1,7 @@
 """One group's cells in one window, laid end to end so that a user's slot is in one at most."""
 
-import itertools
 from collections.abc import Collection
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -30,9 +30,8 @@ class Table:
         """Apply an event for each user: a dense number if the layout is dense, else a hash."""
         deal = _deal_compiled if compiled.AVAILABLE and isinstance(weights, int) else _deal
         dealt = deal(self.layout, users, weights)
-        for sketch, cells, (hits, own) in zip(
-            self.layout.sketches, self.arrays, dealt, strict=True
-        ):
+        parts = zip(self.layout.sketches, self.arrays, dealt, strict=True)
+        for sketch, cells, (hits, own) in parts:
             if hits.size:
                 sketch.update(cells, hits, own, self._entropy)
                 wipe(hits, own)
@@ -80,9 +79,7 @@ def _deal(layout: Layout, users: Words, weights: Weights) -> list[tuple[Indices,
     slots, dealt = _slots(layout, users).astype(np.intp), []
     if layout.dense:
         weights = selected(weights, users < layout.slots)
-    for sketch, (first, end) in zip(
-        layout.sketches, itertools.pairwise(layout.bounds), strict=True
-    ):
+    for sketch, (first, end) in zip(layout.sketches, pairwise(layout.bounds), strict=True):
         own = (slots >= first) & (slots < end)
         hits = slots.compress(own)
         hits -= first
@@ -101,7 +98,7 @@ def _deal_compiled(layout: Layout, users: Words, weight: Weights) -> list[tuple[
     slots.fill(0)
     # The slots of no sketch come first and last.
     hits[: starts[0]] = hits[starts[-1] :] = 0
-    return [(hits[first:end], weight) for first, end in itertools.pairwise(starts.tolist())]
+    return [(hits[first:end], weight) for first, end in pairwise(starts.tolist())]
 
 
 def _slots(layout: Layout, users: Words) -> Words:

@@ -93,3 +93,8 @@ def _difference(value: float, low: float, high: float, digits: int) -> Differenc
         for x in (value, low, high)
     )
     return Difference(value=value, low=low, high=high)
+
+
+def certainty(epsilon: float) -> float:
+    """How sure this much loss can make someone who thought it an even chance."""
+    return 1 / (1 + math.exp(-epsilon))

@@ -16,6 +16,7 @@ from panstream.config.values import Span
 from panstream.core.epsilon import NANOS
 from panstream.core.plan import KINDS, Group, Plan
 from panstream.core.prices import Price
+from panstream.numerics.intervals import certainty
 from panstream.planning.planner import make_plan
 from panstream.questions.catalogue import statistics, variances
 
@@ -160,10 +161,6 @@ def in_words(loss: dict[str, float]) -> str:
     if weak:
         text += f" Over a whole {weak[0]}, that no longer hides that such a person was counted."
     return text
-
-
-def certainty(epsilon: float) -> float:
-    return 1 / (1 + math.exp(-epsilon))
 
 
 def _one_window(query: QueryConfig, epsilon: float) -> Iterator[str]:

@@ -29,8 +29,7 @@ from panstream.core.plan import (
     Questions,
 )
 from panstream.core.samplers import Entropy, uniform_below
-from panstream.planning.layouts import Capacity, make_layout
-from panstream.planning.search import best_choice, splits
+from panstream.planning.search import Capacity, best_choice, make_layout, splits
 from panstream.questions.catalogue import QUESTIONS, statistics
 from panstream.questions.events import event_cells
 from panstream.questions.question import Requirements

@@ -1,4 +1,4 @@
-"""Looks for the split of epsilon and the proportions with the least error."""
+"""Lays out a table: looks for the split of epsilon and the proportions with the least error."""
 
 import math
 from collections.abc import Sequence
@@ -9,18 +9,61 @@ from typing import NamedTuple
 import numpy as np
 
 from panstream.core.epsilon import MOST_STATE_NANOS
-from panstream.core.plan import Allowance
+from panstream.core.plan import Allowance, Layout
 from panstream.core.prices import Price
-from panstream.planning.layouts import Capacity, Proportions, make_layout
 from panstream.questions.catalogue import sizings, statistics, variances
-from panstream.questions.question import Requirements
-from panstream.questions.users import HASHED_SLOTS, guard_noises
+from panstream.questions.question import Requirements, Room
+from panstream.questions.users import HASHED_SLOTS, guard_noises, guards
 
+_FEWEST_USERS = 128
 _RELEASED_SHARES = (0.01, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6)
 _INTERIM_SHARES = (0.1, 0.25, 0.5, 0.75)
 _CELLS_PER_USER = (1.5, 2, 2.5, 3, 4, 6, 8, 12, 16)
 # How much these variances count beside the final release's, in logarithms.
 _INTERIM_WEIGHT, _GUARD_WEIGHT = 0.25, 0.1
+
+
+class Capacity(NamedTuple):
+    """What one group expects, and what it may use."""
+
+    users: int
+    slots: int
+    most_cells: int
+
+
+class Proportions(NamedTuple):
+    cells_per_user: float
+    # The relative sizes of the kinds of cell that the table needs.
+    shares: tuple[float, ...]
+
+
+def make_layout(
+    required: Requirements, capacity: Capacity, allowance: Allowance, proportions: Proportions
+) -> Layout:
+    """A layout that has no salt yet, and starts at slot 0."""
+    slots, stride, guarding = required.dense_size or HASHED_SLOTS, 1, []
+    if not required.dense_size:
+        users = max(capacity.users, _FEWEST_USERS * slots / capacity.slots)
+        stride = int(slots / (users * proportions.cells_per_user))
+        if required.settings.guards:
+            guarding = list(guards(users, capacity.slots, capacity.most_cells, stride, allowance))
+    free_slots = capacity.slots - sum(guard.size * guard.stride for guard in guarding)
+    sizes = _divide(min(free_slots // stride, capacity.most_cells), proportions.shares)
+    seen = capacity.users * capacity.slots / slots
+    sketches = [
+        sketch
+        for sizing, size in zip(sizings(required.final + required.interim), sizes, strict=True)
+        for sketch in sizing.sketches(Room(required, allowance, size, stride, seen))
+    ]
+    return Layout(0, slots, bool(required.dense_size), (*sketches, *guarding))
+
+
+def _divide(cells: int, shares: Sequence[float]) -> list[int]:
+    """Divide cells in proportion, but with enough in each part for a cell per prime."""
+    least = min(cells // len(shares), 6)
+    spare = cells - least * len(shares)
+    sizes = [least + int(spare * share / sum(shares)) for share in shares[1:]]
+    return [cells - sum(sizes), *sizes]
 
 
 class Choice(NamedTuple):

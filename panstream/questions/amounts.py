@@ -107,33 +107,29 @@ class AmountQuestion(Question):
     figures = (
         Figure(
             "amount.total",
-            "amount total",
             Form.QUANTITY,
             "The sum of the users' capped amounts",
-            "Total",
             Place.HEADLINE,
+            title="Total",
         ),
         Figure(
             "amount.mean",
-            "amount mean",
             Form.QUANTITY,
             "The mean capped amount of the users seen",
-            "For each user",
             Place.BESIDE_TREND,
+            title="For each user",
         ),
         Figure(
             "amount.quantiles",
-            "amount quantile {item.q:g}",
             Form.QUANTITY,
             "A quantile of the users' capped amounts",
-            "{item.q:.0%} of users had at most",
+            label="{item.q:.0%} of users had at most",
         ),
         Figure(
             "amount.at_cap",
-            "amount at cap",
             Form.COUNT,
             "Users whose amount reached the cap",
-            "Users at the cap of {release.amount.cap:,.15g}",
+            label="users at the cap of {release.amount.cap:,.15g}",
         ),
     )
     title = "Amount for each user"

@@ -14,13 +14,7 @@ from panstream.release import Estimate
 
 class CohortQuestion(Question):
     figures = (
-        Figure(
-            "retention",
-            "retention",
-            Form.SHARE,
-            "The share of a cohort that is active",
-            place=Place.OWN_CARD,
-        ),
+        Figure("retention", Form.SHARE, "The share of a cohort that is active", Place.OWN_CARD),
     )
 
     def check(self, query: QueryConfig) -> None:

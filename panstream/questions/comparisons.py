@@ -14,7 +14,7 @@ from panstream.release import Change
 
 class ComparisonQuestion(Question):
     figures = tuple(
-        Figure(path, path.replace("_", " ").replace(".", " "), form, meaning, place=Place.OWN_CARD)
+        Figure(path, form, meaning, Place.OWN_CARD)
         for path, form, meaning in [
             ("versus_baseline.difference", Form.QUANTITY, "The group's figure less the baseline's"),
             (

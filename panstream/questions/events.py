@@ -3,9 +3,11 @@
 import math
 from functools import lru_cache
 
+import msgspec
 import numpy as np
 
 from panstream.clock import to_text
+from panstream.config.budget import windows_open
 from panstream.config.query import QueryConfig
 from panstream.config.section import KeyedError
 from panstream.config.values import Span
@@ -14,7 +16,7 @@ from panstream.core.epsilon import NANOS, to_nanos
 from panstream.core.names import Unit
 from panstream.core.plan import Allowance, Layout, Measurement
 from panstream.core.prices import NoisySums, noise_variance
-from panstream.numerics.intervals import ERRORS
+from panstream.numerics.intervals import ERRORS, certainty
 from panstream.questions.figures import Figure, Form, Place
 from panstream.questions.question import Answers, Observation, Question
 from panstream.release import CONFIDENCE, Estimate, Events, Window
@@ -43,19 +45,19 @@ class EventQuestion(Question):
     figures = (
         Figure(
             "events.count",
-            "events from {release.events.step.start}",
             Form.COUNT,
             "Events in the last step",
-            "Events",
             Place.HEADLINE,
+            "events from {release.events.step.start}",
+            "Events",
             metric="events",
         ),
         Figure(
             "events.total",
-            "running total",
             Form.COUNT,
             "Events since the window began",
-            place=Place.OWN_CARD,
+            Place.OWN_CARD,
+            "running total",
             metric="events_in_window",
         ),
     )
@@ -159,3 +161,47 @@ def _margin(rates: tuple[float, ...], counters: int) -> int:
 def _estimate(value: float, margin: float) -> Estimate:
     low, high = math.floor(value - margin), math.ceil(max(value, 0) + margin)
     return Estimate(value=max(round(value), 0), low=max(low, 0), high=high)
+
+
+class EventForecast(msgspec.Struct, frozen=True, kw_only=True):
+    query: str
+    epsilon: float
+    unit: str
+    state: float
+    steps: int
+    window_bytes: int
+    open_windows: int
+    # RMS errors in events: of a step's count, and the largest of a running total.
+    count_error: float
+    total_error: float
+    summary: str
+    warnings: list[str]
+
+
+def forecast_events(query: QueryConfig) -> EventForecast:
+    assert query.window != "all"
+    assert query.epsilon
+    allowance, layout = event_cells(query, Span(0, query.window.longest_ms))
+    (counters,) = layout.sketches
+    assert isinstance(counters, Counters)
+    steps = range(1, counters.steps + 1)
+    variances = [total_weights(counters, allowance.final_nanos, step)[1] for step in steps]
+    return EventForecast(
+        query=query.name,
+        epsilon=query.epsilon,
+        unit=query.unit,
+        state=allowance.state_nanos / NANOS,
+        steps=counters.steps,
+        window_bytes=layout.size_bytes * len(query.groups),
+        open_windows=windows_open(query),
+        count_error=round(math.sqrt(variances[0]), 1),
+        total_error=round(math.sqrt(max(variances)), 1),
+        summary=(
+            "This query protects one event, not a user. Someone who holds all its releases and a "
+            "copy of the daemon's memory and disk, and who thought it an even chance that a given "
+            f"record counted, can become at most {math.ceil(100 * certainty(query.epsilon))}% sure "
+            f"(epsilon {query.epsilon:g}). A person with n events loses n times that epsilon, "
+            "without limit."
+        ),
+        warnings=[*filter(None, [query.warning()])],
+    )

@@ -31,15 +31,14 @@ class Figure(NamedTuple):
 
     # Such as `growth.lost`. It is also the figure's name in rows.
     path: str
-    # Its words in the terminal. Here and in `title`, {item} and {release} are filled in.
-    label: str
     form: Form
     # The help text of its metric. Without one, it has no metric.
     meaning: str = ""
-    # Its words on the page, where they are not the label's.
-    title: str = ""
     place: Place = Place.DEFAULT_CARD
-    # Its name in metrics, where that does not follow from the path.
+    # Its words in the terminal, those on the page, and its name in metrics, where they do not
+    # follow from the path. In the first two, {item} and {release} are filled in.
+    label: str = ""
+    title: str = ""
     metric: str = ""
 
     def estimates(self, release: Release) -> list[Estimate]:
@@ -53,5 +52,12 @@ class Figure(NamedTuple):
         """Its estimate, for a figure that is not a list."""
         return next(iter(self.estimates(release)), None)
 
+    def label_of(self, release: Release, item: Estimate) -> str:
+        label = self.label or self.path.replace(".", " ").replace("_", " ")
+        return label.format(release=release, item=item)
+
     def title_of(self, release: Release, item: Estimate) -> str:
-        return (self.title or self.label.capitalize()).format(release=release, item=item)
+        return (
+            self.title.format(release=release, item=item)
+            or self.label_of(release, item).capitalize()
+        )

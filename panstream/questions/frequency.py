@@ -141,27 +141,15 @@ class FrequencyQuestion(Question):
         ),
     )
     figures = (
-        Figure(
-            "incidence",
-            "users with k",
-            Form.COUNT,
-            "Users with exactly k events",
-            place=Place.OWN_CARD,
-        ),
-        Figure(
-            "heavy_hitters",
-            "k or more",
-            Form.COUNT,
-            "Users with at least k events",
-            place=Place.OWN_CARD,
-        ),
+        Figure("incidence", Form.COUNT, "Users with exactly k events", Place.OWN_CARD),
+        Figure("heavy_hitters", Form.COUNT, "Users with at least k events", Place.OWN_CARD),
         Figure(
             "cropped_mean",
-            "events per user, cropped at {item.crop}",
             Form.QUANTITY,
             "The mean of min(events, crop) over the users seen",
-            "Events for each user, counting up to {item.crop}",
             Place.BESIDE_TREND,
+            "events per user, cropped at {item.crop}",
+            "Events for each user, counting up to {item.crop}",
         ),
     )
 

@@ -9,16 +9,12 @@ from panstream.questions.figures import Figure, Form, Place
 from panstream.questions.question import Answers, Comparison, Question
 from panstream.release import Conversion
 
+_MEANING = "A step's users as a share of the {} step's"
+
 
 class FunnelQuestion(Question):
     figures = tuple(
-        Figure(
-            f"conversion.from_{step}",
-            f"conversion from {step}",
-            Form.SHARE,
-            f"A step's users as a share of the {step} step's",
-            place=Place.OWN_CARD,
-        )
+        Figure(f"conversion.from_{step}", Form.SHARE, _MEANING.format(step), Place.OWN_CARD)
         for step in ("first", "previous")
     )
 

@@ -49,7 +49,7 @@ class GrowthQuestion(Question):
         ),
     )
     figures = tuple(
-        Figure(f"growth.{name}", f"growth {name}", form, meaning, place=Place.OWN_CARD)
+        Figure(f"growth.{name}", form, meaning, Place.OWN_CARD)
         for name, form, meaning in [
             ("gained", Form.COUNT, "Users who were not in the window before"),
             ("retained", Form.COUNT, "Users who were in the window before too"),

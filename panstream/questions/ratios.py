@@ -21,13 +21,7 @@ _MOST_AVERAGED = 1000
 
 class RatioQuestion(Question):
     figures = (
-        Figure(
-            "ratio",
-            "ratio",
-            Form.SHARE,
-            "The users of one query over those of another",
-            place=Place.HEADLINE,
-        ),
+        Figure("ratio", Form.SHARE, "The users of one query over those of another", Place.HEADLINE),
     )
 
     def check_together(self, config: Asked) -> None:

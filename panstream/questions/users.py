@@ -69,14 +69,7 @@ class UserQuestion(Question):
         Statistic("distinct_users", (DENSITY,), users_variance, 6, "how many people came", "users"),
     )
     figures = (
-        Figure(
-            "distinct_users",
-            "distinct users",
-            Form.COUNT,
-            "Users with at least one event",
-            "Users",
-            Place.HEADLINE,
-        ),
+        Figure("distinct_users", Form.COUNT, "Users with at least one event", Place.HEADLINE),
     )
 
     def answer(self, seen: Observation) -> Answers:
@@ -87,16 +80,10 @@ class UniverseQuestion(Question):
     """The counts as shares of `universe.size`."""
 
     figures = (
-        Figure(
-            "fractions.distinct_users",
-            "share of the universe",
-            Form.SHARE,
-            title="Share of everyone",
-            place=Place.BESIDE_TREND,
-        ),
-        Figure("fractions.incidence", "", Form.SHARE, place=Place.OWN_CARD),
-        Figure("fractions.heavy_hitters", "", Form.SHARE, place=Place.OWN_CARD),
-        Figure("fractions.cropped_mean", "", Form.QUANTITY, place=Place.OWN_CARD),
+        Figure("fractions.distinct_users", Form.SHARE, "", Place.BESIDE_TREND, "share of everyone"),
+        Figure("fractions.incidence", Form.SHARE, "", Place.OWN_CARD),
+        Figure("fractions.heavy_hitters", Form.SHARE, "", Place.OWN_CARD),
+        Figure("fractions.cropped_mean", Form.QUANTITY, "", Place.OWN_CARD, "mean over everyone"),
     )
 
     def answer(self, seen: Observation) -> Answers:

@@ -20,9 +20,7 @@ class Measure(NamedTuple):
 
 def measure_at(path: str, label: str = "") -> Measure:
     (figure,) = (item for item in figures() if item.path == path)
-    return Measure(
-        label or figure.title or figure.label.capitalize(), figure.of, WRITERS[figure.form]
-    )
+    return Measure(label or figure.title or path.capitalize(), figure.of, WRITERS[figure.form])
 
 
 USERS = Measure("Users", lambda release: None if release.events else users_of(release))

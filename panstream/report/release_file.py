@@ -1,4 +1,4 @@
-"""Reads a JSON Lines file of releases. An error never quotes a line, which might be an event."""
+"""The format of release files: how to read one, and the JSON Schema of its lines."""
 
 import gzip
 import io
@@ -6,13 +6,14 @@ import json
 import math
 import zlib
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from panstream.clock import to_datetime
+from panstream.config.schema.document import DIALECT
 from panstream.errors import PanstreamError
-from panstream.release import SCHEMA, Difference, Events, Release
+from panstream.release import SCHEMA, UNITS, Difference, Estimate, Events, Privacy, Release, Window
 from panstream.report.history import instant_ms, span_of
 
 _MOST_K: float = 100_000
@@ -148,3 +149,23 @@ def _check_numbers(record: msgspec.Struct, path: str) -> None:
             for place, item in enumerate(value):
                 if isinstance(item, msgspec.Struct):
                     _check_numbers(item, f"{path}{key}[{place}].")
+
+
+def release_schema() -> dict[str, Any]:
+    _, records = msgspec.json.schema_components([Release], ref_template="#/$defs/{name}")
+    estimates: list[type[Estimate]] = [Estimate, *Estimate.__subclasses__()]
+    for estimate in estimates:
+        least = {} if estimate is Difference else {"minimum": 0}
+        records[estimate.__name__]["properties"] |= {
+            "value": {"type": "number", **least},
+            "low": {"type": "number", **least},
+            # JSON has no infinity.
+            "high": {"type": ["number", "null"], **least},
+        }
+    instant = {"type": ["string", "null"], "format": "date-time"}
+    records[Window.__name__]["properties"] |= {"start": instant, "end": instant}
+    records[Privacy.__name__]["properties"]["unit"]["enum"] = list(UNITS)
+    records[Events.__name__]["properties"]["noise_rates"]["items"]["exclusiveMinimum"] = 0
+    release = records.pop(Release.__name__)
+    release["properties"] |= {"schema": {"const": SCHEMA}, "as_of": instant}
+    return {"$schema": DIALECT, **release, "title": "panstream release", "$defs": records}

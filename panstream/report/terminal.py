@@ -154,8 +154,8 @@ def _answers(release: Release) -> Table:
     """A row for each estimate, except for the counts by k, which are drawn as a histogram."""
     answers = table("", "estimate", f"{release.confidence:.0%} interval")
     for figure, item in estimates(release):
-        if figure.label and not isinstance(item, CountEstimate):
-            label, write = figure.label.format(release=release, item=item), WRITERS[figure.form]
+        if not isinstance(item, CountEstimate):
+            label, write = figure.label_of(release, item), WRITERS[figure.form]
             value = Text(write(item.value), "bold" * (figure.place is Place.HEADLINE))
             answers.add_row(Text(label), value, interval(item, write))
     return answers

@@ -33,7 +33,8 @@ def query_needs(query: QueryConfig) -> Needs:
 
 
 def plan_needs(plan: Plan) -> Needs:
-    conditions, questions = plan.conditions, plan.questions
+    filters = [part for group in plan.groups for part in (group.where, *group.unless)]
+    conditions, questions = set(plan.where).union(*filters), plan.questions
     fields = {item.path for item in conditions if reads_text(item) or not item.zone}
     return Needs(
         fields=frozenset(fields | {*filter(None, [questions.weight_path])}),

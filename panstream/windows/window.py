@@ -22,6 +22,14 @@ from panstream.windows.filters import Matcher
 _CLEARING = -1
 
 
+def interim_ms(plan: Plan, number: int) -> int:
+    """The watermark at which this interim reading is due."""
+    if plan.questions.provisional_ms is not None and number == plan.allowance.interims:
+        return plan.end_ms + plan.questions.provisional_ms
+    assert plan.publish_every_ms
+    return plan.start_ms + number * plan.publish_every_ms
+
+
 class OpenWindow(Window):
     """A window that takes batches. A release's number is its place on the `publish_every` grid."""
 
@@ -43,7 +51,7 @@ class OpenWindow(Window):
         plan = self.plan
         on_grid = last = plan.allowance.interims
         if plan.questions.provisional_ms is not None:
-            if watermark_ms >= plan.interim_ms(last):
+            if watermark_ms >= interim_ms(plan, last):
                 return last
             on_grid -= 1
         if not plan.publish_every_ms:
@@ -53,13 +61,13 @@ class OpenWindow(Window):
     @property
     def due_ms(self) -> int:
         if self.sequence < self.plan.allowance.interims:
-            return self.plan.interim_ms(self.sequence + 1)
+            return interim_ms(self.plan, self.sequence + 1)
         return self.closes_ms
 
     def release_interim(
         self, number: int, flags: tuple[str, ...], ledger: Ledger
     ) -> list[Measurement]:
-        as_of_ms = min(self.plan.interim_ms(number), self.plan.end_ms)
+        as_of_ms = min(interim_ms(self.plan, number), self.plan.end_ms)
         return self.measure(ledger, number, as_of_ms, flags, final=False)
 
     def apply_deferred(self) -> None:
@@ -147,7 +155,7 @@ class OpenUserWindow(OpenWindow, UserWindow):
     ) -> list[Measurement]:
         """Make only the last of several interim releases that fall due at once."""
         number = self.interim_at(watermark_ms)
-        if watermark_ms >= self.plan.end_ms > self.plan.interim_ms(number):
+        if watermark_ms >= self.plan.end_ms > interim_ms(self.plan, number):
             self.skip_to(number)  # one of the whole window is about to follow
             return []
         return self.release_interim(number, flags, ledger)

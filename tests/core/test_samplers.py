@@ -11,7 +11,7 @@ from scipy.stats import chisquare
 
 from panstream.core import prices as mechanism
 from panstream.core import samplers
-from panstream.core.epsilon import HEAVY, NANOS, cost_nanos, light_weight, to_nanos
+from panstream.core.epsilon import HEAVY, NANOS, light_weight, log_ratio_nanos, to_nanos
 from tests.support.core import seeded
 from tests.support.inputs import distributions
 from tests.support.system import ROOT
@@ -84,11 +84,11 @@ def test_that_check_catches_a_wrong_sensitivity_and_a_doubled_zero():
 @given(st.integers(1000, 30 * NANOS))
 def test_weights_are_rounded_toward_more_noise(state_nanos):
     light = light_weight(state_nanos)
-    charged = cost_nanos([light, HEAVY])
+    charged = log_ratio_nanos(HEAVY, light)
 
     assert charged <= state_nanos
     assert Fraction(HEAVY, light) <= distributions.exp_from_below(Fraction(charged, NANOS))
-    assert cost_nanos([light - 1, HEAVY]) > state_nanos
+    assert log_ratio_nanos(HEAVY, light - 1) > state_nanos
 
 
 def test_the_operating_system_is_the_only_source_of_noise():

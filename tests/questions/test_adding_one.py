@@ -33,11 +33,11 @@ def variance(model: NoiseModel):
 
 
 class Regulars(Question):
-    title = "Regulars"
+    title = "Habits"
     statistics = (
         Statistic("regulars", (DENSITY, INCIDENCE), variance, 3, "how many came often", "regulars"),
     )
-    figures = (Figure("regulars", "regular users", Form.COUNT, "Users with 3 events or more"),)
+    figures = (Figure("regulars", Form.COUNT, "Users with 3 events or more"),)
 
     def check(self, query):
         if "regulars" in query.statistics and query.max_count < 3:
@@ -94,9 +94,9 @@ def test_it_is_in_the_rows_the_metrics_the_terminal_and_the_page():
     assert [(row.statistic, row.value) for row in rows_of([release])] == [("regulars", found.value)]
     assert f'panstream_regulars{{query="q"}} {found.value:.1f}' in metrics
     assert "# HELP panstream_regulars Users with 3 events or more" in metrics
-    assert f"regular users {found.value:,}" in " ".join(console.export_text().split())
-    page = render_page([release]).partition("Regulars")[2]
-    assert f"{found.value:,}" in page.partition("Regular users")[2][:100]
+    assert f"regulars {found.value:,}" in " ".join(console.export_text().split())
+    page = render_page([release]).partition("Habits")[2]
+    assert f"{found.value:,}" in page.partition("Regulars")[2][:100]
 
 
 @pytest.mark.parametrize("pricing", PRICED)

@@ -11,7 +11,7 @@ import pytest
 
 import panstream
 from panstream import api
-from panstream.report.release_schema import release_schema
+from panstream.report.release_file import release_schema
 from tests.support.core import DAY, HOUR, MARCH, exact, nearly_exact, seeded
 
 VAST = {"epsilon": 1e6, "period": "1y"}

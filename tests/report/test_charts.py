@@ -6,9 +6,9 @@ import pytest
 
 from panstream.config.values import Span
 from panstream.report import words
+from panstream.report.cards.growth import growth_chart
 from panstream.report.charts.canvas import SIDE
 from panstream.report.charts.dates import TimeAxis
-from panstream.report.charts.growth import growth_chart
 from panstream.report.charts.histogram import histogram
 from panstream.report.charts.timeline import timeline
 from panstream.report.history import arrange

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 
 from panstream.config.schema.document import config_schema, descriptions, keys
-from panstream.report.release_schema import release_schema
+from panstream.report.release_file import release_schema
 from tests.support.system import ROOT
 
 PAGE = ROOT / "docs" / "configuration.md"

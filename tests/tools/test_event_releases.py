@@ -4,8 +4,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from panstream.errors import PanstreamError
-from panstream.report.release_file import parse_releases
-from panstream.report.release_schema import release_schema
+from panstream.report.release_file import parse_releases, release_schema
 from tests.tools.event_releases import event_release
 
 VALIDATOR = Draft202012Validator(release_schema())

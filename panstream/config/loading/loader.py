@@ -1,6 +1,7 @@
 """Reads a YAML file into a config, and names the file, line and key of whatever is wrong."""
 
 import itertools
+import json
 import os
 import re
 from pathlib import Path
@@ -10,7 +11,6 @@ import yaml
 from pydantic import ValidationError
 
 from panstream.config.loading.problems import Key, key_text, keywords_in_other_case, problems
-from panstream.config.loading.yaml_text import compose
 from panstream.config.model import Config, DaemonConfig
 from panstream.errors import ConfigError
 
@@ -24,6 +24,14 @@ Kind = TypeVar("Kind", bound=Config)
 
 # Stands in where a config has no `kafka` section. Nothing connects to it.
 _NO_KAFKA = {"bootstrap_servers": "unused.invalid", "topics": "unused", "group_id": "unused"}
+MOST_BYTES = 1 << 20
+# What YAML's own messages leave a person to guess, by what the line at fault looks like.
+_CAUSES = {
+    r"^ *\t|:\t": "YAML takes spaces, not tabs",
+    r"^\s*```": "remove the Markdown fence",
+    r":\s+[@`%*&!]": "put the value in quotation marks",
+}
+_ODD_SPACE = re.compile(r"^[ -]*[\xa0\u202f\u3000]|^[ \w-]+:[\xa0\u202f\u3000]", re.MULTILINE)
 
 
 def load_config(path: Path) -> Config:
@@ -148,3 +156,51 @@ def _replace(content: Any, key: Key, keyword: str) -> None:
         if not isinstance(inside, dict | list):
             return
         content = inside
+
+
+def compose(path: Path) -> yaml.Node:
+    text = _read(path)
+    if odd := _ODD_SPACE.search(text):
+        line = text.count("\n", 0, odd.start()) + 1
+        raise ConfigError(f"{path}:{line}: replace the no-break space with a plain one")
+    try:
+        root: yaml.Node | None = yaml.compose(text, Loader=yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        raise ConfigError(_explained(path, text, error)) from None
+    except yaml.YAMLError:
+        raise ConfigError(f"{path}: the file is not text in UTF-8 or UTF-16") from None
+    except RecursionError:
+        raise ConfigError(f"{path}: the YAML is nested too deeply") from None
+    except (ValueError, OverflowError):
+        raise ConfigError(
+            f"{path}: not valid YAML: an escape or a number is out of range"
+        ) from None
+    if root is None:
+        raise ConfigError(f"{path}: the file is empty; it needs `events` and `queries`")
+    return root
+
+
+def _read(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    if len(content) > MOST_BYTES:
+        raise ConfigError(f"{path}: the file is over 1 MiB; is it really a config?")
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError:
+        return content.decode("cp1252", "surrogateescape")
+
+
+def _explained(path: Path, text: str, error: yaml.MarkedYAMLError) -> str:
+    reason = ", ".join(filter(None, [error.context, error.problem]))
+    reason = re.sub(r"(alias|anchor|handle) ['\"]\S*['\"]", r"\1", reason)
+    reason = re.sub(r"(?<=character) '.+?'|, but found '[^<].*|codec .*", "", reason)
+    if not error.problem_mark:
+        return f"{path}: not valid YAML: {reason}"
+    number = error.problem_mark.line
+    line = "".join(text.splitlines()[number : number + 1])
+    causes = [cause for pattern, cause in _CAUSES.items() if re.search(pattern, line[:1000])]
+    return f"{path}:{number + 1}: not valid YAML: {'; '.join([reason, *causes[:1]])}"

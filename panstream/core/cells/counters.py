@@ -61,10 +61,8 @@ class Counters(Sketch, frozen=True, tag="counters"):
 
     def rerandomise(self, cells: Cells, entropy: Entropy) -> None:
         counters = cells.view("<i8")
-        for part, divisor in [
-            (counters[: self.steps], self.step_divisor),
-            (counters[self.steps :], self.node_divisor),
-        ]:
+        parts = np.split(counters, [self.steps])
+        for part, divisor in zip(parts, (self.step_divisor, self.node_divisor), strict=True):
             noise = two_sided_geometrics(Fraction(self.nanos, NANOS * divisor), part.size, entropy)
             part += noise
             noise.fill(0)

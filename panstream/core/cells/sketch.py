@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from panstream.core.epsilon import cost_nanos, log_ratio_nanos
+from panstream.core.epsilon import log_ratio_nanos
 from panstream.core.names import Unit
 from panstream.core.samplers import Entropy, weighted
 
@@ -75,7 +75,7 @@ class Sketch(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind"):
         Events only permute the start's probabilities among the values, so two histories differ by
         no more than the ratio of the largest to the smallest.
         """
-        return cost_nanos(self.start_weights)
+        return log_ratio_nanos(max(self.start_weights), min(self.start_weights))
 
     @property
     def exposure_nanos(self) -> int:

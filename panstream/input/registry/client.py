@@ -14,7 +14,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from uuid import UUID
 
-from panstream.config.registry import RegistryConfig
+from panstream.config.events import RegistryConfig
 from panstream.errors import PanstreamError
 
 # That an id does not exist is believed for this long at most: it may be registered later.

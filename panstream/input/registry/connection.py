@@ -20,7 +20,7 @@ from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.error import SchemaRegistryError
 from pydantic import SecretStr
 
-from panstream.config.registry import RegistryConfig
+from panstream.config.events import RegistryConfig
 from panstream.input.registry.client import AccessError, RegistrySchema, SchemaId, UnusableError
 
 Answer = TypeVar("Answer")

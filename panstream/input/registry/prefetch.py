@@ -14,7 +14,7 @@ from uuid import UUID
 
 from confluent_kafka.schema_registry import SchemaRegistryClient
 
-from panstream.config.registry import RegistryConfig
+from panstream.config.events import RegistryConfig
 from panstream.input.registry.client import AccessError, RegistrySchema, SchemaId, UnusableError
 from panstream.input.registry.connection import (
     Answer,

@@ -5,9 +5,8 @@ import numpy as np
 from panstream.core.plan import Measurement, Plan
 from panstream.numerics.forward import Forward
 from panstream.numerics.pbd.mixture import best_mixture
-from panstream.numerics.pbd.rival import judge
 from panstream.numerics.pbd.shapes import Shape, grid
-from panstream.numerics.pbd.single import best_fit
+from panstream.numerics.pbd.single import best_fit, judge
 from panstream.numerics.readings import Floats, take_readings
 from panstream.release import Component, Mass, Mixture, Pbd
 

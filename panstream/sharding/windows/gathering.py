@@ -22,6 +22,7 @@ from panstream.core.prices import NoisySums
 from panstream.sharding.windows.engine import sharding_of
 from panstream.sharding.windows.reports import Message, ShardPart, ShardStatus, WindowStatus
 from panstream.windows.completeness.coverage import Shortfall, flags_of, is_uncovered
+from panstream.windows.window import interim_ms
 
 Labels = frozenset[tuple[str, str]]
 
@@ -138,7 +139,7 @@ class Gathering:
         elif own := _status_of(status, plan):
             return own.passed >= number
         else:
-            due_ms = plan.interim_ms(number)
+            due_ms = interim_ms(plan, number)
         return (
             status.watermark_ms >= due_ms
             or status.closed_through_ms.get(plan.query, DAWN_MS) > plan.start_ms
@@ -165,7 +166,7 @@ class Gathering:
             shortfalls += [part.shortfall for part in parts.values()][:1]
             for labels, part in parts.items():
                 item = part.measurement
-                as_of_ms = item.as_of_ms if final else min(plan.interim_ms(number), plan.end_ms)
+                as_of_ms = item.as_of_ms if final else min(interim_ms(plan, number), plan.end_ms)
                 found[labels].append(replace(item, sequence=number, as_of_ms=as_of_ms))
         shortfall = Shortfall.mean(shortfalls)
         merged = (merge(items, flags[labels]) for labels, items in found.items() if items)

@@ -3,7 +3,7 @@ import ssl
 
 import pytest
 
-from panstream.config.registry import RegistryConfig
+from panstream.config.events import RegistryConfig
 from panstream.input.registry import client
 from panstream.input.registry.client import Registry, RegistryUnavailableError
 from tests.support.servers.registry import MockRegistry

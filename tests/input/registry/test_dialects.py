@@ -7,7 +7,7 @@ import uuid
 import pytest
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
-from panstream.config.registry import RegistryConfig
+from panstream.config.events import RegistryConfig
 from panstream.input.registry.client import Registry, RegistryUnavailableError
 from panstream.windows.batch import Reason
 from tests.support.core import MARCH

@@ -7,7 +7,7 @@ import uuid
 
 import pytest
 
-from panstream.config.registry import RegistryConfig
+from panstream.config.events import RegistryConfig
 from panstream.input.registry import client, prefetch
 from panstream.input.registry.client import Registry, RegistryUnavailableError
 from panstream.windows.batch import Reason
