@@ -5,6 +5,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Hundreds of processes import the package, and each would otherwise compile it anew.
 os.environ["PYTHONDONTWRITEBYTECODE"] = ""
 
+import contextlib
 import sys
 from collections import Counter
 from types import SimpleNamespace
@@ -14,6 +15,7 @@ from hypothesis import settings
 
 from panstream.cli.demo.broker import EmbeddedBroker
 from tests.support.daemon import Daemon
+from tests.support.forking import fork_servers
 from tests.support.needs import QUICK_TEST, missing
 from tests.support.servers.apache_kafka import (
     ApacheKafka,
@@ -30,6 +32,8 @@ settings.load_profile("seeded")
 
 SLOW_FIXTURES = {"broker", "own_kafka", "secure", "start", "browser", "helm", "promtool"}
 SLOW_FIXTURES |= {"postgres"}
+# Each starts a server or a browser for a whole file, whose tests must then share a worker.
+FILE_FIXTURES = {"secure", "browser", "postgres", "apicurio"}
 _KEEPER = pytest.StashKey[KafkaKeeper]()
 _KEEPER_PATH = pytest.StashKey[str]()
 _NO_APACHE = pytest.StashKey[str]()
@@ -42,7 +46,10 @@ def pytest_configure(config):
     else:
         keeper = config.stash[_KEEPER] = KafkaKeeper()
         config.stash[_KEEPER_PATH] = keeper.path
-        config.add_cleanup(keeper.close)
+        cleanup = contextlib.ExitStack()
+        cleanup.callback(keeper.close)
+        cleanup.enter_context(fork_servers())
+        config.add_cleanup(cleanup.close)
 
 
 def pytest_configure_node(node):
@@ -51,13 +58,33 @@ def pytest_configure_node(node):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """Marks the slow tests. In a parallel run, the files that have most of them start first."""
+    """Marks the slow tests, and deals the tests of a parallel run into groups."""
     for item in items:
         if SLOW_FIXTURES & {*item.fixturenames} or "chromium" in item.function.__code__.co_names:
             item.add_marker("slow")
     if hasattr(config, "workerinput"):
-        slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
-        items.sort(key=lambda item: -slow[item.path])
+        _group_and_order(items)
+
+
+def _group_and_order(items):
+    """A worker takes a whole file at a time, or else one test that mostly waits for a daemon.
+
+    The waiting comes first, so that other work fills it: the files that have a server of their
+    own, and then the single tests. Of the other files, those with most slow tests start first.
+    """
+    slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
+    ranks = {}
+    for item in items:
+        fixtures = {*item.fixturenames}
+        if FILE_FIXTURES & fixtures:
+            ranks[item] = 0
+            item.add_marker(pytest.mark.xdist_group(f"{item.path.stem}-with-servers"))
+        elif fixtures & {"start", "broker"}:
+            ranks[item] = 1
+        else:
+            ranks[item] = 2
+            item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}-{item.path.stem}"))
+    items.sort(key=lambda item: (ranks[item], -slow[item.path]))
 
 
 @pytest.hookimpl(tryfirst=True)

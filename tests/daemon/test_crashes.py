@@ -5,8 +5,8 @@ import signal
 import pytest
 
 from tests.support.core import DAY, MARCH, exact
-from tests.support.crashes.crashing import STEPS
-from tests.support.crashes.kills import CRASHING, USERS, VISITS, faults, run_kills
+from tests.support.crashes.crashing import STEPS, crashing
+from tests.support.crashes.kills import USERS, VISITS, faults, run_kills
 from tests.support.daemon import write_config
 from tests.support.exactly import events, incidence
 from tests.support.servers.topics import Topic
@@ -36,9 +36,9 @@ def test_a_kill_at_each_step_of_a_commit(apache, tmp_path, start, step):
     config = write_config(tmp_path, topic, [exact(statistics=["incidence"])])
     topic.produce(events(range(100)) + events(range(30)) + events(range(7), MARCH + DAY))
 
-    doomed = start(config, command=[*CRASHING, step])
+    doomed = start(config, command=crashing(step))
     assert doomed.exit_status() == -signal.SIGKILL
-    after = start(config, "--finalize", command=CRASHING)
+    after = start(config, "--finalize", command=crashing())
     assert after.exit_status() == 0
 
     assert list(map(incidence, after.releases)) == [{1: 70, 2: 30}, {1: 7}]

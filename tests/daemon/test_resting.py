@@ -2,7 +2,6 @@
 
 import json
 import signal
-import sys
 import time
 
 import pytest
@@ -14,22 +13,18 @@ from panstream.daemon.resting import rest_ms
 from tests.support.core import DAY, exact
 from tests.support.daemon import panstream, write_config
 from tests.support.exactly import events, users
+from tests.support.forking import Forked
 from tests.support.memory.crowd import PEOPLE, the_crowd
 from tests.support.memory.intruder import leaks
 from tests.support.servers.topics import Topic
 
 # It rests for as long as it may, which is far longer than a test waits.
 SLEEPY = """
-from panstream.state import allocator
-allocator.restart_with_wiping()
-from panstream.cli.main import main
 from panstream.daemon import resting
 from panstream.daemon.kafka import source
 from panstream.daemon.kafka.patches import fetching
 resting._LEAST_MS = resting.LONGEST_REST_MS = source.LONGEST_REST_MS = 10**6
 resting._ENOUGH_RECORDS = 10**12
-{planted}
-main()
 """
 
 
@@ -50,7 +45,7 @@ def resting(apache, tmp_path, start):
         topic.produce(events(range(10), now_ms()))
         sections = {"kafka": {"idle_after": "1s"}, "state": {"checkpoint_every": checkpoint_every}}
         config = write_config(tmp_path, topic, [query], **sections)
-        daemon = start(config, command=[sys.executable, "-c", SLEEPY.format(planted=planted)])
+        daemon = start(config, command=Forked(SLEEPY + planted))
         daemon.wait_records(10)
         return daemon, topic, config
 

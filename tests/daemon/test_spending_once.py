@@ -11,6 +11,7 @@ import yaml
 from tests.support.core import DAY, HOUR, MARCH, nearly_exact
 from tests.support.daemon import json_lines, panstream, write_config
 from tests.support.exactly import events, users
+from tests.support.forking import Forked
 from tests.support.servers.topics import Topic
 from tests.support.shards import produce_by_user
 
@@ -94,15 +95,13 @@ def test_a_daemon_that_lost_its_folder_knows_what_a_backfill_spent(site, start, 
 def test_a_backfill_sends_nothing_until_kafka_has_its_receipt(site):
     config = site.config("first")
     failing = (
-        "from panstream.cli.main import main\n"
         "from panstream.daemon.kafka import connection, source\n"
         "async def commit(*_): raise connection.KafkaUnavailableError('cannot commit offsets')\n"
-        "source.Source.commit = commit; main()"
+        "source.Source.commit = commit"
     )
-    command = [sys.executable, "-c", failing, "backfill", config, site.export([0, 1])]
-    command.append("--finalize")
+    arguments = ["backfill", config, site.export([0, 1]), "--finalize"]
 
-    assert refused(subprocess.run(command, capture_output=True, text=True), "No release was sent")
+    assert refused(panstream(*arguments, command=Forked(failing)), "No release was sent")
     assert site.days == []
     assert not (config.parent / "state/history.sqlite").exists()
     assert site.backfill(config, [0, 1]).returncode == 0

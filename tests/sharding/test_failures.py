@@ -3,7 +3,6 @@
 import json
 import shutil
 import signal
-import sys
 import threading
 import time
 from collections import defaultdict
@@ -11,7 +10,7 @@ from collections import defaultdict
 import pytest
 
 from tests.support.core import DAY, HOUR, MARCH
-from tests.support.crashes.crashing_shards import STEPS
+from tests.support.crashes.crashing_shards import STEPS, crashing
 from tests.support.daemon import block_checkpoints
 from tests.support.exactly import events
 from tests.support.servers.topics import Topic
@@ -24,9 +23,8 @@ from tests.support.shards import (
     sharded_config,
     users_in,
 )
-from tests.support.system import ROOT, wait_for
+from tests.support.system import wait_for
 
-CRASHING = [sys.executable, str(ROOT / "tests/support/crashes/crashing_shards.py")]
 USERS = range(240)
 
 
@@ -132,7 +130,7 @@ def test_a_crash_at_each_step_of_a_release(apache, tmp_path, start, step):
     config = sharded_config(tmp_path, topic, [counting()])
     produce_by_user(topic, events(USERS) + events(USERS, MARCH + DAY))
 
-    crashed = start(config, command=[*CRASHING, step])
+    crashed = start(config, command=crashing(step))
     assert crashed.exit_status() == -signal.SIGKILL, crashed.log
     last = start(config, "--finalize")
     assert last.exit_status() == 0, last.log

@@ -9,8 +9,8 @@ from panstream.core.placement import hash_ids
 from panstream.input.partitioners import key_hashes
 from panstream.sharding.state.folders import ShardFolders
 from tests.daemon.memory.test_memory import RUN_CELLS, multitude
-from tests.support.daemon import PANSTREAM
-from tests.support.kernels import WITHOUT_KERNELS
+from tests.support.daemon import FORKED
+from tests.support.kernels import FORKED_PLAIN
 from tests.support.memory.crowd import the_crowd
 from tests.support.memory.intruder import await_checkpoints, copy_of
 from tests.support.memory.search import in_a_row, whole_words
@@ -20,7 +20,7 @@ from tests.support.shards import held, produce_by_user, sharded_config
 USERS = 40_000
 
 
-@pytest.mark.parametrize("command", [PANSTREAM, WITHOUT_KERNELS], ids=["compiled", "plain"])
+@pytest.mark.parametrize("command", [FORKED, FORKED_PLAIN], ids=["compiled", "plain"])
 def test_a_worker_keeps_one_copy_of_its_own_shard_and_nothing_else(
     apache, tmp_path, start, command
 ):

@@ -1,26 +1,45 @@
 """The real command, in a process of its own."""
 
 import contextlib
+import functools
 import json
+import os
 import re
 import subprocess
 import sys
+import tempfile
 import urllib.error
 import urllib.request
+from pathlib import Path
 
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.forking import Forked, spawn
 from tests.support.system import wait_for
 from tests.support.wiping import accepting_if_need_be
 
+# The first starts afresh, for a test of how the process starts or ends. The second is far quicker.
 PANSTREAM = [sys.executable, "-m", "panstream"]
+FORKED = Forked()
 
 
-def panstream(*arguments, **options):
-    options.setdefault("text", True)
-    command = [*PANSTREAM, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, timeout=180, **options)
+def panstream(*arguments, command=FORKED, input="", text=True, **options):
+    """Runs a command to its end, as `subprocess.run` would. Its input comes through a pipe."""
+    reading, writing = os.pipe()
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        process = spawn(command, arguments, (reading, out, err), **options)
+        os.close(reading)
+        try:
+            with contextlib.suppress(BrokenPipeError), os.fdopen(writing, "wb") as pipe:
+                pipe.write(input.encode() if isinstance(input, str) else input)
+            status = process.wait(180)
+        finally:
+            process.kill()
+        outputs = [os.pread(file.fileno(), file.seek(0, os.SEEK_END), 0) for file in (out, err)]
+    if text:
+        outputs = [data.decode().replace("\r\n", "\n") for data in outputs]
+    return subprocess.CompletedProcess(arguments, status, *outputs)
 
 
 def json_lines(text):
@@ -48,16 +67,28 @@ def write_config(folder, topic, queries, **sections):
     return path
 
 
+def metric_in(text, name, labels):
+    """Parses only the lines of that name, since tests ask again and again."""
+    lines = re.findall(rf"(?m)^{name}[ {{].*\n", text)
+    for family in text_string_to_metric_families("".join(lines)):
+        for sample in family.samples:
+            if sample.labels == labels:
+                return sample.value
+    return None
+
+
 class Daemon:
-    def __init__(self, config, name, *arguments, command=PANSTREAM):
+    def __init__(self, config, name, *arguments, command=FORKED):
         # For requests: what they carry, and the TLS context.
         self.headers, self.trust = {}, None
         self.folder = config.parent
         self._out, self._err = config.with_name(f"{name}.out"), config.with_name(f"{name}.err")
-        with self._out.open("w") as out, self._err.open("w") as err:
-            self.process = subprocess.Popen(
-                [*command, "run", config, *arguments], stdout=out, stderr=err
-            )
+        with (
+            Path(os.devnull).open() as nothing,
+            self._out.open("w") as out,
+            self._err.open("w") as err,
+        ):
+            self.process = spawn(command, ["run", config, *arguments], (nothing, out, err))
 
     @property
     def log(self):
@@ -67,7 +98,7 @@ class Daemon:
     def releases(self):
         return json_lines(self._out.read_text().rpartition("\n")[0])
 
-    @property
+    @functools.cached_property
     def url(self):
         return self.wait(lambda: re.search(r"serving (\S+)/metrics", self.log), "HTTP")[1]
 
@@ -87,20 +118,16 @@ class Daemon:
         return self.get(path, "POST")
 
     def metric(self, name, **labels):
-        for family in text_string_to_metric_families(self.get("/metrics")[1]):
-            for sample in family.samples:
-                if sample.name == name and sample.labels == labels:
-                    return sample.value
-        return None
+        return metric_in(self.get("/metrics")[1], name, labels)
 
-    def wait(self, condition, what, seconds=60):
+    def wait(self, condition, what, **options):
         def check():
             running = self.process.poll() is None
             result = condition()
             assert result or running, f"the daemon exited before {what}:\n{self.log}"
             return result
 
-        return wait_for(check, lambda: f"{what}:\n{self.log}", seconds)
+        return wait_for(check, lambda: f"{what}:\n{self.log}", **options)
 
     def wait_ready(self):
         self.wait(lambda: self.get("/-/ready")[0] == 200, "readiness")

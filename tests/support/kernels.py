@@ -6,6 +6,7 @@ from unittest import mock
 
 from panstream.core import compiled as sketches
 from panstream.input.native import compiled as events
+from tests.support.forking import Forked
 from tests.support.needs import missing
 
 # For `python -c`: as if installing had found no compiler.
@@ -18,6 +19,7 @@ WITHOUT_KERNELS = [
     "-c",
     f"{HIDE_KERNELS}from panstream.cli.entry import main; main()",
 ]
+FORKED_PLAIN = Forked(before_imports=HIDE_KERNELS)
 
 
 def require_kernels():

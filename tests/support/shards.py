@@ -7,7 +7,7 @@ from contextlib import closing
 
 import numpy as np
 from aiokafka.partitioner import murmur2
-from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka import Consumer, TopicPartition
 
 from panstream.config.model import DaemonConfig
 from panstream.daemon.kafka.source import Committed, Extent
@@ -64,7 +64,7 @@ def home(user, shards):
 
 def produce_by_user(topic, events, partitioner="murmur2", batch_bytes=10**6):
     settings = {"partitioner": partitioner, "enable.idempotence": True, "linger.ms": 10}
-    producer = Producer(topic.settings | settings | {"batch.size": batch_bytes})
+    producer = topic.producer(settings | {"batch.size": batch_bytes})
     for event in events:
         producer.produce(topic.name, json.dumps(event).encode(), str(event["user"]).encode())
     assert producer.flush(60) == 0

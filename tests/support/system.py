@@ -32,11 +32,11 @@ def free_port():
     raise AssertionError("no loopback port is free")
 
 
-def wait_for(condition, what, seconds=60):
-    """`what` may be a function, so that a failure shows the state at the time."""
-    deadline = time.monotonic() + seconds
+def wait_for(condition, what, seconds=60, longest_pause=0.3):
+    """Asks ever less often. `what` may be a function, to show the state at the time of failure."""
+    began = time.monotonic()
     while not (result := condition()):
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - began) > seconds:
             raise AssertionError(f"timed out waiting for {what() if callable(what) else what}")
-        time.sleep(0.05)
+        time.sleep(min(0.05 + waited / 5, longest_pause))
     return result

@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import sys
 
 import numpy as np
 import pytest
@@ -12,8 +11,9 @@ from panstream.config.loading.loader import load_daemon_config
 from panstream.daemon.preflight import findings
 from panstream.errors import PanstreamError
 from tests.support.core import exact
-from tests.support.daemon import PANSTREAM, panstream, write_config
+from tests.support.daemon import FORKED, panstream, write_config
 from tests.support.exactly import events, users
+from tests.support.forking import Forked
 from tests.support.memory.crowd import PEOPLE, the_crowd
 from tests.support.memory.intruder import await_checkpoints, copy_of
 from tests.support.needs import missing
@@ -24,13 +24,10 @@ from tests.support.servers.topics import Topic
 
 WRONG = "s3cret-but-wrong"
 TRUSTING = {"ca_file": "ca.crt"}
-UNWIPED = [
-    sys.executable,
-    "-c",
+UNWIPED = Forked(
     "from panstream.daemon.kafka.patches import dialer;"
-    "from panstream.cli.main import main;"
-    "dialer.wipe_after_reading = lambda transport: True; main()",
-]
+    "dialer.wipe_after_reading = lambda transport: True"
+)
 
 
 def tls(name=None, **settings):
@@ -229,7 +226,7 @@ def test_each_new_connection_reads_the_files_again(secure, configure, relay, sta
     assert "certificate is not trusted" in daemon.log
 
 
-@pytest.mark.parametrize("command", [PANSTREAM, UNWIPED], ids=["as shipped", "unwiped"])
+@pytest.mark.parametrize("command", [FORKED, UNWIPED], ids=["as shipped", "unwiped"])
 def test_no_record_stays_in_the_tls_buffers(secure, configure, relay, start, tmp_path, command):
     """Ciphertext counts as a find, because the keys to it are in the same memory."""
     topic, count = Topic(secure), 3 * PEOPLE

@@ -6,7 +6,7 @@ import pytest
 from confluent_kafka import Producer
 
 from tests.support.core import DAY, MARCH
-from tests.support.daemon import PANSTREAM, write_config
+from tests.support.daemon import FORKED, write_config
 from tests.support.inputs.serializers import (
     KEY,
     avro_record,
@@ -14,7 +14,7 @@ from tests.support.inputs.serializers import (
     message_class,
     protobuf_writer,
 )
-from tests.support.kernels import WITHOUT_KERNELS
+from tests.support.kernels import FORKED_PLAIN
 from tests.support.memory.crowd import PEOPLE, the_crowd
 from tests.support.memory.intruder import await_checkpoints, leaks
 from tests.support.servers.registry import MockRegistry
@@ -159,7 +159,7 @@ def found(start, broker, tmp_path):
     return found
 
 
-@pytest.mark.parametrize("command", [PANSTREAM, WITHOUT_KERNELS], ids=["compiled", "plain"])
+@pytest.mark.parametrize("command", [FORKED, FORKED_PLAIN], ids=["compiled", "plain"])
 @pytest.mark.parametrize("case", CASES)
 def test_nothing_of_a_record_is_left_after_a_checkpoint(found, case, command):
     assert found(CASES[case], command) == {}

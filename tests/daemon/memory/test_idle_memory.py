@@ -1,12 +1,12 @@
 """What an intruder finds in a daemon that has stopped reading in the middle of a backlog."""
 
 import signal
-import sys
 import time
 
 import pytest
 
 from tests.support.daemon import block_checkpoints, write_config
+from tests.support.forking import Forked
 from tests.support.kernels import HIDE_KERNELS
 from tests.support.memory.crowd import PEOPLE, the_crowd
 from tests.support.memory.intruder import assert_forgets, leaks
@@ -23,22 +23,17 @@ ROUNDS = 4
 # It reads so slowly that the client always has a fetch in hand.
 SLOW = """
 import time
-from panstream.state import allocator
-allocator.restart_with_wiping()
-from panstream.cli.main import main
 from panstream.daemon.kafka.patches import sessions
 from panstream.daemon.reader import Reader
 offer = Reader._offer
 Reader._offer = lambda *arguments: (time.sleep(0.5), offer(*arguments))
-{planted}
-main()
 """
 
 
 @pytest.fixture(params=["", HIDE_KERNELS], ids=["compiled", "plain"])
 def slow(request):
     require_wiping()
-    return lambda planted="": [sys.executable, "-c", request.param + SLOW.format(planted=planted)]
+    return lambda planted="": Forked(SLOW + planted, before_imports=request.param)
 
 
 def assert_forgets_midway(daemon):

@@ -13,9 +13,9 @@ from panstream.config.loading.loader import load_daemon_config
 from panstream.core.placement import coarse_form, hash_ids, hashed_slots, permuted_slots
 from panstream.state.store import Store
 from tests.support.core import DAY, MARCH
-from tests.support.daemon import PANSTREAM, panstream, write_config
+from tests.support.daemon import FORKED, PANSTREAM, panstream, write_config
 from tests.support.exactly import events
-from tests.support.kernels import HIDE_KERNELS, WITHOUT_KERNELS
+from tests.support.kernels import FORKED_PLAIN, HIDE_KERNELS
 from tests.support.memory.crowd import PEOPLE, the_crowd
 from tests.support.memory.intruder import assert_forgets, await_checkpoints, copy_of
 from tests.support.memory.search import in_a_row, whole_words
@@ -31,9 +31,7 @@ UNPROTECTED = planted(
 # Any run of a sketch this long is unique, and changes when the users below come.
 RUN_CELLS = 256
 NOTHING = {"secrets": {}, "hashes": 0, "slots": 0, "old cells": 0, "live cells": 6}
-EITHER_WAY = pytest.mark.parametrize(
-    "command", [PANSTREAM, WITHOUT_KERNELS], ids=["compiled", "plain"]
-)
+EITHER_WAY = pytest.mark.parametrize("command", [FORKED, FORKED_PLAIN], ids=["compiled", "plain"])
 
 
 def multitude(count):
@@ -105,13 +103,14 @@ def findings(start, broker, tmp_path, command, *, budgeted=False):
     }
 
 
-@EITHER_WAY
+# One scan is of a process that started afresh, and put itself under the wiping allocator.
+@pytest.mark.parametrize("command", [PANSTREAM, FORKED_PLAIN], ids=["compiled", "plain"])
 def test_nothing_is_left_but_one_copy_of_the_sketches(start, broker, tmp_path, command):
     assert findings(start, broker, tmp_path, command) == NOTHING
 
 
 def test_nor_is_more_left_under_a_budget(start, broker, tmp_path):
-    assert findings(start, broker, tmp_path, PANSTREAM, budgeted=True) == NOTHING
+    assert findings(start, broker, tmp_path, FORKED, budgeted=True) == NOTHING
 
 
 def test_without_the_protection_the_same_scan_finds_users(start, broker, tmp_path):

@@ -7,11 +7,11 @@ import pytest
 
 from tests.support.core import MARCH, exact
 from tests.support.daemon import panstream, write_config
+from tests.support.forking import Forked
 from tests.support.inputs.serializers import avro_record, avro_writer, message_class
 from tests.support.memory.intruder import memory_of
 from tests.support.servers.registry import MockRegistry
 from tests.support.servers.topics import Topic
-from tests.support.wiping import planted
 
 RARE = "OncologyAppointmentWasBooked"
 JUNK = UUID(bytes=b"sixteen-own-byte")
@@ -21,7 +21,7 @@ JUNK_FORMS = [
     str(JUNK).encode(),
     b"".join((JUNK.int >> shift & 2**30 - 1).to_bytes(4, "little") for shift in (0, 30, 60, 90)),
 ]
-IMPATIENT = planted("from panstream.input.registry import client; client._ABANDONED_SECONDS = 8")
+IMPATIENT = Forked("from panstream.input.registry import client; client._ABANDONED_SECONDS = 8")
 
 
 @pytest.fixture

@@ -149,7 +149,7 @@ def test_each_row_arrives_once_through_kills_and_an_outage(
 
     for outage in (False, True, False):
         before, daemon = len(from_database(urls[0])), start(config)
-        daemon.wait(lambda: len(from_database(urls[0])) > before, "a row")  # noqa: B023
+        daemon.wait(lambda n=before: len(from_database(urls[0])) > n, "a row", longest_pause=0.05)
         if outage:
             postgres.crash()
             daemon.wait_log("retrying in 1 s")

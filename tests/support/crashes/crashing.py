@@ -1,15 +1,10 @@
-"""Runs the daemon so that it rejoins quickly after a kill, and can kill itself at a chosen step.
-
-python crashing.py [STEP] run CONFIG
-"""
+"""A daemon that rejoins quickly after a kill, and can kill itself at a chosen step."""
 
 import functools
 import os
 import signal
-import sys
 
-from panstream.cli.main import main
-from panstream.state import allocator
+from tests.support.forking import Forked
 
 # In the order of a commit that carries a release.
 STEPS = [
@@ -64,13 +59,15 @@ def plant(step):
     setattr(owner, name, fatal)
 
 
-if __name__ == "__main__":
-    allocator.restart_with_wiping()
+def rejoin_quickly():
     from panstream.daemon.kafka import connection
 
     connection.AIOKafkaConsumer = functools.partial(
         connection.AIOKafkaConsumer, session_timeout_ms=2500
     )
-    if sys.argv[1] in STEPS:
-        plant(sys.argv.pop(1))
-    main()
+
+
+def crashing(step=None):
+    """The command. Without a step it lives until it is killed."""
+    trap = f"plant({step!r})" if step else ""
+    return Forked(f"from {__name__} import plant, rejoin_quickly\nrejoin_quickly()\n{trap}")

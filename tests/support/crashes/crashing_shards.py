@@ -1,14 +1,9 @@
-"""Runs a sharded worker that kills itself at a chosen step of its first release.
-
-python crashing_shards.py STEP run CONFIG
-"""
+"""A sharded worker that kills itself at a chosen step of its first release."""
 
 import os
 import signal
-import sys
 
-from panstream.cli.main import main
-from panstream.state import allocator
+from tests.support.forking import Forked
 
 # In the order in which they happen.
 STEPS = [
@@ -59,7 +54,6 @@ def plant(step):
     setattr(owner, name, fatal)
 
 
-if __name__ == "__main__":
-    allocator.restart_with_wiping()
-    plant(sys.argv.pop(1))
-    main()
+def crashing(step):
+    """The command."""
+    return Forked(f"from {__name__} import plant; plant({step!r})")

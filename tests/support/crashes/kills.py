@@ -2,19 +2,17 @@
 
 import json
 import random
-import sys
 import threading
 import time
 from collections import defaultdict
 from typing import NamedTuple
 
 from tests.support.core import DAY, MARCH, exact, nearly_exact
+from tests.support.crashes.crashing import crashing
 from tests.support.daemon import Daemon, write_config
 from tests.support.exactly import events, incidence
 from tests.support.servers.topics import Topic
-from tests.support.system import ROOT
 
-CRASHING = [sys.executable, str(ROOT / "tests/support/crashes/crashing.py")]
 USERS, VISITS = 1000, 3
 FIRST_DAY = MARCH - 15_000 * DAY
 
@@ -47,7 +45,7 @@ def run_kills(kafka, folder, kills, seed, *, budgeted=False):
     producer.start()
     try:
         for number in range(kills):
-            daemons.append(Daemon(config, f"life-{number}", command=CRASHING))
+            daemons.append(Daemon(config, f"life-{number}", command=crashing()))
             daemons[-1].wait_log("partitions, with")
             time.sleep(moments.uniform(0, 2))
             assert daemons[-1].process.poll() is None, daemons[-1].log
@@ -57,7 +55,7 @@ def run_kills(kafka, folder, kills, seed, *, budgeted=False):
         producer.join()
         for daemon in daemons:
             daemon.kill()
-    daemons.append(Daemon(config, "last", "--finalize", command=CRASHING))
+    daemons.append(Daemon(config, "last", "--finalize", command=crashing()))
     assert daemons[-1].exit_status() == 0, daemons[-1].log
 
     releases = [release for daemon in daemons for release in daemon.releases]

@@ -55,10 +55,16 @@ class Topic:
 
         wait_for(lambda: partitions() == count, f"{count} partitions")
 
+    def producer(self, settings):
+        """Connects first. Or else an idempotent one waits half a second to ask for its id."""
+        producer = Producer(self.settings | settings)
+        producer.cluster_id(30)
+        return producer
+
     def produce(self, values, settings=None, **options):
         """Dictionaries go as JSON. Without a `partition`, records are spread over them all."""
         base = {"enable.idempotence": True, "sticky.partitioning.linger.ms": 0, "linger.ms": 20}
-        producer, failures = Producer(self.settings | base | (settings or {})), []
+        producer, failures = self.producer(base | (settings or {})), []
         for count, value in enumerate(values, 1):
             data = json.dumps(value).encode() if isinstance(value, dict) else value
             report = lambda error, _: error and failures.append(error)  # noqa: E731
@@ -100,8 +106,9 @@ class Topic:
     def read(self, count):
         settings = {"group.id": uuid.uuid4().hex, "auto.offset.reset": "earliest"}
         consumer, messages = Consumer(self.settings | settings), []
-        consumer.subscribe([self.name])
         try:
+            partitions = consumer.list_topics(self.name, 30).topics[self.name].partitions
+            consumer.assign([TopicPartition(self.name, number) for number in partitions])
             wait_for(
                 lambda: messages.extend(consumer.consume(100, 0.2)) or len(messages) >= count,
                 f"{count} records in {self.name}",
