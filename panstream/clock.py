@@ -1,4 +1,4 @@
-"""Instants are whole milliseconds since 1970 UTC everywhere inside panstream."""
+"""The clock, and conversions of instants, which are whole milliseconds since 1970 UTC."""
 
 import time
 from datetime import UTC, datetime, timedelta
@@ -13,6 +13,22 @@ UNIT_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w"
 
 def now_ms() -> int:
     return time.time_ns() // 1_000_000
+
+
+class Clock:
+    """Tells the daemon the time. Its sleeps go by the event loop, so a test passes in both."""
+
+    def now_ms(self) -> int:
+        return now_ms()
+
+    def now_seconds(self) -> float:
+        return self.now_ms() / 1000
+
+    def monotonic(self) -> float:
+        return time.monotonic()
+
+
+SYSTEM_CLOCK = Clock()
 
 
 def to_ms(moment: datetime) -> int:

@@ -121,8 +121,6 @@ def apache(request, broker):
     """The shared broker, for a test that the embedded one cannot serve."""
     if not isinstance(broker, SharedKafka):
         missing(f"needs Apache Kafka: {request.config.stash[_NO_APACHE]}")
-    if request.node.name == "test_an_outage_is_not_silence":  # it stops its broker
-        return request.getfixturevalue("own_kafka")
     return broker
 
 
@@ -182,6 +180,15 @@ def finalize(start):
         return daemon.releases
 
     return finalize
+
+
+@pytest.fixture
+def simulation(tmp_path):
+    """A daemon in this process, on a clock and a topic that are the test's own."""
+    from tests.support.simulation import Simulation
+
+    with Simulation(tmp_path) as simulation:
+        yield simulation
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ from panstream.config.sinks import KafkaSinkConfig
 from panstream.core.plan import Measurement
 from panstream.daemon.kafka.connection import KafkaUnavailableError
 from panstream.daemon.preflight import open_store
-from panstream.daemon.publish.history import History
+from panstream.daemon.publish.history import ReleaseHistory
 from panstream.daemon.publish.latest import Exposed, Latest
 from panstream.daemon.publish.sinks import make_sink, sink_name
 from panstream.errors import ConfigError, PanstreamError
@@ -53,7 +53,7 @@ def backfill_files(
         measurements = _measure(config, names, state.stream, finalize=finalize, force=force)
         outbox = _estimated(config, state.outbox, measurements)
         state.commit(outbox)
-        History(store.folder).add(
+        ReleaseHistory(store.folder).add(
             (Release.from_json(item.line), item.line) for item in outbox.unsent
         )
         unsent = list(outbox.unsent)

@@ -5,9 +5,9 @@ import asyncio
 from panstream.config.model import DaemonConfig
 from panstream.daemon.kafka.connection import KafkaUnavailableError
 from panstream.daemon.kafka.group import holding_group
-from panstream.daemon.kafka.source import Committed
 from panstream.daemon.positions import recover_shard
 from panstream.daemon.publish.readback import read_published
+from panstream.daemon.source import Committed
 from panstream.errors import PanstreamError
 from panstream.state.receipt import Receipt
 from panstream.state.recovery import LostStateError, strictly
@@ -47,8 +47,8 @@ class BackfillState:
 
     async def _read_committed(self) -> dict[Partition, Committed]:
         try:
-            async with holding_group(self._config.kafka) as source:
-                return await source.committed()
+            async with holding_group(self._config.kafka) as (_, commits):
+                return await commits.committed()
         except KafkaUnavailableError as error:
             raise PanstreamError(
                 f"{error}. Nothing was spent: a backfill must first see the ledger's copy in Kafka"
@@ -58,8 +58,8 @@ class BackfillState:
         """The group's offsets are the checkpoint's, or the start of a partition that it lacks."""
         kafka, stream = self._config.kafka, self.stream
         try:
-            async with holding_group(kafka) as source:
-                if await source.committed() != self._committed:
+            async with holding_group(kafka) as (source, commits):
+                if await commits.committed() != self._committed:
                     raise PanstreamError(
                         f"another process used the group {kafka.group_id} while the files were "
                         "read. Nothing was spent; run this again on the current state folder"
@@ -68,6 +68,6 @@ class BackfillState:
                 offsets |= {part: item.offset for part, item in stream.progress.items()}
                 receipt = await asyncio.to_thread(self.save, outbox)
                 metadata = receipt.to_metadata(stream.engine.queries)
-                await source.commit(offsets, {p: metadata for p in offsets if p.partition == 0})
+                await commits.commit(offsets, {p: metadata for p in offsets if p.partition == 0})
         except KafkaUnavailableError as error:
             raise PanstreamError(f"{error}. No release was sent; run this again") from None

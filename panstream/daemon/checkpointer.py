@@ -2,15 +2,14 @@
 
 import logging
 import math
-import time
 from collections.abc import Mapping
 
-from panstream.clock import DAWN_MS, now_ms
+from panstream.clock import DAWN_MS
 from panstream.daemon.context import Context
-from panstream.daemon.kafka.source import Source
-from panstream.daemon.kafka.trimmer import Trimmer
+from panstream.daemon.kafka.connection import KafkaUnavailableError
 from panstream.daemon.reader import Reader
-from panstream.daemon.scale import Outlet
+from panstream.daemon.scale import Emitter
+from panstream.daemon.source import Commits
 from panstream.state import hygiene, snapshot
 from panstream.state.snapshot import Outbox
 from panstream.state.store import Store
@@ -26,24 +25,22 @@ _MOST_RENEWALS = 9
 
 
 class Checkpointer:
-    """Each shard has a checkpoint of its own. They are written together, to share the pause."""
+    """Writes the checkpoints of all of a worker's shards together, so that they share the pause."""
 
     def __init__(
         self,
         context: Context,
-        source: Source,
+        commits: Commits,
         stores: Mapping[int, Store],
         streams: Streams,
         reader: Reader,
-        outlet: Outlet,
+        emitter: Emitter,
     ) -> None:
-        self._context = context
-        self._source = source
-        self._stores = stores
-        self._streams = streams
-        self._reader = reader
-        self._outlet = outlet
-        self._trimmer = Trimmer(context, source)
+        self._context, self._clock = context, context.clock
+        self._commits, self._poller = commits, reader.poller
+        self._stores, self._streams = stores, streams
+        self._reader, self._emitter = reader, emitter
+        self._trimmed_to: dict[Partition, int] = {}
         self._written_at = self._looked_at = -math.inf
         # Of the last commit: its offsets, how long they can stay current, and how often they have.
         self._offsets: dict[Partition, int] = {}
@@ -53,13 +50,13 @@ class Checkpointer:
 
     @property
     def due(self) -> bool:
-        age = time.monotonic() - self._written_at
+        age = self._clock.monotonic() - self._written_at
         if age >= self._context.config.state.checkpoint_every_ms / 1000:
             return True
         if self._streams.awaits_erasure and not self.failure:
             return True
-        return age >= _LEAST_GAP_SECONDS and (
-            bool(self.failure) or self._outlet.awaits_checkpoint(self._streams) or self._announced()
+        return age >= _LEAST_GAP_SECONDS and bool(
+            self.failure or self._emitter.awaits_checkpoint(self._streams) or self._announced()
         )
 
     def renew(self) -> bool:
@@ -67,19 +64,20 @@ class Checkpointer:
         if (
             self._reader.has_fetched
             or self._renewals >= _MOST_RENEWALS
-            or now_ms() >= self._current_until_ms
+            or self._clock.now_ms() >= self._current_until_ms
             or self._offsets != self._read_offsets()
-            or self._outlet.awaits_checkpoint(self._streams)
+            or self._emitter.awaits_checkpoint(self._streams)
             or self._any_announcement()
         ):
             return False
         self._reader.drop_held()
         self._renewals += 1
-        self._written_at, self._outlet.ownership.checkpointed_at = time.monotonic(), time.time()
+        self._written_at = self._clock.monotonic()
+        self._emitter.ownership.checkpointed_at = self._clock.now_seconds()
         return True
 
     async def commit(self) -> None:
-        """Disk, then Kafka, and only then the outlet and the trimming of the source.
+        """Commits to disk, then to Kafka, and only then emits and trims the source.
 
         Kafka's copy of the receipt exposes a restored backup, so nothing goes out before it.
         """
@@ -88,35 +86,54 @@ class Checkpointer:
             return
         outboxes, receipts = written
         offsets = self._read_offsets()
-        await self._source.commit(offsets, receipts)
-        await self._outlet.clear(self._streams, outboxes)
-        trimmed = await self._trimmer.trim(offsets)
+        await self._commits.commit(offsets, receipts)
+        await self._emitter.clear(self._streams, outboxes)
+        trimmed = await self._trim(offsets)
         if trimmed and not any(box.unsent or box.measurements for box in outboxes.values()):
             self._offsets, self._current_until_ms = offsets, self._streams.calm_until_ms
 
     async def write(self) -> tuple[dict[int, Outbox], dict[Partition, str]] | None:
-        """The disk's part alone, which needs no broker. Returns what was saved, and receipts."""
+        """Commits to disk alone, which needs no broker. Returns what was saved, and receipts."""
         context = self._context
         receipts: dict[Partition, str] = {}
         self._current_until_ms, self._renewals = DAWN_MS, 0
         self._reader.drop_held()
-        outboxes = {shard: self._outlet.outbox(shard) for shard in self._stores}
+        outboxes = {shard: self._emitter.outbox(shard) for shard in self._stores}
         try:
             for shard, outbox in outboxes.items():
-                receipts |= await context.worker.run(self._save, shard, outbox)
+                receipts |= await context.thread.run(self._save, shard, outbox)
         except OSError as error:
             self.failure = f"cannot write a checkpoint to {context.store.folder}: {error.strerror}"
             context.status.checkpoint_failures += 1
             return None
         finally:
-            await context.worker.run(hygiene.scrub)
-            self._written_at = time.monotonic()
+            await context.thread.run(hygiene.scrub)
+            self._written_at = self._clock.monotonic()
         self.failure = None
-        self._outlet.ownership.checkpointed_at = time.time()
+        self._emitter.ownership.checkpointed_at = self._clock.now_seconds()
         return outboxes, receipts
 
+    async def _trim(self, offsets: dict[Partition, int]) -> bool:
+        """Deletes the records that a checkpoint covers, if asked to. Says if none is left."""
+        if not self._context.config.kafka.trim_source:
+            return True
+        # Until the last record read has been seen again, the offset may be of an earlier log.
+        positions = self._poller.positions
+        offsets = {part: end for part, end in offsets.items() if positions[part] >= end}
+        if offsets == self._trimmed_to:
+            return True
+        try:
+            await self._poller.source.require_same_topics(offsets)
+            await self._commits.delete_before(offsets)
+        except KafkaUnavailableError as error:
+            self._context.status.trim_failures += 1
+            log.warning("%s (kafka.trim_source); the next checkpoint tries again", error)
+        else:
+            self._trimmed_to = offsets
+        return offsets == self._trimmed_to
+
     def _save(self, shard: int, outbox: Outbox) -> dict[Partition, str]:
-        """The receipt goes with each topic's partition of the shard's own number."""
+        """Saves one shard. Its receipt goes with each topic's partition of the shard's number."""
         store, stream = self._stores[shard], self._streams.shards[shard]
         if announcements := store.announcements():
             log.warning(
@@ -125,7 +142,7 @@ class Checkpointer:
         stream.engine.honour(announcements)
         id_rules = self._context.config.events.id_rules
         receipt = store.commit(
-            snapshot.capture(stream, id_rules, outbox, self._outlet.mark(stream))
+            snapshot.capture(stream, id_rules, outbox, self._emitter.mark(stream))
         )
         stream.engine.opener.unerased.clear()
         log.debug("wrote checkpoint %d", receipt.generation)
@@ -133,16 +150,16 @@ class Checkpointer:
         return {part: metadata for part in stream.progress if part.partition == shard}
 
     def _announced(self) -> bool:
-        """Listing every shard's folder after each fetch would cost more than the fetch."""
-        if time.monotonic() - self._looked_at < _LEAST_GAP_SECONDS:
+        """Looks for an announced intrusion, once a second, since that costs more than a fetch."""
+        if self._clock.monotonic() - self._looked_at < _LEAST_GAP_SECONDS:
             return False
         if self._any_announcement():
             return True
-        self._looked_at = time.monotonic()
+        self._looked_at = self._clock.monotonic()
         return False
 
     def _any_announcement(self) -> bool:
         return any(store.announcements() for store in self._stores.values())
 
     def _read_offsets(self) -> dict[Partition, int]:
-        return {part: self._streams.progress[part].offset for part in self._source.partitions}
+        return {part: self._streams.progress[part].offset for part in self._poller.partitions}

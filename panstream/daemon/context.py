@@ -1,21 +1,22 @@
-"""What lasts as long as the process."""
+"""Holds what the daemon's parts share for the life of the process, and swaps its config."""
 
 import asyncio
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from panstream.clock import Clock
 from panstream.config.model import DaemonConfig
-from panstream.daemon.publish.history import History
+from panstream.daemon.publish.history import ReleaseHistory
 from panstream.daemon.publish.sinks import sink_name
 from panstream.daemon.status import Status
+from panstream.daemon.threads import JobThread
 from panstream.daemon.web.access import Access
-from panstream.daemon.worker import Worker
 from panstream.state.store import Store
 
 
 @dataclass
-class Proposal:
+class PendingReload:
     """A reloaded config, waiting for the owner to reach a point where it can take it."""
 
     config: DaemonConfig
@@ -28,46 +29,41 @@ class Proposal:
 class Context:
     config: DaemonConfig
     access: Access
+    clock: Clock
     finalize: bool
     as_json: bool
     store: Store
-    history: History
+    history: ReleaseHistory
     status: Status
     # The one thread that touches sketches.
-    worker: Worker
-    proposal: Proposal | None = None
+    thread: JobThread
+    pending: PendingReload | None = None
     owned: bool = False
 
-    async def propose(self, proposal: Proposal) -> None:
-        """One at a time. Returns once it is adopted or refused."""
-        self.proposal = proposal
+    async def propose(self, pending: PendingReload) -> None:
+        """Offers a config, one at a time, and returns once it is adopted or refused."""
+        self.pending = pending
         if not self.owned:
-            self.adopt()
-        await proposal.answered.wait()
+            self.answer()
+        await pending.answered.wait()
 
-    def adopt(self) -> None:
-        assert self.proposal
-        self.config, self.access = self.proposal.config, self.proposal.access
-        self.status.name_sinks(map(sink_name, self.config.sinks))
-        self._answer()
-
-    def refuse(self, reason: str) -> None:
-        assert self.proposal
-        self.proposal.refusal = reason
-        self._answer()
+    def answer(self, refusal: str | None = None) -> None:
+        """Adopts the pending config, unless there is a reason to refuse it."""
+        pending, self.pending = self.pending, None
+        assert pending
+        if refusal is None:
+            self.config, self.access = pending.config, pending.access
+            self.status.name_sinks(map(sink_name, self.config.sinks))
+        pending.refusal = refusal
+        pending.answered.set()
 
     @contextlib.contextmanager
     def owning(self) -> Iterator[None]:
-        """Meanwhile only the owner changes the config."""
+        """Leaves it to the owner, meanwhile, to adopt or refuse a reloaded config."""
         self.owned = True
         try:
             yield
         finally:
             self.owned = False
-            if self.proposal:
-                self.adopt()
-
-    def _answer(self) -> None:
-        assert self.proposal
-        self.proposal.answered.set()
-        self.proposal = None
+            if self.pending:
+                self.answer()

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent import futures
 
 from panstream.clock import to_datetime
-from panstream.daemon.worker import Printer, write_unbuffered
+from panstream.daemon.threads import Printer, write_unbuffered
 
 # What a call may pass in `extra`.
 _FIELDS = ("trigger", "change", "query", "sink")
@@ -30,7 +30,7 @@ def start_logging(level: str, log_format: str) -> None:
 
 
 class _Handler(logging.Handler):
-    """Drops lines rather than wait for a reader that has stalled."""
+    """Writes lines from a thread, and drops them rather than wait for a reader that has stalled."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -42,7 +42,7 @@ class _Handler(logging.Handler):
             self._printer.submit(lambda: write_unbuffered(sys.stderr.fileno(), line))
 
     def flush(self) -> None:
-        """`logging` calls this at exit."""
+        """Waits briefly for the last lines. `logging` calls this at exit."""
         futures.wait([self._printer.submit(lambda: None)], _FLUSH_SECONDS)
 
 

@@ -4,26 +4,24 @@ import asyncio
 import contextlib
 import logging
 import math
-import time
 from collections.abc import Collection, Iterator
 
 from aiokafka import AIOKafkaConsumer
 
 from panstream.daemon.context import Context
-from panstream.daemon.kafka.assignment import count_partitions
 from panstream.daemon.kafka.connection import (
     KafkaUnavailableError,
     connected,
     make_consumer,
     require_topics,
 )
-from panstream.daemon.kafka.group import Assignment
-from panstream.daemon.kafka.patches import fetching, internals
-from panstream.daemon.kafka.source import POLL_MS, Source, poll
-from panstream.daemon.owner import Tenure, own
+from panstream.daemon.kafka.group import RebalanceListener
+from panstream.daemon.kafka.patches import fetching
+from panstream.daemon.kafka.source import KafkaCommits, KafkaSource, count_partitions, poll
+from panstream.daemon.owner import Assignment, own
+from panstream.daemon.poller import POLL_MS
 from panstream.daemon.preflight import takeover_problem
-from panstream.daemon.scale import Scale
-from panstream.daemon.single import Single
+from panstream.daemon.scale import ScaleMode, Single
 from panstream.errors import PanstreamError
 from panstream.input.registry.client import forget_lookups
 from panstream.sharding.daemon.scale import Shards
@@ -39,7 +37,7 @@ _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.5, 5.0
 _CHECK_SECONDS, _LOCK_RETRY_SECONDS = 5.0, 0.5
 
 
-class Member:
+class GroupMember:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._stopping = asyncio.Event()
@@ -50,14 +48,13 @@ class Member:
         self._vetted = False
 
     def stop(self) -> None:
-        """An owner checkpoints first. Anything else is dropped where it stands."""
+        """Asks it to stop. An owner checkpoints first, and anything else is dropped at once."""
         if self._task and not self._context.owned and not self._stopping.is_set():
             self._task.cancel()
         self._stopping.set()
 
     async def run(self) -> bool:
-        """Until stopped or finalized. Returns whether it finalized."""
-        internals.patch_fetcher()
+        """Runs until it is stopped or has finalized, and returns whether it finalized."""
         self._task = asyncio.create_task(self._keep_trying())
         sweeper = asyncio.create_task(self._keep_sweeping())
         try:
@@ -88,13 +85,13 @@ class Member:
         return False
 
     async def _keep_sweeping(self) -> None:
-        """An owner sweeps at each checkpoint. In any other state, a fetch may still come in."""
+        """Wipes what a late fetch may bring to a process that makes no checkpoints."""
         context = self._context
         while True:
             await asyncio.sleep(context.config.state.checkpoint_every_ms / 1000)
             if not context.status.ownership:
                 self._drop_records()
-                await context.worker.run(hygiene.scrub)
+                await context.thread.run(hygiene.scrub)
 
     def _drop_records(self) -> None:
         if self._consumer:
@@ -102,35 +99,35 @@ class Member:
         forget_lookups()
         hygiene.wipe_thread()
 
-    async def _take_part(self, scale: Scale) -> bool:
-        """A client that has raised may have dropped records, so it is never used again."""
-        kafka, loop = self._context.config.kafka, asyncio.get_running_loop()
+    async def _take_part(self, scale: ScaleMode) -> bool:
+        """Joins with a new client, since one that has raised may have dropped records."""
+        kafka, now = self._context.config.kafka, self._context.clock.monotonic
         self._consumer = make_consumer(kafka, scale.assignor)
         async with connected(self._consumer, kafka) as consumer:
             await require_topics(consumer, kafka)
-            assignment, checked_at, self._vetted = Assignment(consumer), loop.time(), False
-            consumer.subscribe(list(kafka.topics), listener=assignment)
+            listener, checked_at, self._vetted = RebalanceListener(consumer), now(), False
+            consumer.subscribe(list(kafka.topics), listener=listener)
             while not self._stopping.is_set():
                 scale.raise_failure()
                 await asyncio.sleep(POLL_MS / 1000)
                 await poll(consumer)
-                if loop.time() - checked_at > _CHECK_SECONDS:
+                if now() - checked_at > _CHECK_SECONDS:
                     await require_topics(consumer, kafka)
-                    checked_at, self._vetted = loop.time(), False
-                if not assignment.current:
+                    checked_at, self._vetted = now(), False
+                if not listener.current:
                     self._vetted = False
                     continue
                 self._context.status.standing_by = not consumer.assignment()
                 if not consumer.assignment():
                     await self._stand_by(scale, consumer)
                     continue
-                async with assignment.in_use:
-                    if await self._own(scale, consumer, assignment):
+                async with listener.in_use:
+                    if await self._own(scale, consumer, listener):
                         return True
         return False
 
-    async def _stand_by(self, scale: Scale, consumer: AIOKafkaConsumer) -> None:
-        """Ready only if it could take over."""
+    async def _stand_by(self, scale: ScaleMode, consumer: AIOKafkaConsumer) -> None:
+        """Reports ready as a standby, but only if it could take over."""
         config, status = self._context.config, self._context.status
         if self._context.finalize:
             raise PanstreamError(scale.not_alone)
@@ -142,17 +139,19 @@ class Member:
         status.set_problem(problem)
         self._vetted = True
 
-    async def _own(self, scale: Scale, consumer: AIOKafkaConsumer, assignment: Assignment) -> bool:
-        """A shard whose lock a frozen worker still holds keeps no other shard waiting."""
+    async def _own(
+        self, scale: ScaleMode, consumer: AIOKafkaConsumer, listener: RebalanceListener
+    ) -> bool:
+        """Owns the assigned shards, but for those whose locks a frozen worker still has."""
         context, kafka = self._context, self._context.config.kafka
         counts = await count_partitions(consumer, kafka)
-        dealt = scale.deal([Partition(*handle) for handle in consumer.assignment()], counts)
-        if not (dealt and assignment.current):
+        shards = scale.shards_of([Partition(*handle) for handle in consumer.assignment()], counts)
+        if not (shards and listener.current):
             return False
-        with _locking(scale, dealt) as stores:
-            withheld = dealt.keys() - stores.keys()
+        with _locking(scale, shards) as stores:
+            withheld = shards.keys() - stores.keys()
             problem = f"another process holds {scale.name(withheld)}" if withheld else None
-            partitions = {part for shard in stores for part in dealt[shard]}
+            partitions = {part for shard in stores for part in shards[shard]}
             if not stores:
                 context.status.set_problem(problem)
                 await asyncio.sleep(_LOCK_RETRY_SECONDS)
@@ -161,21 +160,16 @@ class Member:
                 raise PanstreamError(scale.not_alone)
 
             def must_leave() -> bool:
-                over = self._stopping.is_set() or not assignment.current or scale.failed
+                over = self._stopping.is_set() or not listener.current or scale.failed
                 return over or self._any_freed(scale, withheld)
 
-            def hurried() -> bool:
-                ownership = context.status.ownership
-                busy = context.finalize or context.proposal or (ownership and ownership.unsent)
-                return bool(busy or must_leave())
-
-            source = Source(consumer, kafka, partitions, hurried, gathers=not context.finalize)
-            source.share_fetches(max(map(len, dealt.values())))
+            source = KafkaSource(consumer, kafka, partitions)
+            commits = KafkaCommits(consumer, kafka, source.answers)
+            source.share_fetches(max(map(len, shards.values())))
+            given = Assignment(scale, source, commits, stores, counts, must_leave, problem)
             try:
                 with context.owning():
-                    return await own(
-                        context, Tenure(scale, source, stores, counts, must_leave, problem)
-                    )
+                    return await own(context, given)
             except UndecodedFieldsError:
                 log.info("another worker's plan reads other fields; reading again to decode them")
                 return False
@@ -183,17 +177,18 @@ class Member:
                 consumer.pause(*consumer.assignment())
                 self._drop_records()
 
-    def _any_freed(self, scale: Scale, shards: Collection[int]) -> bool:
-        if not shards or time.monotonic() - self._tried_locks_at < _LOCK_RETRY_SECONDS:
+    def _any_freed(self, scale: ScaleMode, shards: Collection[int]) -> bool:
+        now = self._context.clock.monotonic()
+        if not shards or now - self._tried_locks_at < _LOCK_RETRY_SECONDS:
             return False
-        self._tried_locks_at = time.monotonic()
+        self._tried_locks_at = now
         with _locking(scale, shards) as stores:
             return bool(stores)
 
 
 @contextlib.contextmanager
-def _locking(scale: Scale, shards: Collection[int]) -> Iterator[dict[int, Store]]:
-    """The stores of those shards whose locks are free."""
+def _locking(scale: ScaleMode, shards: Collection[int]) -> Iterator[dict[int, Store]]:
+    """Locks the stores of those shards whose locks are free, and yields them."""
     stores: dict[int, Store] = {}
     try:
         for shard in sorted(shards):

@@ -1,21 +1,20 @@
-"""One tenure as the owner of some shards: restore, read and release, checkpoint, wipe."""
+"""Owns some shards for one assignment: restore, read and release, checkpoint, wipe."""
 
 import asyncio
 import logging
 import math
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from panstream.clock import now_ms
 from panstream.config.model import DaemonConfig
 from panstream.daemon import progress
 from panstream.daemon.checkpointer import Checkpointer
 from panstream.daemon.context import Context
 from panstream.daemon.kafka.connection import KafkaUnavailableError
-from panstream.daemon.kafka.source import Extent, Source
+from panstream.daemon.poller import Poller
 from panstream.daemon.reader import Reader
-from panstream.daemon.scale import Outlet, Scale
+from panstream.daemon.scale import Emitter, ScaleMode
+from panstream.daemon.source import Commits, Extent, Source
 from panstream.daemon.status import Refusal
 from panstream.errors import PanstreamError
 from panstream.state import hygiene
@@ -34,9 +33,12 @@ _READ_WITH = ("queries", "budget", "events", "state")
 
 
 @dataclass
-class Tenure:
-    scale: Scale
+class Assignment:
+    """The shards that the group has given this process, and the means to read them."""
+
+    scale: ScaleMode
     source: Source
+    commits: Commits
     # By shard. They are locked.
     stores: Mapping[int, Store]
     # How many partitions each topic had when the shards were dealt.
@@ -46,19 +48,26 @@ class Tenure:
     problem: str | None
 
 
-async def own(context: Context, tenure: Tenure) -> bool:
-    """Returns whether `--finalize` has closed the windows and sent their measurements on."""
-    scale, source = tenure.scale, tenure.source
-    committed = await source.committed()
-    published, extents = await scale.published(committed), await source.extents()
-    restored = await context.worker.run(
-        scale.restore, context.config, tenure.stores, committed, extents, published
+async def own(context: Context, assignment: Assignment) -> bool:
+    """Reads until it must leave. Returns whether `--finalize` has closed and sent the windows."""
+
+    def hurried() -> bool:
+        ownership = context.status.ownership
+        busy = context.finalize or context.pending or (ownership and ownership.unsent)
+        return bool(busy or assignment.must_leave())
+
+    kafka, scale = context.config.kafka, assignment.scale
+    poller = Poller(assignment.source, kafka, context.clock, hurried, gathers=not context.finalize)
+    committed = await assignment.commits.committed()
+    published, extents = await scale.published(committed), await poller.extents()
+    restored = await context.thread.run(
+        scale.restore, context.config, assignment.stores, committed, extents, published
     )
     streams, owner = Streams(restored.streams), None
     try:
         windows = sum(len(stream.engine.windows) for stream in streams.shards.values())
         log.info("reading %d partitions, with %d windows open", len(extents), windows)
-        owner = _Owner(context, tenure, scale.outlet(restored), streams, extents)
+        owner = _Owner(context, assignment, poller, scale.emitter(restored), streams, extents)
         del restored  # delivery uses its outboxes up
         return await owner.run()
     finally:
@@ -67,46 +76,45 @@ async def own(context: Context, tenure: Tenure) -> bool:
 
 
 async def _wipe(context: Context, streams: Streams) -> None:
-    await context.worker.run(streams.wipe)
-    await context.worker.run(hygiene.scrub)
+    await context.thread.run(streams.wipe)
+    await context.thread.run(hygiene.scrub)
 
 
 class _Owner:
     def __init__(
         self,
         context: Context,
-        tenure: Tenure,
-        outlet: Outlet,
+        assignment: Assignment,
+        poller: Poller,
+        emitter: Emitter,
         streams: Streams,
         extents: Mapping[Partition, Extent],
     ) -> None:
-        self._context = context
-        self._tenure = tenure
-        self._source = tenure.source
-        self._outlet = outlet
+        self._context, self._clock = context, context.clock
+        self._assignment, self._poller, self._emitter = assignment, poller, emitter
         self._tally = context.status.tally
         self._finalized_at: float | None = None
-        self._outgrown = False
-        self._take_up(context.config, streams, extents)
-        context.status.ownership = outlet.ownership
+        self._topic_grew = False
+        self._start_reading(context.config, streams, extents)
+        context.status.ownership = emitter.ownership
 
-    def _take_up(
+    def _start_reading(
         self, config: DaemonConfig, streams: Streams, extents: Mapping[Partition, Extent]
     ) -> None:
-        context, source = self._context, self._source
-        reader = Reader(config, source, streams, context.worker, extents, finalize=context.finalize)
+        context, poller, assignment = self._context, self._poller, self._assignment
+        reader = Reader(config, poller, streams, context.thread, extents, finalize=context.finalize)
         self.streams, self._reader, self._reported_at = streams, reader, -math.inf
         self._checkpointer = Checkpointer(
-            context, source, self._tenure.stores, streams, reader, self._outlet
+            context, assignment.commits, assignment.stores, streams, reader, self._emitter
         )
         self._report()
 
     async def run(self) -> bool:
-        """Any other error may have left a batch half counted, so then nothing is saved."""
-        follower = asyncio.create_task(progress.follow_ends(self._source))
+        """Steps, then commits. An error that is not Kafka's may split a batch, so none is saved."""
+        follower = asyncio.create_task(progress.follow_ends(self._poller))
         try:
-            async with self._outlet.running():
-                while not (self._tenure.must_leave() or self._outgrown or self._done):
+            async with self._emitter.running():
+                while not (self._assignment.must_leave() or self._topic_grew or self._done):
                     await self._step()
         except KafkaUnavailableError:
             await self._checkpointer.write()
@@ -119,9 +127,9 @@ class _Owner:
             log.info("%s; the checkpoint is complete all the same", error)
         if failure := self._checkpointer.failure:
             raise PanstreamError(f"{failure}; the next start goes on from the last good one")
-        if self._done and self._outlet.unsent:
+        if self._done and self._emitter.unsent:
             raise PanstreamError(
-                f"{self._outlet.unsent} releases did not reach every sink; "
+                f"{self._emitter.unsent} releases did not reach every sink; "
                 "they are in the checkpoint, and the next start sends them"
             )
         return self._done
@@ -130,32 +138,32 @@ class _Owner:
     def _done(self) -> bool:
         if self._finalized_at is None:
             return False
-        waited = time.monotonic() - self._finalized_at
-        return not self._outlet.unsent or waited > _FINAL_DELIVERY_SECONDS
+        waited = self._clock.monotonic() - self._finalized_at
+        return not self._emitter.unsent or waited > _FINAL_DELIVERY_SECONDS
 
     async def _step(self) -> None:
-        if proposal := self._context.proposal:
-            await self._reload(proposal.config)
-        if not self._source.caught_up:
+        if pending := self._context.pending:
+            await self._reload(pending.config)
+        if not self._poller.caught_up:
             await self._keep_saved()
-        elif await self._source.is_resting() and not self._checkpointer.due:
-            await self._outlet.attend(reading=True)
+        elif await self._poller.is_resting() and not self._checkpointer.due:
+            await self._emitter.tick(reading=True)
             return
         failure = self._checkpointer.failure
-        if failure or self._outlet.full or self._finalized_at is not None:
-            await self._reader.stand_still()
+        if failure or self._emitter.full or self._finalized_at is not None:
+            await self._reader.stay_in_group()
         else:
             await self._reader.read(self._tally)
-            self._source.require_answers()
+            self._poller.require_answers()
             await self._release()
-            if self._source.caught_up and not self._outgrown:
+            if self._poller.caught_up and not self._topic_grew:
                 # Just after reading, so that a rest leaves no checkpoint further behind.
                 await self._keep_saved()
-                if not self._outlet.awaits_checkpoint(self.streams):
+                if not self._emitter.awaits_checkpoint(self.streams):
                     self._reader.rest()
-        if self._finalized_at is not None and self._outlet.estimating:
-            self._finalized_at = time.monotonic()  # only the sinks' time counts against the limit
-        await self._outlet.attend(reading=not failure)
+        if self._finalized_at is not None and self._emitter.estimating:
+            self._finalized_at = self._clock.monotonic()  # the limit is on the sinks' time alone
+        await self._emitter.tick(reading=not failure)
         self._report()
 
     async def _keep_saved(self) -> None:
@@ -164,7 +172,7 @@ class _Owner:
 
     async def _commit(self) -> None:
         await self._checkpointer.commit()
-        self._context.status.set_problem(self._checkpointer.failure or self._tenure.problem)
+        self._context.status.set_problem(self._checkpointer.failure or self._assignment.problem)
 
     def _report(self) -> None:
         self._context.status.mark_tally()
@@ -172,12 +180,13 @@ class _Owner:
             log.warning("%s", notice.text)
             if notice.skipped:
                 self._context.status.skipped_windows += 1
-                self._context.status.last_skip = Refusal([notice.text])
-        if not self._source.caught_up and time.monotonic() < self._reported_at + _REPORT_SECONDS:
+                self._context.status.last_skip = Refusal([notice.text], self._clock.now_seconds())
+        now = self._clock.monotonic()
+        if not self._poller.caught_up and now < self._reported_at + _REPORT_SECONDS:
             return
-        self._reported_at = time.monotonic()
-        progress.report(self._outlet.ownership, self._source, [*self.streams.shards.values()])
-        progress.report_spent(self._outlet.ownership, self._context.config, self.streams)
+        self._reported_at = now
+        progress.report(self._emitter.ownership, self._poller, [*self.streams.shards.values()])
+        progress.report_spent(self._emitter.ownership, self._context.config, self.streams)
 
     async def _reload(self, config: DaemonConfig) -> None:
         context, old = self._context, self.streams
@@ -186,52 +195,52 @@ class _Owner:
             if any(getattr(config, name) != getattr(before, name) for name in _READ_WITH):
                 await self._restart(config)
         except PanstreamError as error:
-            context.refuse(str(error))
+            context.answer(refusal=str(error))
             return
         if old is not self.streams:
             await _wipe(context, old)
         # Nothing waits between these, so a removed series is gone when the reload is answered.
-        context.adopt()
-        self._source.kafka = config.kafka
-        await self._outlet.follow_config()
+        context.answer()
+        self._poller.kafka = config.kafka
+        await self._emitter.follow_config()
 
     async def _restart(self, config: DaemonConfig) -> None:
-        """Checkpoint, and go on from that as a new process would. A failure changes nothing."""
-        context, tenure = self._context, self._tenure
+        """Checkpoints, and goes on from that as a new process would. A failure changes nothing."""
+        context, assignment = self._context, self._assignment
         await self._commit()
         if failure := self._checkpointer.failure:
             raise PanstreamError(failure)
-        extents = await self._source.extents()
+        extents = await self._poller.extents()
         try:
-            restored = await context.worker.run(
-                tenure.scale.restore, strictly(config), tenure.stores, {}, extents
+            restored = await context.thread.run(
+                assignment.scale.restore, strictly(config), assignment.stores, {}, extents
             )
         except OSError as error:
             raise PanstreamError(f"cannot read the checkpoint: {error}") from None
         streams = Streams(restored.streams)
         try:
-            self._take_up(config, streams, extents)
+            self._start_reading(config, streams, extents)
         except BaseException:
             await _wipe(context, streams)
             raise
 
     async def _release(self) -> None:
-        streams, outlet = self.streams, self._outlet
+        streams, emitter = self.streams, self._emitter
         if not (streams.due or self._all_read):
             return
-        # A window must not close without a partition that was added. The next tenure has it.
-        self._outgrown = await self._source.count_partitions() != self._tenure.counts
-        if self._outgrown:
+        # A window must not close without a partition that was added. The next owner has it.
+        self._topic_grew = await self._poller.source.count_partitions() != self._assignment.counts
+        if self._topic_grew:
             return
         while streams.due:
-            await outlet.measure(streams)
+            await emitter.measure(streams)
             await self._reader.advance(self._tally)
-            if outlet.full or self._checkpointer.due:
+            if emitter.full or self._checkpointer.due:
                 return
         if self._all_read:
-            await outlet.measure(streams, now_ms())
-            self._finalized_at = time.monotonic()
+            await emitter.measure(streams, self._clock.now_ms())
+            self._finalized_at = self._clock.monotonic()
 
     @property
     def _all_read(self) -> bool:
-        return self._reader.finished == self._source.partitions
+        return self._reader.finished == self._poller.partitions

@@ -1,11 +1,11 @@
-"""Squares the checkpoint's offsets with what the log holds now."""
+"""Recovers a shard, and checks its checkpoint's offsets against what the log holds now."""
 
 import logging
 from collections.abc import Collection, Mapping
 
-from panstream.clock import now_ms
+from panstream.clock import SYSTEM_CLOCK, Clock
 from panstream.config.model import DaemonConfig
-from panstream.daemon.kafka.source import Committed, Extent
+from panstream.daemon.source import Committed, Extent
 from panstream.errors import PanstreamError
 from panstream.state.published import Published
 from panstream.state.recovery import MakeEngine, Recovered, recover
@@ -24,10 +24,11 @@ def recover_shard(
     committed: Mapping[Partition, Committed],
     make_engine: MakeEngine = Engine,
     published: Collection[Published] = (),
+    clock: Clock = SYSTEM_CLOCK,
 ) -> Recovered:
     metadata = [entry.metadata for entry in committed.values()]
     recovered = recover(
-        config, store, metadata, now_ms(), make_engine=make_engine, published=published
+        config, store, metadata, clock.now_ms(), make_engine=make_engine, published=published
     )
     if recovered.loss:
         log.warning("%s; starting fresh, and flagging its windows data_loss", recovered.loss)
@@ -39,8 +40,9 @@ def reconcile(
     recovered: Recovered,
     committed: Mapping[Partition, Committed],
     extents: Mapping[Partition, Extent],
+    clock: Clock,
 ) -> None:
-    """Give every partition a valid offset, and flag the windows that miss records by it.
+    """Gives every partition a valid offset, and flags the windows that miss records by it.
 
     The group's offsets are used only where the checkpoint was lost.
     """
@@ -54,13 +56,13 @@ def reconcile(
                 progress.offset = committed[partition].offset
             elif from_latest:
                 progress.offset = extent.end
-                stream.engine.coverage.note_gap(Gap("partial", now_ms()))
+                stream.engine.coverage.note_gap(Gap("partial", clock.now_ms()))
             elif extent.first:
                 progress.gap_flag = "partial"
 
         progress = stream.progress[partition]
         if progress.offset > extent.end:
-            restart_replaced(config, stream, partition, extent)
+            restart_replaced(config, stream, partition, extent, clock)
         elif progress.offset < extent.first:
             log.warning(
                 "%s: offsets %d to %d were deleted before they were read; "
@@ -72,7 +74,7 @@ def reconcile(
 
 
 def restart_replaced(
-    config: DaemonConfig, stream: Stream, partition: Partition, extent: Extent
+    config: DaemonConfig, stream: Stream, partition: Partition, extent: Extent, clock: Clock
 ) -> None:
     progress = stream.progress[partition]
     problem = (
@@ -85,5 +87,5 @@ def restart_replaced(
             "the open windows will be flagged data_loss"
         )
     log.warning("%s; reading it from its start", problem)
-    stream.engine.expect_repeats(now_ms())
+    stream.engine.expect_repeats(clock.now_ms())
     progress.offset, progress.gap_flag, progress.landmark = extent.first, "data_loss", None

@@ -1,4 +1,4 @@
-"""Tries the things that a config points at."""
+"""Tries the folder, the brokers and the sinks that a config names, before they are needed."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -75,7 +75,7 @@ async def takeover_problem(
 
 
 async def findings(config: DaemonConfig) -> AsyncIterator[str]:
-    """What works, a line at a time, until something does not. It never joins the group."""
+    """Yields a line for each thing that works, until one does not. It never joins the group."""
     store = open_store(config)
     yield f"state folder {store.folder} is writable"
     Access.load(config.http)

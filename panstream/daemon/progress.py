@@ -8,7 +8,7 @@ from panstream.clock import DAWN_MS
 from panstream.config.model import Config
 from panstream.config.query import LOST
 from panstream.daemon.kafka.connection import KafkaUnavailableError
-from panstream.daemon.kafka.source import Source
+from panstream.daemon.poller import Poller
 from panstream.daemon.status import Ownership
 from panstream.planning.budget.spent import spent_of
 from panstream.windows.stream import Stream
@@ -17,7 +17,7 @@ from panstream.windows.streams import Streams
 _ENDS_SECONDS = 5
 
 
-def report(ownership: Ownership, source: Source, streams: Sequence[Stream]) -> None:
+def report(ownership: Ownership, source: Poller, streams: Sequence[Stream]) -> None:
     """The streams must stand still."""
     watermark_ms = min(stream.watermark_ms for stream in streams)
     ownership.watermark_ms = None if watermark_ms == DAWN_MS else watermark_ms
@@ -47,7 +47,7 @@ def report_spent(ownership: Ownership, config: Config, streams: Streams) -> None
         ownership.spent_as_of = subject
 
 
-async def follow_ends(source: Source) -> None:
+async def follow_ends(source: Poller) -> None:
     """A paused partition is not fetched from, and its lag must grow all the same."""
     while True:
         await asyncio.sleep(_ENDS_SECONDS)

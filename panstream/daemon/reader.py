@@ -4,20 +4,19 @@ import asyncio
 import contextlib
 import itertools
 import logging
-import time
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
-from panstream.clock import now_ms
 from panstream.config.events import EventsConfig
 from panstream.config.model import DaemonConfig
 from panstream.daemon.kafka.connection import KafkaUnavailableError
-from panstream.daemon.kafka.joining import Part, joinable
 from panstream.daemon.kafka.pieces import Reading
-from panstream.daemon.kafka.record_batches import KEY_FRAME, VALUE_FRAME, Records
-from panstream.daemon.kafka.source import Extent, Source
+from panstream.daemon.kafka.record_batches import KEY_FRAME, VALUE_FRAME, RawRecords
+from panstream.daemon.poller import Poller, rest_ms
 from panstream.daemon.positions import restart_replaced
-from panstream.daemon.resting import rest_ms
-from panstream.daemon.worker import Worker
+from panstream.daemon.source import Extent
+from panstream.daemon.threads import JobThread
 from panstream.input.columns import BatchBuilder
 from panstream.input.decoder import Decoder, Lookup
 from panstream.input.registry.client import RegistryUnavailableError
@@ -33,30 +32,36 @@ log = logging.getLogger(__name__)
 _JUNK_SECONDS = 1.0
 # Real schemas get longer: a checkpoint forgets them, so a turn cut short would gain little.
 _LOOKUP_SECONDS = 30.0
+# Smaller buffers are copied into one. Records in a larger one are decoded where they lie.
+_MOST_COPIED_BYTES = 256 << 10
+
+
+class _Unread(NamedTuple):
+    partition: Partition
+    records: RawRecords
+    next_offset: int
 
 
 class Reader:
-    """With `finalize`, each partition is read only up to its end in `extents`."""
+    """Decodes fetched records into the streams. With `finalize`, it stops at the `extents`."""
 
     def __init__(
         self,
         config: DaemonConfig,
-        source: Source,
+        poller: Poller,
         streams: Streams,
-        worker: Worker,
+        thread: JobThread,
         extents: Mapping[Partition, Extent],
         *,
         finalize: bool,
     ) -> None:
-        self._config = config
-        self._source = source
-        self._streams = streams
-        self._worker = worker
+        self._config, self.poller, self._clock = config, poller, poller.clock
+        self._streams, self._thread = streams, thread
         self._extents = dict(extents)
         # Whether records have come since the last `drop_held`.
         self.has_fetched = True
         # When it last caught up, and how many records have come since.
-        self._caught_up_ms, self._records = now_ms(), 0
+        self._caught_up_ms, self._records = self._clock.now_ms(), 0
         self._reading = _reading(config.events)
         self._ends = {part: extent.end for part, extent in extents.items()} if finalize else {}
         self._decoder = Decoder(BatchBuilder(config.events, streams.needs), config.kafka.topics)
@@ -66,11 +71,11 @@ class Reader:
             with _retried_like_kafka():
                 registry.require_recovery(wipe_thread)
         for partition in extents:
-            self._seek_landmark(partition)
+            self._seek_last_read(partition)
 
     @property
     def finished(self) -> set[Partition]:
-        positions = self._source.positions
+        positions = self.poller.positions
         return {
             partition
             for partition, end in self._ends.items()
@@ -78,94 +83,98 @@ class Reader:
         }
 
     async def read(self, tally: Tally) -> None:
-        """Fetch once, and count what can be counted before the next release."""
-        source, streams = self._source, self._streams
+        """Fetches once, and counts what can be counted before the next release."""
+        poller, streams = self.poller, self._streams
         paused = streams.waiting | self.finished
-        fetched = await source.fetch(paused, self._reading)
+        fetched = await poller.fetch(paused, self._reading)
         self.has_fetched |= bool(fetched)
         self._records += sum(map(len, fetched.values()))
-        if source.newly_led:
-            fetched = await self._doubt(fetched)
+        if poller.newly_led:
+            fetched = await self._recheck_new_leaders(fetched)
         fresh = {partition: self._unread(partition, rows) for partition, rows in fetched.items()}
         waiting = await self._look_up_schemas(fresh) if self._decoder.registry else set()
-        parts = [Part(part, rows, self._next_offset(part)) for part, rows in fresh.items() if rows]
+        parts = [
+            _Unread(part, rows, self._next_offset(part)) for part, rows in fresh.items() if rows
+        ]
         if parts:
-            await self._worker.run(self._offer, parts, tally)
-        for partition in source.partitions - streams.held:
+            await self._thread.run(self._offer, parts, tally)
+        for partition in poller.partitions - streams.held:
             # Transaction markers and aborted records move the position without giving a record.
             progress = streams.progress[partition]
             progress.offset = max(progress.offset, self._next_offset(partition))
         await self.advance(tally)
         active = streams.take_active() | streams.held | waiting
-        for partition, quiet_through_ms in source.idle(active):
+        for partition, quiet_through_ms in poller.idle(active):
             streams.of[partition].follow_clock(partition, quiet_through_ms)
 
     def rest(self) -> None:
-        """If it has caught up, and may."""
-        if not self._source.caught_up or self._ends:
+        """Leaves new records in Kafka for a while, if it has caught up and is not finalizing."""
+        if not self.poller.caught_up or self._ends:
             return
-        streams, at_ms = self._streams, now_ms()
+        streams, at_ms = self._streams, self._clock.now_ms()
         rate = self._records / max(at_ms - self._caught_up_ms, 1)
         self._caught_up_ms, self._records = at_ms, 0
-        calm_ms = streams.calm_until_ms - at_ms
-        idle_after_ms = self._source.kafka.idle_after_ms
-        self._source.rest(rest_ms(streams.table_count, rate, calm_ms, idle_after_ms))
+        due_in_ms = streams.calm_until_ms - at_ms
+        idle_after_ms = self.poller.kafka.idle_after_ms
+        self.poller.rest(rest_ms(streams.table_count, rate, due_in_ms, idle_after_ms))
 
     async def advance(self, tally: Tally) -> None:
         for partition in self.finished:
-            self._streams.of[partition].finish([partition], now_ms())
-        source, kafka = self._source, self._config.kafka
-        ends = self._ends or source.ends()
-        unread = {part for part, end in ends.items() if source.positions[part] < end}
+            self._streams.of[partition].finish([partition], self._clock.now_ms())
+        poller, kafka = self.poller, self._config.kafka
+        ends = self._ends or poller.ends()
+        unread = {part for part, end in ends.items() if poller.positions[part] < end}
         patience_ms = 0 if self._ends else min(kafka.settle_after_ms, kafka.idle_after_ms)
-        advance = self._streams.advance
-        await self._worker.run(advance, source.behind(), tally, unread, now_ms() - patience_ms)
+        settled_ms = self._clock.now_ms() - patience_ms
+        await self._thread.run(self._streams.advance, poller.behind(), tally, unread, settled_ms)
 
-    async def stand_still(self) -> None:
-        """Stay in the group without reading."""
-        await self._source.fetch(paused=self._source.partitions)
+    async def stay_in_group(self) -> None:
+        """Polls without reading, so that the group keeps this member."""
+        await self.poller.fetch(paused=self.poller.partitions)
 
     def drop_held(self) -> None:
-        """Before each checkpoint, on the thread that fetches."""
-        self._source.drop_prefetched()
+        """Forgets every record in memory. Call it before a checkpoint, on the fetching thread."""
+        self.poller.source.drop_prefetched()
         self._decoder.forget()
         wipe_thread()
         self.has_fetched = False
         for partition in self._streams.drop_held():
-            self._source.seek(partition, self._streams.progress[partition].offset)
+            self.poller.seek(partition, self._streams.progress[partition].offset)
 
-    def _seek_landmark(self, partition: Partition) -> None:
-        """Starting there shows whether this is still the same log."""
+    def _seek_last_read(self, partition: Partition) -> None:
+        """Goes back to the last record read, which shows whether this is still the same log."""
         progress = self._streams.progress[partition]
-        landmark, first = progress.landmark, self._extents[partition].first
-        kept = landmark and landmark[0] >= first
-        self._source.seek(partition, landmark[0] if landmark and kept else progress.offset)
+        last_read, first = progress.landmark, self._extents[partition].first
+        kept = last_read and last_read[0] >= first
+        self.poller.seek(partition, last_read[0] if last_read and kept else progress.offset)
 
-    async def _doubt(self, fetched: dict[Partition, Records]) -> dict[Partition, Records]:
-        """Goes back to the landmarks of the partitions that have a new leader."""
-        source = self._source
-        doubted, source.newly_led = source.newly_led, set()
-        self._extents = await source.extents()
-        for partition in doubted | self._streams.drop_held():
-            self._seek_landmark(partition)
+    async def _recheck_new_leaders(
+        self, fetched: dict[Partition, RawRecords]
+    ) -> dict[Partition, RawRecords]:
+        """Goes back to the last record read in each partition that has a new leader."""
+        poller = self.poller
+        newly_led, poller.newly_led = poller.newly_led, set()
+        self._extents = await poller.extents()
+        for partition in newly_led | self._streams.drop_held():
+            self._seek_last_read(partition)
             fetched.pop(partition, None)
         return fetched
 
     def _next_offset(self, partition: Partition) -> int:
-        position = self._source.positions[partition]
+        position = self.poller.positions[partition]
         return min(position, self._ends.get(partition, position))
 
-    def _unread(self, partition: Partition, rows: Records) -> Records:
+    def _unread(self, partition: Partition, rows: RawRecords) -> RawRecords:
         progress = self._streams.progress[partition]
         if progress.is_replaced_by(int(rows.offsets[0]), int(rows.times_ms[0])):
             stream = self._streams.of[partition]
-            restart_replaced(self._config, stream, partition, self._extents[partition])
-            self._source.seek(partition, progress.offset)
+            restart_replaced(self._config, stream, partition, self._extents[partition], self._clock)
+            self.poller.seek(partition, progress.offset)
             return rows[:0]
         return rows.between(progress.offset, self._next_offset(partition))
 
-    async def _look_up_schemas(self, fresh: dict[Partition, Records]) -> set[Partition]:
-        """Cuts `fresh` short where time runs out. Returns the partitions that will be read again.
+    async def _look_up_schemas(self, fresh: dict[Partition, RawRecords]) -> set[Partition]:
+        """Fetches the records' schemas. Returns the partitions that were cut short for time.
 
         An outage raises before any of these records counts, and before any offset or watermark
         moves: the owner then checkpoints and starts over, as it does when Kafka is away.
@@ -173,27 +182,27 @@ class Reader:
         self._decoder.keep_fresh()
         spent, wasted, waiting = 0.0, 0.0, set()
         for partition, rows in fresh.items():
-            for lookup in await self._worker.run(self._lookups, rows):
+            for lookup in await self._thread.run(self._lookups, rows):
                 if wasted > _JUNK_SECONDS or spent > _LOOKUP_SECONDS:
-                    self._source.seek(partition, int(rows.offsets[lookup.place]))
+                    self.poller.seek(partition, int(rows.offsets[lookup.place]))
                     fresh[partition] = rows[: lookup.place]
                     waiting.add(partition)
                     break
-                began = time.monotonic()
+                began = self._clock.monotonic()
                 with _retried_like_kafka():
                     offset = int(rows.offsets[lookup.place])
                     found = await asyncio.to_thread(_look_up, lookup, partition, offset)
-                seconds = time.monotonic() - began
+                seconds = self._clock.monotonic() - began
                 spent, wasted = spent + seconds, wasted + (0 if found else seconds)
         return waiting
 
-    def _lookups(self, rows: Records) -> list[Lookup]:
+    def _lookups(self, rows: RawRecords) -> list[Lookup]:
         return self._decoder.lookups(rows.values, rows.keys if self._decoder.reads_keys else None)
 
-    def _offer(self, fetched: list[Part], tally: Tally) -> None:
-        for parts in joinable(fetched):
+    def _offer(self, fetched: list[_Unread], tally: Tally) -> None:
+        for parts in _joinable(fetched):
             with_keys = self._decoder.reads_keys
-            rows = Records.joined([part.records for part in parts], with_keys=with_keys)
+            rows = RawRecords.joined([part.records for part in parts], with_keys=with_keys)
             batch, origins = self._decoder.decode(rows.values, rows.keys, rows.times_ms)
             counts = itertools.accumulate((len(part.records) for part in parts), initial=0)
             edges = itertools.pairwise(origins.searchsorted(list(counts)).tolist())
@@ -203,7 +212,16 @@ class Reader:
             ]
             each = slice(None) if len(batch) == len(rows) else origins
             chunk = Chunk(batch, rows.offsets[each], rows.times_ms[each], 0)
-            self._streams.offer_turn(Turn(chunk, origins, runs), tally, now_ms())
+            self._streams.offer_turn(Turn(chunk, origins, runs), tally, self._clock.now_ms())
+
+
+def _joinable(parts: Iterable[_Unread]) -> Iterable[list[_Unread]]:
+    """Groups the records that are cheap to decode together, by their partitions' numbers."""
+    groups: dict[int, list[_Unread]] = defaultdict(list)
+    for part in sorted(parts, key=lambda part: part.partition[::-1]):
+        large = part.records.size_bytes > _MOST_COPIED_BYTES
+        groups[id(part.records.buffer) * large].append(part)
+    return groups.values()
 
 
 def _reading(events: EventsConfig) -> Reading:

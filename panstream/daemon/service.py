@@ -1,4 +1,4 @@
-"""The daemon, put together."""
+"""Puts the daemon together, and runs it until it is stopped."""
 
 import asyncio
 import contextlib
@@ -8,19 +8,20 @@ import signal
 import sys
 from collections.abc import AsyncIterator
 
+from panstream.clock import SYSTEM_CLOCK, Clock
 from panstream.config.model import DaemonConfig
 from panstream.daemon.context import Context
 from panstream.daemon.kafka.patches.internals import report_unhandled
-from panstream.daemon.member import Member
+from panstream.daemon.member import GroupMember
 from panstream.daemon.preflight import open_store
-from panstream.daemon.publish.history import History
+from panstream.daemon.publish.history import ReleaseHistory
 from panstream.daemon.publish.sinks import sink_name
 from panstream.daemon.reloading.config_file import ConfigFile
 from panstream.daemon.reloading.reloader import Reloader
 from panstream.daemon.status import Sharded, Status
+from panstream.daemon.threads import JobThread
 from panstream.daemon.web.access import Access
 from panstream.daemon.web.server import serving
-from panstream.daemon.worker import Worker
 from panstream.errors import PanstreamError
 from panstream.input import advice
 from panstream.windows.batch import Tally
@@ -32,16 +33,21 @@ _OBJECTS_PER_COLLECTION = 500_000
 _SWITCH_SECONDS = 0.001
 
 
+def open_context(
+    config: DaemonConfig, access: Access, clock: Clock, *, finalize: bool, as_json: bool
+) -> Context:
+    status = Status(clock, sharded=Sharded() if config.kafka.sharded else None)
+    status.name_sinks(map(sink_name, config.sinks))
+    store = open_store(config)
+    history, thread = ReleaseHistory(store.folder), JobThread("sketches")
+    return Context(config, access, clock, finalize, as_json, store, history, status, thread)
+
+
 async def serve(
     file: ConfigFile, config: DaemonConfig, access: Access, *, finalize: bool, as_json: bool
 ) -> None:
-    status = Status(sharded=Sharded() if config.kafka.sharded else None)
-    worker, store = Worker("sketches"), open_store(config)
-    status.name_sinks(map(sink_name, config.sinks))
-    history = History(store.folder)
-    context = Context(config, access, finalize, as_json, store, history, status, worker)
-    member = Member(context)
-    reloader = Reloader(context, file)
+    context = open_context(config, access, SYSTEM_CLOCK, finalize=finalize, as_json=as_json)
+    status, member, reloader = context.status, GroupMember(context), Reloader(context, file)
     loop = asyncio.get_running_loop()
     loop.set_exception_handler(report_unhandled)
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -62,7 +68,7 @@ async def serve(
         finally:
             for task in tasks:
                 task.cancel()
-            worker.close()
+            context.thread.close()
     log.info("%s", advice.summary(status.tally))
     if warning := advice.warning(status.tally):
         log.warning("%s", warning)
@@ -72,7 +78,7 @@ async def serve(
 
 @contextlib.asynccontextmanager
 async def _reloading_on_sighup(reloader: Reloader) -> AsyncIterator[None]:
-    """Not the loop's own handler: removing that leaves a moment in which SIGHUP kills."""
+    """Reloads on SIGHUP. Removing the loop's own handler would leave a moment when it kills."""
     loop = asyncio.get_running_loop()
     signal.signal(signal.SIGHUP, lambda *_: loop.call_soon_threadsafe(reloader.signal))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])

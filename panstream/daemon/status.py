@@ -1,11 +1,12 @@
 """What the daemon tells operators: traffic shape, health and published releases, nothing else."""
 
 import logging
-import time
+import math
 from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from panstream.clock import SYSTEM_CLOCK, Clock
 from panstream.daemon.publish.latest import Latest
 from panstream.planning.budget.spent import Spent
 from panstream.windows.batch import Tally
@@ -41,11 +42,10 @@ class Ownership:
 
     @property
     def late(self) -> dict[tuple[str, int], float]:
-        """By query and window start, the share of late records, where it is above 1%."""
+        """The share of late records by query and window start, where it is above 1%."""
         return marked(self.records)
 
-    def overdue_seconds(self) -> dict[str, float]:
-        now = time.time()
+    def overdue_seconds(self, now: float) -> dict[str, float]:
         return {
             query: 0 if due_ms is None else max(now - due_ms / 1000, 0)
             for query, due_ms in self.due_ms.items()
@@ -54,7 +54,7 @@ class Ownership:
 
 @dataclass
 class Sharded:
-    """A worker reads any number of shards, and one worker also merges."""
+    """What a sharded worker knows: the shards that it reads, and whether it also merges."""
 
     held: tuple[int, ...] = ()
     # The releases, and for how long each shard has said nothing. Only the merger has these.
@@ -66,18 +66,19 @@ class Sharded:
 class Sending:
     """A release that a sink has been handed and has not yet taken."""
 
-    since: float = field(default_factory=time.time)
+    since: float
     error: str | None = None
 
 
 @dataclass
 class Refusal:
     reasons: list[str]
-    at: float = field(default_factory=time.time)
+    at: float
 
 
 @dataclass
 class Status:
+    clock: Clock = SYSTEM_CLOCK
     # Why the daemon is not ready, by role: it reads, and in sharded mode it may also merge.
     problems: dict[str, str | None] = field(default_factory=lambda: {"reader": "starting"})
     tally: Tally = field(default_factory=Tally)
@@ -90,46 +91,44 @@ class Status:
     sending: dict[str, Sending] = field(default_factory=dict)
     # Of the last reload.
     refusal: Refusal | None = None
-    loaded_at: float = field(default_factory=time.time)
+    loaded_at: float = field(init=False)
     ownership: Ownership | None = None
     # Kafka has dealt this process no partition. Otherwise one without `ownership` is in trouble.
     standing_by: bool = False
     sharded: Sharded | None = None
     _marks: deque[Tally] = field(default_factory=lambda: deque([Tally()], _MARKS))
-    _marked_at: float = field(default_factory=time.monotonic)
-    _warned_at: float = 0.0
+    _warned_at: float = -math.inf
+
+    def __post_init__(self) -> None:
+        self.loaded_at, self._marked_at = self.clock.now_seconds(), self.clock.monotonic()
 
     @property
     def publishing(self) -> Ownership | None:
-        """Set in the one process that hands releases to the sinks."""
+        """The releases and sinks, in the one process that publishes, and None in any other."""
         return self.sharded.merger if self.sharded else self.ownership
 
     @property
     def problem(self) -> str | None:
-        """None when the daemon is ready."""
+        """Why the daemon is not ready, or None when it is."""
         return next(filter(None, self.problems.values()), None)
 
-    @property
-    def reload_succeeded(self) -> bool:
-        return self.refusal is None
-
     def mark_tally(self) -> None:
-        """Call it often. Marks stand still on a quiet topic, so its last trouble stays in view."""
-        waited = time.monotonic() - self._marked_at >= _MARK_SECONDS
+        """Moves the start of the latest records. A quiet topic's last trouble stays in view."""
+        waited = self.clock.monotonic() - self._marked_at >= _MARK_SECONDS
         if waited and self.tally.records - self._marks[-1].records >= _MARK_RECORDS:
             self._marks.append(Tally(self.tally.records, self.tally.rejected.copy()))
-            self._marked_at = time.monotonic()
+            self._marked_at = self.clock.monotonic()
 
     def recent_tally(self) -> Tally:
         then, now = self._marks[0], self.tally
         return Tally(now.records - then.records, now.rejected - then.rejected)
 
     def set_problem(self, problem: str | None, role: str = "reader") -> None:
-        """Logs it, but not on every retry."""
-        stale = time.monotonic() - self._warned_at > _REPEAT_SECONDS
+        """Records why a role is not ready, and logs that, but not on every retry."""
+        stale = self.clock.monotonic() - self._warned_at > _REPEAT_SECONDS
         if problem and (problem != self.problems.get(role) or stale):
             log.warning("%s; retrying", problem)
-            self._warned_at = time.monotonic()
+            self._warned_at = self.clock.monotonic()
         self.problems = self.problems | {role: problem}
 
     def name_sinks(self, names: Iterable[str]) -> None:

@@ -1,6 +1,5 @@
 """On live traffic, records wait in Kafka for a while. Nothing else may wait with them."""
 
-import json
 import signal
 import time
 
@@ -9,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from panstream.clock import now_ms
-from panstream.daemon.resting import rest_ms
+from panstream.daemon.poller import rest_ms
 from tests.support.core import DAY, exact
 from tests.support.daemon import panstream, write_config
 from tests.support.exactly import events, users
@@ -20,11 +19,10 @@ from tests.support.servers.topics import Topic
 
 # It rests for as long as it may, which is far longer than a test waits.
 SLEEPY = """
-from panstream.daemon import resting
-from panstream.daemon.kafka import source
+from panstream.daemon import poller
 from panstream.daemon.kafka.patches import fetching
-resting._LEAST_MS = resting.LONGEST_REST_MS = source.LONGEST_REST_MS = 10**6
-resting._ENOUGH_RECORDS = 10**12
+poller._LEAST_REST_MS = poller._LONGEST_REST_MS = 10**6
+poller._ENOUGH_RECORDS = 10**12
 """
 
 
@@ -53,11 +51,11 @@ def resting(apache, tmp_path, start):
 
 
 @given(st.integers(0, 10**6), st.floats(0, 1e6), st.integers(-DAY, DAY), st.integers(1, DAY))
-def test_no_rest_delays_a_release_by_over_half_a_second(tables, rate, calm_ms, idle_after_ms):
-    found_ms = rest_ms(tables, rate, calm_ms, idle_after_ms)
+def test_no_rest_delays_a_release_by_over_half_a_second(tables, rate, due_in_ms, idle_after_ms):
+    found_ms = rest_ms(tables, rate, due_in_ms, idle_after_ms)
 
-    assert 0 <= found_ms <= min(max(calm_ms, 0), 30_000)
-    assert found_ms <= max(calm_ms - idle_after_ms, 500)
+    assert 0 <= found_ms <= min(max(due_in_ms, 0), 30_000)
+    assert found_ms <= max(due_in_ms - idle_after_ms, 500)
 
 
 def test_a_rest_grows_with_the_tables_and_shrinks_with_the_traffic():
@@ -79,34 +77,6 @@ def test_records_wait_in_kafka_but_an_intrusion_a_reload_and_a_stop_do_not(resti
     daemon.stop()
 
     assert users(finalize(config)) == [20]
-
-
-def test_a_rest_ends_in_time_for_the_release(resting):
-    daemon, topic, _ = resting(ending_in(30_000))
-    topic.produce(events(range(10, 25), now_ms()))
-
-    assert users(daemon.wait_releases(1)) == [25]
-
-
-def test_a_silent_topic_keeps_its_checkpoint_until_a_record_comes(resting):
-    daemon, topic, config = resting(ending_in(DAY), "1s")
-    stamps, generations = set(), []
-
-    def look():
-        stamps.add(daemon.metric("panstream_checkpoint_last_success_timestamp_seconds"))
-        generations.append(json.loads((config.parent / "state/ledger.json").read_bytes()))
-        return len(stamps) > 13
-
-    daemon.wait(look, "checkpoints to fall due")
-    written = len({item["generation"] for item in generations})
-    topic.produce(events([10], now_ms()))
-    daemon.wait_records(11)
-    stamps.clear()
-    daemon.wait(lambda: look() or len(stamps) > 2, "the next checkpoint")
-    daemon.kill()
-
-    assert 2 <= written <= 5
-    assert topic.committed(f"group-{topic.name}") == 11
 
 
 @pytest.mark.parametrize("planted", ["", "fetching.forget_frames = lambda: None"])

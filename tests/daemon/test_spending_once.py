@@ -97,7 +97,7 @@ def test_a_backfill_sends_nothing_until_kafka_has_its_receipt(site):
     failing = (
         "from panstream.daemon.kafka import connection, source\n"
         "async def commit(*_): raise connection.KafkaUnavailableError('cannot commit offsets')\n"
-        "source.Source.commit = commit"
+        "source.KafkaCommits.commit = commit"
     )
     arguments = ["backfill", config, site.export([0, 1]), "--finalize"]
 

@@ -1,5 +1,6 @@
 """The broker, the topic, the disk or a sink misbehaves."""
 
+import signal
 import socket
 import time
 
@@ -51,23 +52,27 @@ def test_a_missing_topic_is_awaited_not_created(apache, tmp_path, start):
     daemon.stop()
 
 
-def test_an_outage_is_not_silence(apache, tmp_path, start):
-    topic = Topic(apache, partitions=1)
+def test_an_outage_is_not_silence(own_kafka, tmp_path, start):
+    topic = Topic(own_kafka, partitions=1)
     begin = time.time()
     window = {"start": "2020-01-01", "end": time.strftime("%FT%TZ", time.gmtime(begin + 8))}
     query = exact(window=window, statistics=["incidence"])
-    daemon = start(write_config(tmp_path, topic, [query], kafka={"idle_after": "12s"}))
     topic.produce(events(range(10), begin))
+    daemon = start(write_config(tmp_path, topic, [query], kafka={"idle_after": "12s"}))
     daemon.wait_records(10)
+    idle_at = time.time() + 12
 
-    apache.stop()
+    own_kafka.stop()
     try:
         daemon.wait(lambda: daemon.get("/-/ready")[0] == 503, "the outage to be noticed")
-        time.sleep(max(0, begin + 22 - time.time()))  # past the window's end and `idle_after`
+        time.sleep(max(0, idle_at + 1 - time.time()))  # past the window's end and `idle_after`
         assert daemon.get("/-/healthy")[0] == 200
     finally:
-        apache.start()
+        own_kafka.start()
     topic.produce(events(range(5, 20), begin))
+    daemon.wait_records(25)
+    write_config(tmp_path, topic, [query], kafka={"idle_after": "1s"})
+    daemon.process.send_signal(signal.SIGHUP)
 
     (release,) = daemon.wait_releases(1)
     assert (incidence(release), release["flags"]) == ({1: 15, 2: 5}, ["partial"])

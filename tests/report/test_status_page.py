@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from panstream.clock import now_ms
-from panstream.daemon.publish.history import History
+from panstream.daemon.publish.history import ReleaseHistory
 from panstream.report.health import REFRESH_SECONDS
 from panstream.report.html import CONTENT_SECURITY_POLICY
 from tests.report.browser import PHONE, Visit
@@ -39,7 +39,7 @@ def look(browser):
 def with_history(nowhere, start, tmp_path):
     def with_history(releases, queries):
         (tmp_path / "state").mkdir()
-        History(tmp_path / "state").add((item, item.to_json()) for item in releases)
+        ReleaseHistory(tmp_path / "state").add((item, item.to_json()) for item in releases)
         return start(write_config(tmp_path, nowhere, queries))
 
     return with_history

@@ -7,6 +7,7 @@ import pytest
 from panstream.daemon.status import Refusal, Sending, Status
 from panstream.daemon.web.verdict import verdict
 from panstream.windows.batch import Reason
+from tests.support.simulation import VirtualClock
 
 
 @pytest.fixture
@@ -14,13 +15,13 @@ def status():
     return Status(problems={}, standing_by=True)
 
 
-def test_it_follows_the_latest_records_and_not_the_whole_life(status, monkeypatch):
-    now, titles = [time.monotonic()], []
-    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+def test_it_follows_the_latest_records_and_not_the_whole_life():
+    clock, titles = VirtualClock(), []
+    status = Status(clock, problems={}, standing_by=True)
 
     for records, bad in [(10**9, 0), (100, 100), (0, 0), (100, 10), (100, 0)]:
         for _ in range(6):
-            now[0] += 16
+            clock.elapsed += 16
             status.tally.records += records
             status.tally.rejected += {Reason.NO_USER: bad, Reason.TOMBSTONE: records - bad}
             status.mark_tally()

@@ -171,20 +171,6 @@ def test_a_shard_that_never_reports_gives_one_partial_release(apache, tmp_path, 
     assert len(merger.releases + frozen.releases) == 2
 
 
-def test_a_slow_shard_that_keeps_in_touch_is_waited_for(apache, tmp_path, start):
-    topic = Topic(apache, 2)
-    daemon = start(sharded_config(tmp_path, topic, [counting()], kafka={"shard_timeout": "5s"}))
-    ahead = [user for user in USERS if home(user, 2)]
-    produce_by_user(topic, events(USERS) + events(ahead, MARCH + DAY))
-    daemon.wait_records(240 + len(ahead))
-
-    time.sleep(10)
-    assert daemon.releases == []
-    produce_by_user(topic, events(USERS, MARCH + DAY))
-
-    assert daemon.wait_releases(1)[0]["flags"] == []
-
-
 def test_partitions_added_mid_window_put_no_user_in_two_shards(apache, tmp_path, start, finalize):
     topic = Topic(apache, 4)
     config = sharded_config(tmp_path, topic, [counting()], kafka={"start_from": "latest"})

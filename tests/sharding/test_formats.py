@@ -10,7 +10,7 @@ import shutil
 
 import pytest
 
-from panstream.daemon.kafka.assignment import Committed
+from panstream.daemon.source import Committed
 from panstream.errors import PanstreamError
 from panstream.estimate.record import make_release
 from panstream.sharding.state import merger_state

@@ -10,7 +10,7 @@ from aiokafka.partitioner import murmur2
 from confluent_kafka import Consumer, TopicPartition
 
 from panstream.config.model import DaemonConfig
-from panstream.daemon.kafka.source import Committed, Extent
+from panstream.daemon.source import Committed, Extent
 from panstream.input.columns import BatchBuilder
 from panstream.sharding.daemon.restoring import restore
 from panstream.sharding.state.folders import ShardFolders

@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
+from panstream.clock import SYSTEM_CLOCK
 from panstream.config.query import QueryConfig
 from panstream.core import counters
 from panstream.core import sums as mechanism
 from panstream.core.epsilon import NANOS
-from panstream.daemon.kafka.source import Extent
 from panstream.daemon.positions import restart_replaced
+from panstream.daemon.source import Extent
 from panstream.estimate.record import make_release
 from panstream.windows.batch import Reason
 from panstream.windows.engine import Engine
@@ -209,7 +210,7 @@ def test_what_cannot_apply_is_refused(edit, reason):
 def test_no_event_counts_twice_when_its_log_comes_back_shorter(tmp_path, rates, restarts):
     life = Life(tmp_path, [HOURLY], on_missing="start_fresh")
     life.feed([1, 2, 3], MARCH + np.array([0, 1, 2]))
-    restart_replaced(life.config, life.stream, PARTITION, Extent(0, 2))
+    restart_replaced(life.config, life.stream, PARTITION, Extent(0, 2), SYSTEM_CLOCK)
     if restarts:
         life.commit()
         life = Life(tmp_path, [HOURLY])

@@ -13,10 +13,9 @@ from typing import Any, Protocol
 from panstream.config.kafka import KafkaConfig
 from panstream.config.values import Dialect
 from panstream.daemon.kafka import connection
-from panstream.daemon.kafka.assignment import assign_all
-from panstream.daemon.kafka.patches import internals
-from panstream.daemon.kafka.record_batches import Records
-from panstream.daemon.kafka.source import Source
+from panstream.daemon.kafka.record_batches import RawRecords
+from panstream.daemon.kafka.source import KafkaSource, assign_all
+from panstream.daemon.poller import Poller
 from panstream.errors import PanstreamError
 from panstream.input.columns import BatchBuilder
 from panstream.input.decoder import Decoder
@@ -111,17 +110,16 @@ def _parsed(texts: Sequence[Any]) -> list[Any]:
     return json_parser(None).parse_all(texts, _MOST_RECORD_BYTES)
 
 
-async def _newest(kafka: KafkaConfig) -> list[Records]:
-    internals.patch_fetcher()
+async def _newest(kafka: KafkaConfig) -> list[RawRecords]:
     (topic,) = kafka.topics
     async with connection.connected(connection.make_lone_consumer(kafka), kafka) as consumer:
         await connection.require_topics(consumer, kafka)
         count = (await assign_all(consumer, kafka))[topic]
-        source = Source(consumer, kafka)
+        source = Poller(KafkaSource(consumer, kafka), kafka)
         extents = await source.extents()
         for partition, (first, end) in extents.items():
             source.seek(partition, max(first, end - _MOST_TOPIC_RECORDS // count))
-        fetched: list[Records] = []
+        fetched: list[RawRecords] = []
         room, deadline = _MOST_TOPIC_BYTES, time.monotonic() + _MOST_TOPIC_SECONDS
         while room > 0 and time.monotonic() < deadline:
             done = {part for part in extents if source.positions[part] >= extents[part].end}

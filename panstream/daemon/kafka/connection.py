@@ -2,18 +2,21 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import aiokafka
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.coordinator.protocol import (
+    ConsumerProtocolMemberAssignment,
+    ConsumerProtocolMemberMetadata,
+)
 from aiokafka.errors import BrokerResponseError, KafkaConnectionError, KafkaError
 
 from panstream.config.kafka import KafkaConfig
 from panstream.config.kafka_client import KafkaClientConfig
-from panstream.daemon.kafka.assignor import SingleOwnerAssignor
 from panstream.daemon.kafka.patches import internals
 from panstream.daemon.kafka.patches.dialer import Dialer
 
@@ -31,14 +34,15 @@ _PRODUCER_SETTINGS = {"compression_type", "max_request_size"}
 _CONSUMER_SETTINGS = KafkaClientConfig.model_fields.keys() - _PRODUCER_SETTINGS
 
 _dialers: WeakKeyDictionary[Any, Dialer] = WeakKeyDictionary()
+_OWNER = b"owner"
 
 
 class KafkaUnavailableError(Exception):
-    """Something that a later attempt may get past. The text is safe to log."""
+    """A failure that a later attempt may get past. Its text is safe to log."""
 
 
 async def call(doing: str, request: Awaitable[Result], seconds: float = CALL_SECONDS) -> Result:
-    """Errors are named by their type alone: aiokafka's texts can quote a record."""
+    """Awaits a request in time. Errors give only their type, as their texts can quote a record."""
     try:
         async with asyncio.timeout(seconds):
             return await request
@@ -64,11 +68,12 @@ def make_consumer(kafka: KafkaConfig, assignor: object = None) -> AIOKafkaConsum
 
 
 def make_lone_consumer(kafka: KafkaConfig) -> AIOKafkaConsumer:
-    """It is in no group, and is assigned its partitions by hand."""
+    """Makes a consumer that is in no group, and is assigned its partitions by hand."""
     return _make_consumer(kafka)
 
 
 def _make_consumer(kafka: KafkaConfig, **group: Any) -> AIOKafkaConsumer:
+    internals.patch_fetcher()
     return _make(
         AIOKafkaConsumer,
         kafka,
@@ -138,10 +143,40 @@ async def connected(client: Any, kafka: KafkaConfig) -> AsyncIterator[Any]:
 
 
 async def require_topics(consumer: AIOKafkaConsumer, kafka: KafkaConfig) -> None:
-    """Asks for all topics, because asking for one by name can create it."""
+    """Raises if a topic is missing. It lists them all, since asking for one can create it."""
     doing = "list the topics"
     request = _explained(doing, consumer.topics(), _dialers[consumer].broker_failure)
     if missing := set(kafka.topics) - await call(doing, request):
         raise KafkaUnavailableError(
             f"topic {', '.join(sorted(missing))} does not exist, or may not be read (kafka.topics)"
         )
+
+
+class SingleOwnerAssignor:
+    """Gives one member every partition, since sketches of the same users cannot be merged.
+
+    The member that had them keeps them; the others stand by.
+    """
+
+    name = "panstream-single"
+
+    def __init__(self) -> None:
+        self._owner = False
+
+    def metadata(self, topics: Iterable[str]) -> Any:
+        return ConsumerProtocolMemberMetadata(0, list(topics), _OWNER if self._owner else b"")
+
+    def assign(self, cluster: Any, members: Mapping[str, Any]) -> dict[str, Any]:
+        owner = min(members, key=lambda member: (members[member].user_data != _OWNER, member))
+        everything = [
+            (topic, sorted(partitions))
+            for topic in sorted(members[owner].subscription)
+            if (partitions := cluster.partitions_for_topic(topic))
+        ]
+        return {
+            member: ConsumerProtocolMemberAssignment(0, everything if member == owner else [], b"")
+            for member in members
+        }
+
+    def on_assignment(self, assignment: Any) -> None:
+        self._owner = bool(assignment.partitions())

@@ -12,7 +12,7 @@ _CLEANSE_PLAINTEXT = 1 << 1
 
 
 class CredentialsError(Exception):
-    """The text names the key and its file, and never what is in the file."""
+    """A credential is unusable. The text names the key and its file, never what is in the file."""
 
 
 def sasl_password(sasl: KafkaSaslConfig) -> str | None:

@@ -10,8 +10,8 @@ from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener
 
 from panstream.config.kafka import KafkaConfig
 from panstream.daemon.kafka.connection import call, connected, make_consumer, require_topics
-from panstream.daemon.kafka.patches import internals
-from panstream.daemon.kafka.source import POLL_MS, Source, poll
+from panstream.daemon.kafka.source import KafkaCommits, KafkaSource, poll
+from panstream.daemon.poller import POLL_MS
 from panstream.errors import PanstreamError
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 _JOIN_SECONDS = 120
 
 
-class Assignment(ConsumerRebalanceListener):  # type: ignore[misc]
+class RebalanceListener(ConsumerRebalanceListener):  # type: ignore[misc]
     """Keeps a rebalance waiting until the owner has checkpointed, wiped and unlocked."""
 
     def __init__(self, consumer: AIOKafkaConsumer) -> None:
@@ -42,20 +42,19 @@ class Assignment(ConsumerRebalanceListener):  # type: ignore[misc]
 
 
 @contextlib.asynccontextmanager
-async def holding_group(kafka: KafkaConfig) -> AsyncIterator[Source]:
-    """For a command that spends from the daemon's ledger. It joins, and fetches nothing.
+async def holding_group(kafka: KafkaConfig) -> AsyncIterator[tuple[KafkaSource, KafkaCommits]]:
+    """Joins the group without fetching, for a command that spends from the daemon's ledger.
 
     Only the member with the partitions commits, so no daemon and no second command can change the
     ledger's copy in Kafka between a look at it and a commit.
     """
-    internals.patch_fetcher()
     async with connected(make_consumer(kafka), kafka) as consumer:
         await require_topics(consumer, kafka)
-        assignment = Assignment(consumer)
-        consumer.subscribe(list(kafka.topics), listener=assignment)
+        listener = RebalanceListener(consumer)
+        consumer.subscribe(list(kafka.topics), listener=listener)
 
         async def join() -> None:
-            while not assignment.current:
+            while not listener.current:
                 await asyncio.sleep(POLL_MS / 1000)
                 await poll(consumer)
 
@@ -64,5 +63,6 @@ async def holding_group(kafka: KafkaConfig) -> AsyncIterator[Source]:
             raise PanstreamError(
                 f"a daemon is reading in the group {kafka.group_id} (kafka.group_id); stop it first"
             )
-        async with assignment.in_use:
-            yield Source(consumer, kafka)
+        async with listener.in_use:
+            source = KafkaSource(consumer, kafka)
+            yield source, KafkaCommits(consumer, kafka, source.answers)

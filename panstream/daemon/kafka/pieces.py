@@ -11,8 +11,8 @@ from panstream.daemon.kafka import unpacking
 from panstream.daemon.kafka.record_batches import (
     FRAME_MARK,
     RawBatch,
-    Record,
-    Records,
+    RawRecord,
+    RawRecords,
     raw_batches,
     split,
     split_plain,
@@ -26,7 +26,7 @@ _FRAMING_BYTES = 41
 _LENGTH, _MAGIC_AT = slice(8, 12), 16
 
 
-class Answer(NamedTuple):
+class PartitionData(NamedTuple):
     """One partition's part of what a broker sent."""
 
     data: bytes
@@ -47,8 +47,11 @@ class Reading(NamedTuple):
     frames: frozenset[bytes] = frozenset()
 
 
+NOT_EVENTS = Reading()
+
+
 class Piece(NamedTuple):
-    records: Records
+    records: RawRecords
     # Markers, aborted records and compaction move this past the last record.
     next_offset: int
     unpacked_bytes: int
@@ -58,9 +61,9 @@ class Piece(NamedTuple):
 
 
 def pieces(
-    answer: Answer, offset: int, aborted: Collection[tuple[int, int]], reading: Reading
+    answer: PartitionData, offset: int, aborted: Collection[tuple[int, int]], reading: Reading
 ) -> Iterator[Piece]:
-    """From `offset` on. `aborted` has the producer and first offset of each aborted transaction."""
+    """Yields the records from `offset` on. `aborted` has transactions' producers and starts."""
     framed = reading.frames and answer.data.find(FRAME_MARK, answer.start, answer.end) >= 0
     if not (aborted or framed) and (plain := split_plain(*answer)):
         records, last = plain
@@ -101,7 +104,7 @@ def _of_batches(
 def _committed(
     batches: Sequence[RawBatch], aborted: Iterable[tuple[int, int]]
 ) -> Iterator[RawBatch]:
-    """Those that hold records to count. Compaction leaves batches, markers too, that hold none."""
+    """Yields the batches with records to count. Compaction leaves some, markers too, with none."""
     ahead = sorted(aborted, key=lambda transaction: -transaction[1])
     aborting = set()
     for batch in batches:
@@ -120,9 +123,9 @@ def _committed(
 def _in_pieces(
     batch: RawBatch, steps: Iterator[bytes], offset: int, reading: Reading
 ) -> Iterator[Piece]:
-    """A batch that is too large to hold."""
+    """Unpacks a batch that is too large to hold, a piece at a time."""
     most_bytes = max(PIECE_BYTES, 2 * (reading.most_record_bytes + 1) + _FRAMING_BYTES)
-    records: list[Record] = []
+    records: list[RawRecord] = []
     size = 0
     for record in batch.records(unpacking.as_file(steps), most_bytes, reading.frames):
         if record.offset < offset:
@@ -131,16 +134,16 @@ def _in_pieces(
         size += _OBJECT_BYTES + len(record.key or b"") + len(record.value or b"")
         if size >= PIECE_BYTES:
             offset = record.offset + 1
-            yield Piece(Records.of(records), offset, size, False)
+            yield Piece(RawRecords.of(records), offset, size, False)
             records, size = [], 0
-    yield Piece(Records.of(records), max(offset, batch.next_offset), size, False)
+    yield Piece(RawRecords.of(records), max(offset, batch.next_offset), size, False)
 
 
 def _before_kafka_0_11(data: bytes, offset: int) -> Piece:
-    """aiokafka reads these, up to the first batch in today's format."""
+    """Has aiokafka read batches in the old formats, up to the first one in today's."""
     if data[_MAGIC_AT] not in (0, 1):
         raise CorruptRecordException("a batch is in no known format")
-    found: list[Record] = []
+    found: list[RawRecord] = []
     start = size = 0
     while size < PIECE_BYTES and start + _MAGIC_AT < len(data) and data[start + _MAGIC_AT] < 2:
         end = start + _LENGTH.stop + int.from_bytes(data[start : start + _MAGIC_AT][_LENGTH])
@@ -150,6 +153,6 @@ def _before_kafka_0_11(data: bytes, offset: int) -> Piece:
         if not batch.validate_crc():
             raise CorruptRecordException("a batch fails its checksum")
         for old in itertools.dropwhile(lambda old: old.offset < offset, batch):
-            found.append(Record(old.offset, old.timestamp, old.key, old.value))
+            found.append(RawRecord(old.offset, old.timestamp, old.key, old.value))
             size += _OBJECT_BYTES + len(old.key or b"") + len(old.value or b"")
-    return Piece(Records.of(found), found[-1].offset + 1 if found else offset, size, True)
+    return Piece(RawRecords.of(found), found[-1].offset + 1 if found else offset, size, True)

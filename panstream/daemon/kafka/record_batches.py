@@ -31,7 +31,7 @@ KEY_FRAME, VALUE_FRAME = b"__key_schema_id", b"__value_schema_id"
 FRAME_MARK = b"_schema_id"
 
 
-class Record(NamedTuple):
+class RawRecord(NamedTuple):
     offset: int
     timestamp: int | None
     key: bytes | None
@@ -39,8 +39,8 @@ class Record(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Records:
-    """Of one partition, in order. A record without a time has -1."""
+class RawRecords:
+    """One partition's records in order, as columns. A record without a time has -1."""
 
     offsets: Times
     times_ms: Times
@@ -48,7 +48,7 @@ class Records:
     values: Sequence[bytes | None]
 
     @classmethod
-    def of(cls, records: Sequence[Record]) -> "Records":
+    def of(cls, records: Sequence[RawRecord]) -> "RawRecords":
         times_ms = [-1 if record.timestamp is None else record.timestamp for record in records]
         return cls(
             np.array([record.offset for record in records], np.int64),
@@ -58,8 +58,8 @@ class Records:
         )
 
     @classmethod
-    def joined(cls, parts: Sequence["Records"], *, with_keys: bool) -> "Records":
-        """Laid end to end, whatever partitions they are of."""
+    def joined(cls, parts: Sequence["RawRecords"], *, with_keys: bool) -> "RawRecords":
+        """Lays records end to end, whatever partitions they are of."""
         if len(parts) == 1:
             return parts[0]
         return cls(
@@ -76,7 +76,7 @@ class Records:
 
     @property
     def size_bytes(self) -> int:
-        """Of the whole buffer."""
+        """The size of the whole buffer that they lie in."""
         if isinstance(self.values, Spans):
             return len(self.values.data)
         return sum(len(item) for item in (*self.keys, *self.values) if item)
@@ -84,13 +84,15 @@ class Records:
     def __len__(self) -> int:
         return len(self.offsets)
 
-    def __getitem__(self, rows: slice) -> "Records":
-        return Records(self.offsets[rows], self.times_ms[rows], self.keys[rows], self.values[rows])
+    def __getitem__(self, rows: slice) -> "RawRecords":
+        return RawRecords(
+            self.offsets[rows], self.times_ms[rows], self.keys[rows], self.values[rows]
+        )
 
-    def __iter__(self) -> Iterator[Record]:
-        return map(Record, self.offsets.tolist(), self.times_ms.tolist(), self.keys, self.values)
+    def __iter__(self) -> Iterator[RawRecord]:
+        return map(RawRecord, self.offsets.tolist(), self.times_ms.tolist(), self.keys, self.values)
 
-    def between(self, first_offset: int, end_offset: int) -> "Records":
+    def between(self, first_offset: int, end_offset: int) -> "RawRecords":
         if not len(self) or first_offset <= self.offsets[0] <= self.offsets[-1] < end_offset:
             return self
         first, end = np.searchsorted(self.offsets, [first_offset, end_offset]).tolist()
@@ -157,14 +159,14 @@ class RawBatch:
         return mark in (self.unpacked or bytes(self._data[self.start : self.end]))
 
     def take_body(self) -> memoryview:
-        """The batch lets go of what it has unpacked."""
+        """Returns the records' bytes, and lets go of what it has unpacked."""
         unpacked, self.unpacked = self.unpacked, None
         if unpacked is None:
             return self._data[self.start + HEADER.size : self.end]
         return memoryview(unpacked)
 
     def entry(self, start: int, end: int) -> tuple[int, ...]:
-        """For the kernel, given where the records lie."""
+        """Describes the batch to the kernel, given where its records lie."""
         if not 0 <= self.count * _LEAST_RECORD_BYTES <= end - start:
             raise CorruptRecordException("a batch cannot hold its number of records")
         has_own_times = not self._attributes & _LOG_APPEND_TIME
@@ -172,8 +174,8 @@ class RawBatch:
 
     def records(
         self, body: IO[bytes], most_bytes: int, frames: Collection[bytes] = ()
-    ) -> Iterator[Record]:
-        """Without the kernel. The headers named in `frames` are put before the key or the value.
+    ) -> Iterator[RawRecord]:
+        """Parses records without the kernel. Headers named in `frames` go before key or value.
 
         Of a record over `most_bytes`, that many are read. Unless they hold its key and value, they
         stand in for its value.
@@ -198,13 +200,13 @@ class RawBatch:
                 key = None if key is None else found.get(KEY_FRAME, b"") + key
                 value = None if value is None else found.get(VALUE_FRAME, b"") + value
             time_ms = self._time_ms + has_own_times * time_delta
-            yield Record(self.base_offset + offset_delta, time_ms, key, value)
+            yield RawRecord(self.base_offset + offset_delta, time_ms, key, value)
         if body.read(1):
             raise CorruptRecordException("a batch holds more than its records")
 
 
 def raw_batches(data: bytes, start: int = 0, end: int | None = None) -> list[RawBatch]:
-    """The whole ones, up to the first that is in the format from before Kafka 0.11."""
+    """Finds the whole batches, up to the first in the format from before Kafka 0.11."""
     view, batches = memoryview(data)[:end], []
     while len(view) - start >= HEADER.size:
         batch = RawBatch(view, start)
@@ -215,8 +217,8 @@ def raw_batches(data: bytes, start: int = 0, end: int | None = None) -> list[Raw
     return batches
 
 
-def split_plain(data: bytes, start: int, end: int) -> tuple[Records, RawBatch] | None:
-    """With no object for a batch, but the last. None unless all are uncompressed and sound."""
+def split_plain(data: bytes, start: int, end: int) -> tuple[RawRecords, RawBatch] | None:
+    """Splits the quickest way, and gives the last batch too. None if any is packed or unsound."""
     if not (compiled.AVAILABLE and (found := compiled.kernel.plain_batches(data, start, end))):
         return None
     batches, count, last = found
@@ -226,15 +228,15 @@ def split_plain(data: bytes, start: int, end: int) -> tuple[Records, RawBatch] |
     return _split_by(table, data, count), RawBatch(memoryview(data), last)
 
 
-def split(data: bytes, batches: Sequence[RawBatch], frames: Collection[bytes] = ()) -> Records:
-    """The batches lie in `data`, unless they have been unpacked."""
+def split(data: bytes, batches: Sequence[RawBatch], frames: Collection[bytes] = ()) -> RawRecords:
+    """Splits batches into columns. They lie in `data`, unless they have been unpacked."""
     framed = frames and any(batch.holds(FRAME_MARK) for batch in batches)
     if framed or not (compiled.AVAILABLE and batches):
-        found: list[Record] = []
+        found: list[RawRecord] = []
         for batch in batches:
             body = batch.take_body()
             found += batch.records(io.BytesIO(body), len(body), frames)
-        return Records.of(found)
+        return RawRecords.of(found)
     if any(batch.unpacked is not None for batch in batches):
         bodies = [batch.take_body() for batch in batches]
         data, ends = b"".join(bodies), list(itertools.accumulate(map(len, bodies)))
@@ -244,12 +246,12 @@ def split(data: bytes, batches: Sequence[RawBatch], frames: Collection[bytes] = 
     return _split_by(np.array(entries, np.int64), data, sum(entry[2] for entry in entries))
 
 
-def _split_by(table: NDArray[np.int64], data: bytes, count: int) -> Records:
+def _split_by(table: NDArray[np.int64], data: bytes, count: int) -> RawRecords:
     offsets, times_ms = np.empty(count, np.int64), np.empty(count, np.int64)
     keys, values = np.empty(count, SPAN), np.empty(count, SPAN)
     if not compiled.kernel.split_records(data, table, offsets, times_ms, keys, values):
         raise CorruptRecordException("a record does not fit in its batch")
-    return Records(offsets, times_ms, Spans(data, keys), Spans(data, values))
+    return RawRecords(offsets, times_ms, Spans(data, keys), Spans(data, values))
 
 
 def _varint(file: IO[bytes]) -> int:
@@ -263,7 +265,7 @@ def _varint(file: IO[bytes]) -> int:
 
 
 def _headers(file: IO[bytes], names: Collection[bytes]) -> dict[bytes, bytes]:
-    """An odd one must not stop a partition."""
+    """Reads the headers of these names. A malformed one is skipped, and stops no partition."""
     found = {}
     with contextlib.suppress(CorruptRecordException):
         for _ in range(_varint(file)):

@@ -16,7 +16,7 @@ _ALERT = 0x1503
 
 
 def explain(error: BaseException, kafka: KafkaConfig) -> str | None:
-    """None if nothing answered at all. No text from the broker is repeated."""
+    """Names the cause without the broker's own text, or gives None if nothing answered at all."""
     if isinstance(error, CredentialsError):
         return str(error)
     if isinstance(error, ssl.SSLCertVerificationError):

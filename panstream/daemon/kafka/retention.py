@@ -1,23 +1,10 @@
-"""Raw events in Kafka are outside the guarantee: how long they stay, and deleting them early."""
+"""Finds out how long Kafka keeps raw events, which are outside the guarantee."""
 
-from collections.abc import Mapping
-
-from aiokafka import TopicPartition
-from aiokafka.admin import RecordsToDelete
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from panstream.clock import UNIT_MS
 from panstream.config.kafka import KafkaConfig
 from panstream.daemon.kafka.connection import KafkaUnavailableError, administering, call
-from panstream.windows.partitions import Partition
-
-_DELETE_SECONDS = 5.0
-
-
-async def delete_before(kafka: KafkaConfig, offsets: Mapping[Partition, int]) -> None:
-    request = {TopicPartition(*part): RecordsToDelete(offset) for part, offset in offsets.items()}
-    async with administering(kafka) as admin:
-        await call("delete records", admin.delete_records(request), _DELETE_SECONDS)
 
 
 async def exposure(kafka: KafkaConfig, topic: str) -> str:

@@ -21,7 +21,7 @@ _TIMEOUT_SECONDS = 5
 _MOST_ANSWER_BYTES = 1 << 20
 
 
-class _Grant(msgspec.Struct):
+class _TokenAnswer(msgspec.Struct):
     access_token: str
     expires_in: float = 0
 
@@ -43,7 +43,7 @@ def bearer_token(kafka: KafkaConfig) -> str:
 
 
 def forget_token(kafka: KafkaConfig) -> None:
-    """A broker has refused it."""
+    """Drops a token that a broker has refused, so that the next connection gets a new one."""
     _endpoints.pop(_name(kafka), None)
 
 
@@ -72,7 +72,7 @@ def _signed_for_msk(region: str) -> str:
 
 
 class _Endpoint:
-    """OAuth 2's client credentials grant. A token serves all connections for half of its life."""
+    """Gets tokens by OAuth 2's client credentials grant, and uses each for half of its life."""
 
     def __init__(self, kafka: KafkaConfig) -> None:
         assert kafka.sasl
@@ -94,7 +94,7 @@ class _Endpoint:
                         raise
             return self._token
 
-    def _ask(self) -> _Grant:
+    def _ask(self) -> _TokenAnswer:
         sasl = self._sasl
         password = secret(
             sasl.client_secret, sasl.client_secret_file, "kafka.sasl.client_secret_file"
@@ -113,7 +113,7 @@ class _Endpoint:
             ) as answer:
                 body = answer.read(_MOST_ANSWER_BYTES)
             with contextlib.suppress(ValueError, msgspec.DecodeError):
-                grant = msgspec.json.decode(body, type=_Grant, strict=False)
+                grant = msgspec.json.decode(body, type=_TokenAnswer, strict=False)
                 if _is_token(grant.access_token):
                     return grant
             cause = "its answer holds no access_token"
@@ -135,7 +135,7 @@ _endpoints: dict[object, _Endpoint] = {}
 
 
 def _cause(error: object) -> str:
-    """Never an error's own text, which may repeat what the server sent."""
+    """Describes an error without its own text, which may repeat what the server sent."""
     if isinstance(error, urllib.error.HTTPError):
         hint = "; check client_id, client_secret and scope" if error.code in (400, 401, 403) else ""
         return f"it answered {error.code}{hint}"

@@ -29,7 +29,7 @@ _DAMAGE = (
 
 
 def steps(codec: int, packed: memoryview) -> Iterator[bytes]:
-    """Each is at most 1 MiB, or one Snappy block."""
+    """Decompresses in steps, each of at most 1 MiB or of one Snappy block."""
     if codec not in _CODECS:
         raise UnsupportedCodecError(f"no compression has the number {codec}")
     # Some libraries allocate a whole step ahead, and the wiping allocator then wipes all of it.

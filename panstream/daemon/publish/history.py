@@ -37,8 +37,8 @@ _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 
 @dataclass(frozen=True)
-class Selection:
-    """None matches anything."""
+class ReleaseFilter:
+    """Which releases to give. A field that is None matches anything."""
 
     query: str | None = None
     group: Mapping[str, str] = field(default_factory=dict)
@@ -49,29 +49,29 @@ class Selection:
     before: int | None = None
 
 
-class Page(NamedTuple):
-    """Newest first."""
+class ReleasePage(NamedTuple):
+    """Some releases, newest first, and where the older ones go on."""
 
     lines: list[str]
     # As `Selection.before`, it gives the next page.
     rest: int | None
 
 
-class _Entry(NamedTuple):
+class _StoredRelease(NamedTuple):
     as_of_ms: int
     number: int
     size: int
 
 
-class History:
-    """Every method blocks."""
+class ReleaseHistory:
+    """Stores recent releases in SQLite, and finds them again. Every method blocks."""
 
     def __init__(self, folder: Path, most_bytes: int = MOST_BYTES) -> None:
         self._path = folder / "history.sqlite"
         self._most_bytes = most_bytes
 
     def add(self, releases: Iterable[tuple[Release, str]]) -> None:
-        """Takes each with its text, once. A failure is only logged: the sinks must go on."""
+        """Stores each release once. A failure is only logged, since the sinks must go on."""
         rows = [_row(release, line) for release, line in releases]
         try:
             try:
@@ -85,8 +85,8 @@ class History:
         except (sqlite3.Error, OSError) as error:
             log.warning("cannot add %d releases to %s: %s", len(rows), self._path, error)
 
-    def select(self, selection: Selection, most_releases: int, most_bytes: int) -> Page:
-        """A page has at least one release, however large, if any matches."""
+    def select(self, selection: ReleaseFilter, most_releases: int, most_bytes: int) -> ReleasePage:
+        """Gives a page of releases, with at least one, however large, if any matches."""
         where, values = _where(selection)
         lines: list[str] = []
         last = None
@@ -95,18 +95,18 @@ class History:
             for number, line in rows.execute(statement, values):
                 most_bytes -= len(line)
                 if lines and (len(lines) == most_releases or most_bytes < 0):
-                    return Page(lines, last)
+                    return ReleasePage(lines, last)
                 lines.append(line)
                 last = number
-        return Page(lines, None)
+        return ReleasePage(lines, None)
 
     def released_ms(self) -> dict[str, int]:
         """The `as_of` of the newest release of each query, whether or not it still exists."""
         with self._reading() as database:
             return dict(database.execute("SELECT query, max(as_of_ms) FROM releases GROUP BY 1"))
 
-    def windows(self, selection: Selection, most_bytes: int) -> tuple[list[str], list[str]]:
-        """Oldest first, without the interim releases of windows that have closed.
+    def windows(self, selection: ReleaseFilter, most_bytes: int) -> tuple[list[str], list[str]]:
+        """Gives releases oldest first, without the interim releases of windows that have closed.
 
         Where they do not all fit, the largest queries lose their oldest, and are named.
         """
@@ -118,18 +118,18 @@ class History:
             f"LEFT JOIN closed USING (query) WHERE {where} "
             f"AND ({_SETTLED} OR closed_ms IS NULL OR as_of_ms > closed_ms) ORDER BY as_of_ms DESC"
         )
-        shelves: defaultdict[tuple[str, bool], list[_Entry]] = defaultdict(list)
+        shelves: defaultdict[tuple[str, bool], list[_StoredRelease]] = defaultdict(list)
         with self._reading() as database:
             database.execute("BEGIN")
             for number, query, settled, as_of_ms, size in database.execute(statement, values * 2):
-                shelves[query, settled].append(_Entry(as_of_ms, number, size))
+                shelves[query, settled].append(_StoredRelease(as_of_ms, number, size))
             kept, cut = _share_out(shelves, most_bytes)
             line = "SELECT line FROM releases WHERE number = ?"
             return [database.execute(line, [entry.number]).fetchone()[0] for entry in kept], cut
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[sqlite3.Connection]:
-        """Until the first release is written, an empty history stands in."""
+        """Opens the history for reading, or an empty one until the first release is written."""
         try:
             if self._path.exists():
                 with self._connection() as database:
@@ -159,7 +159,7 @@ class History:
             self._trim(database)
 
     def _trim(self, database: sqlite3.Connection) -> None:
-        """The query that takes the most room gives way, so a busy one crowds out no other."""
+        """Deletes old releases of the query that takes most room, so none crowds out another."""
         sizes = dict(database.execute("SELECT query, sum(size) FROM releases GROUP BY query"))
         while sum(sizes.values()) > self._most_bytes:
             query = max(sizes, key=sizes.__getitem__)
@@ -170,10 +170,10 @@ class History:
 
 
 def _share_out(
-    shelves: Mapping[tuple[str, bool], list[_Entry]], room: int
-) -> tuple[list[_Entry], list[str]]:
-    """Each shelf, newest first, gets an equal part of what the smaller ones leave."""
-    kept: list[_Entry] = []
+    shelves: Mapping[tuple[str, bool], list[_StoredRelease]], room: int
+) -> tuple[list[_StoredRelease], list[str]]:
+    """Shares the room out: each shelf gets an equal part of what the smaller ones leave."""
+    kept: list[_StoredRelease] = []
     cut = []
     by_size = sorted(shelves.items(), key=lambda pair: sum(entry.size for entry in pair[1]))
     for place, ((query, settled), entries) in enumerate(by_size):
@@ -198,11 +198,11 @@ def _row(release: Release, line: str) -> tuple[object, ...]:
 
 
 def _member(pair: tuple[str, str]) -> str:
-    """JSON holds no line break, so one pair is never found inside another."""
+    """Spells a pair between line breaks, which JSON lacks, so none is found inside another."""
     return f"\n{json.dumps(pair)}\n"
 
 
-def _where(selection: Selection) -> tuple[str, list[object]]:
+def _where(selection: ReleaseFilter) -> tuple[str, list[object]]:
     clauses: list[tuple[str, object]] = [
         ("query = ?", selection.query),
         ("(members = '') = ?", selection.total),

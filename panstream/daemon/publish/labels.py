@@ -8,7 +8,7 @@ _RESERVED = {"query", "k", "flag", "job", "instance", "le", "quantile"}
 
 
 def group_labels(group: Mapping[str, str]) -> dict[str, str]:
-    """Different groups of one query never get the same labels."""
+    """Turns a group into labels. Different groups of one query never get the same ones."""
     labels: dict[str, str] = {}
     # A field that is a label name already keeps it.
     for field in sorted(group, key=lambda field: (_name(field) != field, field)):

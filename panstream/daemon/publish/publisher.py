@@ -4,16 +4,17 @@ import asyncio
 import contextlib
 import itertools
 import logging
-import time
 from collections import deque
 from collections.abc import AsyncIterator, Iterable, Sequence
+from dataclasses import dataclass
 
 from panstream.config.sinks import SinkConfig
 from panstream.core.plan import Measurement
 from panstream.daemon.context import Context
-from panstream.daemon.publish.delivery import Delivery, Outgoing
+from panstream.daemon.kafka.connection import KafkaUnavailableError
 from panstream.daemon.publish.latest import Exposed, Latest
-from panstream.daemon.publish.sinks import make_sink, sink_name
+from panstream.daemon.publish.sinks import Sink, make_sink, sink_name
+from panstream.daemon.status import Sending, Status
 from panstream.estimate.questions.releaser import Alone, complete, reading_of
 from panstream.release import Release
 from panstream.state.snapshot import Outbox, Unsent
@@ -21,25 +22,87 @@ from panstream.state.snapshot import Outbox, Unsent
 log = logging.getLogger(__name__)
 
 # Past these, reading pauses: the records wait in Kafka, and memory stays bounded.
-_MOST_SLOTS = 100
+_MOST_UNESTIMATED = 100
 _MOST_UNSENT = 10_000
 # While more are being estimated, finished releases wait this long to share a checkpoint.
 _GATHER_SECONDS = 10
+_LONGEST_RETRY_SECONDS = 30
+
+
+@dataclass
+class Outgoing:
+    line: str
+    delivered_to: set[str]
+
+
+class Delivery:
+    """Feeds one sink from a task of its own, so that a failing sink holds up no other."""
+
+    def __init__(self, name: str, sink: Sink, status: Status) -> None:
+        self._name, self.sink, self._status = name, sink, status
+        self._waiting: deque[Outgoing] = deque()
+        self._arrived = asyncio.Event()
+        self.task = asyncio.create_task(self._run())
+
+    @property
+    def backlog(self) -> int:
+        return len(self._waiting)
+
+    def post(self, outgoing: Outgoing) -> None:
+        if self._name not in outgoing.delivered_to:
+            self._waiting.append(outgoing)
+            self._arrived.set()
+
+    async def close(self) -> None:
+        self.task.cancel()
+        await asyncio.gather(self.task, return_exceptions=True)
+        await self.sink.close()
+
+    async def _run(self) -> None:
+        while True:
+            await self._arrived.wait()
+            while self._waiting:
+                now = self._status.clock.now_seconds()
+                sending = self._status.sending[self._name] = Sending(now)
+                try:
+                    await self._send_with_retries(self._waiting[0].line, sending)
+                finally:
+                    self._status.sending.pop(self._name, None)
+                self._waiting.popleft().delivered_to.add(self._name)
+            self._arrived.clear()
+
+    async def _send_with_retries(self, line: str, sending: Sending) -> None:
+        name, retry_seconds = self._name, 1
+        while True:
+            sink = self.sink
+            try:
+                return await sink.send(line)
+            except (OSError, KafkaUnavailableError) as error:
+                self._status.sink_failures[name] += 1
+                sending.error = str(error)
+                log.warning(
+                    "sink %s: %s; retrying in %d s",
+                    *(name, error, retry_seconds),
+                    extra={"sink": name},
+                )
+            await sink.close()
+            await asyncio.sleep(retry_seconds)
+            retry_seconds = min(2 * retry_seconds, _LONGEST_RETRY_SECONDS)
 
 
 class Publisher:
     def __init__(self, context: Context, outbox: Outbox, latest: Latest) -> None:
-        self._context = context
+        self._context, self._clock = context, context.clock
         self._latest = latest
         self._saved_latest = outbox.latest
         self._measurements = deque(outbox.measurements)
         self._submitted = asyncio.Event()
         self._figures = outbox.figures
-        # Letters are cleared once a checkpoint holds them and Kafka holds that one's receipt.
+        # Releases are cleared once a checkpoint holds them and Kafka holds that one's receipt.
         self._uncleared = deque(
             Outgoing(item.line, set(item.delivered_to)) for item in outbox.unsent
         )
-        self._uncleared_since = time.monotonic()
+        self._uncleared_since = self._clock.monotonic()
         self._cleared: deque[Outgoing] = deque()
         self._deliveries: dict[str, Delivery] = {}
         self._sinks: dict[str, SinkConfig] = {}
@@ -60,21 +123,21 @@ class Publisher:
         )
 
     async def clear(self, saved: Outbox) -> None:
-        """This outbox is safely checkpointed, so its releases may go out."""
+        """Lets the releases of an outbox go out, once it is safely checkpointed."""
         lines = {item.line for item in saved.unsent}
         items = [outgoing for outgoing in self._uncleared if outgoing.line in lines]
         if not items:
             return
-        self._show(await asyncio.to_thread(self._record, [outgoing.line for outgoing in items]))
+        self._expose(await asyncio.to_thread(self._record, [outgoing.line for outgoing in items]))
         for outgoing in items:
             self._cleared.append(self._uncleared.popleft())
             for delivery in self._deliveries.values():
                 delivery.post(outgoing)
-        self._uncleared_since = time.monotonic()
+        self._uncleared_since = self._clock.monotonic()
 
     @property
     def awaits_checkpoint(self) -> bool:
-        gathered = time.monotonic() - self._uncleared_since >= _GATHER_SECONDS
+        gathered = self._clock.monotonic() - self._uncleared_since >= _GATHER_SECONDS
         return bool(self._uncleared) and (gathered or not self._measurements)
 
     @property
@@ -92,9 +155,9 @@ class Publisher:
 
     @property
     def full(self) -> bool:
-        """The groups of one slot count as one, so that a query of many does not stop reading."""
-        slots = {(item.plan.query, item.as_of_ms) for item in self._measurements}
-        return len(slots) >= _MOST_SLOTS or self.unsent >= _MOST_UNSENT
+        """Whether reading must pause. A release's groups count as one while they are estimated."""
+        waiting = {(item.plan.query, item.as_of_ms) for item in self._measurements}
+        return len(waiting) >= _MOST_UNESTIMATED or self.unsent >= _MOST_UNSENT
 
     def raise_failure(self) -> None:
         for task in [self._estimator, *(item.task for item in self._deliveries.values())]:
@@ -103,7 +166,7 @@ class Publisher:
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        self._show(await asyncio.to_thread(_exposed, self._saved_latest))
+        self._expose(await asyncio.to_thread(_exposed, self._saved_latest))
         self._saved_latest = ()
         self._estimator = asyncio.create_task(self._estimate())
         try:
@@ -115,7 +178,7 @@ class Publisher:
             await asyncio.gather(*(item.close() for item in self._deliveries.values()))
 
     async def follow_config(self) -> None:
-        """A sink that stays is left alone. A new one gets what some other has yet to take."""
+        """Opens and closes sinks to match the config. A new one gets what is still unsent."""
         self._latest.keep_only(self._context.config)
         self._forget_delivered()
         context = self._context
@@ -146,7 +209,7 @@ class Publisher:
         self._context.history.add(zip((item.release for item in items), lines, strict=True))
         return items
 
-    def _show(self, items: Iterable[Exposed]) -> None:
+    def _expose(self, items: Iterable[Exposed]) -> None:
         for item in items:
             self._latest.note(item)
 
@@ -164,7 +227,7 @@ class Publisher:
             for _ in groups:
                 self._measurements.popleft()
             if not self._uncleared:
-                self._uncleared_since = time.monotonic()
+                self._uncleared_since = self._clock.monotonic()
             self._uncleared.extend(Outgoing(release.to_json(), set()) for release in releases)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from panstream.config.model import DaemonConfig
 from panstream.daemon.kafka.connection import KafkaUnavailableError
-from panstream.daemon.publish.history import MOST_BYTES, History, Selection
+from panstream.daemon.publish.history import MOST_BYTES, ReleaseFilter, ReleaseHistory
 from panstream.daemon.publish.sinks import make_sink, published_in, sink_name
 from panstream.errors import PanstreamError
 from panstream.state.published import Published
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 async def read_published(
     config: DaemonConfig, committed_metadata: Iterable[str | None]
 ) -> list[Published]:
-    """Of the config's queries. A sink that cannot be read is passed over, with a warning."""
+    """Finds the published releases of the config's queries, and warns of an unreadable sink."""
     if any(map(from_metadata, committed_metadata)):
         return []
     names = {query.name for query in config.queries}
@@ -42,9 +42,11 @@ async def read_published(
 
 
 def _in_history(config: DaemonConfig, names: Iterable[str]) -> list[Published]:
-    history = History(config.state.dir)
+    history = ReleaseHistory(config.state.dir)
     try:
-        pages = [history.select(Selection(query=name), sys.maxsize, MOST_BYTES) for name in names]
+        pages = [
+            history.select(ReleaseFilter(query=name), sys.maxsize, MOST_BYTES) for name in names
+        ]
     except PanstreamError:
         return []  # it is damaged, and the next release replaces it
     return published_in(line for page in pages for line in page.lines)

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
 from typing import Protocol
 
@@ -15,9 +15,10 @@ from rich.console import Console
 
 from panstream.config.kafka import KafkaConfig
 from panstream.config.sinks import FileSinkConfig, KafkaSinkConfig, SinkConfig, SqlSinkConfig
-from panstream.daemon.kafka.connection import call, connected, make_producer
-from panstream.daemon.kafka.topic_values import read_values
-from panstream.daemon.worker import Printer, write_unbuffered
+from panstream.daemon.kafka.connection import call, connected, make_lone_consumer, make_producer
+from panstream.daemon.kafka.source import KafkaSource, assign_all
+from panstream.daemon.poller import Poller
+from panstream.daemon.threads import Printer, write_unbuffered
 from panstream.release import Release, Window
 from panstream.report.history import instant_ms
 from panstream.report.terminal import render, wants_table
@@ -29,7 +30,7 @@ class Sink(Protocol):
     async def send(self, line: str) -> None: ...
 
     async def read_back(self) -> list[Published]:
-        """The releases that it has."""
+        """Lists the releases that the sink already has."""
 
     async def close(self) -> None: ...
 
@@ -43,7 +44,7 @@ class _Heading(msgspec.Struct):
 
 
 def published_in(lines: Iterable[bytes | str]) -> list[Published]:
-    """Groups of one release count as one. A line that is no window's release is passed over."""
+    """Finds the windows' releases among lines. The groups of one release count as one."""
     found = set()
     for line in lines:
         with contextlib.suppress(ValueError):
@@ -75,7 +76,7 @@ def make_sink(sink: SinkConfig, kafka: KafkaConfig, *, as_json: bool) -> Sink:
 
 
 def print_line(line: str, *, as_json: bool) -> None:
-    """A table on a terminal, and the JSON line itself elsewhere."""
+    """Prints a table on a terminal, and the JSON line itself elsewhere."""
     text = line + "\n"
     if wants_table(as_json=as_json):
         with (console := Console()).capture() as table:
@@ -97,15 +98,15 @@ class StdoutSink:
         await asyncio.wrap_future(_stdout_printer().submit(job))
 
     async def read_back(self) -> list[Published]:
-        """What was printed is gone."""
+        """Lists nothing, since what was printed is gone."""
         return []
 
     async def close(self) -> None:
-        """Standard output is not ours to close."""
+        """Does nothing, since standard output is not ours to close."""
 
 
 class FileSink:
-    """Opens the file for each release, so it can be rotated at any time."""
+    """Appends to a file, which it opens for each release so that it can be rotated at any time."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -117,7 +118,7 @@ class FileSink:
         return await asyncio.to_thread(self._read)
 
     async def close(self) -> None:
-        """Nothing stays open."""
+        """Does nothing, since no file stays open."""
 
     def _read(self) -> list[Published]:
         if not self._path.is_file():
@@ -139,20 +140,20 @@ class FileSink:
         disk.sync(self._path.parent)
 
 
-class _Subject(msgspec.Struct):
+class _QueryAndGroup(msgspec.Struct):
     query: str
     group: dict[str, str]
 
 
 def record_key(line: str) -> bytes:
-    """No query's name holds a tab, so no two queries or groups share a key."""
-    subject = msgspec.json.decode(line, type=_Subject)
+    """Keys a release by its query and group. No name holds a tab, so no two share a key."""
+    subject = msgspec.json.decode(line, type=_QueryAndGroup)
     group = b"\t" + msgspec.json.encode(subject.group, order="sorted") if subject.group else b""
     return subject.query.encode() + group
 
 
 class KafkaSink:
-    """Records are keyed by query and group, which keeps each one's releases in order."""
+    """Produces to a topic, keyed by query and group, which keeps each one's releases in order."""
 
     def __init__(self, kafka: KafkaConfig, topic: str) -> None:
         self._kafka = kafka
@@ -168,9 +169,26 @@ class KafkaSink:
         await call("produce", request)
 
     async def read_back(self) -> list[Published]:
-        batches = read_values(self._kafka, self._topic)
+        batches = _read_values(self._kafka, self._topic)
         return [item async for lines in batches for item in published_in(lines)]
 
     async def close(self) -> None:
         self._producer = None
         await self._resources.aclose()
+
+
+async def _read_values(kafka: KafkaConfig, topic: str) -> AsyncIterator[list[bytes]]:
+    """Reads a topic to its present end, outside any group. A missing topic is not created."""
+    kafka = kafka.model_copy(update={"topics": (topic,)})
+    async with connected(make_lone_consumer(kafka), kafka) as consumer:
+        if topic not in await call("list the topics", consumer.topics()):
+            return
+        await assign_all(consumer, kafka)
+        poller = Poller(KafkaSource(consumer, kafka), kafka)
+        extents = await poller.extents()
+        for partition, extent in extents.items():
+            poller.seek(partition, extent.first)
+        while unread := {part for part in extents if poller.positions[part] < extents[part].end}:
+            for rows in (await poller.fetch(paused=extents.keys() - unread)).values():
+                yield [value for value in rows.values if value]
+            poller.require_answers()

@@ -27,11 +27,11 @@ class SqlSink:
         return await _answered(self._table.read_back)
 
     async def close(self) -> None:
-        """Nothing stays open."""
+        """Does nothing, since no connection stays open."""
 
 
 async def _answered(request: Callable[[], Result]) -> Result:
-    """A frozen server never answers, so each try has a thread that can be left behind."""
+    """Runs a request on a thread that can be left behind, since a frozen server never answers."""
     done: concurrent.futures.Future[Result] = concurrent.futures.Future()
     done.set_running_or_notify_cancel()
 

@@ -37,15 +37,17 @@ _TAKES_EFFECT = {
 }
 
 
-class Change(NamedTuple):
+class ConfigChange(NamedTuple):
     key: str
     text: str
     needs_restart: bool = False
     query: str | None = None
 
 
-def changes(old: DaemonConfig, new: DaemonConfig, open_until_ms: Mapping[str, int]) -> list[Change]:
-    """`open_until_ms` has the end of each query's last open window, where that is known."""
+def changes(
+    old: DaemonConfig, new: DaemonConfig, open_until_ms: Mapping[str, int]
+) -> list[ConfigChange]:
+    """Lists the differences. `open_until_ms` has the known ends of queries' last open windows."""
     keys = [key for key in _differing(old, new) if key not in ("queries", "sinks")]
     return [*map(_setting, keys), *_queries(old, new, open_until_ms), *_sinks(old, new)]
 
@@ -63,16 +65,16 @@ def _differing(old: BaseModel, new: BaseModel) -> Iterator[str]:
             yield key
 
 
-def _setting(key: str) -> Change:
+def _setting(key: str) -> ConfigChange:
     for known, when in _TAKES_EFFECT.items():
         if f"{key}.".startswith(f"{known}."):
-            return Change(key, f"{key} changed, and takes effect {when}")
-    return Change(key, f"{key} changed, which needs a restart", needs_restart=True)
+            return ConfigChange(key, f"{key} changed, and takes effect {when}")
+    return ConfigChange(key, f"{key} changed, which needs a restart", needs_restart=True)
 
 
 def _queries(
     old: DaemonConfig, new: DaemonConfig, open_until_ms: Mapping[str, int]
-) -> Iterator[Change]:
+) -> Iterator[ConfigChange]:
     before, after = ({query.name: query for query in config.queries} for config in (old, new))
     for name in before | after:
         until = (
@@ -88,14 +90,14 @@ def _queries(
             text += f"open ones{until} finish as they began"
         else:
             continue
-        yield Change("queries", f"query {name!r} {text}", query=name)
+        yield ConfigChange("queries", f"query {name!r} {text}", query=name)
 
 
-def _sinks(old: DaemonConfig, new: DaemonConfig) -> Iterator[Change]:
+def _sinks(old: DaemonConfig, new: DaemonConfig) -> Iterator[ConfigChange]:
     before, after = ({sink_name(sink): sink for sink in config.sinks} for config in (old, new))
     for name in sorted(name for name in after if before.get(name, after[name]) != after[name]):
-        yield Change("sinks", f"sink {name} changed, and takes effect with its next try")
+        yield ConfigChange("sinks", f"sink {name} changed, and takes effect with its next try")
     for name in sorted(after.keys() - before.keys()):
-        yield Change("sinks", f"sink {name} was added, and gets every release not yet sent")
+        yield ConfigChange("sinks", f"sink {name} was added, and gets every release not yet sent")
     for name in sorted(before.keys() - after.keys()):
-        yield Change("sinks", f"sink {name} was removed, and gets nothing more")
+        yield ConfigChange("sinks", f"sink {name} was removed, and gets nothing more")

@@ -13,7 +13,7 @@ _MOST_BYTES = 2 << 20
 
 
 class ConfigFile:
-    """Contents are compared, not file events: that follows any swap of symlinks on any mount."""
+    """Loads the config, and notices changes by content, which follows any swap of symlinks."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

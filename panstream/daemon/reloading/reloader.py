@@ -2,11 +2,10 @@
 
 import asyncio
 import logging
-import time
 from typing import NamedTuple
 
-from panstream.daemon.context import Context, Proposal
-from panstream.daemon.reloading.changes import Change, changes
+from panstream.daemon.context import Context, PendingReload
+from panstream.daemon.reloading.changes import ConfigChange, changes
 from panstream.daemon.reloading.config_file import ConfigFile
 from panstream.daemon.status import Refusal
 from panstream.errors import PanstreamError
@@ -35,14 +34,14 @@ class Reloader:
         self._signalled.set()
 
     async def follow_signals(self) -> None:
-        """Signals that come during a reload lead to one more."""
+        """Reloads after each signal. Those that come during a reload lead to one more."""
         while True:
             await self._signalled.wait()
             self._signalled.clear()
             await self.reload("signal")
 
     async def watch(self) -> None:
-        """A file must look the same twice running, since half of one can be a valid config."""
+        """Reloads a changed file once it looks the same twice, since half of one can be valid."""
         before = None
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
@@ -66,7 +65,7 @@ class Reloader:
                 return self._refused([f"an unexpected {type(error).__name__}"], trigger)
             return self._succeeded(applied, trigger)
 
-    async def _apply(self) -> list[Change]:
+    async def _apply(self) -> list[ConfigChange]:
         context, status = self._context, self._context.status
         if context.finalize:
             raise PanstreamError("`run --finalize` keeps the config that it started with")
@@ -79,26 +78,26 @@ class Reloader:
         # A config that the next start would refuse is refused now.
         hygiene.vet_wiping(allocator.unwiped(), accepted=config.state.accept_unwiped_memory)
         if access.token != context.access.token:
-            found.append(Change("http", "the bearer token changed, and takes effect now"))
-        proposal = Proposal(config, access)
-        await context.propose(proposal)
-        if proposal.refusal:
+            found.append(ConfigChange("http", "the bearer token changed, and takes effect now"))
+        pending = PendingReload(config, access)
+        await context.propose(pending)
+        if pending.refusal:
             self._postponed = bool(status.problem)
-            raise PanstreamError(proposal.refusal)
+            raise PanstreamError(pending.refusal)
         for warning in config.warnings():
             log.warning("%s", warning)
         return found
 
     def _refused(self, reasons: list[str], trigger: str) -> Outcome:
-        self._context.status.refusal = Refusal(reasons)
+        self._context.status.refusal = Refusal(reasons, self._context.clock.now_seconds())
         lines = [f"reload refused, so the old config stays: {reason}" for reason in reasons]
         for line in lines:
             log.error("%s", line, extra={"trigger": trigger})
         return Outcome(False, "".join(f"{line}\n" for line in lines))
 
-    def _succeeded(self, applied: list[Change], trigger: str) -> Outcome:
+    def _succeeded(self, applied: list[ConfigChange], trigger: str) -> Outcome:
         status = self._context.status
-        status.refusal, status.loaded_at = None, time.time()
+        status.refusal, status.loaded_at = None, status.clock.now_seconds()
         for change in applied:
             fields = {"trigger": trigger, "change": change.key, "query": change.query}
             log.info("%s", change.text, extra=fields)

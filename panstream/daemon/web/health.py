@@ -1,9 +1,7 @@
 """The facts of the health view."""
 
-import time
 from collections.abc import Iterator
 
-from panstream.clock import now_ms
 from panstream.config.calendar import oldest_open
 from panstream.config.model import DaemonConfig
 from panstream.config.query import QueryConfig
@@ -19,8 +17,8 @@ _UP_TO_DATE_MS = 60_000
 def health(
     config: DaemonConfig, status: Status, released_ms: dict[str, int], spending: Spent | str
 ) -> Health:
-    """`released_ms` has the `as_of` of each query's newest release."""
-    now = now_ms()
+    """Gathers the facts. `released_ms` has the `as_of` of each query's newest release."""
+    now = status.clock.now_ms()
     queries = [
         Line(query.name, [_when(released_ms.get(query.name), now), _next(query, status, now)])
         for query in config.queries
@@ -37,7 +35,7 @@ def _facts(status: Status, now: int) -> Iterator[tuple[str, str]]:
     yield "Rejected", ", ".join(f"{count:,} {why.label}" for why, count in rejected) or "none"
     if ownership:
         saved_at = ownership.checkpointed_at
-        ago = saved_at and f"{words.duration(1000 * (time.time() - saved_at))} ago"
+        ago = saved_at and f"{words.duration(now - 1000 * saved_at)} ago"
         yield "Last checkpoint", ago or "none yet"
     if status.sharded:
         yield "Shards", ", ".join(map(str, status.sharded.held)) or "none"
@@ -64,7 +62,7 @@ def _merger(sharded: Sharded) -> str:
 
 
 def _next(query: QueryConfig, status: Status, now: int) -> str:
-    """Before a record has opened a window, the calendar tells."""
+    """When the next release is due. Before a record has opened a window, the calendar tells."""
     if due_ms := status.ownership and status.ownership.due_ms.get(query.name):
         return _when(due_ms, now, past="overdue")
     if not (span := oldest_open(query, now)):
@@ -89,6 +87,6 @@ def _sink(name: str, status: Status) -> str:
     if not status.publishing:
         return "not in use: this process is not the one that publishes"
     waiting = words.counted(backlog := status.publishing.backlog.get(name, 0), "release")
-    if trouble := sink_trouble(status.sending.get(name)):
+    if trouble := sink_trouble(status, name):
         return f"{trouble}; {waiting} waiting"
     return f"{waiting} waiting" if backlog else "nothing waiting"

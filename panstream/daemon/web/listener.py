@@ -7,7 +7,6 @@ import asyncio
 import contextlib
 import socket
 import ssl
-import time
 from collections.abc import AsyncIterator, Callable
 
 from panstream.config.values import Address
@@ -22,14 +21,14 @@ class Listener:
     def __init__(
         self, protocol: Callable[[], asyncio.Protocol], tls: ssl.SSLContext | None
     ) -> None:
-        self._protocol, self._tls = protocol, tls
+        self._protocol, self._tls, self._loop = protocol, tls, asyncio.get_running_loop()
         self._deadlines: dict[socket.socket, float] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     @contextlib.asynccontextmanager
     async def listening(self, address: Address) -> AsyncIterator[Address]:
-        """Yields the address that it got."""
-        binder = await asyncio.get_running_loop().create_server(
+        """Accepts connections meanwhile, and yields the address that it got."""
+        binder = await self._loop.create_server(
             self._protocol, address.host or None, address.port, start_serving=False
         )
         with contextlib.ExitStack() as stack:
@@ -49,12 +48,12 @@ class Listener:
         own = transport and transport.get_extra_info("socket")
         for connection in self._deadlines:
             if own and connection.fileno() == own.fileno():
-                self._deadlines[connection] = time.monotonic() + _LATER_SECONDS
+                self._deadlines[connection] = self._loop.time() + _LATER_SECONDS
 
     async def _accept(self, server: socket.socket) -> None:
         while True:
             try:
-                connection, _ = await asyncio.get_running_loop().sock_accept(server)
+                connection, _ = await self._loop.sock_accept(server)
             except OSError:
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
@@ -62,7 +61,7 @@ class Listener:
             self._deadlines = {s: at for s, at in self._deadlines.items() if s.fileno() >= 0}
             if len(self._deadlines) >= MOST_CONNECTIONS:
                 self._hang_up(min(self._deadlines, key=self._deadlines.__getitem__))
-            self._deadlines[connection] = time.monotonic() + _FIRST_SECONDS
+            self._deadlines[connection] = self._loop.time() + _FIRST_SECONDS
             task = asyncio.create_task(self._serve(connection))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
@@ -70,20 +69,20 @@ class Listener:
 
     async def _serve(self, connection: socket.socket) -> None:
         with contextlib.suppress(OSError):
-            await asyncio.get_running_loop().connect_accepted_socket(
+            await self._loop.connect_accepted_socket(
                 self._protocol,
                 connection,
                 ssl=self._tls,
                 ssl_handshake_timeout=_FIRST_SECONDS if self._tls else None,
             )
         while connection in self._deadlines:
-            if connection.fileno() < 0 or time.monotonic() >= self._deadlines[connection]:
+            if connection.fileno() < 0 or self._loop.time() >= self._deadlines[connection]:
                 self._hang_up(connection)
             else:
                 await asyncio.sleep(1)
 
     def _hang_up(self, connection: socket.socket) -> None:
-        """Its transport then sees the end, and closes it."""
+        """Shuts a connection down. Its transport then sees the end, and closes it."""
         del self._deadlines[connection]
         with contextlib.suppress(OSError):
             connection.shutdown(socket.SHUT_RDWR)

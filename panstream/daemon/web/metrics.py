@@ -16,7 +16,7 @@ Rows = Iterable[tuple[Sequence[str], float]]
 
 
 class Metrics(Collector):
-    """There are no process metrics: CPU time and memory vary with what a filter matches."""
+    """Answers scrapes. CPU time and memory are left out: they vary with what a filter matches."""
 
     def __init__(self, status: Status) -> None:
         self._status = status
@@ -25,7 +25,7 @@ class Metrics(Collector):
         self._registry.register(self)
 
     def scrape(self, accept: str) -> tuple[bytes, str]:
-        """The body, and its content type."""
+        """Returns the body of a scrape, and its content type."""
         encode, content_type = choose_encoder(accept)
         ownership = self._status.publishing
         released = ownership.latest.exposition() if ownership else b""
@@ -34,7 +34,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from self._process(self._status)
         if ownership := self._status.ownership:
-            yield from _progress(ownership)
+            yield from _progress(ownership, self._status.clock.now_seconds())
         if publishing := self._status.publishing:
             yield _backlog(publishing)
             yield from _budget(publishing)
@@ -52,7 +52,7 @@ class Metrics(Collector):
         yield _gauge(
             "config_last_reload_successful",
             "0 when the last reload was refused.",
-            status.reload_succeeded,
+            status.refusal is None,
         )
         yield _gauge(
             "config_last_reload_success_timestamp_seconds",
@@ -94,7 +94,7 @@ class Metrics(Collector):
         )
 
 
-def _progress(ownership: Ownership) -> Iterator[Metric]:
+def _progress(ownership: Ownership, now: float) -> Iterator[Metric]:
     if ownership.watermark_ms is not None:
         yield _gauge(
             "watermark_timestamp_seconds",
@@ -134,7 +134,7 @@ def _progress(ownership: Ownership) -> Iterator[Metric]:
         "release_overdue_seconds",
         "How far the clock is past the time of the query's next release.",
         ["query"],
-        [([query], seconds) for query, seconds in ownership.overdue_seconds().items()],
+        [([query], seconds) for query, seconds in ownership.overdue_seconds(now).items()],
     )
 
 

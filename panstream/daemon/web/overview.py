@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from msgspec import structs
 
 from panstream.config.model import DaemonConfig
-from panstream.daemon.publish.history import History, Selection
+from panstream.daemon.publish.history import ReleaseFilter, ReleaseHistory
 from panstream.daemon.web.parameters import NO_LIMIT
 from panstream.errors import PanstreamError
 from panstream.release import Release
@@ -22,19 +22,19 @@ _MOST_NAMES = 50
 
 
 @dataclass(frozen=True)
-class Request:
+class PageRequest:
     config: DaemonConfig
     verdict: Verdict
     # By query and start.
     late: Collection[tuple[str, int]]
     # As they were given, and what they mean.
     filters: Mapping[str, str]
-    selection: Selection
+    selection: ReleaseFilter
     limit: int
 
 
-def page(history: History, request: Request) -> tuple[int, str]:
-    """Blocks. Gives the HTTP status too."""
+def page(history: ReleaseHistory, request: PageRequest) -> tuple[int, str]:
+    """Renders the page, and gives its HTTP status too. It blocks."""
     zones = {query.name: query.timezone for query in request.config.queries}
     zones |= {ratio.name: zones[ratio.of] for ratio in request.config.ratios}
     live = Live(request.verdict, ledger_total(request.config), zones, request.filters)
@@ -57,7 +57,7 @@ def page(history: History, request: Request) -> tuple[int, str]:
     return 200, render_page(releases, replace(live, nothing=nothing, warnings=warnings))
 
 
-def _lines(history: History, request: Request) -> tuple[list[str], list[str]]:
+def _lines(history: ReleaseHistory, request: PageRequest) -> tuple[list[str], list[str]]:
     if request.limit == NO_LIMIT:
         return history.windows(request.selection, _MOST_BYTES)
     lines, rest = history.select(request.selection, request.limit, _MOST_BYTES)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import TypeVar
 
 from panstream.clock import to_ms
-from panstream.daemon.publish.history import Selection
+from panstream.daemon.publish.history import ReleaseFilter
 
 Value = TypeVar("Value")
 
@@ -18,12 +18,12 @@ NO_LIMIT = 1 << 62
 
 
 class ParameterError(Exception):
-    """The text is for whoever sent the request."""
+    """A parameter is wrong. The text is for whoever sent the request."""
 
 
 def parse(
     parameters: Iterable[tuple[str, str]], usual_limit: int = _USUAL_LIMIT
-) -> tuple[Selection, int]:
+) -> tuple[ReleaseFilter, int]:
     """The selection, and how many releases of it to give."""
     given: dict[str, str] = {}
     for name, text in parameters:
@@ -43,7 +43,7 @@ def parse(
             raise ParameterError(f"{name}: {given[name]!r} is not {form}") from None
 
     time = "an ISO 8601 time, such as 2026-03-01T00:00:00Z"
-    selection = Selection(
+    selection = ReleaseFilter(
         query=take("query", lambda text: text.encode().decode(), "text in UTF-8"),
         group={k.removeprefix(_GROUP): text for k, text in given.items() if k.startswith(_GROUP)},
         total=take("total", _truth, "true or false"),

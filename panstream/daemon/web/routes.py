@@ -10,12 +10,12 @@ from aiohttp import web
 
 from panstream.daemon.context import Context
 from panstream.daemon.reloading.reloader import Reloader
+from panstream.daemon.threads import JobThread
 from panstream.daemon.web import overview, parameters
 from panstream.daemon.web.health import health
 from panstream.daemon.web.metrics import Metrics
 from panstream.daemon.web.parameters import NO_LIMIT, ParameterError
 from panstream.daemon.web.verdict import late_windows, verdict
-from panstream.daemon.worker import Worker
 from panstream.errors import PanstreamError
 from panstream.release import Release, Window
 from panstream.report.cards.spending import ledger_total
@@ -30,7 +30,7 @@ _MOST_ANSWER_BYTES = 4 << 20
 _RELEASES_PER_CHUNK = 200
 
 
-class _Subject(msgspec.Struct):
+class _ReleaseWindow(msgspec.Struct):
     id: str
     query: str
     window: Window
@@ -41,12 +41,12 @@ def admitted(context: Context, request: web.Request) -> bool:
 
 
 class Routes:
-    """Slow answers are made one at a time by `worker`, so that they hold up nothing else."""
+    """Answers each path. Slow answers are made on `thread`, so that they hold up nothing else."""
 
-    def __init__(self, context: Context, reloader: Reloader, worker: Worker) -> None:
+    def __init__(self, context: Context, reloader: Reloader, thread: JobThread) -> None:
         self._context = context
         self._reloader = reloader
-        self._worker = worker
+        self._thread = thread
         self._metrics = Metrics(context.status)
 
     def table(self) -> list[web.RouteDef]:
@@ -84,7 +84,7 @@ class Routes:
         try:
             selection, limit = parameters.parse(request.query.items())
             select = self._context.history.select
-            lines, rest = await self._worker.run(select, selection, limit, _MOST_ANSWER_BYTES)
+            lines, rest = await self._thread.run(select, selection, limit, _MOST_ANSWER_BYTES)
         except ParameterError as error:
             return web.json_response({"error": str(error)}, status=400)
         except PanstreamError as error:
@@ -94,10 +94,10 @@ class Routes:
         return web.json_response(text=f"{{{body}}}")
 
     def _late(self, lines: Sequence[str]) -> str:
-        """A release never changes, so what came too late for it is told beside it."""
+        """Tells beside each release, which never changes, what came too late for it."""
         if not (late := late_windows(self._context.status)):
             return ""
-        subjects = (msgspec.json.decode(line, type=_Subject) for line in lines)
+        subjects = (msgspec.json.decode(line, type=_ReleaseWindow) for line in lines)
         shares = {x.id: late.get((x.query, instant_ms(x.window.start or ""))) for x in subjects}
         marked = {name: round(share, 4) for name, share in shares.items() if share}
         return f',"late":{json.dumps(marked)}' if marked else ""
@@ -106,7 +106,7 @@ class Routes:
         try:
             selection, limit = parameters.parse(request.query.items(), NO_LIMIT)
             select = self._context.history.select
-            lines, _ = await self._worker.run(select, selection, limit, NO_LIMIT)
+            lines, _ = await self._thread.run(select, selection, limit, NO_LIMIT)
         except ParameterError as error:
             return web.Response(status=400, text=f"{error}\n")
         except PanstreamError as error:
@@ -116,11 +116,11 @@ class Routes:
         return web.Response(body=body, content_type="text/csv", charset="utf-8", headers=headers)
 
     async def _csv(self, lines: Sequence[str]) -> AsyncIterator[bytes]:
-        """Rows take many times the room of their releases, so they are made as they are sent."""
+        """Makes rows as they are sent, since they take many times the room of their releases."""
         yield as_csv([])
         for first in range(0, len(lines), _RELEASES_PER_CHUNK):
             rows = rows_of(map(Release.from_json, lines[first : first + _RELEASES_PER_CHUNK]))
-            yield await self._worker.run(functools.partial(as_csv, rows, header=False))
+            yield await self._thread.run(functools.partial(as_csv, rows, header=False))
 
     async def _page(self, request: web.Request) -> web.Response:
         context, status = self._context, self._context.status
@@ -128,7 +128,7 @@ class Routes:
             selection, limit = parameters.parse(request.query.items(), NO_LIMIT)
         except ParameterError as error:
             return web.Response(status=400, text=f"{error}\n")
-        wanted = overview.Request(
+        wanted = overview.PageRequest(
             context.config,
             verdict(status),
             late_windows(status),
@@ -136,13 +136,13 @@ class Routes:
             selection,
             limit,
         )
-        return _html(*await self._worker.run(overview.page, context.history, wanted))
+        return _html(*await self._thread.run(overview.page, context.history, wanted))
 
     async def _health(self, _: web.Request) -> web.Response:
         context, released_ms = self._context, {}
         with contextlib.suppress(PanstreamError):  # the page of numbers shows this failure
-            released_ms = await self._worker.run(context.history.released_ms)
-        spent = await self._worker.run(ledger_total, context.config)
+            released_ms = await self._thread.run(context.history.released_ms)
+        spent = await self._thread.run(ledger_total, context.config)
         return _html(200, render_health(health(context.config, context.status, released_ms, spent)))
 
 

@@ -12,9 +12,9 @@ from aiohttp.typedefs import Handler
 
 from panstream.daemon.context import Context
 from panstream.daemon.reloading.reloader import Reloader
+from panstream.daemon.threads import JobThread
 from panstream.daemon.web.listener import Listener
 from panstream.daemon.web.routes import PROBES, Routes, admitted
-from panstream.daemon.worker import Worker
 from panstream.errors import PanstreamError
 
 log = logging.getLogger(__name__)
@@ -24,14 +24,15 @@ _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 @contextlib.asynccontextmanager
 async def serving(context: Context, reloader: Reloader) -> AsyncIterator[None]:
-    listen, tls, worker = context.config.http.listen, _following_reloads(context), Worker("pages")
+    listen, tls = context.config.http.listen, _following_reloads(context)
+    thread = JobThread("pages")
     runner: web.AppRunner
     listener = Listener(lambda: cast(web.Server, runner.server)(), tls)
-    app = _make_app(context, Routes(context, reloader, worker), listener)
+    app = _make_app(context, Routes(context, reloader, thread), listener)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     async with contextlib.AsyncExitStack() as stack:
-        stack.callback(worker.close)
+        stack.callback(thread.close)
         stack.push_async_callback(runner.cleanup)
         try:
             address = await stack.enter_async_context(listener.listening(listen))
@@ -66,7 +67,7 @@ def _make_app(context: Context, routes: Routes, listener: Listener) -> web.Appli
 
 
 def _following_reloads(context: Context) -> ssl.SSLContext | None:
-    """Each handshake takes the certificate that was loaded last."""
+    """Makes a TLS context whose every handshake takes the certificate that was loaded last."""
 
     def choose(connection: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
         assert context.access.tls

@@ -1,9 +1,8 @@
 """Whether the daemon is doing its job, in a word or two and with the reasons."""
 
-import time
 from collections.abc import Iterator
 
-from panstream.daemon.status import Sending, Status
+from panstream.daemon.status import Status
 from panstream.input.advice import ADVICE
 from panstream.report import words
 from panstream.report.health import Verdict
@@ -27,14 +26,14 @@ def verdict(status: Status) -> Verdict:
 
 
 def late_windows(status: Status) -> dict[tuple[str, int], float]:
-    """By query and start, the windows whose figures are too low for want of their late records."""
+    """The windows, by query and start, whose figures are too low for want of late records."""
     return status.ownership.late if status.ownership else {}
 
 
-def sink_trouble(sending: Sending | None) -> str | None:
-    if sending is None:
+def sink_trouble(status: Status, name: str) -> str | None:
+    if (sending := status.sending.get(name)) is None:
         return None
-    seconds = time.time() - sending.since
+    seconds = status.clock.now_seconds() - sending.since
     if not sending.error and seconds < _STUCK_SECONDS:
         return None
     return f"has taken nothing for {words.duration(1000 * seconds)}: {sending.error or 'no answer'}"
@@ -51,8 +50,8 @@ def _failures(status: Status) -> Iterator[str]:
         yield "It is not reading: it has given up its partitions, and is asking Kafka for them."
     if rejected := _rejected(status, _FAILING_REJECTED):
         yield rejected
-    for name, sending in status.sending.items():
-        if trouble := sink_trouble(sending):
+    for name in status.sending:
+        if trouble := sink_trouble(status, name):
             yield f"The sink {name} {trouble}."
 
 
@@ -62,12 +61,15 @@ def _worries(status: Status) -> Iterator[str]:
     if refusal := status.refusal:
         reasons = "; ".join(refusal.reasons[:_MOST_NAMES])
         yield f"A reload was refused at {moment(refusal.at)}, so the old config stays: {reasons}."
-    if (skip := status.last_skip) and time.time() - skip.at < _SKIP_SHOWN_SECONDS:
+    now = status.clock.now_seconds()
+    if (skip := status.last_skip) and now - skip.at < _SKIP_SHOWN_SECONDS:
         skipped = words.counted(status.skipped_windows, "window")
         yield f"The budget has refused {skipped}, the last at {moment(skip.at)}: {skip.reasons[0]}."
     if not (ownership := status.ownership):
         return
-    overdue = {query: s for query, s in ownership.overdue_seconds().items() if s > _OVERDUE_SECONDS}
+    overdue = {
+        name: s for name, s in ownership.overdue_seconds(now).items() if s > _OVERDUE_SECONDS
+    }
     if overdue:
         waiting = sum(ownership.lag.values())
         cause = "some partition has had no newer record; see kafka.idle_after"
@@ -83,7 +85,7 @@ def _worries(status: Status) -> Iterator[str]:
 
 
 def _rejected(status: Status, least_share: float) -> str | None:
-    """Tombstones are a normal part of a compacted topic."""
+    """Explains a large share of rejections. Tombstones, normal in a compacted topic, are none."""
     tally = status.recent_tally()
     counts = [pair for pair in tally.rejected.most_common() if pair[0] != Reason.TOMBSTONE]
     rejected = sum(count for _, count in counts)

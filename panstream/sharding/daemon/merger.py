@@ -4,15 +4,14 @@ import asyncio
 import contextlib
 import functools
 import logging
-import time
 from collections.abc import AsyncIterator
 
 from aiokafka import TopicPartition
 
 from panstream.daemon.context import Context
-from panstream.daemon.kafka.assignment import assign_paused
 from panstream.daemon.kafka.connection import KafkaUnavailableError, connected, make_lone_consumer
-from panstream.daemon.kafka.source import Source
+from panstream.daemon.kafka.source import KafkaSource, assign_paused
+from panstream.daemon.poller import Poller
 from panstream.errors import PanstreamError
 from panstream.sharding.daemon.merging import Merging
 from panstream.sharding.daemon.reporter import PARTITION
@@ -29,10 +28,10 @@ _FINAL_DELIVERY_SECONDS = 30
 
 
 class Merger:
-    """The role does not move with the group's rebalances, only when its holder lets go."""
+    """Keeps offering to merge. The role moves when its holder lets go, not with a rebalance."""
 
     def __init__(self, context: Context, book: PlanBook) -> None:
-        self._context = context
+        self._context, self._clock = context, context.clock
         self._book = book
         self._note_problem = functools.partial(context.status.set_problem, role="merger")
         self._folder = ShardFolders(context.config.state).merger
@@ -58,16 +57,16 @@ class Merger:
             self._task.result()
 
     async def drain(self, stopping: asyncio.Event) -> bool:
-        """For `--finalize`: waits until all that the shards have sent has reached the sinks."""
-        asked_at = busy_at = time.monotonic()
+        """Waits, for `--finalize`, until all that the shards have sent has reached the sinks."""
+        asked_at = busy_at = self._clock.monotonic()
         while not stopping.is_set():
             self.raise_failure()
             merging = self._merging
             if merging and merging.idle_since > asked_at:
                 return True
             if merging and merging.working:
-                busy_at = time.monotonic()  # only the sinks' time counts against the limit
-            if time.monotonic() - busy_at > _FINAL_DELIVERY_SECONDS:
+                busy_at = self._clock.monotonic()  # only the sinks' time counts against the limit
+            if self._clock.monotonic() - busy_at > _FINAL_DELIVERY_SECONDS:
                 raise PanstreamError(
                     "the windows are closed, but their releases did not reach every sink; "
                     "run it again to send them"
@@ -104,6 +103,6 @@ class Merger:
         context, kafka = self._context, self._context.config.kafka
         async with connected(make_lone_consumer(kafka), kafka) as consumer:
             assign_paused(consumer, [TopicPartition(kafka.reports_topic, PARTITION)])
-            source = Source(consumer, kafka, hurried=self._has_work)
-            self._merging = Merging(context, self._book, self._folder, fence, source)
+            poller = Poller(KafkaSource(consumer, kafka), kafka, self._clock, self._has_work)
+            self._merging = Merging(context, self._book, self._folder, fence, poller)
             await self._merging.run(on_progress=lambda: self._note_problem(None))

@@ -7,9 +7,10 @@ import numpy as np
 from aiokafka import AIOKafkaConsumer
 
 from panstream.config.model import DaemonConfig
-from panstream.daemon.kafka.source import Source
+from panstream.daemon.kafka.source import KafkaSource
+from panstream.daemon.poller import Poller
 from panstream.daemon.reader import Reader
-from panstream.daemon.worker import Worker
+from panstream.daemon.threads import JobThread
 from panstream.errors import PanstreamError
 from panstream.sharding.windows.partitions import partitions_of
 from panstream.state import hygiene
@@ -37,16 +38,16 @@ class Placement(NamedTuple):
 
 
 async def require_placement(
-    config: DaemonConfig, consumer: AIOKafkaConsumer, shards: int, worker: Worker
+    config: DaemonConfig, consumer: AIOKafkaConsumer, shards: int, thread: JobThread
 ) -> Placement:
-    """The consumer has been assigned every partition."""
+    """Raises unless the events fit the partitioner. The consumer has every partition."""
     chosen = config.kafka.partitioner
-    found = await _sample(config, consumer, shards, worker, chosen)
+    found = await _sample(config, consumer, shards, thread, chosen)
     if found.fits:
         return found
     remedy = f"The topic is not partitioned by user: {REMEDY}"
     for other in get_args(Partitioner):
-        if other != chosen and (await _sample(config, consumer, shards, worker, other)).fits:
+        if other != chosen and (await _sample(config, consumer, shards, thread, other)).fits:
             remedy = f"They do fit `partitioner: {other}`"
     raise PanstreamError(
         f"{found.misplaced:,} of the {found.events:,} newest events are not in the partition that "
@@ -64,8 +65,8 @@ class _Hashing(Engine):
         return Needs(partitioner=self.partitioner)
 
 
-class _Sample(Stream):
-    """It opens no window."""
+class _PlacementProbe(Stream):
+    """Counts the events that are in the wrong partition, and opens no window."""
 
     def __init__(self, engine: _Hashing, progress: list[Progress], shards: int) -> None:
         super().__init__(engine, progress)
@@ -90,23 +91,23 @@ async def _sample(
     config: DaemonConfig,
     consumer: AIOKafkaConsumer,
     shards: int,
-    worker: Worker,
+    thread: JobThread,
     partitioner: Partitioner,
 ) -> Placement:
-    source = Source(consumer, config.kafka)
-    extents = await source.extents()
+    poller = Poller(KafkaSource(consumer, config.kafka), config.kafka)
+    extents = await poller.extents()
     busy = sorted({part.partition for part, extent in extents.items() if extent.first < extent.end})
     progress = [
         Progress(part, max(first, end - _RECORDS_EACH * (part.partition in busy[:_MOST_SHARDS])))
         for part, (first, end) in extents.items()
     ]
-    sample = _Sample(_Hashing(config, partitioner), progress, shards)
-    reader = Reader(config, source, Streams({0: sample}), worker, extents, finalize=True)
+    sample = _PlacementProbe(_Hashing(config, partitioner), progress, shards)
+    reader = Reader(config, poller, Streams({0: sample}), thread, extents, finalize=True)
     deadline = time.monotonic() + _MOST_SECONDS
     try:
-        while reader.finished != source.partitions and time.monotonic() < deadline:
+        while reader.finished != poller.partitions and time.monotonic() < deadline:
             await reader.read(Tally())
     finally:
         reader.drop_held()
-        await worker.run(hygiene.scrub)
+        await thread.run(hygiene.scrub)
     return sample.found

@@ -3,16 +3,15 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Mapping
 
 from aiokafka import TopicPartition
 from aiokafka.admin import NewTopic
 from aiokafka.errors import TopicAlreadyExistsError, for_code
 
-from panstream.clock import now_ms
+from panstream.clock import Clock
 from panstream.config.kafka import KafkaConfig
 from panstream.config.model import DaemonConfig
-from panstream.daemon.kafka.assignment import assign_all
 from panstream.daemon.kafka.connection import (
     KafkaUnavailableError,
     administering,
@@ -21,12 +20,11 @@ from panstream.daemon.kafka.connection import (
     make_lone_consumer,
     require_topics,
 )
-from panstream.daemon.kafka.patches import internals
+from panstream.daemon.kafka.source import assign_all
 from panstream.daemon.publish.readback import read_published
-from panstream.daemon.worker import Worker
+from panstream.daemon.threads import JobThread
 from panstream.errors import PanstreamError
 from panstream.sharding.daemon.placement import require_placement
-from panstream.sharding.daemon.shard_count import count_shards
 from panstream.sharding.state.folders import ShardFolders
 from panstream.sharding.state.plan_book import PlanBook
 from panstream.sharding.state.plan_recovery import open_plans
@@ -34,21 +32,21 @@ from panstream.sharding.state.plan_recovery import open_plans
 log = logging.getLogger(__name__)
 
 
-async def prepare(config: DaemonConfig, worker: Worker) -> PlanBook:
-    """A first start leaves nothing behind if the topic is unfit, so the config can be mended."""
+async def prepare(config: DaemonConfig, thread: JobThread, clock: Clock) -> PlanBook:
+    """Checks the topics and opens the plans. An unfit topic leaves nothing behind on disk."""
     kafka = config.kafka
     async with connected(make_lone_consumer(kafka), kafka) as consumer:
         await require_topics(consumer, kafka)
         shards = count_shards(await assign_all(consumer, kafka))
         metadata = await _committed_metadata(kafka, list(consumer.assignment()))
         if not metadata and not ShardFolders(config.state).root.exists():
-            await require_placement(config, consumer, shards, worker)
+            await require_placement(config, consumer, shards, thread)
         if kafka.reports_topic not in await call("list the topics", consumer.topics()):
             await _create_topic(kafka)
     published = await read_published(config, metadata)
     try:
         book, loss = await asyncio.to_thread(
-            open_plans, config, shards, metadata, now_ms(), published
+            open_plans, config, shards, metadata, clock.now_ms(), published
         )
     except OSError as error:
         raise PanstreamError(f"cannot use {error.filename}: {error.strerror}") from None
@@ -58,15 +56,14 @@ async def prepare(config: DaemonConfig, worker: Worker) -> PlanBook:
 
 
 async def shard_findings(config: DaemonConfig, topics: Collection[str]) -> AsyncIterator[str]:
-    """For `check --connect`."""
+    """Yields the lines about sharding for `check --connect`."""
     kafka = config.kafka
-    internals.patch_fetcher()
     try:
-        with contextlib.closing(Worker("sample")) as worker:
+        with contextlib.closing(JobThread("sample")) as thread:
             async with connected(make_lone_consumer(kafka), kafka) as consumer:
                 shards = count_shards(await assign_all(consumer, kafka))
                 yield f"there are {shards} shards, one for each partition"
-                found = await require_placement(config, consumer, shards, worker)
+                found = await require_placement(config, consumer, shards, thread)
     except KafkaUnavailableError as error:
         raise PanstreamError(str(error)) from None
     if found.events:
@@ -78,6 +75,16 @@ async def shard_findings(config: DaemonConfig, topics: Collection[str]) -> Async
         yield "there is no event yet to show whether the topics are partitioned by user"
     exists = "exists" if kafka.reports_topic in topics else "does not exist yet; `run` creates it"
     yield f"shard topic {kafka.reports_topic} {exists}"
+
+
+def count_shards(counts: Mapping[str, int]) -> int:
+    """The number of shards, which every topic must have as its number of partitions."""
+    if len(set(counts.values())) > 1 or not all(counts.values()):
+        found = ", ".join(f"{topic} has {count}" for topic, count in counts.items())
+        raise KafkaUnavailableError(
+            f"`scale: sharded` needs as many partitions in one topic as in another, but {found}"
+        )
+    return max(counts.values())
 
 
 async def _committed_metadata(

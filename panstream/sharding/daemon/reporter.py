@@ -1,10 +1,9 @@
-"""The shards' outlet: sends the merger their checkpointed sums, and word of how far they are."""
+"""Sends the merger the shards' checkpointed sums, and heartbeats that say how far they are."""
 
 import asyncio
 import contextlib
 import logging
 import math
-import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 
 from aiokafka import AIOKafkaProducer
@@ -43,16 +42,16 @@ class Reporter:
         producer: AIOKafkaProducer,
         restored: Restored,
     ) -> None:
-        self._context = context
+        self._context, self._clock = context, context.clock
         self._book, self._plans_id = book, plans_id
         self._producer = producer
         self.ownership = Ownership(Latest(context.config))
         # Parts that the broker may not have yet, as the very text that every retry sends.
         self._parts = {shard: list(item.unsent) for shard, item in restored.outboxes.items()}
-        self._standings: list[str] = []
+        self._heartbeats: list[str] = []
         self._news_at_ms = reports.news_at_ms(restored.streams)
         self._finalized_ms: int | None = None
-        self._owes_last_word = False
+        self._owes_heartbeat = False
         self._sent_at = self._warned_at = -math.inf
         self._misplaced = context.status.tally.rejected[Reason.MISPLACED]
 
@@ -67,19 +66,19 @@ class Reporter:
             sharded.held = ()
 
     async def follow_config(self) -> None:
-        """The merger follows it by itself."""
+        """Does nothing, since the merger follows the config by itself."""
 
-    async def attend(self, *, reading: bool) -> None:
-        """Repeats the last standings, so that the merger waits for shards that are slow."""
+    async def tick(self, *, reading: bool) -> None:
+        """Repeats the last heartbeats, so that the merger waits for shards that are slow."""
         seconds = min(self._context.config.kafka.shard_timeout_ms / 4000, _LONGEST_SILENCE_SECONDS)
-        if reading and time.monotonic() - self._sent_at >= seconds:
-            await self._send(self._standings)
+        if reading and self._clock.monotonic() - self._sent_at >= seconds:
+            await self._send(self._heartbeats)
         self._warn_of_misplaced()
 
     async def measure(self, streams: Streams, finalized_ms: int | None = None) -> None:
-        for part in await self._context.worker.run(reports.parts, streams.shards, finalized_ms):
+        for part in await self._context.thread.run(reports.parts, streams.shards, finalized_ms):
             self._parts[part.shard].append(Unsent(to_line(part)))
-        self._finalized_ms, self._owes_last_word = finalized_ms, finalized_ms is not None
+        self._finalized_ms, self._owes_heartbeat = finalized_ms, finalized_ms is not None
 
     def outbox(self, shard: int) -> Outbox:
         return Outbox(unsent=tuple(self._parts[shard]))
@@ -92,21 +91,21 @@ class Reporter:
         return bool(self.unsent) or reports.have_news(streams.shards, self._news_at_ms, unread)
 
     async def clear(self, streams: Streams, saved: Mapping[int, Outbox]) -> None:
-        """The parts, and then the word that they are in."""
+        """Sends the saved parts, and then the heartbeats that say that they are in."""
         await self._send([item.line for outbox in saved.values() for item in outbox.unsent])
         for shard, outbox in saved.items():
             del self._parts[shard][: len(outbox.unsent)]
-        self._standings = list(map(to_line, reports.standings(streams.shards, self._finalized_ms)))
+        self._heartbeats = list(map(to_line, reports.standings(streams.shards, self._finalized_ms)))
         self._news_at_ms = reports.news_at_ms(streams.shards)
-        await self._send(self._standings)
-        self._owes_last_word = False
+        await self._send(self._heartbeats)
+        self._owes_heartbeat = False
 
     @property
     def unsent(self) -> int:
-        return sum(map(len, self._parts.values())) + self._owes_last_word
+        return sum(map(len, self._parts.values())) + self._owes_heartbeat
 
     async def _send(self, lines: Sequence[str]) -> None:
-        """Returns once the broker has them all."""
+        """Sends the lines, and returns once the broker has them all."""
         topic = self._context.config.kafka.reports_topic
 
         async def send(some: Sequence[str]) -> None:
@@ -116,15 +115,16 @@ class Reporter:
 
         for first in range(0, len(lines), _AT_ONCE):
             await call(f"write to {topic} (kafka.shard_topic)", send(lines[first:][:_AT_ONCE]))
-        self._sent_at = time.monotonic()
+        self._sent_at = self._clock.monotonic()
 
     def _warn_of_misplaced(self) -> None:
         misplaced = self._context.status.tally.rejected[Reason.MISPLACED]
-        if misplaced > self._misplaced and time.monotonic() - self._warned_at > _WARNING_SECONDS:
+        now = self._clock.monotonic()
+        if misplaced > self._misplaced and now - self._warned_at > _WARNING_SECONDS:
             log.warning(
                 "%d events were not in the partition that kafka.partitioner %s gives their user "
                 "id, so their windows will be flagged partial. Unless partitions were added after "
                 "those windows began, %s",
                 *(misplaced - self._misplaced, self._context.config.kafka.partitioner, REMEDY),
             )
-            self._misplaced, self._warned_at = misplaced, time.monotonic()
+            self._misplaced, self._warned_at = misplaced, now

@@ -3,11 +3,11 @@
 import functools
 from collections.abc import Mapping
 
-from panstream.clock import DAWN_MS
+from panstream.clock import DAWN_MS, SYSTEM_CLOCK, Clock
 from panstream.config.model import DaemonConfig
-from panstream.daemon.kafka.assignment import Committed, Extent
 from panstream.daemon.positions import reconcile, recover_shard
 from panstream.daemon.scale import Restored
+from panstream.daemon.source import Committed, Extent
 from panstream.errors import PanstreamError
 from panstream.sharding.state.plan_book import Index, PlanBook
 from panstream.sharding.windows.engine import ShardEngine
@@ -29,8 +29,9 @@ def restore(
     stores: Mapping[int, Store],
     committed: Mapping[Partition, Committed],
     extents: Mapping[Partition, Extent],
+    clock: Clock = SYSTEM_CLOCK,
 ) -> Restored:
-    """The caller holds the stores' locks. There are `count` shards in all."""
+    """Restores the shards of these locked stores, out of `count` shards in all."""
     settings = WorkerSettings(book, count, config.kafka.partitioner, config.events.id_rules)
     streams: dict[int, Stream] = {}
     outboxes: dict[int, Outbox] = {}
@@ -38,7 +39,7 @@ def restore(
         for number, store in stores.items():
             own = {part: entry for part, entry in committed.items() if part.partition == number}
             make_engine = functools.partial(ShardEngine, settings, number)
-            recovered = recover_shard(config, store, own, make_engine)
+            recovered = recover_shard(config, store, own, make_engine, clock=clock)
             stream, outboxes[number], _, mark = recovered
             streams[number] = stream
             index = book.index()
@@ -53,6 +54,7 @@ def restore(
                 recovered,
                 own,
                 {part: extent for part, extent in extents.items() if part.partition == number},
+                clock,
             )
         entries = [entry for page in book.index().pages.values() for entry in page.entries]
         for stream in streams.values():
@@ -67,7 +69,7 @@ def restore(
 
 
 def _require_planned(engine: Engine, index: Index, store: Store) -> None:
-    """Else some other shard could open the same stretch under another plan."""
+    """Refuses a window that the plans lack, which another shard could open under another plan."""
     for window in engine.windows:
         entry, page = Entry.of(window.plan), index.pages.get(window.plan.query, QueryPlans())
         if entry not in page.entries and entry.next_ms > page.barred_until_ms:
@@ -78,7 +80,7 @@ def _require_planned(engine: Engine, index: Index, store: Store) -> None:
 
 
 def _note_edits(stream: Stream, calendars: Mapping[str, str]) -> None:
-    """Under its old calendar, the shard may have let pass windows that other shards opened."""
+    """Flags the windows that the shard, under its old calendar, may have let pass."""
     engine = stream.engine
     for name, query in engine.queries.items():
         if calendars.get(name) == calendar_of(query):
@@ -92,6 +94,6 @@ def _note_edits(stream: Stream, calendars: Mapping[str, str]) -> None:
 
 
 def _from_earliest(config: DaemonConfig) -> DaemonConfig:
-    """`start_from` is about the first start, not about a partition that was added since."""
+    """The config for a partition added since the first start, where `start_from` has no say."""
     kafka = config.kafka.model_copy(update={"start_from": "earliest"})
     return config.model_copy(update={"kafka": kafka})

@@ -2,22 +2,26 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Collection, Mapping
+import hashlib
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+from typing import Any
 
 from aiokafka import AIOKafkaProducer
+from aiokafka.coordinator.protocol import (
+    ConsumerProtocolMemberAssignment,
+    ConsumerProtocolMemberMetadata,
+)
 from aiokafka.errors import InconsistentGroupProtocolError
 
 from panstream.config.model import DaemonConfig
 from panstream.daemon.context import Context
-from panstream.daemon.kafka.assignment import Committed, Extent
 from panstream.daemon.kafka.connection import KafkaUnavailableError, connected, make_producer
 from panstream.daemon.scale import Restored
-from panstream.sharding.daemon.assignor import ShardAssignor
+from panstream.daemon.source import Committed, Extent
 from panstream.sharding.daemon.merger import Merger
-from panstream.sharding.daemon.preflight import prepare
+from panstream.sharding.daemon.preflight import count_shards, prepare
 from panstream.sharding.daemon.reporter import Reporter
 from panstream.sharding.daemon.restoring import restore
-from panstream.sharding.daemon.shard_count import count_shards
 from panstream.sharding.state.folders import ShardFolders
 from panstream.sharding.state.plan_book import PlanBook, PlansUnavailableError
 from panstream.state.published import Published
@@ -39,8 +43,7 @@ class Shards:
     ) -> None:
         self._context = context
         self._book, self._plans_id = book, plans_id
-        self._merger = merger
-        self._producer = producer
+        self._merger, self._producer = merger, producer
         self._count = 0
         self.assignor: object = ShardAssignor(context.config, plans_id)
 
@@ -49,7 +52,7 @@ class Shards:
     async def open(cls, context: Context) -> AsyncIterator["Shards"]:
         kafka = context.config.kafka
         try:
-            book = await prepare(context.config, context.worker)
+            book = await prepare(context.config, context.thread, context.clock)
             plans_id, merger = (await asyncio.to_thread(book.index)).id, Merger(context, book)
             async with merger.running(), connected(make_producer(kafka), kafka) as producer:
                 yield cls(context, book, plans_id, merger, producer)
@@ -70,7 +73,7 @@ class Shards:
     def failed(self) -> bool:
         return self._merger.failed
 
-    def deal(
+    def shards_of(
         self, assigned: Collection[Partition], counts: Mapping[str, int]
     ) -> dict[int, set[Partition]]:
         self._count = count_shards(counts)
@@ -86,7 +89,7 @@ class Shards:
         return f"shards {sorted(shards)}"
 
     async def published(self, committed: Mapping[Partition, Committed]) -> Collection[Published]:
-        """None: the shared plans answer for releases, and `open` has checked them."""
+        """Gives none: the shared plans answer for releases, and `open` has checked them."""
         return ()
 
     def restore(
@@ -97,10 +100,41 @@ class Shards:
         extents: Mapping[Partition, Extent],
         published: Collection[Published] = (),
     ) -> Restored:
-        return restore(config, self._book, self._count, stores, committed, extents)
+        clock = self._context.clock
+        return restore(config, self._book, self._count, stores, committed, extents, clock)
 
-    def outlet(self, restored: Restored) -> Reporter:
+    def emitter(self, restored: Restored) -> Reporter:
         return Reporter(self._context, self._book, self._plans_id, self._producer, restored)
 
     async def drain(self, stopping: asyncio.Event) -> bool:
         return await self._merger.drain(stopping)
+
+
+class ShardAssignor:
+    """Deals the shards out in turn. Each rebalance has everyone restore, so none need stay put.
+
+    Kafka admits to a group only members whose rules have one name. This one's name covers all that
+    the workers must agree on, so one with a state folder of its own is never let in.
+    """
+
+    def __init__(self, config: DaemonConfig, plans_id: str) -> None:
+        kafka = config.kafka
+        agreed = [plans_id, sorted(set(kafka.topics)), kafka.reports_topic, kafka.partitioner]
+        digest = hashlib.sha256(repr([*agreed, config.events.id_rules]).encode()).hexdigest()
+        self.name = f"panstream-sharded-{digest[:16]}"
+
+    def metadata(self, topics: Iterable[str]) -> Any:
+        return ConsumerProtocolMemberMetadata(0, list(topics), b"")
+
+    def assign(self, cluster: Any, members: Mapping[str, Any]) -> dict[str, Any]:
+        names = sorted(members)
+        topics = sorted(members[names[0]].subscription)
+        shards = min(len(cluster.partitions_for_topic(topic) or ()) for topic in topics)
+        dealt = {name: list(range(place, shards, len(names))) for place, name in enumerate(names)}
+        return {
+            name: ConsumerProtocolMemberAssignment(0, [(t, own) for t in topics if own], b"")
+            for name, own in dealt.items()
+        }
+
+    def on_assignment(self, assignment: Any) -> None:
+        """Does nothing, since no shard need stay where it was."""

@@ -1,4 +1,4 @@
-"""A source that says it has caught up lets its reader rest, and the merger release."""
+"""A poller that says it has caught up lets its reader rest, and the merger release."""
 
 import asyncio
 import time
@@ -9,10 +9,10 @@ from aiokafka import TopicPartition
 from aiokafka.consumer import fetcher
 
 from panstream.config.kafka import KafkaConfig
-from panstream.daemon.kafka import source as sources
+from panstream.daemon import poller
+from panstream.daemon import source as sources
 from panstream.daemon.kafka.connection import connected, make_lone_consumer
-from panstream.daemon.kafka.patches import pacing
-from panstream.daemon.kafka.patches.internals import patch_fetcher
+from panstream.daemon.kafka.source import KafkaSource
 from tests.support.servers.topics import Topic
 
 PARTITIONS = 8
@@ -25,14 +25,13 @@ def topic(apache):
 
 @pytest.fixture
 async def source(topic):
-    patch_fetcher()
     client = {"fetch_max_bytes": 1, "fetch_max_wait_ms": 100}
     kafka = KafkaConfig(
         bootstrap_servers=topic.address, topics=topic.name, group_id="unused", client=client
     )
     async with connected(make_lone_consumer(kafka), kafka) as consumer:
         consumer.assign([TopicPartition(topic.name, number) for number in range(PARTITIONS)])
-        found = sources.Source(consumer, kafka, hurried=lambda: False)
+        found = poller.Poller(KafkaSource(consumer, kafka), kafka, hurried=lambda: False)
         await found.extents()
         for partition in found.partitions:
             found.seek(partition, 0)
@@ -51,7 +50,7 @@ async def test_a_backlog_is_not_over_because_its_partition_seems_stalled(
     topic, source, monkeypatch
 ):
     topic.produce([b"record"] * 20, {"batch.num.messages": 1}, partition=0)
-    monkeypatch.setattr(sources, "_STALL_MS", -60_000)
+    monkeypatch.setattr(poller, "_STALL_MS", -60_000)
 
     assert await position_once_caught_up(source) == 20
 
@@ -78,7 +77,7 @@ async def test_it_catches_up_after_the_clock_is_set_back(topic, source, monkeypa
 
 
 async def test_little_is_fetched_ahead_of_a_slow_reader(topic, source, monkeypatch):
-    monkeypatch.setattr(pacing, "_MOST_AHEAD_BYTES", 2500)
+    monkeypatch.setattr(sources, "_MOST_AHEAD_BYTES", 2500)
     for partition in range(PARTITIONS):
         topic.produce([bytes(1000)], partition=partition)
     await source.fetch(())

@@ -11,7 +11,7 @@ from aiokafka.errors import CoordinatorLoadInProgressError, NotCoordinatorForGro
 from panstream.config.kafka import KafkaConfig
 from panstream.daemon.kafka.connection import KafkaUnavailableError, connected, make_consumer
 from panstream.daemon.kafka.patches.internals import report_unhandled
-from panstream.daemon.kafka.source import Source
+from panstream.daemon.kafka.source import KafkaCommits
 from panstream.windows.partitions import Partition
 from tests.support.servers.topics import Topic
 
@@ -29,7 +29,11 @@ def test_an_answer_without_partitions_is_an_outage(apache, code):
             consumer.subscribe([topic.name])
             while TopicPartition(topic.name, 0) not in consumer.assignment():
                 await asyncio.sleep(0.05)
-            source, send = Source(consumer, kafka), consumer._coordinator._send_req
+            partitions = [Partition(*handle) for handle in consumer.assignment()]
+            source, send = (
+                KafkaCommits(consumer, kafka, partitions),
+                consumer._coordinator._send_req,
+            )
             assert await source.committed() == {Partition(topic.name, 0): (7, "")}
 
             async def emptied(request):

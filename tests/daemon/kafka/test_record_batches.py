@@ -11,7 +11,7 @@ from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.legacy_records import LegacyRecordBatchBuilder
 from aiokafka.record.util import calc_crc32c
 
-from panstream.daemon.kafka.pieces import PIECE_BYTES, Answer, Reading
+from panstream.daemon.kafka.pieces import PIECE_BYTES, PartitionData, Reading
 from panstream.daemon.kafka.pieces import pieces as pieces_of
 from panstream.input.native import compiled
 from tests.support.core import MARCH
@@ -43,7 +43,7 @@ def marker(offset, producer, *, commit):
 
 def pieces(data, offset, aborted, most_record_bytes, frames=frozenset()):
     """As in a broker's answer, other bytes lie on both sides."""
-    answer = Answer(b"before" + data + batch(99, [b"other"]), 6, 6 + len(data))
+    answer = PartitionData(b"before" + data + batch(99, [b"other"]), 6, 6 + len(data))
     return pieces_of(answer, offset, aborted, Reading(most_record_bytes, frames))
 
 

@@ -74,7 +74,7 @@ def test_an_owner_that_keeps_trying_to_reconnect(reading):
     assert_forgets_midway(daemon)
 
 
-@pytest.mark.parametrize("planted", ["", "del sessions.Connection._read"])
+@pytest.mark.parametrize("planted", ["", "del sessions.ExpiringConnection._read"])
 def test_an_owner_that_has_paused(reading, tmp_path, planted):
     daemon, *_ = reading(planted)
     block_checkpoints(tmp_path / "state")

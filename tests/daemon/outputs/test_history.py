@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl
 
 import pytest
 
-from panstream.daemon.publish.history import History, Selection
+from panstream.daemon.publish.history import ReleaseFilter, ReleaseHistory
 from panstream.daemon.web.parameters import ParameterError, parse
 from panstream.errors import PanstreamError
 from tests.support.core import DAY, HOUR, MARCH, exact
@@ -45,7 +45,7 @@ def ids(history, parameters=""):
     ],
 )
 def test_filters(tmp_path, parameters, expected):
-    history = History(tmp_path)
+    history = ReleaseHistory(tmp_path)
     add(
         history,
         published(id="a"),
@@ -72,13 +72,15 @@ def test_a_bad_parameter_is_named(parameters):
 
 @pytest.mark.parametrize(("most_releases", "most_bytes"), [(3, PLENTY), (100, 1), (100, 1500)])
 def test_pages_give_each_release_once_while_more_arrive(tmp_path, most_releases, most_bytes):
-    history, releases = History(tmp_path), [published(day=day) for day in range(9)]
+    history, releases = ReleaseHistory(tmp_path), [published(day=day) for day in range(9)]
     add(history, *releases, releases[0])
-    pages = [history.select(Selection(), most_releases, most_bytes)]
+    pages = [history.select(ReleaseFilter(), most_releases, most_bytes)]
 
     while pages[-1].rest:
         add(history, published())
-        pages.append(history.select(Selection(before=pages[-1].rest), most_releases, most_bytes))
+        pages.append(
+            history.select(ReleaseFilter(before=pages[-1].rest), most_releases, most_bytes)
+        )
 
     assert len(pages) >= 3
     assert all(page.lines for page in pages)
@@ -86,7 +88,7 @@ def test_pages_give_each_release_once_while_more_arrive(tmp_path, most_releases,
 
 
 def test_it_is_bounded_and_a_busy_query_crowds_out_no_other(tmp_path):
-    history = History(tmp_path, most_bytes=50_000)
+    history = ReleaseHistory(tmp_path, most_bytes=50_000)
     add(history, published(id="rare", query="monthly"))
 
     for batch in range(20):
@@ -99,7 +101,7 @@ def test_it_is_bounded_and_a_busy_query_crowds_out_no_other(tmp_path):
 
 
 def test_a_damaged_history_is_reported_and_begun_again(tmp_path, caplog):
-    history = History(tmp_path)
+    history = ReleaseHistory(tmp_path)
     assert ids(history) == []
     (tmp_path / "history.sqlite").write_bytes(b"damaged" * 1000)
     with pytest.raises(PanstreamError, match="cannot read"):
@@ -114,7 +116,7 @@ def test_a_damaged_history_is_reported_and_begun_again(tmp_path, caplog):
 def test_a_history_that_cannot_be_written_only_warns(tmp_path, caplog):
     (tmp_path / "history.sqlite").mkdir()
 
-    add(History(tmp_path), published())
+    add(ReleaseHistory(tmp_path), published())
 
     assert "cannot add 1 releases" in caplog.text
 
@@ -143,13 +145,13 @@ def test_the_api_and_the_page_outlive_a_restart(apache, tmp_path, start):
 
 
 def test_a_page_gets_closed_windows_and_is_told_which_query_did_not_fit(tmp_path):
-    history = History(tmp_path)
+    history = ReleaseHistory(tmp_path)
     for day in range(30):
         add(history, published(id=f"so far {day}", day=day, as_of_ms=MARCH + day * DAY + HOUR))
         add(history, *(published(day=day, query="wide", group={"g": g}) for g in "abc"))
     add(history, *(published(id=f"day {day}", day=day) for day in (28, 0)))
 
-    lines, cut = history.windows(Selection(), 10_000)
+    lines, cut = history.windows(ReleaseFilter(), 10_000)
 
     releases = [json.loads(line) for line in lines]
     groups = "".join(item["group"]["g"] for item in releases if item["group"])

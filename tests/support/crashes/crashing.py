@@ -39,7 +39,7 @@ def plant(step):
         "within the checkpoint": (disk, "write_all"),
         "before the key": (sealing.Key, "write"),
         "after the key": (fence.Fence, "replace"),
-        "before Kafka": (source.Source, "commit"),
+        "before Kafka": (source.KafkaCommits, "commit"),
         "before the sink": (sinks, "print_line"),
         "after the sink": (sinks, "print_line"),
     }[step]

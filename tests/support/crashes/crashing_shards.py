@@ -28,7 +28,7 @@ def plant(step):
     # What arms the trap, where it lies, and how many calls it lets through.
     trigger, (owner, name), spared = {
         STEPS[0]: (shards, (store.Store, "commit"), 1),
-        STEPS[1]: (shards, (source.Source, "commit"), 0),
+        STEPS[1]: (shards, (source.KafkaCommits, "commit"), 0),
         STEPS[2]: (shards, (reporter, "call"), 1),
         STEPS[3]: (shards, (reporter.reports, "standings"), 0),
         STEPS[4]: (merger, (merger_state, "save"), 0),

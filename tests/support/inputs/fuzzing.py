@@ -22,7 +22,7 @@ from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 from panstream.config.events import EventsConfig
 from panstream.config.loading.loader import load_as_written
-from panstream.daemon.kafka.pieces import Answer, Reading, pieces
+from panstream.daemon.kafka.pieces import PartitionData, Reading, pieces
 from panstream.errors import ConfigError, PanstreamError
 from panstream.input.columns import BatchBuilder
 from panstream.input.files.reading import read_batches
@@ -136,7 +136,7 @@ def _batches(data):
     sealed = data[:17] + calc_crc32c(data[21:]).to_bytes(4) + data[21:]
     if len(data) > 61 and data[16] == 2:
         with contextlib.suppress(CorruptRecordException, UnsupportedCodecError):
-            for piece in pieces(Answer(sealed, 0, len(sealed)), 0, (), Reading()):
+            for piece in pieces(PartitionData(sealed, 0, len(sealed)), 0, (), Reading()):
                 _UNKEYED.decode(piece.records.values)
 
 

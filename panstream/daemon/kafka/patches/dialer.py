@@ -15,14 +15,14 @@ from aiokafka.errors import KafkaConnectionError, KafkaError, SaslAuthentication
 from panstream.config.kafka import KafkaConfig
 from panstream.config.values import Address
 from panstream.daemon.kafka import credentials, refusals, tokens
-from panstream.daemon.kafka.patches.sessions import Connection, Token
+from panstream.daemon.kafka.patches.sessions import ExpiringConnection, Token
 from panstream.daemon.kafka.patches.tls_buffers import wipe_after_reading
 
 log = logging.getLogger(__name__)
 
 
 class Dialer:
-    """Serves one client, and remembers what became of its last attempt at each address."""
+    """Connects one client, and remembers what became of its last attempt at each address."""
 
     def __init__(self, kafka: KafkaConfig) -> None:
         self._kafka = kafka
@@ -30,7 +30,7 @@ class Dialer:
         self._failures: dict[Address, str | None] = {}
 
     def client_settings(self) -> dict[str, Any]:
-        """A client that missed the hook would fail on these, rather than go in plaintext."""
+        """Settings on which a client that missed the hook fails, rather than go in plaintext."""
         client.create_conn = _create_conn
         return {"security_protocol": "SSL", "ssl_context": self}
 
@@ -40,7 +40,7 @@ class Dialer:
         return refusals.closed_after_connecting(self._kafka) if self._reached else None
 
     def broker_failure(self) -> str | None:
-        """Past the bootstrap servers, a client goes to the addresses that the cluster gives it."""
+        """Says why a broker could not be reached at the address that the cluster advertises."""
         for address, cause in reversed(self._failures.items()):
             if str(address) not in self._kafka.bootstrap_servers:
                 cause = cause or "it accepted no connection"
@@ -52,7 +52,7 @@ class Dialer:
     async def dial(self, address: Address, settings: dict[str, Any]) -> Any:
         try:
             security = await asyncio.to_thread(self._security)
-            connection = Connection(*address, **settings | security)
+            connection = ExpiringConnection(*address, **settings | security)
             await connection.connect()
         except (credentials.CredentialsError, OSError, KafkaError, ValueError) as error:
             if isinstance(error, SaslAuthenticationFailed):

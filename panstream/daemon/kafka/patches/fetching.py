@@ -16,7 +16,7 @@ from aiokafka.consumer import fetcher
 from aiokafka.protocol.fetch import FetchRequest
 
 from panstream.daemon.kafka.patches.receiving import forget_frames
-from panstream.daemon.kafka.pieces import Answer, Piece, Reading, pieces
+from panstream.daemon.kafka.pieces import PartitionData, Piece, Reading, pieces
 
 # Of all partitions together. The rest stays packed until the next call.
 _MOST_UNPACKED_BYTES = 32 << 20
@@ -32,7 +32,7 @@ _allowance: ContextVar[_Allowance] = ContextVar("allowance")
 
 
 def patch_fetching() -> None:
-    """For the whole process."""
+    """Replaces aiokafka's parsing of fetched records, for the whole process."""
     fetcher.MemoryRecords = _Buffer
     fetcher.PartitionRecords = _Fetched
     fetcher.FetchResult = _Result
@@ -42,14 +42,14 @@ def patch_fetching() -> None:
 
 
 async def take(consumer: AIOKafkaConsumer, reading: Reading) -> dict[TopicPartition, Piece]:
-    """What has come. It waits only during a rebalance."""
+    """Takes the records that have come. It waits only during a rebalance."""
     _allowance.set(_Allowance(reading))
     fetched = await consumer.getmany()
     return {handle: piece for handle, (piece,) in fetched.items()}
 
 
 def drop_prefetched(consumer: AIOKafkaConsumer) -> None:
-    """It is fetched again. aiokafka would keep a paused partition's raw records for ever."""
+    """Drops raw records, to be fetched again. aiokafka keeps a paused partition's for ever."""
     forget_frames()
     if owner := consumer._fetcher:
         for handle, result in list(owner._records.items()):
@@ -62,20 +62,20 @@ class _InPlace:
     """Leaves a partition's batches in the buffer that they came in."""
 
     @staticmethod
-    def decode(file: io.BytesIO) -> Answer:
+    def decode(file: io.BytesIO) -> PartitionData:
         size, start = max(int.from_bytes(file.read(4), signed=True), 0), file.tell()
         data = file.getvalue()  # no copy, since nothing was written
         if file.seek(start + size) > len(data):
             raise ValueError("the answer is cut off")
-        return Answer(data, start, start + size)
+        return PartitionData(data, start, start + size)
 
     @staticmethod
-    def repr(answer: Answer) -> str:
+    def repr(answer: PartitionData) -> str:
         return f"{answer.end - answer.start} bytes"
 
 
 class _Buffer:
-    def __init__(self, answer: Answer) -> None:
+    def __init__(self, answer: PartitionData) -> None:
         self.answer = answer
 
     def has_next(self) -> bool:

@@ -24,7 +24,7 @@ _may_create_topics = ContextVar("may_create_topics", default=True)
 
 @functools.cache
 def patch_fetcher() -> None:
-    """For the whole process, before any consumer is made."""
+    """Patches how aiokafka fetches, for the whole process, before its first consumer is made."""
     patch_fetching()
     patch_receiving()
     if not compiled.AVAILABLE:
@@ -32,12 +32,12 @@ def patch_fetcher() -> None:
 
 
 def partition_state(consumer: AIOKafkaConsumer, handle: TopicPartition) -> Any:
-    """It has the `timestamp`, `lso` and `highwater` of the last answer, in this assignment."""
+    """Gives aiokafka's own record of the partition's last answer, in this assignment."""
     return consumer._subscription.subscription.assignment.state_value(handle)
 
 
 def report_unhandled(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """aiokafka goes on with a commit that its caller has given up on. Its failure is no news."""
+    """Logs a task's unhandled error, unless it is of a commit that its caller has given up on."""
     task, error = context.get("future"), context.get("exception")
     is_commit = isinstance(task, asyncio.Task) and "_do_commit_offsets" in repr(task.get_coro())
     if not (is_commit and isinstance(error, KafkaError)):
@@ -45,7 +45,7 @@ def report_unhandled(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -
 
 
 def forbid_creating_topics(consumer: AIOKafkaConsumer) -> None:
-    """Unpatched, asking about a topic that has been deleted makes the broker create it again."""
+    """Keeps a question about a deleted topic from making the broker create it again."""
     update = consumer._client._metadata_update
 
     async def without_creating(*arguments: Any) -> Any:
@@ -60,7 +60,7 @@ def forbid_creating_topics(consumer: AIOKafkaConsumer) -> None:
 
 
 async def refresh_metadata(consumer: AIOKafkaConsumer) -> None:
-    """A change in the partitions also starts a rebalance."""
+    """Fetches the topics' metadata. A change in their partitions also starts a rebalance."""
     if not await consumer._client.force_metadata_update():
         raise KafkaConnectionError("no broker answered")
 
@@ -68,9 +68,9 @@ async def refresh_metadata(consumer: AIOKafkaConsumer) -> None:
 async def committed_with_metadata(
     consumer: AIOKafkaConsumer, handles: Collection[TopicPartition]
 ) -> dict[TopicPartition, tuple[int, str | None]]:
-    """aiokafka's own request takes an error about the whole group for "no offsets".
+    """Reads the group's offsets and their metadata, and raises unless every partition is answered.
 
-    A stale state folder would then pass for current, so every partition must be answered.
+    aiokafka takes an error about the group for "no offsets", and a stale folder would then pass.
     """
     coordinator = consumer._coordinator
     await coordinator.ensure_coordinator_known()
@@ -87,7 +87,7 @@ async def committed_with_metadata(
 
 
 async def abandon(client: AIOKafkaConsumer | AIOKafkaProducer) -> None:
-    """Finish a `stop` that failed or hung: end the client's tasks and close its connections."""
+    """Finishes a `stop` that failed or hung: ends the client's tasks and its connections."""
     is_consumer = isinstance(client, AIOKafkaConsumer)
     owners = [client._coordinator, client._fetcher] if is_consumer else [client._sender]
     members = [value for owner in owners if owner for value in vars(owner).values()]

@@ -31,7 +31,7 @@ _readers: weakref.WeakSet["FrameReader"] = weakref.WeakSet()
 
 
 def patch_receiving() -> None:
-    """For the whole process."""
+    """Replaces how aiokafka receives answers, for the whole process."""
     conn.AIOKafkaProtocol = _Protocol
     # glibc would give each answer's memory back to the system, and fault it in for the next.
     # A block is wiped when it is freed, whether or not glibc keeps it.
@@ -40,7 +40,7 @@ def patch_receiving() -> None:
 
 
 def forget_frames() -> None:
-    """Of every connection."""
+    """Wipes the earlier answers out of every connection's buffers."""
     for reader in _readers:
         reader.forget()
 
@@ -60,7 +60,7 @@ class _Protocol(conn.AIOKafkaProtocol, asyncio.BufferedProtocol):  # type: ignor
 
 
 class FrameReader(asyncio.StreamReader):
-    """Only for `readexactly`. It needs no flow control, since a broker only answers requests.
+    """Serves `readexactly`. It needs no flow control, since a broker only answers requests.
 
     Zeros may follow a very large frame. Kafka's answers state their own sizes.
     """
@@ -81,7 +81,7 @@ class FrameReader(asyncio.StreamReader):
         _readers.add(self)
 
     def forget(self) -> None:
-        """The records of earlier frames. Some may lie where the present one is still to come."""
+        """Wipes earlier frames, even where they lie in the room of the one that is coming."""
         self._kept.clear()
         if self._missing:
             self._missing[:] = bytes(len(self._missing))
@@ -93,7 +93,7 @@ class FrameReader(asyncio.StreamReader):
         return memoryview(self._piece)
 
     def received(self, size: int) -> None:
-        """So many bytes have been written at the start of the last `room`."""
+        """Notes that so many bytes have been written at the start of the last `room`."""
         if self._missing:
             self._missing = self._missing[size:]
             self._wake_for_missing()
@@ -132,7 +132,7 @@ class FrameReader(asyncio.StreamReader):
         return frame.getvalue()  # no copy, now that nothing else points into it
 
     def _frame_for(self, size: int) -> io.BytesIO:
-        """A BytesIO is written in place, unless what it last gave out is still in use."""
+        """Picks a buffer. A BytesIO is written in place, unless its last value is still in use."""
         if size < _LEAST_KEPT_BYTES:
             return io.BytesIO(bytes(size))
         frame = self._kept.popleft() if len(self._kept) == _KEPT_FRAMES else io.BytesIO()
@@ -147,7 +147,7 @@ class FrameReader(asyncio.StreamReader):
         return frame
 
     def _wake_for_missing(self) -> None:
-        """Not under TLS, which may have taken some of those bytes from the socket already."""
+        """Has the socket wait for more bytes, unless TLS may have taken some of them already."""
         transport, size = self._transport, min(len(self._missing or b"."), _WAKING_BYTES)
         if transport and sys.platform == "linux" and not transport.get_extra_info("sslcontext"):
             with contextlib.suppress(OSError):

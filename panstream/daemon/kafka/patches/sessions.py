@@ -28,7 +28,7 @@ class Token(AbstractTokenProvider):  # type: ignore[misc]
         return self._extensions
 
 
-class Connection(conn.AIOKafkaConnection):  # type: ignore[misc]
+class ExpiringConnection(conn.AIOKafkaConnection):  # type: ignore[misc]
     _retires_at = math.inf
     _retired = False
 
@@ -44,7 +44,7 @@ class Connection(conn.AIOKafkaConnection):  # type: ignore[misc]
 
     @staticmethod
     async def _read(reference: Callable[[], Any]) -> None:
-        """aiokafka's own loop keeps the last answer, records and all, until the next one comes."""
+        """Reads answers. aiokafka's own loop keeps the last, records and all, until the next."""
         if (reader := getattr(reference(), "_reader", None)) is None:
             return
         while True:

@@ -10,7 +10,7 @@ from typing import Any
 
 
 def wipe_after_reading(transport: Any) -> bool:
-    """Returns whether this Python's asyncio is built as expected."""
+    """Has a transport wipe its buffers. Returns whether this Python's asyncio allows that."""
     protocol: Any = getattr(transport, "_ssl_protocol", None)
     if not all(hasattr(protocol, name) for name in ("_ssl_buffer", "_incoming", "_do_read")):
         return False

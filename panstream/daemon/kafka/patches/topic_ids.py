@@ -25,8 +25,8 @@ class _Id:
         return data.read(_ID_BYTES)
 
 
-class _Answer(Response):  # type: ignore[misc]
-    """Read as far as the first topic's id. Its partitions would take far longer."""
+class _MetadataAnswer(Response):  # type: ignore[misc]
+    """A metadata response as far as the first topic's id. The rest would take far longer."""
 
     API_KEY, API_VERSION = _METADATA, _VERSION
     SCHEMA = types.Schema(
@@ -37,7 +37,7 @@ class _Answer(Response):  # type: ignore[misc]
 
 
 class _Question(RequestStruct):  # type: ignore[misc]
-    API_KEY, API_VERSION, RESPONSE_TYPE = _METADATA, _VERSION, _Answer
+    API_KEY, API_VERSION, RESPONSE_TYPE = _METADATA, _VERSION, _MetadataAnswer
     SCHEMA = types.Schema(
         (
             "topics",
@@ -55,7 +55,7 @@ class _Question(RequestStruct):  # type: ignore[misc]
 
 
 async def topic_id(consumer: AIOKafkaConsumer, handle: TopicPartition) -> bytes | None:
-    """As the partition's leader has it. None before Kafka 2.8, where topics have none."""
+    """Asks the partition's leader for the id. Before Kafka 2.8, topics have none."""
     client = consumer._client
     leader = client.cluster.leader_for_partition(handle)
     node = client.get_random_node() if leader in (None, -1) else leader

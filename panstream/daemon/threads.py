@@ -12,7 +12,7 @@ Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
 
 
-class Worker:
+class JobThread:
     def __init__(self, name: str) -> None:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix=name)
 
@@ -50,7 +50,7 @@ class Printer:
 
 
 def write_unbuffered(descriptor: int, text: str) -> None:
-    """Python's own buffer has a lock, for which the interpreter would wait as it exits."""
+    """Writes past Python's own buffer, for whose lock the interpreter would wait as it exits."""
     rest = text.encode(errors="backslashreplace")
     while rest:
         rest = rest[os.write(descriptor, rest) :]
