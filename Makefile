@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 # Tests of the daemon mostly wait, so there are more workers than cores.
-WORKERS ?= 4
+WORKERS ?= 6
 
 .PHONY: demo test test-quick lint kafka benchmarks wheel clean
 

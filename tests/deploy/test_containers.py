@@ -39,6 +39,7 @@ def build(root):
     subprocess.run([sys.executable, "-m", "venv", root / "base"], check=True)
     # pip keeps its settings, which say where packages come from.
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "VIRTUAL"))}
+    environment["PIP_COMPILE"] = "0"  # or else it compiles every module of every library
     environment["PATH"] = f"{root}/base/bin:/usr/bin:/bin"
     context = re.findall(r"^!(.*)$", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
     folder, entrypoint = None, None

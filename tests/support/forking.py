@@ -130,7 +130,7 @@ def _preload(wiping):
     import panstream
 
     if wiping:
-        names = ["cli.main", "cli.run", "cli.intrusion", "daemon.service"]
+        names = ["cli.main", "cli.run", "cli.intrusion", "daemon.logs", "daemon.service"]
         names = [f"panstream.{name}" for name in names]
     else:
         names = [module.name for module in pkgutil.walk_packages(panstream.__path__, "panstream.")]

@@ -19,6 +19,8 @@ SETTINGS = {
     "state": {"checkpoint_every": "1s"},
     "kafka": {"client": {"session_timeout_ms": 2500, "max_partition_fetch_bytes": 20_000}},
 }
+# Shards are dealt in the order of the members' names, which also settles a tie between two owners.
+FIRST_BY_NAME = {"kafka": {"client": SETTINGS["kafka"]["client"] | {"client_id": "a"}}}
 ROUNDS = 4
 # It reads so slowly that the client always has a fetch in hand.
 SLOW = """
@@ -54,10 +56,10 @@ def reading(apache, tmp_path, start, slow):
     return reading
 
 
-def test_an_owner_that_stalled_and_became_the_standby(reading, start):
-    first, _, config = reading()
+def test_an_owner_that_stalled_and_became_the_standby(reading, start, tmp_path):
+    first, topic, _ = reading()
     first.process.send_signal(signal.SIGSTOP)
-    second = start(config)
+    second = start(write_config(tmp_path, topic, [QUERY], **SETTINGS | FIRST_BY_NAME))
     second.wait_log("another process holds")
     first.process.send_signal(signal.SIGCONT)
     second.wait_records(1)
@@ -90,12 +92,9 @@ def test_a_worker_that_was_displaced(apache, tmp_path, start, slow):
     topic = Topic(apache, 1)
     produce_by_user(topic, the_crowd().events() * ROUNDS, batch_bytes=10_000)
     config = sharded_config(tmp_path, topic, [QUERY], **SETTINGS)
-    client = SETTINGS["kafka"]["client"]
     workers = [start(config, command=slow())]
     workers[0].wait_records(1)
-    # Shards are dealt in the order of the members' names.
-    earlier = {"kafka": {"client": client | {"client_id": "a"}}}
-    workers.append(start(sharded_config(tmp_path, topic, [QUERY], **SETTINGS | earlier)))
+    workers.append(start(sharded_config(tmp_path, topic, [QUERY], **SETTINGS | FIRST_BY_NAME)))
     workers[1].wait(lambda: held(workers[1]), "the shard to move")
     time.sleep(1)
 

@@ -143,12 +143,13 @@ def test_each_row_arrives_once_through_kills_and_an_outage(
     topic, urls = Topic(apache, 1), [postgres.new_database(), f"sqlite:///{tmp_path}/numbers.db"]
     sinks = [{"type": "file", "path": "all.jsonl"}, *({"type": "sql", "url": url} for url in urls)]
     query = exact(name=NAME, group_by={"fields": {"plan": list("abcdefghij")}})
-    kafka, http = {"client": {"session_timeout_ms": 6000}}, {"bearer_token": "t" * 20}
+    kafka, http = {"client": {"session_timeout_ms": 4000}}, {"bearer_token": "t" * 20}
     config = write_config(tmp_path, topic, [query], sinks=sinks, kafka=kafka, http=http)
     topic.produce(item for day in range(31) for item in events(range(50), MARCH + day * DAY))
 
     for outage in (False, True, False):
         before, daemon = len(from_database(urls[0])), start(config)
+        daemon.wait_log("partitions, with")
         daemon.wait(lambda n=before: len(from_database(urls[0])) > n, "a row", longest_pause=0.05)
         if outage:
             postgres.crash()

@@ -64,8 +64,11 @@ class Index:
         """By kind. `regions` are bytes by name."""
         longest = np.zeros(self._sizes.size, np.int64)
         where = np.zeros((self._sizes.size, 2), np.int64)
-        for number, data in enumerate(regions.values()):
-            items, runs, offsets = self._runs_in(np.frombuffer(data + bytes(16), np.uint8))
+        for number, region in enumerate(regions.values()):
+            data = np.frombuffer(region + bytes(16), np.uint8)
+            if not (near := self._sift(data)).size:
+                continue
+            items, runs, offsets = self._runs_in(data, near)
             order = np.argsort(runs)
             order = order[runs[order] > longest[items[order]]]
             longest[items[order]] = runs[order]
@@ -89,9 +92,8 @@ class Index:
         telling = (runs >= secrets.telling) | ((runs == sizes) & (sizes >= secrets.least))
         return int(max(runs[: self._sent][telling[: self._sent]], default=0))
 
-    def _runs_in(self, data):
+    def _runs_in(self, data, near):
         """For each stretch that an item shares with the data: the item, the length, the offset."""
-        near = self._sift(data)
         # Any 5 bytes hold 4 that begin at an even offset.
         offsets = np.concatenate([near, near[near > 0] - 1])
         hits, places = self._grams.matches(_words(data, 8)[offsets] % 256**GRAM)
@@ -117,7 +119,8 @@ class Index:
             chunk = data[first : min(first + _CHUNK_BYTES + 2, data.size - 12)]
             if chunk.any():
                 words = _words(chunk, 4)[::2].copy()
-                found.append(first + 2 * np.flatnonzero(self._sieve[_sifted(words)] & (words > 0)))
+                places = np.flatnonzero(self._sieve.take(_sifted(words)))
+                found.append(first + 2 * places[words[places] > 0])
         return np.concatenate(found)
 
     def _item_at(self, places):
@@ -170,7 +173,7 @@ def _changing(data, dtype):
 def _among(words, wanted):
     """`np.isin`, after a look at the low bits, which spares it sorting most of the memory."""
     possible = np.zeros(1 << 24, bool)
-    possible[wanted % possible.size] = True
-    hits = possible[words % possible.size]
+    possible[wanted & (possible.size - 1)] = True
+    hits = possible.take((words & (possible.size - 1)).astype(np.intp))
     hits[hits] = np.isin(words[hits], wanted, kind="sort") if hits.any() else False
     return hits

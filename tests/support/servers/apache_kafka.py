@@ -44,11 +44,13 @@ share.coordinator.state.topic.min.isr=1
 group.initial.rebalance.delay.ms=0
 group.min.session.timeout.ms=1000
 log.retention.ms=-1
+log.index.size.max.bytes=65536
 log.cleaner.backoff.ms=500
 log.cleaner.dedupe.buffer.size=4194304
 metadata.max.idle.interval.ms=0
 background.threads=2
-num.io.threads=4
+num.io.threads=2
+num.network.threads=1
 """
 
 
@@ -98,7 +100,12 @@ class ApacheKafka:
     def __init__(
         self, folder, port=None, *, listeners=None, properties="", users=None, joining=None
     ):
-        self._java = [*JAVA, "-cp", f"{jars()}/*"]
+        libraries = jars().resolve()
+        self._java = [*JAVA, "-cp", f"{libraries}/*"]
+        # With an archive of its classes, a broker starts in two thirds of the time. The first one
+        # to be stopped gently leaves it behind. Java ignores an archive that another Java made.
+        self._archive = libraries.with_suffix(".jsa")
+        self._draft = libraries.with_suffix(f".{os.urandom(4).hex()}")
         self._port = port or free_port()
         self._properties = Path(folder, "server.properties")
         self._log = Path(folder, "kafka.log")
@@ -138,7 +145,10 @@ class ApacheKafka:
         if self._listening():
             raise UnavailableError(f"{self.address} is in use")
         with self._log.open("a") as log:
-            command = [*self._java, "kafka.Kafka", self._properties]
+            classes = f"-XX:SharedArchiveFile={self._archive}"
+            if not self._archive.exists():
+                classes = f"-XX:ArchiveClassesAtExit={self._draft}"
+            command = [*self._java, classes, "kafka.Kafka", self._properties]
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
         # However this process ends, the pipe closes, and the broker does not outlive it.
         self._watchdog = subprocess.Popen(
@@ -156,8 +166,9 @@ class ApacheKafka:
 
     def stop(self):
         self.process.terminate()
-        with suppress(subprocess.TimeoutExpired):
+        with suppress(subprocess.TimeoutExpired, FileNotFoundError):
             self.process.wait(30)
+            self._draft.replace(self._archive)
         self.kill()
 
     def kill(self):
@@ -165,6 +176,7 @@ class ApacheKafka:
         self._watchdog.communicate()
         self.process.kill()
         self.process.wait()
+        self._draft.unlink(missing_ok=True)
 
     def _listening(self):
         with socket.socket() as probe:

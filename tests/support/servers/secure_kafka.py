@@ -31,7 +31,6 @@ listener.name.clear.sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512
 listener.name.clear.plain.sasl.jaas.config={plain}
 listener.name.clear.scram-sha-512.sasl.jaas.config={scram}
 connection.failed.authentication.delay.ms=0
-num.network.threads=1
 """
 MODULES = "org.apache.kafka.common.security"
 
