@@ -12,8 +12,8 @@ from panstream.config.values import Span
 from panstream.release import Estimate, Pbd, Release
 from panstream.report.history import as_of_ms, has_value, span_of
 from panstream.report.measures import Measure
-from panstream.report.measures import percent as percent
 from panstream.report.terminal import FLAGS, number
+from panstream.report.terminal import percent as percent
 
 
 class Flag(NamedTuple):
@@ -22,7 +22,7 @@ class Flag(NamedTuple):
     meaning: str
 
 
-class Figure(NamedTuple):
+class Value(NamedTuple):
     """What is shown large, and what qualifies it."""
 
     text: str
@@ -57,17 +57,17 @@ def flag(name: str) -> Flag:
     return Flag(name, _TITLES.get(name, name), meaning[0].upper() + meaning[1:] + ".")
 
 
-def counted(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def epsilon(value: float) -> str:
-    """Parts that add up to an epsilon must not round to more than it does."""
+    """An epsilon as text, so that its parts never round to more than it does."""
     return f"{value:,.0f}" if value >= 1000 else f"{round(value, 9):.4g}"
 
 
 def duration(length_ms: float) -> str:
-    """Roughly, in one unit."""
+    """A length of time, roughly and in one unit."""
     unit = next((unit for unit in "dhm" if length_ms >= 2 * UNIT_MS[unit]), "s")
     return counted(round(length_ms / UNIT_MS[unit]), _UNITS[unit])
 
@@ -83,7 +83,7 @@ def period(text: str) -> str:
     parts = re.findall(r"(\d{1,12}) ?([a-z]+)", text)
     if not parts or any(unit not in units for _, unit in parts):
         return text
-    return " ".join(counted(int(amount), units[unit]) for amount, unit in parts)
+    return " ".join(counted(int(count), units[unit]) for count, unit in parts)
 
 
 def range_name(release: Release) -> str:
@@ -96,26 +96,26 @@ def bounds(estimate: Estimate, write: Callable[[float], str] = number) -> str:
     return f"{write(estimate.low)} to {write(estimate.high)}"
 
 
-def plain(estimate: Estimate, write: Callable[[float], str] = number) -> Figure:
-    return Figure(write(estimate.value), bounds(estimate, write))
+def plain(estimate: Estimate, write: Callable[[float], str] = number) -> Value:
+    return Value(write(estimate.value), bounds(estimate, write))
 
 
-def figure(release: Release, measure: Measure) -> Figure:
-    """A value that its flags disown gives way to the bounds that hold."""
+def figure(release: Release, measure: Measure) -> Value:
+    """A release's figure. Where a flag says that the value is unreliable, a bound is shown."""
     estimate, write = measure.of(release), measure.write
     if estimate is None:
-        return Figure("withheld" if "withheld" in release.flags else "not counted", "")
+        return Value("withheld" if "withheld" in release.flags else "not counted", "")
     if math.isinf(estimate.high) and estimate.low <= 0:
-        return Figure("unknown", "")
+        return Value("unknown", "")
     if math.isinf(estimate.high) or "saturated" in release.flags:
-        return Figure(f"≥ {write(estimate.low)}", bounds(estimate, write))
+        return Value(f"≥ {write(estimate.low)}", bounds(estimate, write))
     if "below_noise" in release.flags:
-        return Figure(f"≤ {write(estimate.high)}", bounds(estimate, write))
+        return Value(f"≤ {write(estimate.high)}", bounds(estimate, write))
     return plain(estimate, write)
 
 
-def signed(estimate: Estimate, write: Callable[[float], str]) -> Figure:
-    """Its tone is `flat` unless the whole range lies on one side of zero."""
+def signed(estimate: Estimate, write: Callable[[float], str]) -> Value:
+    """A difference with its sign. Its tone is `flat` unless the range lies on one side of zero."""
 
     def with_sign(value: float) -> str:
         return ("\N{MINUS SIGN}" if value < 0 else "+") + write(abs(value))
@@ -124,8 +124,8 @@ def signed(estimate: Estimate, write: Callable[[float], str]) -> Figure:
     return plain(estimate, with_sign)._replace(tone=tone)
 
 
-def change(release: Release) -> Figure | None:
-    """Against the window before. Its range does not allow for uncounted records."""
+def change(release: Release) -> Value | None:
+    """The change from the window before. Its range does not allow for uncounted records."""
     if not release.change or not has_value(release):
         return None
     if relative := release.change.relative:
@@ -135,7 +135,7 @@ def change(release: Release) -> Figure | None:
     return result._replace(tone="flat") if "uncounted" in release.flags else result
 
 
-def in_full(figure: Figure) -> str:
+def in_full(figure: Value) -> str:
     return f"{figure.text} ({figure.detail})" if figure.detail else figure.text
 
 
@@ -175,7 +175,7 @@ def instant(instant_ms: int) -> str:
 
 @functools.lru_cache(maxsize=1 << 12)
 def window(span: Span) -> str:
-    """Whole days are named by the first and the last of them, as people do."""
+    """A window in words. Whole days are named by the first and the last of them."""
     if span.start_ms == DAWN_MS or span.end_ms == NEVER_MS:
         return "all events"
     start, end = to_datetime(span.start_ms), to_datetime(span.end_ms)

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from panstream.core import sums, table
+from panstream.core import prices as sums
 from panstream.core import window as core_window
 from panstream.core.budget import circle
 from panstream.core.budget.spending import Spending
@@ -98,11 +98,12 @@ class Chaos:
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("seed", "shards"), [(0, 0), (4, 0), (3, 1)])
-def test_three_years_keep_every_user_within_the_budget(tmp_path, observer, seed, shards):
+@pytest.mark.parametrize(("seed", "shards", "least"), [(0, 0, 0.98), (4, 0, 0.98), (3, 1, 0.9)])
+def test_three_years_keep_every_user_within_the_budget(tmp_path, observer, seed, shards, least):
+    """The sharded run spends less, since some windows are skipped while shards are added."""
     deployment = Chaos(tmp_path, observer, seed, shards).run(3 * 365 * DAY // STEP)
 
-    assert 0.75 < observer.worst_share() <= 1
+    assert least < observer.worst_share() <= 1
     last_year = [
         item for item in deployment.measurements if item.as_of_ms > deployment.now_ms - 365 * DAY
     ]
@@ -154,10 +155,11 @@ def ids_off_the_arcs_counted(monkeypatch):
 
 
 def too_little_noise(monkeypatch):
+    real = sums.add_gaussian_noise
     monkeypatch.setattr(
-        table,
+        sums,
         "add_gaussian_noise",
-        lambda exact, reach, rho, entropy: sums.add_gaussian_noise(exact, reach, 2 * rho, entropy),
+        lambda exact, reach, rho, entropy: real(exact, reach, 2 * rho, entropy),
     )
 
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from panstream.release import Estimate
 from panstream.report.charts.canvas import SIDE, Chart, Scale
-from panstream.report.words import Figure
+from panstream.report.words import Value
 
 
 class Bar(NamedTuple):
-    """Places on a scale that all the rows of a table share."""
+    """A value and its interval, as places on a scale that all the rows of a table share."""
 
     value: int
     low: int
@@ -24,7 +24,7 @@ class Bar(NamedTuple):
 
 class Row(NamedTuple):
     label: str
-    cells: Sequence[Figure]
+    cells: Sequence[Value]
     flags: Sequence[str] = ()
     note: str = ""
     bar: Bar | None = None
@@ -44,7 +44,7 @@ class Plot(NamedTuple):
 
 class Fact(NamedTuple):
     label: str
-    figure: Figure
+    figure: Value
 
 
 class Fold(NamedTuple):
