@@ -4,7 +4,7 @@ import asyncio
 
 from panstream.config.model import DaemonConfig
 from panstream.daemon.kafka.connection import KafkaUnavailableError
-from panstream.daemon.kafka.group import holding_group
+from panstream.daemon.kafka.group import joined_group
 from panstream.daemon.positions import recover_shard
 from panstream.daemon.publish.readback import read_published
 from panstream.daemon.source import Committed
@@ -47,7 +47,7 @@ class BackfillState:
 
     async def _read_committed(self) -> dict[Partition, Committed]:
         try:
-            async with holding_group(self._config.kafka) as (_, commits):
+            async with joined_group(self._config.kafka) as (_, commits):
                 return await commits.committed()
         except KafkaUnavailableError as error:
             raise PanstreamError(
@@ -58,7 +58,7 @@ class BackfillState:
         """The group's offsets are the checkpoint's, or the start of a partition that it lacks."""
         kafka, stream = self._config.kafka, self.stream
         try:
-            async with holding_group(kafka) as (source, commits):
+            async with joined_group(kafka) as (source, commits):
                 if await commits.committed() != self._committed:
                     raise PanstreamError(
                         f"another process used the group {kafka.group_id} while the files were "

@@ -41,7 +41,7 @@ class Assignment:
     commits: Commits
     # By shard. They are locked.
     stores: Mapping[int, Store]
-    # How many partitions each topic had when the shards were dealt.
+    # How many partitions each topic had when the shards were assigned.
     counts: Mapping[str, int]
     must_leave: Callable[[], bool]
     # Why the daemon is not ready even while these shards are read.

@@ -93,7 +93,7 @@ class Status:
     refusal: Refusal | None = None
     loaded_at: float = field(init=False)
     ownership: Ownership | None = None
-    # Kafka has dealt this process no partition. Otherwise one without `ownership` is in trouble.
+    # Kafka has given this process no partition. Otherwise one without `ownership` is in trouble.
     standing_by: bool = False
     sharded: Sharded | None = None
     _marks: deque[Tally] = field(default_factory=lambda: deque([Tally()], _MARKS))

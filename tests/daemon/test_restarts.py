@@ -44,6 +44,7 @@ def test_a_reset_of_the_groups_offsets_counts_and_releases_nothing_again(
     daemon.wait_releases(1)
     daemon.wait_records(30)
     daemon.stop()
+    assert topic.committed(f"group-{topic.name}") == 30
 
     topic.reset_group(f"group-{topic.name}", 0)
 

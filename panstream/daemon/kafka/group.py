@@ -42,7 +42,7 @@ class RebalanceListener(ConsumerRebalanceListener):  # type: ignore[misc]
 
 
 @contextlib.asynccontextmanager
-async def holding_group(kafka: KafkaConfig) -> AsyncIterator[tuple[KafkaSource, KafkaCommits]]:
+async def joined_group(kafka: KafkaConfig) -> AsyncIterator[tuple[KafkaSource, KafkaCommits]]:
     """Joins the group without fetching, for a command that spends from the daemon's ledger.
 
     Only the member with the partitions commits, so no daemon and no second command can change the

@@ -12,7 +12,7 @@ from panstream.windows.batch import Reason
 _WORRYING_REJECTED, _OVERDUE_SECONDS = 0.05, 900
 _FAILING_REJECTED = 0.5
 _STUCK_SECONDS = 20
-_SKIP_SHOWN_SECONDS = 86_400
+_SKIP_WARNING_SECONDS = 86_400
 _MOST_NAMES = 5
 
 
@@ -62,7 +62,7 @@ def _worries(status: Status) -> Iterator[str]:
         reasons = "; ".join(refusal.reasons[:_MOST_NAMES])
         yield f"A reload was refused at {moment(refusal.at)}, so the old config stays: {reasons}."
     now = status.clock.now_seconds()
-    if (skip := status.last_skip) and now - skip.at < _SKIP_SHOWN_SECONDS:
+    if (skip := status.last_skip) and now - skip.at < _SKIP_WARNING_SECONDS:
         skipped = words.counted(status.skipped_windows, "window")
         yield f"The budget has refused {skipped}, the last at {moment(skip.at)}: {skip.reasons[0]}."
     if not (ownership := status.ownership):

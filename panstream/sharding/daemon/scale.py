@@ -130,10 +130,10 @@ class ShardAssignor:
         names = sorted(members)
         topics = sorted(members[names[0]].subscription)
         shards = min(len(cluster.partitions_for_topic(topic) or ()) for topic in topics)
-        dealt = {name: list(range(place, shards, len(names))) for place, name in enumerate(names)}
+        given = {name: list(range(place, shards, len(names))) for place, name in enumerate(names)}
         return {
             name: ConsumerProtocolMemberAssignment(0, [(t, own) for t in topics if own], b"")
-            for name, own in dealt.items()
+            for name, own in given.items()
         }
 
     def on_assignment(self, assignment: Any) -> None:

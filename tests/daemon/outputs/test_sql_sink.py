@@ -160,7 +160,11 @@ def test_each_row_arrives_once_through_kills_and_an_outage(
     assert len(from_database(urls[0])) < 890, "the kills came too late to test anything"
     daemon = start(config)
     daemon.headers = {"Authorization": f"Bearer {http['bearer_token']}"}
-    daemon.wait(lambda: all(len(from_database(url)) >= 890 for url in urls), "every row")
+
+    def complete():
+        return all(len(from_database(url)) >= 890 for url in urls)
+
+    daemon.wait(complete, "every row", seconds=180, longest_pause=2)
     daemon.wait_metric("panstream_releases_unsent", 0)
 
     expected = from_arrow(read_releases(tmp_path / "all.jsonl"))

@@ -23,12 +23,12 @@ _MOST_UNPACKED_BYTES = 32 << 20
 
 
 @dataclass
-class _Allowance:
+class _UnpackingLimit:
     reading: Reading
     unpacked_bytes: int = _MOST_UNPACKED_BYTES
 
 
-_allowance: ContextVar[_Allowance] = ContextVar("allowance")
+_limit: ContextVar[_UnpackingLimit] = ContextVar("limit")
 
 
 def patch_fetching() -> None:
@@ -43,7 +43,7 @@ def patch_fetching() -> None:
 
 async def take(consumer: AIOKafkaConsumer, reading: Reading) -> dict[TopicPartition, Piece]:
     """Takes the records that have come. It waits only during a rebalance."""
-    _allowance.set(_Allowance(reading))
+    _limit.set(_UnpackingLimit(reading))
     fetched = await consumer.getmany()
     return {handle: piece for handle, (piece,) in fetched.items()}
 
@@ -95,14 +95,14 @@ class _Result(fetcher.FetchResult):  # type: ignore[misc]
     _pieces: Iterator[Piece] | None = None
 
     def getall(self, max_records: int | None = None) -> list[Piece]:
-        allowance, fetched = _allowance.get(), self._partition_records
-        if not self.check_assignment(self._topic_partition) or allowance.unpacked_bytes <= 0:
+        limit, fetched = _limit.get(), self._partition_records
+        if not self.check_assignment(self._topic_partition) or limit.unpacked_bytes <= 0:
             return []
         self._pieces = self._pieces or pieces(
-            fetched.answer, fetched.next_fetch_offset, fetched.aborted, allowance.reading
+            fetched.answer, fetched.next_fetch_offset, fetched.aborted, limit.reading
         )
         piece = next(piece for piece in self._pieces if piece.records or piece.is_last)
-        allowance.unpacked_bytes -= piece.unpacked_bytes
+        limit.unpacked_bytes -= piece.unpacked_bytes
         fetched.next_fetch_offset = piece.next_offset
         self._update_position()
         if piece.is_last:

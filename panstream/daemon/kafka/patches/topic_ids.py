@@ -36,7 +36,7 @@ class _MetadataAnswer(Response):  # type: ignore[misc]
     )
 
 
-class _Question(RequestStruct):  # type: ignore[misc]
+class _MetadataQuestion(RequestStruct):  # type: ignore[misc]
     API_KEY, API_VERSION, RESPONSE_TYPE = _METADATA, _VERSION, _MetadataAnswer
     SCHEMA = types.Schema(
         (
@@ -59,7 +59,7 @@ async def topic_id(consumer: AIOKafkaConsumer, handle: TopicPartition) -> bytes 
     client = consumer._client
     leader = client.cluster.leader_for_partition(handle)
     node = client.get_random_node() if leader in (None, -1) else leader
-    question = _Question([(bytes(_ID_BYTES), handle.topic)], False, False, False)
+    question = _MetadataQuestion([(bytes(_ID_BYTES), handle.topic)], False, False, False)
     try:
         answer = await client.send(node, question)
     except NotImplementedError:
