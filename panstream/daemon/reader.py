@@ -22,9 +22,8 @@ from panstream.input.decoder import Decoder, Lookup
 from panstream.input.registry.client import RegistryUnavailableError
 from panstream.state.hygiene import wipe_thread
 from panstream.windows.batch import Tally
-from panstream.windows.chunks import Chunk, Run, Turn
-from panstream.windows.partitions import Partition
-from panstream.windows.streams import Streams
+from panstream.windows.partitions import Chunk, Partition, Run, Turn
+from panstream.windows.stream import Streams
 
 log = logging.getLogger(__name__)
 
@@ -114,7 +113,7 @@ class Reader:
         streams, at_ms = self._streams, self._clock.now_ms()
         rate = self._records / max(at_ms - self._caught_up_ms, 1)
         self._caught_up_ms, self._records = at_ms, 0
-        due_in_ms = streams.calm_until_ms - at_ms
+        due_in_ms = streams.no_release_before_ms - at_ms
         idle_after_ms = self.poller.kafka.idle_after_ms
         self.poller.rest(rest_ms(streams.table_count, rate, due_in_ms, idle_after_ms))
 
@@ -144,7 +143,7 @@ class Reader:
     def _seek_last_read(self, partition: Partition) -> None:
         """Goes back to the last record read, which shows whether this is still the same log."""
         progress = self._streams.progress[partition]
-        last_read, first = progress.landmark, self._extents[partition].first
+        last_read, first = progress.last_record, self._extents[partition].first
         kept = last_read and last_read[0] >= first
         self.poller.seek(partition, last_read[0] if last_read and kept else progress.offset)
 

@@ -26,10 +26,10 @@ from panstream.daemon.web.metrics import Metrics
 from panstream.sharding.daemon.merger import Merger
 from panstream.sharding.daemon.merging import Merging
 from panstream.sharding.daemon.scale import Shards
-from panstream.sharding.state.folders import ShardFolders
+from panstream.sharding.state.plan_book import ShardFolders
 from panstream.sharding.state.plan_recovery import open_plans
 from panstream.state import disk
-from panstream.state.lock import Lock
+from panstream.state.disk import Lock
 from panstream.windows.partitions import Partition
 from tests.support.core import HOUR, MARCH
 from tests.support.daemon import json_lines, metric_in, write_config

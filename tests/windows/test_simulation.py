@@ -4,6 +4,7 @@ Two things must hold. Every event within its grace is counted, once, strays apar
 release is right or flagged. A run without trouble must also give no flag, or flagging all would do.
 """
 
+import os
 import re
 from random import Random
 
@@ -13,20 +14,28 @@ import pytest
 from panstream.clock import DAWN_MS
 from panstream.config import budget as budget_config
 from panstream.numerics.total import rough_total
-from panstream.windows import opening, topic, watermark
+from panstream.windows import feeds, opening, watermark
 from panstream.windows.batch import Reason
-from panstream.windows.completeness import holes, shortfall, strays
-from panstream.windows.completeness.traffic import QUARTER_MS
-from panstream.windows.deadlines import Deadlines
+from panstream.windows.completeness import coverage, holes, strays
+from panstream.windows.completeness.holes import QUARTER_MS
 from panstream.windows.files import overlaps
 from panstream.windows.routing import Overlap
-from tests.support.core import DAY, HOUR, MARCH
+from panstream.windows.watermark import Deadlines
+from tests.support.core import DAY, HOUR, MARCH, seed_count
 from tests.support.site import AMPLE, NOW, Log, Site, query, watch_windows
 
-SEEDS, WINDOWS, EVENTS = 1000, 6, 1500
+# Seed 390 is the first that catches `late_records_vote`.
+SEEDS = sorted({*range(seed_count(99, 1000)), 390})
+WINDOWS, EVENTS = 6, 1500
 # It is a whole number of every window, so that all of them begin here.
 START = MARCH // (3 * DAY) * 3 * DAY
 TROUBLES = ["slow", "replay", "fast", "strays", "hole", "bad times", "late start"]
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    """Nothing crashes here, so nothing need reach the disk."""
+    monkeypatch.setattr(os, "fsync", lambda _: None)
 
 
 class Story:
@@ -180,11 +189,13 @@ def faults(seed, folder, reached):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first", range(0, SEEDS, 100))
+@pytest.mark.parametrize("first", range(0, len(SEEDS), 100))
 def test_every_event_counts_or_its_window_says_so(first, tmp_path, monkeypatch):
     reached = watch_windows(monkeypatch)
 
-    found = [text for seed in range(first, first + 100) for text in faults(seed, tmp_path, reached)]
+    found = [
+        text for seed in SEEDS[first : first + 100] for text in faults(seed, tmp_path, reached)
+    ]
 
     assert found == []
 
@@ -207,19 +218,19 @@ def holes_go_unseen(patch):
 
 
 def a_tenth_may_be_missing(patch):
-    patch.setattr(shortfall, "_LEAST_UNSEEN", shortfall.MOST_UNSEEN)
+    patch.setattr(coverage, "_LEAST_UNSEEN", coverage.MOST_UNSEEN)
 
 
 def rejected_records_flag_nothing(patch):
-    patch.setattr(shortfall, "MOST_UNCOUNTED", 10**9)
+    patch.setattr(coverage, "MOST_UNCOUNTED", 10**9)
 
 
 def the_topic_repeats_the_files(patch):
-    patch.setattr(topic, "Overlap", lambda _: Overlap())
+    patch.setattr(feeds, "Overlap", lambda _: Overlap())
 
 
 def a_file_counts_again(patch):
-    patch.setattr(overlaps.Survey, "is_known", lambda *_: False)
+    patch.setattr(overlaps.FileSurvey, "earlier_self", lambda *_: None)
 
 
 @pytest.mark.slow
@@ -239,6 +250,6 @@ def a_file_counts_again(patch):
 def test_the_simulation_finds_a_planted_bug(plant, trouble, fault, tmp_path, monkeypatch):
     reached = watch_windows(monkeypatch)
     plant(monkeypatch)
-    seeds = (seed for seed in range(SEEDS) if trouble in (None, *Story(seed).troubles))
+    seeds = (seed for seed in SEEDS if trouble in (None, *Story(seed).troubles))
 
     assert any(re.search(fault, text) for seed in seeds for text in faults(seed, tmp_path, reached))

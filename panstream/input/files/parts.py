@@ -1,16 +1,27 @@
-"""The files of a whole export: a folder as Spark and Hive write it, or a zip archive."""
+"""The files of an export, what is asked of each, and the pieces that it comes back in.
+
+An export is one file, a folder as Spark and Hive write it, or a zip archive.
+"""
 
 import contextlib
 import os
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 from urllib.parse import unquote
 
+import numpy as np
+from numpy.typing import NDArray
+
+from panstream.config.values import Dialect
 from panstream.errors import PanstreamError
+from panstream.input.files.headers import Chooser
 from panstream.input.files.unpacking import refuse_bombs, starts_with
+
+# For each chosen path, a value or None in each row.
+Values = Mapping[str, Sequence[Any]]
 
 Input = IO[bytes] | Path
 
@@ -23,23 +34,62 @@ _NOT_EXPORTS = {
 }
 
 
-class Part(NamedTuple):
+def ignore(_: object) -> None:
+    pass
+
+
+class ReadRequest(NamedTuple):
+    choose: Chooser
+    # A line that names one of these is the header. With none, it is told by its width.
+    names: Sequence[str]
+    # The error where there is none.
+    no_header: str
+    most_bytes: int
+    dialect: Dialect | None
+    # What the user sets it with.
+    dialect_setting: str
+    # Whether any of these rows would be used, if they were not lines of a quoted cell.
+    any_counts: Callable[[Values], bool] = bool
+    # Otherwise a row may end after the last column in use.
+    whole_rows: bool = False
+    # Told of the bytes taken from the file, and of what the file was taken for.
+    on_read: Callable[[int], None] = ignore
+    on_kind: Callable[[str], None] = ignore
+
+
+class Columns(NamedTuple):
+    values: Values
+    reasons: NDArray[np.uint8]
+    # Of delimited text: its separator, each row's line, and the first whose quoting is in doubt.
+    separator: str | None = None
+    lines: NDArray[np.intp] | None = None
+    doubtful_line: int | None = None
+
+
+class RecordPiece(NamedTuple):
+    """Records that name their own fields: texts of JSON, or `typed` ones that are decoded."""
+
+    values: Sequence[Any]
+    typed: bool = False
+
+
+class FilePart(NamedTuple):
     file: IO[bytes]
     name: str
     # The columns that the folders above it stand for, such as country=NO.
     partition: dict[str, str | None]
 
 
-def parts_of(source: Input, name: str) -> Iterator[Part]:
+def parts_of(source: Input, name: str) -> Iterator[FilePart]:
     if not isinstance(source, Path):
-        yield from _unzipped(Part(source, name, {}))
+        yield from _unzipped(FilePart(source, name, {}))
         return
     with naming(name):
         members = _members(source)
     for member in members:
         with (source / member).open("rb") as file:
             label = str(name / member) if member.parts else name
-            yield from _unzipped(Part(file, label, _partition(member)))
+            yield from _unzipped(FilePart(file, label, _partition(member)))
 
 
 def size_bytes(source: Path) -> int:
@@ -69,11 +119,11 @@ def _members(source: Path) -> list[PurePath]:
 
 
 def _fail(error: OSError) -> None:
-    """A folder that cannot be listed must not pass for an empty one."""
+    # A folder that cannot be listed must not pass for an empty one.
     raise error
 
 
-def _unzipped(part: Part) -> Iterator[Part]:
+def _unzipped(part: FilePart) -> Iterator[FilePart]:
     if not starts_with(part.file, b"PK\x03\x04"):
         yield part
         return
@@ -84,13 +134,15 @@ def _unzipped(part: Part) -> Iterator[Part]:
             refuse_bombs("zip", sum(e.file_size for e in entries.values()), part.file.seek(0, 2))
             for member in _data_files(entries):
                 with archive.open(entries[member]) as file:
-                    yield Part(file, f"{part.name}/{member}", part.partition | _partition(member))
+                    yield FilePart(
+                        file, f"{part.name}/{member}", part.partition | _partition(member)
+                    )
         except (RuntimeError, ValueError):
             raise PanstreamError("the zip archive is encrypted or unusual; unzip it") from None
 
 
 def _data_files(paths: Iterable[PurePath]) -> list[PurePath]:
-    """Without markers and checksums, such as _SUCCESS and .part-0.crc."""
+    """The paths that are not markers or checksums, such as _SUCCESS and .part-0.crc."""
     found = []
     for path in sorted(paths):
         for step in _NOT_EXPORTS.keys() & path.parts:

@@ -25,8 +25,7 @@ from panstream.daemon.publish.readback import read_published
 from panstream.daemon.threads import JobThread
 from panstream.errors import PanstreamError
 from panstream.sharding.daemon.placement import require_placement
-from panstream.sharding.state.folders import ShardFolders
-from panstream.sharding.state.plan_book import PlanBook
+from panstream.sharding.state.plan_book import PlanBook, ShardFolders
 from panstream.sharding.state.plan_recovery import open_plans
 
 log = logging.getLogger(__name__)
