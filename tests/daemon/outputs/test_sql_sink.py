@@ -143,13 +143,14 @@ def test_each_row_arrives_once_through_kills_and_an_outage(
     topic, urls = Topic(apache, 1), [postgres.new_database(), f"sqlite:///{tmp_path}/numbers.db"]
     sinks = [{"type": "file", "path": "all.jsonl"}, *({"type": "sql", "url": url} for url in urls)]
     query = exact(name=NAME, group_by={"fields": {"plan": list("abcdefghij")}})
-    kafka, http = {"client": {"session_timeout_ms": 6000}}, {"bearer_token": "t" * 20}
+    kafka, http = {"client": {"session_timeout_ms": 4000}}, {"bearer_token": "t" * 20}
     config = write_config(tmp_path, topic, [query], sinks=sinks, kafka=kafka, http=http)
     topic.produce(item for day in range(31) for item in events(range(50), MARCH + day * DAY))
 
     for outage in (False, True, False):
         before, daemon = len(from_database(urls[0])), start(config)
-        daemon.wait(lambda: len(from_database(urls[0])) > before, "a row")  # noqa: B023
+        daemon.wait_log("partitions, with")
+        daemon.wait(lambda n=before: len(from_database(urls[0])) > n, "a row", longest_pause=0.05)
         if outage:
             postgres.crash()
             daemon.wait_log("retrying in 1 s")
@@ -159,7 +160,11 @@ def test_each_row_arrives_once_through_kills_and_an_outage(
     assert len(from_database(urls[0])) < 890, "the kills came too late to test anything"
     daemon = start(config)
     daemon.headers = {"Authorization": f"Bearer {http['bearer_token']}"}
-    daemon.wait(lambda: all(len(from_database(url)) >= 890 for url in urls), "every row")
+
+    def complete():
+        return all(len(from_database(url)) >= 890 for url in urls)
+
+    daemon.wait(complete, "every row", seconds=180, longest_pause=2)
     daemon.wait_metric("panstream_releases_unsent", 0)
 
     expected = from_arrow(read_releases(tmp_path / "all.jsonl"))

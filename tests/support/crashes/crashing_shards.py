@@ -1,14 +1,9 @@
-"""Runs a sharded worker that kills itself at a chosen step of its first release.
-
-python crashing_shards.py STEP run CONFIG
-"""
+"""A sharded worker that kills itself at a chosen step of its first release."""
 
 import os
 import signal
-import sys
 
-from panstream.cli.main import main
-from panstream.state import allocator
+from tests.support.forking import Forked
 
 # In the order in which they happen.
 STEPS = [
@@ -33,7 +28,7 @@ def plant(step):
     # What arms the trap, where it lies, and how many calls it lets through.
     trigger, (owner, name), spared = {
         STEPS[0]: (shards, (store.Store, "commit"), 1),
-        STEPS[1]: (shards, (source.Source, "commit"), 0),
+        STEPS[1]: (shards, (source.KafkaCommits, "commit"), 0),
         STEPS[2]: (shards, (reporter, "call"), 1),
         STEPS[3]: (shards, (reporter.reports, "statuses"), 0),
         STEPS[4]: (merger, (merger_state, "save"), 0),
@@ -59,7 +54,6 @@ def plant(step):
     setattr(owner, name, fatal)
 
 
-if __name__ == "__main__":
-    allocator.restart_with_wiping()
-    plant(sys.argv.pop(1))
-    main()
+def crashing(step):
+    """The command."""
+    return Forked(f"from {__name__} import plant; plant({step!r})")

@@ -16,23 +16,23 @@ from aiokafka.consumer import fetcher
 from aiokafka.protocol.fetch import FetchRequest
 
 from panstream.daemon.kafka.patches.receiving import forget_frames
-from panstream.daemon.kafka.pieces import Answer, Piece, Reading, pieces
+from panstream.daemon.kafka.pieces import PartitionData, Piece, Reading, pieces
 
 # Of all partitions together. The rest stays packed until the next call.
 _MOST_UNPACKED_BYTES = 32 << 20
 
 
 @dataclass
-class _Allowance:
+class _UnpackingLimit:
     reading: Reading
     unpacked_bytes: int = _MOST_UNPACKED_BYTES
 
 
-_allowance: ContextVar[_Allowance] = ContextVar("allowance")
+_limit: ContextVar[_UnpackingLimit] = ContextVar("limit")
 
 
 def patch_fetching() -> None:
-    """For the whole process."""
+    """Replaces aiokafka's parsing of fetched records, for the whole process."""
     fetcher.MemoryRecords = _Buffer
     fetcher.PartitionRecords = _Fetched
     fetcher.FetchResult = _Result
@@ -42,14 +42,14 @@ def patch_fetching() -> None:
 
 
 async def take(consumer: AIOKafkaConsumer, reading: Reading) -> dict[TopicPartition, Piece]:
-    """What has come. It waits only during a rebalance."""
-    _allowance.set(_Allowance(reading))
+    """Takes the records that have come. It waits only during a rebalance."""
+    _limit.set(_UnpackingLimit(reading))
     fetched = await consumer.getmany()
     return {handle: piece for handle, (piece,) in fetched.items()}
 
 
 def drop_prefetched(consumer: AIOKafkaConsumer) -> None:
-    """It is fetched again. aiokafka would keep a paused partition's raw records for ever."""
+    """Drops raw records, to be fetched again. aiokafka keeps a paused partition's for ever."""
     forget_frames()
     if owner := consumer._fetcher:
         for handle, result in list(owner._records.items()):
@@ -62,20 +62,20 @@ class _InPlace:
     """Leaves a partition's batches in the buffer that they came in."""
 
     @staticmethod
-    def decode(file: io.BytesIO) -> Answer:
+    def decode(file: io.BytesIO) -> PartitionData:
         size, start = max(int.from_bytes(file.read(4), signed=True), 0), file.tell()
         data = file.getvalue()  # no copy, since nothing was written
         if file.seek(start + size) > len(data):
             raise ValueError("the answer is cut off")
-        return Answer(data, start, start + size)
+        return PartitionData(data, start, start + size)
 
     @staticmethod
-    def repr(answer: Answer) -> str:
+    def repr(answer: PartitionData) -> str:
         return f"{answer.end - answer.start} bytes"
 
 
 class _Buffer:
-    def __init__(self, answer: Answer) -> None:
+    def __init__(self, answer: PartitionData) -> None:
         self.answer = answer
 
     def has_next(self) -> bool:
@@ -95,14 +95,14 @@ class _Result(fetcher.FetchResult):  # type: ignore[misc]
     _pieces: Iterator[Piece] | None = None
 
     def getall(self, max_records: int | None = None) -> list[Piece]:
-        allowance, fetched = _allowance.get(), self._partition_records
-        if not self.check_assignment(self._topic_partition) or allowance.unpacked_bytes <= 0:
+        limit, fetched = _limit.get(), self._partition_records
+        if not self.check_assignment(self._topic_partition) or limit.unpacked_bytes <= 0:
             return []
         self._pieces = self._pieces or pieces(
-            fetched.answer, fetched.next_fetch_offset, fetched.aborted, allowance.reading
+            fetched.answer, fetched.next_fetch_offset, fetched.aborted, limit.reading
         )
         piece = next(piece for piece in self._pieces if piece.records or piece.is_last)
-        allowance.unpacked_bytes -= piece.unpacked_bytes
+        limit.unpacked_bytes -= piece.unpacked_bytes
         fetched.next_fetch_offset = piece.next_offset
         self._update_position()
         if piece.is_last:
