@@ -12,7 +12,7 @@ from uuid import UUID
 import numpy as np
 from pydantic import ValidationError
 
-from panstream.clock import DAWN_MS, NEVER_MS, now_ms
+from panstream.clock import MIN_MS, NEVER_MS, now_ms
 from panstream.config.events import EventsConfig
 from panstream.config.loading.loader import load_config
 from panstream.config.loading.problems import key_text, problems
@@ -73,7 +73,7 @@ class Query:
         if warning := query.warning():
             warnings.warn(warning, stacklevel=2)
         self._engine = Engine([query])
-        self._engine.open(query, Span(DAWN_MS, NEVER_MS))
+        self._engine.open(query, Span(MIN_MS, NEVER_MS))
         self._builder = BatchBuilder(EventsConfig(user=("id",)), self._engine.needs)
         self._measurement: Measurement | None = None
 

@@ -3,7 +3,7 @@
 import time
 from datetime import UTC, datetime, timedelta
 
-from panstream.core.names import DAWN_MS as DAWN_MS
+from panstream.core.names import MIN_MS as MIN_MS
 from panstream.core.names import NEVER_MS as NEVER_MS
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from panstream.clock import DAWN_MS, NEVER_MS, to_text
+from panstream.clock import MIN_MS, NEVER_MS, to_text
 
 SCHEMA = 1
 CONFIDENCE = 0.95
@@ -189,7 +189,7 @@ class Release(_Record, frozen=True, kw_only=True):
 
 def instant(instant_ms: int) -> str | None:
     """A time as a release writes it. The bounds of the window `all` are None."""
-    return None if instant_ms in (DAWN_MS, NEVER_MS) else to_text(instant_ms)
+    return None if instant_ms in (MIN_MS, NEVER_MS) else to_text(instant_ms)
 
 
 def _restore_unbounded(node: Any) -> Any:

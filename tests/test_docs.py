@@ -110,7 +110,7 @@ def completed(example):
     return example if "queries" in example else BASE | example
 
 
-@pytest.mark.parametrize("text", examples())
+@pytest.mark.parametrize("text", list(examples()))
 def test_every_yaml_example_is_valid(text, tmp_path, monkeypatch):
     for variable in re.findall(r"\$\{(\w+)\}", text):
         monkeypatch.setenv(variable, "0123456789abcdef")

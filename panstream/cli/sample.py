@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from panstream.cli.replay import input_of, label
-from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS, now_ms, to_text
+from panstream.clock import MIN_MS, NEVER_MS, UNIT_MS, now_ms, to_text
 from panstream.config.model import Config
 from panstream.config.values import NESTED, is_nothing
 from panstream.errors import PanstreamError
@@ -46,7 +46,7 @@ class _SampleSurvey(BatchBuilder):
         for path, item in (pair for query in config.queries for pair in query.conditions):
             self.compared[path] |= {*(item.one_of or ()), *(item.none_of or ())}
         self.places: dict[Reason, list[int]] = defaultdict(list)
-        self.earliest_ms, self.latest_ms = NEVER_MS, DAWN_MS
+        self.earliest_ms, self.latest_ms = NEVER_MS, MIN_MS
 
     def build(
         self,

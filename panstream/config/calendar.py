@@ -3,7 +3,7 @@
 from datetime import date, datetime, time
 from zoneinfo import ZoneInfo
 
-from panstream.clock import DAWN_MS, NEVER_MS, to_datetime, to_ms
+from panstream.clock import MIN_MS, NEVER_MS, to_datetime, to_ms
 from panstream.config.query import QueryConfig
 from panstream.config.values import Period, Span
 
@@ -70,7 +70,7 @@ def _slides(query: QueryConfig, instant_ms: int, first: int, count: int) -> Span
     if isinstance(period, Span):
         return period if instant_ms < period.end_ms else None
     if not isinstance(period, Period):
-        return Span(DAWN_MS, NEVER_MS)
+        return Span(MIN_MS, NEVER_MS)
     number, zone = slide_number(query, instant_ms) + first, ZoneInfo(query.timezone)
     return Span(_start_ms(period, number, zone), _start_ms(period, number + count, zone))
 

@@ -8,7 +8,7 @@ import msgspec
 from panstream.core.budget.compaction import compacted
 from panstream.core.budget.spending import Charge, Spending
 from panstream.core.epsilon import to_nanos
-from panstream.core.names import DAWN_MS, NEVER_MS
+from panstream.core.names import MIN_MS, NEVER_MS
 from panstream.core.plan import Plan
 from panstream.core.prices import Epsilon
 
@@ -52,7 +52,7 @@ class Account(msgspec.Struct):
 class History(msgspec.Struct):
     """What one query has released. Before `released_through_ms`, only `unused` time is left."""
 
-    released_through_ms: int = DAWN_MS
+    released_through_ms: int = MIN_MS
     accounts: list[Account] = []
     # Stretches that are known to have had no release, for a backfill.
     unused: list[tuple[int, int]] = []
@@ -75,7 +75,7 @@ class Ledger(msgspec.Struct):
     # For each announced intrusion: the end of the last open window, and the state that it showed.
     intrusions: list[tuple[int, int]] = []
     # What was spent up to this time went unrecorded.
-    unknown_until_ms: int = DAWN_MS
+    unknown_until_ms: int = MIN_MS
     # Whether it may have been spent on a circle whose salt is gone.
     salt_lost: bool = False
 
@@ -106,7 +106,7 @@ class Ledger(msgspec.Struct):
             spending.charges = compacted(spending.charges, plan.terms.limit.period_ms)
 
     def released_through_ms(self, query: str) -> int:
-        return self.queries[query].released_through_ms if query in self.queries else DAWN_MS
+        return self.queries[query].released_through_ms if query in self.queries else MIN_MS
 
     def charge(
         self, query: str, opening: Account, sequence: int, cost_nanos: int, *, final: bool

@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 # Before and after every event. Both leave room in an int64 for sums with durations.
-DAWN_MS = -(2**62)
+MIN_MS = -(2**62)
 NEVER_MS = 2**62
 
 

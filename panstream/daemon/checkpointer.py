@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Mapping
 
-from panstream.clock import DAWN_MS
+from panstream.clock import MIN_MS
 from panstream.daemon.context import Context
 from panstream.daemon.kafka.connection import KafkaUnavailableError
 from panstream.daemon.reader import Reader
@@ -44,7 +44,7 @@ class Checkpointer:
         self._written_at = self._looked_at = -math.inf
         # Of the last commit: its offsets, how long they can stay current, and how often they have.
         self._offsets: dict[Partition, int] = {}
-        self._current_until_ms, self._renewals = DAWN_MS, 0
+        self._current_until_ms, self._renewals = MIN_MS, 0
         # Why the last attempt to write failed, if it did.
         self.failure: str | None = None
 
@@ -96,7 +96,7 @@ class Checkpointer:
         """Commits to disk alone, which needs no broker. Returns what was saved, and receipts."""
         context = self._context
         receipts: dict[Partition, str] = {}
-        self._current_until_ms, self._renewals = DAWN_MS, 0
+        self._current_until_ms, self._renewals = MIN_MS, 0
         self._reader.drop_held()
         outboxes = {shard: self._emitter.outbox(shard) for shard in self._stores}
         try:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Sequence
 
-from panstream.clock import DAWN_MS
+from panstream.clock import MIN_MS
 from panstream.config.model import Config
 from panstream.core.names import Role, role_of
 from panstream.daemon.kafka.connection import KafkaUnavailableError
@@ -19,7 +19,7 @@ _ENDS_SECONDS = 5
 def report(ownership: Ownership, source: Poller, streams: Sequence[Stream]) -> None:
     """The streams must stand still."""
     watermark_ms = min(stream.watermark_ms for stream in streams)
-    ownership.watermark_ms = None if watermark_ms == DAWN_MS else watermark_ms
+    ownership.watermark_ms = None if watermark_ms == MIN_MS else watermark_ms
     offsets = {part: item.offset for stream in streams for part, item in stream.progress.items()}
     ownership.lag = {part: max(end - offsets[part], 0) for part, end in source.ends().items()}
     due_ms: dict[str, int] = {}
@@ -29,7 +29,7 @@ def report(ownership: Ownership, source: Poller, streams: Sequence[Stream]) -> N
         if window.plan.role is not Role.MAIN:
             continue
         due_ms[query] = min(window.due_ms, due_ms.get(query, window.due_ms))
-        ends_ms[query] = max(window.plan.end_ms, ends_ms.get(query, DAWN_MS))
+        ends_ms[query] = max(window.plan.end_ms, ends_ms.get(query, MIN_MS))
     ownership.open_until_ms = ends_ms
     names = [name for name in streams[0].engine.queries if role_of(name) is Role.MAIN]
     ownership.due_ms = {query: due_ms.get(query) for query in names}

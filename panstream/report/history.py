@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS, to_ms, to_text
+from panstream.clock import MIN_MS, NEVER_MS, UNIT_MS, to_ms, to_text
 from panstream.config.values import Span
 from panstream.questions.catalogue import figures
 from panstream.questions.figures import Form, Place
@@ -25,7 +25,7 @@ def instant_ms(text: str) -> int:
 
 def span_of(release: Release) -> Span:
     start, end = release.window.start, release.window.end
-    return Span(instant_ms(start) if start else DAWN_MS, instant_ms(end) if end else NEVER_MS)
+    return Span(instant_ms(start) if start else MIN_MS, instant_ms(end) if end else NEVER_MS)
 
 
 def as_of_ms(release: Release) -> int:
@@ -86,7 +86,7 @@ class Series:
     @functools.cached_property
     def current(self) -> Release | None:
         """The newest interim release. Of rolling windows, that of the next to close."""
-        closed_ms = span_of(self.closed).end_ms if self.closed else DAWN_MS
+        closed_ms = span_of(self.closed).end_ms if self.closed else MIN_MS
         later = [window.newest for window in self.windows if window.span.end_ms > closed_ms]
         return max(later, key=as_of_ms, default=None)
 

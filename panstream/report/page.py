@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from urllib.parse import urlencode
 
-from panstream.clock import DAWN_MS, to_text
+from panstream.clock import MIN_MS, to_text
 from panstream.planning.budget.spent import Spent
 from panstream.release import Release
 from panstream.report import history
@@ -15,11 +15,11 @@ from panstream.report.cards.comparisons import comparison
 from panstream.report.cards.default import default_cards
 from panstream.report.cards.frequency import frequency
 from panstream.report.cards.funnels import funnels, is_funnel
-from panstream.report.cards.groups import Capacity, rankings
+from panstream.report.cards.groups import PageRoom, rankings
 from panstream.report.cards.growth import growth
 from panstream.report.cards.notices import notices
 from panstream.report.cards.parts import Fold, Part
-from panstream.report.cards.periods import Period, Periods
+from panstream.report.cards.periods import PagePeriod, Periods
 from panstream.report.cards.trends import headlines
 from panstream.report.health import Verdict
 from panstream.report.history import QueryHistory
@@ -59,7 +59,7 @@ def render_page(releases: Sequence[Release], live: Live | None = None) -> str:
     queries = history.arrange(distinct, live.zones if live else {})
     drawn = queries[:_MOST_DRAWN]
     grouped = max(sum(bool(query.groups) for query in drawn), 1)
-    room = Capacity(_MOST_CHARTED_GROUPS // grouped, _MOST_LISTED_GROUPS // grouped)
+    room = PageRoom(_MOST_CHARTED_GROUPS // grouped, _MOST_LISTED_GROUPS // grouped)
     periods = Periods.spanning(drawn, min(_MOST_TABLE_ROWS // (len(drawn) or 1), _MOST_ROWS_OF_ONE))
     cards = [(query, card) for query in drawn for card in _cards(query, periods, room) if card]
     return render(
@@ -80,7 +80,7 @@ def render_page(releases: Sequence[Release], live: Live | None = None) -> str:
     )
 
 
-def _cards(query: QueryHistory, periods: Periods, room: Capacity) -> Iterator[Part | None]:
+def _cards(query: QueryHistory, periods: Periods, room: PageRoom) -> Iterator[Part | None]:
     if query.total:
         yield from (
             growth(query.total, periods),
@@ -108,8 +108,8 @@ def _folded(slices: list[Part]) -> list[Part]:
     return [*cards, replace(last, folds=[*more, *last.folds])]
 
 
-def _route(live: Live, period: Period) -> str:
-    since = {} if period.since_ms == DAWN_MS else {"since": to_text(period.since_ms + 1)}
+def _route(live: Live, period: PagePeriod) -> str:
+    since = {} if period.since_ms == MIN_MS else {"since": to_text(period.since_ms + 1)}
     return f"api/v1/releases.csv?{urlencode({**live.filters, **since})}".removesuffix("?")
 
 

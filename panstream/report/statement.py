@@ -18,7 +18,7 @@ from panstream.report.html import render
 _YEAR = "12mo"
 
 
-class Published(NamedTuple):
+class QueryFacts(NamedTuple):
     name: str
     what: str
     window: str
@@ -71,7 +71,7 @@ def _belief(prior: float, epsilon: float) -> str:
     return f"{percent:g}% sure" if percent < 100 else "all but certain"
 
 
-def _published(query: QueryConfig, period: str) -> Published:
+def _published(query: QueryConfig, period: str) -> QueryFacts:
     parts = dict.fromkeys(statistics()[name].words.format(query=query) for name in query.statistics)
     what = "how many events there were" if query.unit is Unit.EVENT else ", ".join(parts)
     what += ", in some events only" * bool(query.where)
@@ -83,7 +83,7 @@ def _published(query: QueryConfig, period: str) -> Published:
     elif query.epsilon:
         times = words.counted(most_epsilons(query, period_ms(period)), "time")
         cost = f"{query.epsilon:g}, up to {times}"
-    return Published(query.name, what, _window(query), _kept(query), cost)
+    return QueryFacts(query.name, what, _window(query), _kept(query), cost)
 
 
 def _window(query: QueryConfig) -> str:

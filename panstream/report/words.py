@@ -7,7 +7,7 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS, to_datetime
+from panstream.clock import MIN_MS, NEVER_MS, UNIT_MS, to_datetime
 from panstream.config.values import Span
 from panstream.release import Estimate, Pbd, Release
 from panstream.report.history import as_of_ms, has_value, span_of
@@ -176,7 +176,7 @@ def instant(instant_ms: int) -> str:
 @functools.lru_cache(maxsize=1 << 12)
 def window(span: Span) -> str:
     """A window in words. Whole days are named by the first and the last of them."""
-    if span.start_ms == DAWN_MS or span.end_ms == NEVER_MS:
+    if span.start_ms == MIN_MS or span.end_ms == NEVER_MS:
         return "all events"
     start, end = to_datetime(span.start_ms), to_datetime(span.end_ms)
     if span.start_ms % UNIT_MS["d"] or span.end_ms % UNIT_MS["d"]:

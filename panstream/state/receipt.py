@@ -14,7 +14,7 @@ import msgspec
 from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
-from panstream.clock import DAWN_MS, NEVER_MS
+from panstream.clock import MIN_MS, NEVER_MS
 from panstream.core.budget.circle import WHOLE, folded, union, without
 from panstream.core.budget.compaction import POOLED, latest, pooled
 from panstream.core.budget.spending import MERGED, UNKNOWN, Charge, Spending
@@ -41,7 +41,7 @@ class ShardNote(msgspec.Struct, frozen=True):
     # By query: where the stretch of the shard's last open window ends.
     open_until_ms: dict[str, int]
     # The shard has no table that closes by this time, and never will.
-    erased_through_ms: int = DAWN_MS
+    erased_through_ms: int = MIN_MS
     # By the number of shards in their plans: when the last of its tables on the circle closes.
     closes_ms: dict[int, int] = {}
 
@@ -65,7 +65,7 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
         """The ledger. Version 1 did not record what was spent, so its time is unknown."""
         if self.version > 1:
             return self.ledger
-        until_ms = max(self.watermark_ms, self.lossy_through_ms or DAWN_MS)
+        until_ms = max(self.watermark_ms, self.lossy_through_ms or MIN_MS)
         return replace(self.ledger, unknown_until_ms=until_ms)
 
     def spent_until_ms(self, names: Iterable[str]) -> dict[str, int]:
@@ -235,7 +235,7 @@ def receipt_for(manifest: Manifest, store_id: bytes, generation: int) -> Receipt
         store_id=store_id.hex(),
         generation=generation,
         watermark_ms=manifest.watermark_ms,
-        lossy_through_ms=None if unsettled else max(lossy, default=DAWN_MS),
+        lossy_through_ms=None if unsettled else max(lossy, default=MIN_MS),
         ledger=manifest.ledger,
         shard=note or UNSET,
     )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from panstream.clock import DAWN_MS
+from panstream.clock import MIN_MS
 from panstream.config.calendar import oldest_open, stretch_from
 from panstream.config.model import DaemonConfig
 from panstream.config.query import QueryConfig
@@ -152,7 +152,7 @@ def _resume(
         if name not in manifest.queries or manifest.queries[name] not in (None, query.fixed_span):
             # Outside its open windows, this query has let records pass that it now wants.
             ends = [window.plan.next_ms for window in windows if window.plan.query == name]
-            from_ms = max(ends, default=DAWN_MS)
+            from_ms = max(ends, default=MIN_MS)
             engine.coverage.note_gap(Gap("partial", manifest.read_through_ms + 1, name, from_ms))
     stream = Stream(engine, manifest.progress, manifest.watermark_ms, manifest.read_through_ms)
     return Recovered(stream, manifest.outbox, plans=manifest.plans)
@@ -194,16 +194,16 @@ def _start_fresh(
         for query in queries:
             ledger.forfeit(query.name, begun_until_ms(query, now_ms))
     lossy = [now_ms if r.lossy_through_ms is None else r.lossy_through_ms for r in receipts]
-    watermark_ms = max((receipt.watermark_ms for receipt in receipts), default=DAWN_MS)
-    is_unread = receipts and watermark_ms == DAWN_MS
+    watermark_ms = max((receipt.watermark_ms for receipt in receipts), default=MIN_MS)
+    is_unread = receipts and watermark_ms == MIN_MS
     coverage = (Coverage.nothing if is_unread else Coverage)(Grain.of(queries))
     coverage.note_gap(Gap("data_loss", max(lossy, default=now_ms) + 1))
     engine = make_engine(ledger, coverage=coverage)
     engine.reopen_accounts()
-    for query in queries if watermark_ms > DAWN_MS else ():
+    for query in queries if watermark_ms > MIN_MS else ():
         oldest = oldest_open(query, watermark_ms)
         through_ms = ledger.released_through_ms(query.name)
-        if oldest and DAWN_MS < through_ms < oldest.start_ms:
+        if oldest and MIN_MS < through_ms < oldest.start_ms:
             # Windows have closed without a release, so this query may not have been counting.
             coverage.note_gap(Gap("partial", oldest.start_ms, query.name, through_ms))
     return Stream(engine, watermark_ms=watermark_ms)

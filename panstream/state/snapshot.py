@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from panstream.clock import DAWN_MS
+from panstream.clock import MIN_MS
 from panstream.config.values import Span
 from panstream.core.cells.sketch import Cells
 from panstream.core.ledger import Ledger
@@ -67,12 +67,12 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     sizes: dict[str, Sizes]
     plans: PlansMark | None = None
     latest_ms: int | None = None
-    repeats_through_ms: int = DAWN_MS
-    covered_from_ms: int = DAWN_MS
+    repeats_through_ms: int = MIN_MS
+    covered_from_ms: int = MIN_MS
     # None in version 1, whose ledger did not record what was spent.
     records: WindowRecords | None = msgspec.field(default=None, name="lateness")
     # Watermarks are rounded down, and this is the latest of them rounded up.
-    rounded_up_ms: int = DAWN_MS
+    rounded_up_ms: int = MIN_MS
     # Where the topic began, strays aside. In older checkpoints `covered_from_ms` stands for it.
     topic_from_ms: int | None = None
     # While that rests on only a few records, their rounded number.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from numbers import Integral
 
-from panstream.clock import DAWN_MS
+from panstream.clock import MIN_MS
 from panstream.core.epsilon import to_nanos
 from panstream.errors import ConfigError, PanstreamError
 from panstream.release import Release
@@ -41,4 +41,4 @@ def one_query(releases: Iterable[Release], query: str | None, kind: str) -> list
 
 
 def instant_ms(text: str | None) -> int:
-    return DAWN_MS if text is None else history.instant_ms(text)
+    return MIN_MS if text is None else history.instant_ms(text)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS
+from panstream.clock import MIN_MS, NEVER_MS, UNIT_MS
 from panstream.config.budget import BudgetConfig, promise_of
 from panstream.config.calendar import stretch_from
 from panstream.config.query import QueryConfig
@@ -45,9 +45,9 @@ class Repeats:
     """Which events a log that was replaced may bring again. A counter must not take them twice."""
 
     # The latest time of any event read. None where the checkpoint did not say.
-    latest_ms: int | None = DAWN_MS
+    latest_ms: int | None = MIN_MS
     # Events up to this time may have been read before.
-    through_ms: int = DAWN_MS
+    through_ms: int = MIN_MS
 
 
 class Engine:
@@ -102,10 +102,10 @@ class Engine:
         return functools.reduce(operator.or_, needs)
 
     def add(
-        self, batch: Batch, watermark_ms: int = DAWN_MS, overlaps: Mapping[str, Overlap] = {}
+        self, batch: Batch, watermark_ms: int = MIN_MS, overlaps: Mapping[str, Overlap] = {}
     ) -> Router:
         """Counts the usable rows. The result says which were in time, and which turned away."""
-        repeats_ms = self.repeats.through_ms if self.repeats else DAWN_MS
+        repeats_ms = self.repeats.through_ms if self.repeats else MIN_MS
         router = Router(batch, self.coverage.records, watermark_ms, repeats_ms)
         rows = np.flatnonzero(batch.reasons == 0)
         if not rows.size:

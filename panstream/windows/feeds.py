@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from panstream.clock import DAWN_MS
+from panstream.clock import MIN_MS
 from panstream.config.values import Span
 from panstream.windows.batch import Batch, Mask, Reason, Rows, Times
 from panstream.windows.completeness.records import Kind
@@ -61,7 +61,7 @@ class TopicFeed:
             else:
                 came_ms = np.maximum(written_ms[rows] - self._lag_ms, watermark_ms)
             # The files had the rejected records of their time too.
-            return np.where(came_ms < files_ms, DAWN_MS, came_ms)
+            return np.where(came_ms < files_ms, MIN_MS, came_ms)
 
         for kind, rows in rejected.items():
             if rows.size:
@@ -72,14 +72,14 @@ class TopicFeed:
     def _overlaps(self, batch: Batch, written_ms: Times) -> dict[str, Overlap]:
         """Finds what the files had, and charges the later stragglers, which they may lack."""
         coverage, queries, times_ms = self._engine.coverage, self._engine.queries, batch.times_ms
-        if (files_ms := coverage.files.span.end_ms) == DAWN_MS:
+        if (files_ms := coverage.files.span.end_ms) == MIN_MS:
             return {}
         if not (is_repeat := (times_ms < files_ms) & (batch.reasons == 0)).any():
             return {}
         on_its_way = (written_ms >= files_ms) & (written_ms <= times_ms + self._longest_delay_ms)
         doubtful_ms = times_ms[is_repeat & on_its_way]
         coverage.records.charge(queries.values(), "uncounted", doubtful_ms)
-        return dict.fromkeys(queries, Overlap([Span(DAWN_MS, files_ms)]))
+        return dict.fromkeys(queries, Overlap([Span(MIN_MS, files_ms)]))
 
 
 class FileFeed:
@@ -90,7 +90,7 @@ class FileFeed:
     """
 
     def __init__(
-        self, engine: Engine, watermark_ms: int = DAWN_MS, *, charges_late: bool = False
+        self, engine: Engine, watermark_ms: int = MIN_MS, *, charges_late: bool = False
     ) -> None:
         self.engine = engine
         self._watermark_ms, self._charges_late = watermark_ms, charges_late
@@ -104,7 +104,7 @@ class FileFeed:
         for kind, rows in rejected.items():
             if rows.size:
                 times_ms = _times_in_file(batch, is_usable, rows)
-                self._unplaced[kind] += int(np.count_nonzero(times_ms == DAWN_MS))
+                self._unplaced[kind] += int(np.count_nonzero(times_ms == MIN_MS))
                 records.charge(queries.values(), kind, times_ms[~holding(repeated, times_ms)])
         if self._charges_late:
             is_counted = batch.reasons == 0
@@ -139,17 +139,17 @@ def _by_kind(reasons: NDArray[np.uint8]) -> dict[Kind, Rows]:
 def _times_in_file(batch: Batch, counted: Mask, rows: Rows) -> Times:
     """For each row, its own time if it only lacks an id, or else that of a counted neighbour.
 
-    It is DAWN_MS for a block of rows that the file's order gives no place in time.
+    It is MIN_MS for a block of rows that the file's order gives no place in time.
     """
     beside = np.flatnonzero(counted)
     places = beside.searchsorted(rows)
-    known_ms = np.concatenate([[DAWN_MS], batch.times_ms[beside], [DAWN_MS]])
+    known_ms = np.concatenate([[MIN_MS], batch.times_ms[beside], [MIN_MS]])
     before_ms, after_ms = known_ms[places], known_ms[places + 1]
     # By turns, so that in a file of any order each window gets its share.
     times_ms = np.where(rows % 2, before_ms, after_ms)
-    times_ms = np.where(times_ms == DAWN_MS, np.maximum(before_ms, after_ms), times_ms)
+    times_ms = np.where(times_ms == MIN_MS, np.maximum(before_ms, after_ms), times_ms)
     is_block = np.diff(beside, prepend=-1, append=len(batch))[places] > _BLOCK_ROWS
-    times_ms[is_block & ((before_ms == DAWN_MS) | (after_ms < before_ms))] = DAWN_MS
+    times_ms[is_block & ((before_ms == MIN_MS) | (after_ms < before_ms))] = MIN_MS
     lacks_id = np.isin(batch.reasons[rows], [Reason.NO_USER, Reason.ROUNDED_ID])
     own_ms = batch.times_ms[rows]
     return np.where(lacks_id & (own_ms > 0), own_ms, times_ms)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from panstream.clock import DAWN_MS, NEVER_MS
+from panstream.clock import MIN_MS, NEVER_MS
 from panstream.config.budget import BudgetConfig, arc_sets, promise_of
 from panstream.config.calendar import oldest_open, slide_number, window_closes_ms, window_end_ms
 from panstream.config.query import QueryConfig
@@ -22,7 +22,7 @@ from panstream.core.verification import Tables, UnsoundPlanError
 from panstream.errors import PanstreamError
 from panstream.planning.budget import refusals
 from panstream.planning.budget.allocator import Allocator, Inputs, afforded
-from panstream.planning.budget.arcs import Hold
+from panstream.planning.budget.arcs import HeldArcs
 from panstream.windows.sizing import Sizes, users_by_query
 from panstream.windows.window import OpenWindow, window_class
 
@@ -66,13 +66,13 @@ class Opener:
         self._queries, self._budget, self._sizes, self._entropy = queries, budget, sizes, entropy
         self._allocator = Allocator(queries.values(), budget, entropy)
         self._open: dict[tuple[str, int], Plan] = {}
-        self._holds: dict[tuple[str, int], Hold] = {}
+        self._holds: dict[tuple[str, int], HeldArcs] = {}
         self._bytes = 0
         # Tables that have closed, and that the last complete checkpoint still holds.
         self.unerased: list[Plan] = []
         self.notices: list[OpeningNotice] = []
         # While files are read: the watermark that they will bring, and which windows they want.
-        self._files_watermark_ms = DAWN_MS if in_order else NEVER_MS
+        self._files_watermark_ms = MIN_MS if in_order else NEVER_MS
         self._is_wanted: Callable[[QueryConfig, Span], bool] = lambda _query, _stretch: True
         # The windows that were open before the files and end after them, and the open ones that
         # were not checked against the limit.
@@ -107,7 +107,7 @@ class Opener:
     def is_early(self, query: QueryConfig, stretch: Span, watermark_ms: int) -> bool:
         """Whether an earlier window of the query may still need the same set of arcs."""
         watermark_ms = max(watermark_ms, self._files_watermark_ms)
-        if not query.draws or watermark_ms in (DAWN_MS, NEVER_MS):
+        if not query.draws or watermark_ms in (MIN_MS, NEVER_MS):
             return False
         oldest = oldest_open(query, watermark_ms) or stretch
         first, own = (slide_number(query, item.start_ms) for item in (oldest, stretch))
@@ -125,10 +125,10 @@ class Opener:
         plan = window.plan
         self._open[plan.query, plan.start_ms] = plan
         self._bytes += plan.size_bytes
-        if self._files_watermark_ms > DAWN_MS:
+        if self._files_watermark_ms > MIN_MS:
             window.deferred = []
         if plan.draws and self._is_limited(plan):
-            self._holds[plan.query, plan.start_ms] = Hold.of(plan)
+            self._holds[plan.query, plan.start_ms] = HeldArcs.of(plan)
 
     def note_closed(self, plan: Plan) -> None:
         key = plan.query, plan.start_ms
@@ -151,7 +151,7 @@ class Opener:
             return False
         return not any(plan.query == name and plan.start_ms < start_ms for plan in self._outlasting)
 
-    def _holds_against(self, query: QueryConfig, stretch: Span) -> list[Hold]:
+    def _holds_against(self, query: QueryConfig, stretch: Span) -> list[HeldArcs]:
         """The arcs that a new window must keep off. One that the files close may have any."""
         if self._is_closed_by_files(query.name, stretch.start_ms, window_closes_ms(query, stretch)):
             return []
@@ -171,7 +171,7 @@ class Opener:
         stretch: Span,
         sizes: Mapping[str, Sizes],
         left: Allowance | None = None,
-        shared: tuple[Ledger, Collection[Hold], int] | None = None,
+        shared: tuple[Ledger, Collection[HeldArcs], int] | None = None,
     ) -> Plan:
         """Plan a window, and have the core hold the plan to the config's promise.
 
@@ -194,7 +194,7 @@ class Opener:
         except ShareTakenError:
             raise LeftOutError from None
 
-    def start(self, plan: Plan, elsewhere: Collection[Hold] | None = None) -> OpenWindow:
+    def start(self, plan: Plan, elsewhere: Collection[HeldArcs] | None = None) -> OpenWindow:
         """Charges for a plan and draws its cells. Raises ArcsHeldError or SkippedError.
 
         A shard passes the tables in which other shards may have its users. Its plan is paid for.
@@ -232,12 +232,12 @@ class Opener:
 
     def assume_past(self, ledger: Ledger) -> None:
         """Takes time that went unrecorded as spent, before a budget's first window."""
-        if not self._budget or ledger.unknown_until_ms == DAWN_MS or ledger.spending.terms:
+        if not self._budget or ledger.unknown_until_ms == MIN_MS or ledger.spending.terms:
             return
         inputs = Inputs(ledger.spending, users_by_query(self._queries, {})[0])
         known = {name: ledger.released_through_ms(name) for name in self._queries}
         for plan in self._open.values():
-            known[plan.query] = max(known.get(plan.query, DAWN_MS), plan.next_ms)
+            known[plan.query] = max(known.get(plan.query, MIN_MS), plan.next_ms)
         self._allocator.assume_past(inputs, ledger.unknown_until_ms, known)
         if ledger.salt_lost:
             ledger.spending = ledger.spending.bounded(NEVER_MS, _STEPS_OF_A_LOST_PAST)
@@ -245,5 +245,5 @@ class Opener:
         spending = ledger.spending
         terms = spending.terms[-1] if spending.terms else self._allocator.terms(inputs)[0]
         until_ms = ledger.unknown_until_ms - 2 * terms.limit.period_ms
-        past = spending.charge_for(UNKNOWN, terms, (), terms.limit.epsilon_nanos, DAWN_MS, until_ms)
+        past = spending.charge_for(UNKNOWN, terms, (), terms.limit.epsilon_nanos, MIN_MS, until_ms)
         spending.charges.insert(0, past)

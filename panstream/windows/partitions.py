@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from panstream.clock import DAWN_MS
+from panstream.clock import MIN_MS
 from panstream.windows.batch import Batch, Times
 from panstream.windows.states import PARTITION_TRANSITIONS, PartitionEvent, PartitionState
 from panstream.windows.times import fingerprint, minute_of
@@ -31,7 +31,7 @@ class Progress(msgspec.Struct, omit_defaults=True):
 
     partition: Partition
     offset: int
-    watermark_ms: int = DAWN_MS
+    watermark_ms: int = MIN_MS
     # Records were skipped. Their times are unknown until the next one is read.
     gap_flag: str | None = None
     # The last record read: its offset, and the fingerprint of its Kafka time. They tell this log
@@ -50,7 +50,7 @@ class Progress(msgspec.Struct, omit_defaults=True):
     @property
     def lag_ms(self) -> int | None:
         """About how far its events' times are behind their Kafka times, once it has had some."""
-        if self.last_record is None or self.watermark_ms == DAWN_MS:
+        if self.last_record is None or self.watermark_ms == MIN_MS:
             return None
         return max(minute_of(self.last_record[1]) - self.watermark_ms, 0)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from panstream.clock import DAWN_MS, NEVER_MS
+from panstream.clock import MIN_MS, NEVER_MS
 from panstream.config.calendar import oldest_open, span_from, stretch_from
 from panstream.config.values import Span
 from panstream.core.names import Role
@@ -147,7 +147,7 @@ class Router:
             return
         plan = window.plan
         if isinstance(window, OpenEventWindow):
-            if self._repeats_through_ms > DAWN_MS:
+            if self._repeats_through_ms > MIN_MS:
                 rows = rows[batch.times_ms[rows] > self._repeats_through_ms]
             self._turn_away(timeline, rows[batch.times_ms[rows] < window.open_ms], Reason.LATE)
         elif plan.role is Role.GROWTH and self._watermark_ms >= plan.next_ms + plan.grace_ms:

@@ -3,7 +3,7 @@
 A partition's watermark follows the times of its events, each capped by the record's Kafka time and
 by now. It stops at every deadline until its records pass that (watermark.py), and until the other
 partitions have caught up. The stream's watermark is the least of them. A partition that has had no
-record yet stands at DAWN_MS. All of this follows from the traffic's shape.
+record yet stands at MIN_MS. All of this follows from the traffic's shape.
 """
 
 import itertools
@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS
+from panstream.clock import MIN_MS, NEVER_MS, UNIT_MS
 from panstream.core.plan import Measurement
 from panstream.windows import watermark
 from panstream.windows.batch import Needs, Reason, Tally, Times
@@ -27,7 +27,7 @@ from panstream.windows.watermark import Deadlines, Passing, Votes
 # It takes this many records to tell when skipped ones were written.
 _RECORDS_AFTER_A_GAP = 3
 # A partition's first deadline, which any record passes.
-FIRST_DEADLINE_MS = DAWN_MS + 1
+FIRST_DEADLINE_MS = MIN_MS + 1
 
 
 class Stream:
@@ -37,8 +37,8 @@ class Stream:
         self,
         engine: Engine,
         progress: Iterable[Progress] = (),
-        watermark_ms: int = DAWN_MS,
-        read_through_ms: int = DAWN_MS,
+        watermark_ms: int = MIN_MS,
+        read_through_ms: int = MIN_MS,
     ) -> None:
         self.engine = engine
         self.progress = {item.partition: item for item in progress}
@@ -51,7 +51,7 @@ class Stream:
         self._reading: set[Partition] = set()
         self._active: set[Partition] = set()
         # Below `watermark_ms`, which never retreats, only while a new partition catches up.
-        self._slowest_ms = DAWN_MS
+        self._slowest_ms = MIN_MS
 
     def read(self, partitions: Iterable[Partition]) -> None:
         """Name the partitions that windows must wait for. Each has its entry in `progress`."""
@@ -100,8 +100,8 @@ class Stream:
     @property
     def no_release_before_ms(self) -> int:
         """The time before which records bring no release, in whatever order they count."""
-        if self.held or self._slowest_ms == DAWN_MS or self.awaits_erasure or self.due:
-            return DAWN_MS
+        if self.held or self._slowest_ms == MIN_MS or self.awaits_erasure or self.due:
+            return MIN_MS
         return self._deadline_after(self._slowest_ms)
 
     def offer_turn(self, turn: Turn, tally: Tally, now_ms: int) -> None:
@@ -200,7 +200,7 @@ class Stream:
             is_future = batch.times_ms[ahead] > np.minimum(latest_ms, now_ms + UNIT_MS["h"])
             batch.reasons[ahead[is_future & (batch.reasons[ahead] == 0)]] = Reason.FUTURE
         times_ms = np.minimum(batch.times_ms, written_ms)
-        times_ms[batch.reasons != 0] = DAWN_MS
+        times_ms[batch.reasons != 0] = MIN_MS
         oldest_ms = self._deadlines.oldest_starts_ms
         self.engine.coverage.note_fetched(times_ms, lambda: min(oldest_ms(self.watermark_ms)))
         return Votes.cast(times_ms, written_ms, records)
@@ -222,7 +222,7 @@ class Stream:
         passing = self._passing(queue.held[1], progress.watermark_ms, deadline_ms)
         chunk, votes = queue.take(passing.row if passing else len(queue.held[0].batch))
         if rows := len(chunk.batch):
-            times_ms = np.where(votes.times_ms < deadline_ms, votes.times_ms, DAWN_MS)
+            times_ms = np.where(votes.times_ms < deadline_ms, votes.times_ms, MIN_MS)
             run = Run(progress.partition, 0, rows, chunk.next_offset)
             self._count(chunk, [run], votes._replace(times_ms=times_ms), tally)
         progress.offset = chunk.next_offset
@@ -236,7 +236,7 @@ class Stream:
         late_ms = max(*self._deadlines.oldest_starts_ms(self.watermark_ms), files.end_ms)
         repeated = files if watermark_ms < files.end_ms else None
         passings = [watermark.by_event_time(votes, deadline_ms, late_ms, repeated)]
-        if watermark_ms > DAWN_MS:
+        if watermark_ms > MIN_MS:
             close_ms = self._deadlines.close_after(watermark_ms, drawing=True)
             if latest_ms >= close_ms:
                 delay_ms = self._deadlines.longest_delay_ms
@@ -251,7 +251,7 @@ class Stream:
             return True
         if partition in unread:
             return queue.is_stuck
-        return queue.has_settled or not DAWN_MS < self.progress[partition].watermark_ms < settled_ms
+        return queue.has_settled or not MIN_MS < self.progress[partition].watermark_ms < settled_ms
 
     def _count(self, chunk: Chunk, runs: Sequence[Run], votes: Votes, tally: Tally) -> None:
         """Counts the rows, and moves each run's watermark to the latest of its votes."""
@@ -270,7 +270,7 @@ class Stream:
                 self._active.add(run.partition)
 
     def _deadline_after(self, time_ms: int) -> int:
-        if time_ms == DAWN_MS:
+        if time_ms == MIN_MS:
             return FIRST_DEADLINE_MS
         times = (at for item in self.engine.windows for at in (item.due_ms, item.closes_ms))
         return min([self._deadlines.after(time_ms), *(at for at in times if at > time_ms)])
@@ -280,7 +280,7 @@ class Stream:
         if not progress.gap_flag:
             return
         coverage = self.engine.coverage
-        deleted = progress.gap_flag == "data_loss" and progress.watermark_ms > DAWN_MS
+        deleted = progress.gap_flag == "data_loss" and progress.watermark_ms > MIN_MS
         deleted_ms = coverage.grain.floor(progress.watermark_ms) if deleted else NEVER_MS
         until_ms = coverage.grain.ceiling(max(until_ms, progress.watermark_ms))
         coverage.note_gap(Gap(progress.gap_flag, until_ms, deleted_from_ms=deleted_ms))
@@ -302,13 +302,13 @@ class Stream:
         held = self.held
         moving = [self.progress[p].watermark_ms for p in self._reading if p in held or p in behind]
         engine, base_ms = self.engine, self._slowest_ms
-        if base_ms == DAWN_MS:
-            if DAWN_MS in moving:
+        if base_ms == MIN_MS:
+            if MIN_MS in moving:
                 return FIRST_DEADLINE_MS
             base_ms = min([*moving, *(window.plan.start_ms for window in engine.windows)])
             if engine.opener.limits_tables:
                 # Else one user's old times could open any number of windows.
-                if self.watermark_ms == DAWN_MS:
+                if self.watermark_ms == MIN_MS:
                     self.watermark_ms = min(moving)
                 base_ms = self.watermark_ms
         deadline_ms = min(engine.due_ms, self._deadline_after(base_ms))

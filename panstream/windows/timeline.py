@@ -13,7 +13,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS
+from panstream.clock import MIN_MS, NEVER_MS, UNIT_MS
 from panstream.config.calendar import (
     rolling_end_ms,
     slide_number,
@@ -111,12 +111,12 @@ class Timeline:
         # The windows that were asked for and did not open, by their start.
         self._unopened: dict[int, _Unopened] = {}
         # Up to here, windows have been closed or passed over.
-        self._passed_ms = DAWN_MS
+        self._passed_ms = MIN_MS
 
     def find(self, instant_ms: int, watermark_ms: int) -> WindowAt | None:
         """The stretch that holds this instant or comes next, with its window opened if possible."""
         at = bisect.bisect_right(self.windows, instant_ms, key=lambda item: item.plan.next_ms)
-        earlier_ms = self.windows[at - 1].plan.next_ms if at else DAWN_MS
+        earlier_ms = self.windows[at - 1].plan.next_ms if at else MIN_MS
         later_ms = self.windows[at].plan.start_ms if at < len(self.windows) else NEVER_MS
         if later_ms <= instant_ms:
             window = self.windows[at]
@@ -193,7 +193,7 @@ class Timeline:
         """The time whose windows are released even if empty. Deleted records count as read."""
         coverage = self._coverage
         # Where it is not known when reading began, it has gone on since the last release.
-        known_ms = next((ms for ms in (coverage.earliest_ms, passed_ms) if ms > DAWN_MS), NEVER_MS)
+        known_ms = next((ms for ms in (coverage.earliest_ms, passed_ms) if ms > MIN_MS), NEVER_MS)
         first_ms = min([known_ms, *(gap.deleted_from_ms for gap in coverage.gaps)])
         return Span(first_ms, coverage.latest_ms + 1)
 
@@ -201,7 +201,7 @@ class Timeline:
         ledger = self._opener.ledger
         history = ledger.queries.get(self.name)
         if not self._opener.in_order and history and history.is_unused(*stretch):
-            return DAWN_MS
+            return MIN_MS
         return ledger.released_through_ms(self.name)
 
     def _find_unopened(self, instant_ms: int, room: Span, watermark_ms: int) -> WindowAt | None:
@@ -235,7 +235,7 @@ class Timeline:
             window = attempt()
         except (ArcsHeldError, refusals.HeldError) as error:
             is_held = isinstance(error, refusals.HeldError)
-            if not is_held and (start_ms > watermark_ms or watermark_ms == DAWN_MS):
+            if not is_held and (start_ms > watermark_ms or watermark_ms == MIN_MS):
                 return self._turn_away(stretch, closes_ms)
             if is_held and before is not WindowState.RETRYING:
                 opener.notify(error, skipped=False)

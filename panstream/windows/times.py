@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS
+from panstream.clock import MIN_MS, NEVER_MS, UNIT_MS
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.core.budget.circle import union, without
@@ -35,14 +35,14 @@ class Grain(NamedTuple):
         return cls(next((ms for ms in _GRAINS_MS if _LEAST_GRAINS * ms <= min(lengths_ms)), 1))
 
     def floor(self, time_ms: int) -> int:
-        return time_ms - time_ms % self.length_ms if DAWN_MS < time_ms < NEVER_MS else time_ms
+        return time_ms - time_ms % self.length_ms if MIN_MS < time_ms < NEVER_MS else time_ms
 
     def ceiling(self, time_ms: int) -> int:
         return -self.floor(-time_ms)
 
     def last(self, time_ms: int) -> int:
         """The last millisecond of the grain that holds this time."""
-        return self.ceiling(time_ms + 1) - 1 if DAWN_MS < time_ms < NEVER_MS else time_ms
+        return self.ceiling(time_ms + 1) - 1 if MIN_MS < time_ms < NEVER_MS else time_ms
 
 
 def minute_of(mark: int) -> int:

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS
+from panstream.clock import MIN_MS, NEVER_MS, UNIT_MS
 from panstream.config.calendar import oldest_open, span_from
 from panstream.config.query import QueryConfig
 from panstream.config.values import Period, Span
@@ -69,13 +69,13 @@ class Deadlines:
 
     def oldest_starts_ms(self, watermark_ms: int) -> list[int]:
         """For each query, the time before which records are late. A fixed window sets none."""
-        if watermark_ms == DAWN_MS:
-            return [DAWN_MS]
+        if watermark_ms == MIN_MS:
+            return [MIN_MS]
         oldest = (
             oldest_open(q, watermark_ms) if isinstance(q.window, Period) else None
             for q in self._queries
         )
-        return [span.start_ms if span else DAWN_MS for span in oldest]
+        return [span.start_ms if span else MIN_MS for span in oldest]
 
 
 def next_deadline_ms(query: QueryConfig, watermark_ms: int) -> int:
@@ -96,7 +96,7 @@ def _closing_ms(query: QueryConfig, watermark_ms: int, delay_ms: int) -> int:
 
 
 class Votes(NamedTuple):
-    """For each row: the time that it votes for, or DAWN_MS, and when it was written to Kafka.
+    """For each row: the time that it votes for, or MIN_MS, and when it was written to Kafka.
 
     A record that wraps several events votes at its first row alone, so no cut, and no checkpoint,
     falls among its rows. `times_ms` has its earliest event, and `latest_ms` its latest.
@@ -108,13 +108,13 @@ class Votes(NamedTuple):
 
     @classmethod
     def cast(cls, times_ms: Times, written_ms: Times, records: Times) -> "Votes":
-        """Makes the votes. `records` tells the rows' records apart. Rejected rows have DAWN_MS."""
+        """Makes the votes. `records` tells the rows' records apart. Rejected rows have MIN_MS."""
         if (changes := records[1:] != records[:-1]).all():
             return cls(times_ms, times_ms, written_ms)
         starts = np.flatnonzero(np.append(True, changes))
-        firsts_ms = np.minimum.reduceat(np.where(times_ms == DAWN_MS, NEVER_MS, times_ms), starts)
-        earliest_ms, latest_ms = np.full((2, records.size), DAWN_MS)
-        earliest_ms[starts] = np.where(firsts_ms == NEVER_MS, DAWN_MS, firsts_ms)
+        firsts_ms = np.minimum.reduceat(np.where(times_ms == MIN_MS, NEVER_MS, times_ms), starts)
+        earliest_ms, latest_ms = np.full((2, records.size), MIN_MS)
+        earliest_ms[starts] = np.where(firsts_ms == NEVER_MS, MIN_MS, firsts_ms)
         latest_ms[starts] = np.maximum.reduceat(times_ms, starts)
         return cls(earliest_ms, latest_ms, written_ms)
 
@@ -138,7 +138,7 @@ def by_event_time(
     Records that were written in the `repeated` time, which files have covered, speak against.
     """
     times_ms = votes.times_ms
-    voting = times_ms >= max(late_until_ms, DAWN_MS + 1)
+    voting = times_ms >= max(late_until_ms, MIN_MS + 1)
     steps = np.where(times_ms >= deadline_ms, 1, -1) * voting
     if repeated:
         steps[(times_ms >= repeated.start_ms) & (votes.written_ms < repeated.end_ms)] = -1
@@ -153,7 +153,7 @@ def by_kafka_time(
     on_time = times_ms >= written_ms - longest_delay_ms
     against = np.where(written_ms < close_ms, _OVERDUE_FOR_ONE, ~on_time)
     steps = np.where(times_ms >= close_ms, on_time * _OVERDUE_FOR_ONE, -against)
-    voting = times_ms >= max(late_until_ms, DAWN_MS + 1)
+    voting = times_ms >= max(late_until_ms, MIN_MS + 1)
     return _walk(steps * voting, times_ms, SURE * _OVERDUE_FOR_ONE)
 
 

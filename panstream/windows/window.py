@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property, partial
 
-from panstream.clock import DAWN_MS
+from panstream.clock import MIN_MS
 from panstream.core.budget import circle
 from panstream.core.cells.sketch import Weights
 from panstream.core.ledger import Ledger
@@ -34,7 +34,7 @@ class OpenWindow(Window):
     """A window that takes batches. A release's number is its place on the `publish_every` grid."""
 
     # The latest end among the query's earlier windows, which the ledger must see close first.
-    waits_until_ms: int = DAWN_MS
+    waits_until_ms: int = MIN_MS
     # Set where no record fell in it, and it was opened only to be released.
     empty = False
     # Set in a shard, to keep the rows of its own users.

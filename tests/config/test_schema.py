@@ -172,7 +172,7 @@ def test_no_pattern_refuses_what_the_loader_takes(loads, key, pieces):
 
 
 def test_the_defaults_are_written_as_users_would_write_them(loads):
-    sections = {"QueryConfig": "q", "KafkaConfig": "kafka", "EventsConfig": "events"}
+    sections = {"CheckedQuery": "q", "KafkaConfig": "kafka", "EventsConfig": "events"}
     sections |= {"HttpConfig": "http", "StateConfig": "state", "SketchesConfig": "q.sketches"}
     defaults = [
         f"{section}.{key}: {json.dumps(rules['default'])}"

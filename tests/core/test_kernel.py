@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from panstream.clock import DAWN_MS, NEVER_MS
+from panstream.clock import MIN_MS, NEVER_MS
 from panstream.config.values import Span
 from panstream.core import compiled
 from panstream.core.placement import hashed_slots
@@ -27,7 +27,7 @@ from tests.support.kernels import both_ways, require_kernels
 def test_the_cells_are_the_same(settings):
     def cells():
         config, generator = query(**settings), np.random.default_rng(1)
-        window = Engine([config], entropy=seeded(0)).open(config, Span(DAWN_MS, NEVER_MS))
+        window = Engine([config], entropy=seeded(0)).open(config, Span(MIN_MS, NEVER_MS))
         states = [np.concatenate(window.arrays)]
         for size in (0, 1, 17, 100_000, 5000):
             users = generator.zipf(1.2, size).astype(np.uint64)

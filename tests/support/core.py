@@ -5,7 +5,7 @@ from datetime import datetime
 
 import numpy as np
 
-from panstream.clock import DAWN_MS, NEVER_MS, to_ms
+from panstream.clock import MIN_MS, NEVER_MS, to_ms
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.questions.record import make_release
@@ -104,7 +104,7 @@ def measure(counts, entropy, **settings):
     """The final measurement of users with these numbers of events."""
     config = query(**{"expected_users": max(np.count_nonzero(counts), 1)} | settings)
     engine = Engine([config], entropy=entropy)
-    window = engine.open(config, Span(DAWN_MS, NEVER_MS))
+    window = engine.open(config, Span(MIN_MS, NEVER_MS))
     window.add_users(0, np.repeat(np.arange(len(counts), dtype=np.uint64), counts))
     (measurement,) = engine.close_all()
     return measurement

@@ -11,7 +11,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from panstream.clock import DAWN_MS
+from panstream.clock import MIN_MS
 from panstream.config import budget as budget_config
 from panstream.numerics.total import rough_total
 from panstream.windows import feeds, opening, watermark
@@ -206,7 +206,7 @@ def no_spare_arcs(patch):
 
 
 def late_records_vote(patch):
-    patch.setattr(Deadlines, "oldest_starts_ms", lambda *_: [DAWN_MS])
+    patch.setattr(Deadlines, "oldest_starts_ms", lambda *_: [MIN_MS])
 
 
 def strays_stretch_the_coverage(patch):

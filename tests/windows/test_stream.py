@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from panstream.clock import DAWN_MS
+from panstream.clock import MIN_MS
 from panstream.windows.batch import Reason, Tally
 from panstream.windows.engine import Engine
 from panstream.windows.partitions import Chunk, Partition, Progress, Run, Turn
@@ -224,7 +224,7 @@ def test_a_checkpoint_at_any_moment_covers_whole_records(hours_a, hours_b, rando
 class AlwaysQueues(Stream):
     """Queues every turn, partition by partition."""
 
-    no_release_before_ms = DAWN_MS
+    no_release_before_ms = MIN_MS
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -137,23 +137,23 @@ def _angles(coins: Sequence[float] | Floats) -> Floats:
     return np.array([math.asin(math.sqrt(min(max(coin, 1e-4), 0.98))) for coin in coins])
 
 
-class Verdict(NamedTuple):
+class Judgement(NamedTuple):
     fits: bool
     inconclusive: bool
 
 
-def judge(forward: Forward, fit: Fit) -> Verdict:
+def judge(forward: Forward, fit: Fit) -> Judgement:
     if not forward.explains(fit.misfit, fit.parameters):
-        return Verdict(fits=False, inconclusive=False)
+        return Judgement(fits=False, inconclusive=False)
     seen = 1 - fit.shape.absent
     load = fit.load * (seen if forward.known_load else 1)
     stops = 1 / np.geomspace(1.2, forward.reach, _RIVALS)[:, None]
     terms = stops * forward.points / (1 - (1 - stops) * forward.points) - 1
     lead = np.array([forward.misfit(load * term) for term in terms]) - fit.misfit
     if lead.min() < -_CLEAR_MISFIT:
-        return Verdict(fits=False, inconclusive=False)
+        return Judgement(fits=False, inconclusive=False)
 
     masses = fit.shape.pmf(3 * forward.reach)[1:] / max(seen, 1e-9)
     shared = np.minimum(masses, stops * (1 - stops) ** np.arange(masses.size)).sum(axis=1)
     far_but_as_good = (shared < 1 - _FAR) & (lead < _CLEAR_MISFIT)
-    return Verdict(fits=True, inconclusive=bool(far_but_as_good.any()))
+    return Judgement(fits=True, inconclusive=bool(far_but_as_good.any()))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from panstream.clock import DAWN_MS
+from panstream.clock import MIN_MS
 from panstream.config.budget import BudgetConfig, arc_sets, own_loss, promise_of
 from panstream.config.calendar import slide_at, window_end_ms
 from panstream.config.query import QueryConfig
@@ -22,7 +22,7 @@ from panstream.core.prices import Rho
 from panstream.core.samplers import Entropy, uniform_below
 from panstream.planning.budget import refusals
 from panstream.planning.budget.allotting import Allotter, points_by_group
-from panstream.planning.budget.arcs import Circle, Hold, cut
+from panstream.planning.budget.arcs import Circle, HeldArcs, cut
 from panstream.planning.budget.shares import INTERIM_SHARE, Demand, Floats, UsersByQuery, users_of
 from panstream.planning.budget.splitting import Splitter, recent_cost
 from panstream.planning.planner import Grant, make_plan
@@ -41,7 +41,7 @@ class Inputs(NamedTuple):
     users: UsersByQuery
     # The typical sizes of the queries whose sizes come from their releases, and not from a guess.
     sized: UsersByQuery = MappingProxyType({})
-    holds: Collection[Hold] = ()
+    holds: Collection[HeldArcs] = ()
     shards: int = 1
 
 
@@ -154,8 +154,8 @@ class Allocator:
         terms = self._terms(inputs, until_ms)
         circle, lengths = self._circle(inputs, until_ms)
         for name, query in self._queries.items():
-            known_ms = known_until_ms.get(name, DAWN_MS)
-            end_ms = until_ms + 1 if known_ms == DAWN_MS else known_ms
+            known_ms = known_until_ms.get(name, MIN_MS)
+            end_ms = until_ms + 1 if known_ms == MIN_MS else known_ms
             pure_nanos = to_nanos(promise_of(query).table_epsilon) * query.epsilons_per_window
             for window, step_ms, count in _runs(query, until_ms - period_ms, end_ms):
                 if query.draws and name not in lengths:

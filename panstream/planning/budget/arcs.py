@@ -43,7 +43,7 @@ _ENOUGH = 0.99
 _ALIKE = 0.12
 
 
-class Hold(msgspec.Struct, frozen=True, kw_only=True):
+class HeldArcs(msgspec.Struct, frozen=True, kw_only=True):
     """The arcs that one window's tables take up while they exist."""
 
     query: str
@@ -56,7 +56,7 @@ class Hold(msgspec.Struct, frozen=True, kw_only=True):
     shards: int
 
     @classmethod
-    def of(cls, plan: Plan) -> "Hold":
+    def of(cls, plan: Plan) -> "HeldArcs":
         return cls(
             query=plan.query,
             start_ms=plan.start_ms,
@@ -95,7 +95,7 @@ class Circle:
         """The length of the arcs of the query's latest window, or 0 if it has had none."""
         return length(next((arcs for _, arcs in self._last_arcs([query.name])), ()))
 
-    def offer(self, query: QueryConfig, window: Span, holds: Iterable[Hold]) -> Offer:
+    def offer(self, query: QueryConfig, window: Span, holds: Iterable[HeldArcs]) -> Offer:
         wanted, usual = self._lengths[query.name], self.usual_rho_nanos(query)
         held = union(arc for hold in holds for arc in self._blocked(hold))
         if (paid := self._paid(query, window)) and not overlap(paid.arcs, held):
@@ -157,7 +157,7 @@ class Circle:
         laps = range(0, self._terms.laps * POINTS, POINTS)
         return tuple((lap + first, lap + end) for lap in laps for first, end in folded(arcs))
 
-    def _blocked(self, hold: Hold) -> Arcs:
+    def _blocked(self, hold: HeldArcs) -> Arcs:
         terms = self._terms
         fits_a_lap = (
             hold.laps == terms.laps

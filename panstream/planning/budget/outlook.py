@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from panstream.clock import DAWN_MS, UNIT_MS, to_text
+from panstream.clock import MIN_MS, UNIT_MS, to_text
 from panstream.config.budget import BudgetConfig, arc_sets, own_loss
 from panstream.config.calendar import slide_at, span_from, stretch_from
 from panstream.config.model import Config
@@ -180,4 +180,4 @@ def _table(query: QueryConfig, plan: Plan, group: Group, now_ms: int) -> dict[st
 
 
 def _text(instant_ms: int) -> str | None:
-    return to_text(instant_ms) if abs(instant_ms) < -DAWN_MS // 2 else None
+    return to_text(instant_ms) if abs(instant_ms) < -MIN_MS // 2 else None

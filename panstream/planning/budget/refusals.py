@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from panstream.clock import DAWN_MS, to_text
+from panstream.clock import MIN_MS, to_text
 from panstream.core.budget.spending import Charge, Cost, Spending
 from panstream.core.budget.terms import Limit
 from panstream.core.epsilon import NANOS
 from panstream.core.names import query_of
-from panstream.planning.budget.arcs import Hold
+from panstream.planning.budget.arcs import HeldArcs
 from panstream.planning.budget.orders import released
 
 
@@ -20,7 +20,7 @@ class SkippedError(Exception):
     _verb = "skips"
 
     def __init__(self, query: str, start_ms: int, reason: str) -> None:
-        start = "" if start_ms <= DAWN_MS // 4 else f" from {to_text(start_ms)}"
+        start = "" if start_ms <= MIN_MS // 4 else f" from {to_text(start_ms)}"
         super().__init__(f"query {query_of(query)!r} {self._verb} its window{start}: {reason}")
 
 
@@ -35,7 +35,7 @@ def loss(cost: Cost, limit: Limit) -> float:
     return state + released(limit, cost)
 
 
-def held(query: str, start_ms: int, holds: Sequence[Hold]) -> HeldError:
+def held(query: str, start_ms: int, holds: Sequence[HeldArcs]) -> HeldError:
     times = sorted(hold.closes_ms for hold in holds)
     return HeldError(
         query,

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 import msgspec
 import numpy as np
 
-from panstream.clock import DAWN_MS, to_text
+from panstream.clock import MIN_MS, to_text
 from panstream.config.budget import BudgetConfig
 from panstream.core.budget.spending import MERGED, UNKNOWN, Charge, Cost, spent_in
 from panstream.core.epsilon import NANOS
@@ -88,7 +88,7 @@ def spent_of(ledger: Ledger, budget: BudgetConfig | None, current: Collection[st
     state, own = (limit.breaches * nanos / NANOS for nanos in (whole.state_nanos, whole.pure_nanos))
     released = orders.released(limit, whole)
     beyond = sum(seen[limit.breaches - 1 :]) / NANOS
-    dated = last_ms is not None and last_ms > DAWN_MS // 8
+    dated = last_ms is not None and last_ms > MIN_MS // 8
     return Spent(
         epsilon=budget.epsilon if budget else None,
         spent=round(state + released + own + beyond, 6),
@@ -104,7 +104,7 @@ def spent_of(ledger: Ledger, budget: BudgetConfig | None, current: Collection[st
         intrusions=len(seen),
         beyond=beyond,
         queries=queries,
-        notes=_notes(ledger, budget, charges, first_ms if charges else DAWN_MS),
+        notes=_notes(ledger, budget, charges, first_ms if charges else MIN_MS),
     )
 
 

@@ -8,7 +8,7 @@ from panstream.config.values import Span
 from panstream.release import Release
 from panstream.report import words
 from panstream.report.cards.groups import Member, slices
-from panstream.report.cards.parts import Fold, Part, Row, Table
+from panstream.report.cards.parts import CardRow, CardTable, Fold, Part
 from panstream.report.history import QueryHistory
 from panstream.report.measures import USERS, measure_at
 from panstream.report.words import Value
@@ -49,15 +49,15 @@ def _triangle(name: str, members: Sequence[Member]) -> Part:
         by_age = found[span]
         cells = [_cell(by_age.get(age), max(shares, default=0)) for age in ages]
         flags = dict.fromkeys(flag for item in by_age.values() for flag in item.flags)
-        rows.append(Row(words.window(span), [words.figure(by_age[0], USERS), *cells], [*flags]))
+        rows.append(CardRow(words.window(span), [words.figure(by_age[0], USERS), *cells], [*flags]))
     unit = "Month" if spans and _months(spans[-1]) == 1 else "Window"
     unit = _UNITS.get(spans[-1].end_ms - spans[-1].start_ms, unit) if spans else unit
     headings = ["Signed up", "Users", *(f"{unit} {age}" for age in ages)]
-    earlier = Part(table=Table(headings, rows[:-_NEWEST]))
+    earlier = Part(table=CardTable(headings, rows[:-_NEWEST]))
     return Part(
         title=f"Retention by cohort{name and ': '}{name}",
         kind="cohorts",
-        table=Table(headings, rows[-_NEWEST:]),
+        table=CardTable(headings, rows[-_NEWEST:]),
         notes=["Each cell is the share of those who signed up that was active so much later."],
         folds=[Fold("Earlier cohorts", [earlier])] if rows[:-_NEWEST] else [],
     )

@@ -3,7 +3,7 @@
 from panstream.release import Change, Release
 from panstream.report import words
 from panstream.report.cards.groups import present
-from panstream.report.cards.parts import Part, Row, Table
+from panstream.report.cards.parts import CardRow, CardTable, Part
 from panstream.report.history import QueryHistory
 from panstream.report.terminal import number, percent
 from panstream.report.words import Value
@@ -30,7 +30,7 @@ def comparison(query: QueryHistory) -> Part | None:
         title=f"Against {_baseline(query)}",
         kind="comparison",
         when=words.covered(query.leading),
-        table=Table(["Group", "Result", "Difference", "Relative"], rows[:_MOST_ROWS]),
+        table=CardTable(["Group", "Result", "Difference", "Relative"], rows[:_MOST_ROWS]),
         notes=notes,
     )
 
@@ -44,7 +44,7 @@ def _baseline(query: QueryHistory) -> str:
     return " ".join(rest.pop()) if len(rest) == 1 else "the baseline"
 
 
-def _row(release: Release, change: Change) -> Row:
+def _row(release: Release, change: Change) -> CardRow:
     """One group against the baseline: its conversion under `steps`, and otherwise its users."""
     write = (lambda share: f"{100 * share:.3g}") if release.conversion else number
     difference = words.signed(change.difference, write)
@@ -55,4 +55,4 @@ def _row(release: Release, change: Change) -> Row:
         Value(f"{difference.text} {unit}", difference.detail),
         relative._replace(tone=""),
     ]
-    return Row(words.group(release.group), cells, release.flags)
+    return CardRow(words.group(release.group), cells, release.flags)

@@ -8,7 +8,7 @@ from panstream.questions.figures import Place
 from panstream.questions.question import Question
 from panstream.release import Release
 from panstream.report import words
-from panstream.report.cards.parts import Bar, Fact, Part, Row, Table
+from panstream.report.cards.parts import Bar, CardRow, CardTable, Fact, Part
 from panstream.report.charts.canvas import Scale
 from panstream.report.history import Series, has_value
 from panstream.report.terminal import WRITERS
@@ -28,7 +28,7 @@ def _card(question: Question, release: Release) -> Part | None:
             if len(items) == 1:
                 facts.append(Fact(label, value))
             else:
-                rows.append(Row(label, [value], bar=Bar.of(item, Scale(top or 1, top or 1))))
+                rows.append(CardRow(label, [value], bar=Bar.of(item, Scale(top or 1, top or 1))))
     if not (facts or rows):
         return None
     return Part(
@@ -38,6 +38,6 @@ def _card(question: Question, release: Release) -> Part | None:
         flags=release.flags,
         facts=facts,
         instead="" if has_value(release) else "Too noisy to show.",
-        table=Table(["", "Estimate"], rows) if rows and has_value(release) else None,
+        table=CardTable(["", "Estimate"], rows) if rows and has_value(release) else None,
         notes=[question.note] if question.note else [],
     )

@@ -1,7 +1,7 @@
 """How often users came, where the noise lets it be seen."""
 
 from panstream.report import words
-from panstream.report.cards.parts import Part, Plot, Row, Table, numbers_behind
+from panstream.report.cards.parts import CardRow, CardTable, Part, Plot, numbers_behind
 from panstream.report.charts.histogram import has_histogram, histogram
 from panstream.report.history import Series
 
@@ -22,16 +22,16 @@ def frequency(series: Series) -> Part | None:
     columns = {"Exactly": release.incidence, "At least": release.heavy_hitters}
     given = {heading: column for heading, column in columns.items() if column}
     rows = [
-        Row(words.counted(items[0].k, "event"), [*map(words.plain, items)])
+        CardRow(words.counted(items[0].k, "event"), [*map(words.plain, items)])
         for items in zip(*given.values(), strict=False)
     ]
-    table = Table(["Users with", *given], rows[:_MOST_ROWS])
+    table = CardTable(["Users with", *given], rows[:_MOST_ROWS])
     if not rows and release.pbd:
         rows = [
-            Row(words.counted(mass.k, "event"), [words.Value(words.percent(mass.p), "")])
+            CardRow(words.counted(mass.k, "event"), [words.Value(words.percent(mass.p), "")])
             for mass in release.pbd.pmf
         ]
-        table = Table(["Users with", "Share, by the PBD"], rows[:_MOST_ROWS])
+        table = CardTable(["Users with", "Share, by the PBD"], rows[:_MOST_ROWS])
     return Part(
         title="How often users came",
         kind="frequency",

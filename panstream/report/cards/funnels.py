@@ -2,7 +2,7 @@
 
 from panstream.report import words
 from panstream.report.cards.groups import bars, over_time, present, slices
-from panstream.report.cards.parts import Part, Row, Table
+from panstream.report.cards.parts import CardRow, CardTable, Part
 from panstream.report.cards.periods import Periods
 from panstream.report.history import QueryHistory
 from panstream.report.measures import USERS, measure_at
@@ -28,14 +28,14 @@ def funnels(query: QueryHistory, periods: Periods, most_charted: int) -> list[Pa
         for (series, release), bar in zip(members, drawn, strict=True):
             shares = [words.figure(release, m) if m.of(release) else Value("", "") for m in _SHARES]
             cells = [words.figure(release, USERS), *shares]
-            rows.append(Row(series.group[_STEP], cells, release.flags, bar=bar))
+            rows.append(CardRow(series.group[_STEP], cells, release.flags, bar=bar))
         charted, most_charted = members[:most_charted], max(most_charted - len(members), 0)
         parts.append(
             Part(
                 title=f"Funnel{name and ': '}{name}",
                 kind="funnel",
                 when=words.covered(query.leading),
-                table=Table(["Step", "Users", *(share.label for share in _SHARES)], rows),
+                table=CardTable(["Step", "Users", *(share.label for share in _SHARES)], rows),
                 notes=["Each step counts everyone who did it in the window, in whatever order."],
                 folds=over_time(charted, USERS, periods),
             )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from panstream.release import Release
 from panstream.report import words
 from panstream.report.cards.frequency import frequency
-from panstream.report.cards.parts import Bar, Fold, Part, Row, Table
+from panstream.report.cards.parts import Bar, CardRow, CardTable, Fold, Part
 from panstream.report.cards.periods import Periods
 from panstream.report.cards.trends import trend
 from panstream.report.charts.canvas import Scale
@@ -25,7 +25,7 @@ class Member(NamedTuple):
     release: Release
 
 
-class Capacity(NamedTuple):
+class PageRoom(NamedTuple):
     """How many of one query's groups fit on the page."""
 
     charted: int
@@ -62,7 +62,7 @@ def bars(releases: Sequence[Release], measure: Measure) -> list[Bar | None]:
     ]
 
 
-def rankings(query: QueryHistory, periods: Periods, room: Capacity) -> Iterator[Part]:
+def rankings(query: QueryHistory, periods: Periods, room: PageRoom) -> Iterator[Part]:
     members = present(query)
     seen = {id(member.series) for member in members}
     absent = [Member(series, series.leading) for series in query.groups if id(series) not in seen]
@@ -79,13 +79,13 @@ def rankings(query: QueryHistory, periods: Periods, room: Capacity) -> Iterator[
         if rest:
             unlisted = len(rest[room.listed :])
             notes = [f"The last {unlisted:,} are only in the CSV."] if unlisted else []
-            more = Part(table=Table(headings, rows[len(first) :]), notes=notes)
+            more = Part(table=CardTable(headings, rows[len(first) :]), notes=notes)
             folds.append(Fold(words.counted(len(rest), "more group"), [more]))
         yield Part(
             title=f"{measure.label} by {fields}",
             kind="ranking",
             when=words.covered(query.leading),
-            table=Table(headings, rows[: len(first)]),
+            table=CardTable(headings, rows[: len(first)]),
             folds=folds + over_time(first[: room.charted], measure, periods),
         )
 
@@ -101,7 +101,7 @@ def over_time(members: Sequence[Member], measure: Measure, periods: Periods) -> 
     return [Fold("Group by group", parts)] if parts else []
 
 
-def _row(query: QueryHistory, member: Member, measure: Measure, changes: bool) -> Row:
+def _row(query: QueryHistory, member: Member, measure: Measure, changes: bool) -> CardRow:
     series, release = member
     note = ""
     if (span_of(release), as_of_ms(release)) != (span_of(query.leading), as_of_ms(query.leading)):
@@ -109,7 +109,7 @@ def _row(query: QueryHistory, member: Member, measure: Measure, changes: bool) -
     elif release.final and series.current and measure.of(series.current):
         note = f"so far {words.in_full(words.figure(series.current, measure))}"
     cells = [words.figure(release, measure), *[words.change(release) or Value("", "")] * changes]
-    return Row(words.group(series.group), cells, release.flags, note)
+    return CardRow(words.group(series.group), cells, release.flags, note)
 
 
 def _size(release: Release, measure: Measure) -> tuple[bool, float]:

@@ -5,7 +5,7 @@ import math
 from panstream.clock import UNIT_MS
 from panstream.config.values import Span
 from panstream.report import words
-from panstream.report.cards.parts import Fact, Part, Row, Table, numbers_behind
+from panstream.report.cards.parts import CardRow, CardTable, Fact, Part, numbers_behind
 from panstream.report.cards.periods import Periods
 from panstream.report.charts.canvas import SIDE, Chart, Scale, Tick, Tooltip, box, compact
 from panstream.report.charts.dates import TimeAxis
@@ -68,8 +68,8 @@ def growth(whole: Series, periods: Periods) -> Part | None:
         assert release.growth
         counts = release.growth.gained, release.growth.retained, release.growth.lost
         cells = [*map(words.plain, counts), words.figure(release, RETURNING)]
-        rows.append(Row(words.covered(release), cells, release.flags, periods=hidden))
-    table = Table(["Window", "Gained", "Retained", "Lost", RETURNING.label], rows)
+        rows.append(CardRow(words.covered(release), cells, release.flags, periods=hidden))
+    table = CardTable(["Window", "Gained", "Retained", "Lost", RETURNING.label], rows)
     return Part(
         title="Growth",
         kind="growth",

@@ -22,7 +22,7 @@ class Bar(NamedTuple):
         return cls(*(SIDE - scale.y(x) for x in (value, estimate.low, estimate.high)))
 
 
-class Row(NamedTuple):
+class CardRow(NamedTuple):
     label: str
     cells: Sequence[Value]
     flags: Sequence[str] = ()
@@ -32,9 +32,9 @@ class Row(NamedTuple):
     periods: str = ""
 
 
-class Table(NamedTuple):
+class CardTable(NamedTuple):
     headings: Sequence[str]
-    rows: Sequence[Row]
+    rows: Sequence[CardRow]
 
 
 class Plot(NamedTuple):
@@ -64,11 +64,11 @@ class Part:
     # Said where a chart would be.
     instead: str = ""
     plots: Sequence[Plot] = ()
-    table: Table | None = None
+    table: CardTable | None = None
     notes: Sequence[str] = ()
     folds: Sequence[Fold] = ()
 
 
-def numbers_behind(table: Table, left_out: int = 0) -> Fold:
+def numbers_behind(table: CardTable, left_out: int = 0) -> Fold:
     notes = [f"Another {left_out:,} rows are only in the CSV."] if left_out > 0 else []
     return Fold("Table", [Part(table=table, notes=notes)])

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from panstream.clock import DAWN_MS, UNIT_MS
+from panstream.clock import MIN_MS, UNIT_MS
 from panstream.report.cards.parts import Plot
 from panstream.report.charts.canvas import Chart
 from panstream.report.history import QueryHistory, Series, WindowHistory, as_of_ms
@@ -15,7 +15,7 @@ _MOST_CHOICES = 4
 _FEWEST_WINDOWS = 2
 
 
-class Period(NamedTuple):
+class PagePeriod(NamedTuple):
     label: str
     since_ms: int
 
@@ -24,7 +24,7 @@ class Period(NamedTuple):
 class Periods:
     """The periods that a reader can choose, shortest first. All end with the newest release."""
 
-    choices: list[Period]
+    choices: list[PagePeriod]
     most_rows: int
 
     @classmethod
@@ -37,8 +37,8 @@ class Periods:
             shortest_ms = min(w[-1].span.end_ms - w[-1].span.start_ms for w in dated)
             for label, days in _DAYS.items():
                 if _FEWEST_WINDOWS * shortest_ms < days * UNIT_MS["d"] <= last_ms - first_ms:
-                    choices.append(Period(label, last_ms - days * UNIT_MS["d"]))
-        return cls([*choices[1 - _MOST_CHOICES :], Period("All", DAWN_MS)], most_rows)
+                    choices.append(PagePeriod(label, last_ms - days * UNIT_MS["d"]))
+        return cls([*choices[1 - _MOST_CHOICES :], PagePeriod("All", MIN_MS)], most_rows)
 
     def plots(self, series: Series, draw: Callable[[Series], Chart | None]) -> list[Plot]:
         """A chart for each period. Periods that hold the same windows share one."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from panstream.report import words
-from panstream.report.cards.parts import Fact, Part, Row, Table, numbers_behind
+from panstream.report.cards.parts import CardRow, CardTable, Fact, Part, numbers_behind
 from panstream.report.cards.periods import Periods
 from panstream.report.charts.timeline import timeline
 from panstream.report.history import QueryHistory, Series, as_of_ms, has_value
@@ -46,7 +46,7 @@ def trend(series: Series, measure: Measure, periods: Periods) -> Part:
     if not (plots := periods.plots(series, lambda part: timeline(part, measure))):
         return Part(title, instead="A chart appears once there are two figures to compare.")
     rows = [
-        Row(
+        CardRow(
             words.covered(window.newest),
             [words.figure(window.newest, measure)],
             window.newest.flags,
@@ -54,7 +54,7 @@ def trend(series: Series, measure: Measure, periods: Periods) -> Part:
         )
         for window, hidden in periods.newest_first(series)
     ]
-    table = Table(["Window", measure.label], rows)
+    table = CardTable(["Window", measure.label], rows)
     return Part(title, plots=plots, folds=[numbers_behind(table, len(series.windows) - len(rows))])
 
 

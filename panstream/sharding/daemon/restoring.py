@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Mapping
 
-from panstream.clock import DAWN_MS, SYSTEM_CLOCK, Clock
+from panstream.clock import MIN_MS, SYSTEM_CLOCK, Clock
 from panstream.config.model import DaemonConfig
 from panstream.daemon.positions import reconcile, recover_shard
 from panstream.daemon.scale import Restored
@@ -85,7 +85,7 @@ def _note_edits(stream: Stream, calendars: Mapping[str, str]) -> None:
         if calendars.get(name) == calendar_of(query):
             continue
         plans = [window.plan for window in engine.windows if window.plan.query == name]
-        firsts = [DAWN_MS, *(plan.next_ms for plan in plans)]
+        firsts = [MIN_MS, *(plan.next_ms for plan in plans)]
         ends = [*(plan.start_ms for plan in plans), stream.read_through_ms + 1]
         for from_ms, until_ms in zip(firsts, ends, strict=True):
             if from_ms < until_ms:

@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from panstream.clock import DAWN_MS
+from panstream.clock import MIN_MS
 from panstream.config.model import StateConfig
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
@@ -22,7 +22,7 @@ from panstream.core.budget.spending import Spending
 from panstream.core.ledger import Ledger
 from panstream.core.plan import Plan
 from panstream.errors import PanstreamError
-from panstream.planning.budget.arcs import Hold
+from panstream.planning.budget.arcs import HeldArcs
 from panstream.sharding.windows.plans import Entry, MakePlan, QueryPlans, calendars_of
 from panstream.state.disk import Fence, FencedError, Lock
 from panstream.state.sealing import DamagedError, read_json
@@ -58,7 +58,7 @@ class ShardFolders:
         with contextlib.suppress(DamagedError):
             if (receipt := self.store(shard).load_receipt()) and receipt.shard:
                 return receipt.shard.erased_through_ms
-        return DAWN_MS
+        return MIN_MS
 
 
 class PlansUnavailableError(Exception):
@@ -76,7 +76,7 @@ class Index(msgspec.Struct, frozen=True):
     pages: dict[str, QueryPlans]
     # An id changes shard when partitions are added, so all shards spend from this one.
     ledger: Ledger | None = None
-    holds: tuple[Hold, ...] = ()
+    holds: tuple[HeldArcs, ...] = ()
 
     def page(self, query: str) -> QueryPlans:
         return self.pages.get(query, QueryPlans())
@@ -86,7 +86,7 @@ class Index(msgspec.Struct, frozen=True):
         """The ledger. Version 1 had none, so the time that its plans had reached is unknown."""
         times = [item.start_ms for page in self.pages.values() for item in page.entries]
         times += [page.barred_until_ms - 1 for page in self.pages.values()]
-        return self.ledger or Ledger(unknown_until_ms=max([DAWN_MS, *times]))
+        return self.ledger or Ledger(unknown_until_ms=max([MIN_MS, *times]))
 
 
 class _Filed(msgspec.Struct):
@@ -98,7 +98,7 @@ class PlanBook:
     """Reads and writes the shared plans. Every method blocks. `begin` or `follow` comes first."""
 
     def __init__(
-        self, folder: Path, erased_through_ms: Callable[[int], int] = lambda _: DAWN_MS
+        self, folder: Path, erased_through_ms: Callable[[int], int] = lambda _: MIN_MS
     ) -> None:
         self.folder = folder
         self._erased_through_ms = erased_through_ms
@@ -120,7 +120,7 @@ class PlanBook:
         pages: dict[str, QueryPlans],
         replaces: frozenset[str],
         ledger: Ledger,
-        holds: tuple[Hold, ...] = (),
+        holds: tuple[HeldArcs, ...] = (),
     ) -> None:
         """Starts a new index. The caller holds the lock."""
         self._save(Index(VERSION, os.urandom(16).hex(), 0, replaces, shards, pages, ledger, holds))
@@ -159,7 +159,7 @@ class PlanBook:
     def spending(self) -> Spending:
         return self.index().shared_ledger.spending
 
-    def elsewhere(self, shards: int) -> tuple[Hold, ...]:
+    def elsewhere(self, shards: int) -> tuple[HeldArcs, ...]:
         holds = self.index().holds
         last = max((at for at, hold in enumerate(holds) if hold.shards == shards), default=0)
         with self._unavailable_on_error():
@@ -175,7 +175,7 @@ class PlanBook:
             sizes = {name: item.sizes for name, item in index.pages.items() if item.sizes}
             plan = make(ledger, holds, sizes)
             ledger.reserve(plan)
-            holds += (Hold.of(plan),) * plan.draws
+            holds += (HeldArcs.of(plan),) * plan.draws
             entry = Entry.of(plan)
             self._fence.replace(self._plan_path(entry), msgspec.json.encode(_Filed(VERSION, plan)))
             entries = list(page.entries)
@@ -183,7 +183,7 @@ class PlanBook:
             pages = index.pages | {query: replace(page, entries=tuple(entries))}
             self._save(replace(index, pages=pages, ledger=ledger, holds=holds))
 
-    def _unerased(self, holds: tuple[Hold, ...]) -> tuple[Hold, ...]:
+    def _unerased(self, holds: tuple[HeldArcs, ...]) -> tuple[HeldArcs, ...]:
         shards = max((hold.shards for hold in holds), default=0)
         times = list(map(self._erased_through_ms, range(shards)))
         return tuple(hold for hold in holds if min(times[: hold.shards]) < hold.closes_ms)

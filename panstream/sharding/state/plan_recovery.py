@@ -3,13 +3,13 @@
 import contextlib
 from collections.abc import Collection, Sequence
 
-from panstream.clock import DAWN_MS, NEVER_MS
+from panstream.clock import MIN_MS, NEVER_MS
 from panstream.config.model import DaemonConfig
 from panstream.core.budget.circle import WHOLE
 from panstream.core.budget.spending import UNKNOWN
 from panstream.core.ledger import Ledger
 from panstream.errors import PanstreamError
-from panstream.planning.budget.arcs import Hold
+from panstream.planning.budget.arcs import HeldArcs
 from panstream.questions.catalogue import tables_of
 from panstream.sharding.state.plan_book import Index, PlanBook, ShardFolders
 from panstream.sharding.windows.plans import QueryPlans
@@ -85,7 +85,7 @@ def _is_known(published: Published, index: Index | None, receipts: Sequence[Rece
     )
 
 
-def _holds_after_loss(ledger: Ledger, receipts: Sequence[Receipt]) -> tuple[Hold, ...]:
+def _holds_after_loss(ledger: Ledger, receipts: Sequence[Receipt]) -> tuple[HeldArcs, ...]:
     """Takes the shards' tables to be anywhere on the circle.
 
     Each shard allows for its own, so these holds bar only plans with another number of shards.
@@ -93,7 +93,7 @@ def _holds_after_loss(ledger: Ledger, receipts: Sequence[Receipt]) -> tuple[Hold
     closing = sorted(item for r in receipts if r.shard for item in r.shard.closes_ms.items())
     terms = ledger.spending.terms
     return tuple(
-        Hold(
+        HeldArcs(
             query=UNKNOWN,
             start_ms=NEVER_MS,
             closes_ms=closes_ms,
@@ -156,6 +156,6 @@ def _pages_after_loss(
     # Sorting leaves each query its latest time.
     merged_ms = dict(sorted(released))
     return {
-        name: QueryPlans(barred_until_ms=time_ms, merged_through_ms=merged_ms.get(name, DAWN_MS))
+        name: QueryPlans(barred_until_ms=time_ms, merged_through_ms=merged_ms.get(name, MIN_MS))
         for name, time_ms in sorted(counted)
     }

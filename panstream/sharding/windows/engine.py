@@ -13,14 +13,14 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from panstream.clock import DAWN_MS
+from panstream.clock import MIN_MS
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.core.ledger import Account, Ledger, RefusedError
 from panstream.core.plan import Measurement, Plan, Sharding
 from panstream.errors import PanstreamError
 from panstream.planning.budget import refusals
-from panstream.planning.budget.arcs import Hold
+from panstream.planning.budget.arcs import HeldArcs
 from panstream.sharding.windows.plans import Plans, calendar_of
 from panstream.windows.batch import Batch, KeyHashes, Mask, Needs, Partitioner, Reason, Rows
 from panstream.windows.completeness.coverage import Coverage, Gap, Shortfall
@@ -65,7 +65,7 @@ class ShardOpener(Opener):
             calendar=calendar_of(query),
         )
 
-        def make(ledger: Ledger, holds: tuple[Hold, ...], sizes: Mapping[str, Sizes]) -> Plan:
+        def make(ledger: Ledger, holds: tuple[HeldArcs, ...], sizes: Mapping[str, Sizes]) -> Plan:
             plan = self.plan(query, stretch, sizes, shared=(ledger, holds, shards))
             return replace(plan, sharding=sharding)
 
@@ -146,7 +146,7 @@ class _ShardTimeline(Timeline):
     """Finds a window among the shared plans, and writes a plan where there is none yet."""
 
     _opener: ShardOpener
-    _barred_until_ms = DAWN_MS
+    _barred_until_ms = MIN_MS
     # The time that the plans of all the shards were last seen to span.
     _planned: Span | None = None
 
@@ -231,7 +231,7 @@ class ShardEngine(Engine):
 
     def _is_spent(self, gap: Gap) -> bool:
         """Whether it is about one window alone, which has closed."""
-        closed_ms = self.ledger.released_through_ms(gap.query) if gap.query else DAWN_MS
+        closed_ms = self.ledger.released_through_ms(gap.query) if gap.query else MIN_MS
         return gap.until_ms == gap.from_ms + 1 and gap.from_ms < closed_ms
 
 

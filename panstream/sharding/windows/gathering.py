@@ -14,7 +14,7 @@ import numpy as np
 from msgspec.structs import replace
 from scipy.linalg import circulant
 
-from panstream.clock import DAWN_MS, NEVER_MS
+from panstream.clock import MIN_MS, NEVER_MS
 from panstream.config.values import Span
 from panstream.core.names import Role
 from panstream.core.plan import AnySketch, Measurement, Plan
@@ -30,7 +30,7 @@ Labels = frozenset[tuple[str, str]]
 class Marks(msgspec.Struct):
     """What has been released of one query."""
 
-    through_ms: int = DAWN_MS
+    through_ms: int = MIN_MS
     # For each later window, by its start: the last interim release that was made or given up.
     interims: dict[int, int] = msgspec.field(default_factory=dict, name="slots")
 
@@ -142,7 +142,7 @@ class Gathering:
             due_ms = interim_ms(plan, number)
         return (
             status.watermark_ms >= due_ms
-            or status.closed_through_ms.get(plan.query, DAWN_MS) > plan.start_ms
+            or status.closed_through_ms.get(plan.query, MIN_MS) > plan.start_ms
             or (status.finalized_ms is not None and status.finalized_ms >= plan.start_ms)
         )
 
@@ -176,7 +176,7 @@ class Gathering:
         """Whether the window began well before the earliest record of any shard."""
         begun = [item for item in self._statuses.values() if item.covered_from_ms < NEVER_MS]
         firsts_ms = (max(item.covered_from_ms, item.bulk_from_ms) for item in begun)
-        unread = [Span(DAWN_MS, min(firsts_ms, default=DAWN_MS))]
+        unread = [Span(MIN_MS, min(firsts_ms, default=MIN_MS))]
         return is_uncovered(Span(plan.start_ms, plan.end_ms), unread)
 
     def _why_missing(
@@ -204,7 +204,7 @@ class Gathering:
             finals = window.first_from(status.shard, window.plan.allowance.interims + 1)
             if start_ms > plan.start_ms and finals:
                 return next(iter(finals.values())).closed_through_ms
-        return status.closed_through_ms.get(plan.query, DAWN_MS)
+        return status.closed_through_ms.get(plan.query, MIN_MS)
 
 
 def _closing_order(window: _Window) -> tuple[int, bool]:

@@ -6,13 +6,13 @@ from typing import Protocol
 
 import msgspec
 
-from panstream.clock import DAWN_MS
+from panstream.clock import MIN_MS
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.core.budget.spending import Spending
 from panstream.core.ledger import Ledger
 from panstream.core.plan import Plan
-from panstream.planning.budget.arcs import Hold
+from panstream.planning.budget.arcs import HeldArcs
 from panstream.windows.filters import plan_needs
 from panstream.windows.sizing import Sizes
 
@@ -38,16 +38,16 @@ class QueryPlans(msgspec.Struct, frozen=True, kw_only=True):
 
     entries: tuple[Entry, ...] = ()
     # No shard opens a window that starts before this.
-    barred_until_ms: int = DAWN_MS
+    barred_until_ms: int = MIN_MS
     # No merger releases one that starts before this.
-    merged_through_ms: int = DAWN_MS
+    merged_through_ms: int = MIN_MS
     sizes: Sizes | None = None
 
     @property
     def span(self) -> Span:
         """The time from the first window yet to be released, to the last that has a plan."""
         first, last = self.entries[0], self.entries[-1]
-        released = self.barred_until_ms > DAWN_MS
+        released = self.barred_until_ms > MIN_MS
         return Span(self.barred_until_ms if released else first.start_ms, last.next_ms)
 
     def has_room(self, stretch: Span) -> bool:
@@ -58,7 +58,7 @@ class QueryPlans(msgspec.Struct, frozen=True, kw_only=True):
 
 
 # Makes a plan from the ledger, the unerased tables and the sizes of all the shards together.
-MakePlan = Callable[[Ledger, tuple[Hold, ...], Mapping[str, Sizes]], Plan]
+MakePlan = Callable[[Ledger, tuple[HeldArcs, ...], Mapping[str, Sizes]], Plan]
 
 
 class Plans(Protocol):
@@ -74,7 +74,7 @@ class Plans(Protocol):
     def spending(self) -> Spending:
         """A copy of what all the shards have spent by now."""
 
-    def elsewhere(self, shards: int) -> tuple[Hold, ...]:
+    def elsewhere(self, shards: int) -> tuple[HeldArcs, ...]:
         """The earlier tables under another number of shards that some shard may still have."""
 
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 
 import msgspec
 
-from panstream.clock import DAWN_MS
+from panstream.clock import MIN_MS
 from panstream.config.calendar import stretch_from
 from panstream.core.plan import Measurement
 from panstream.errors import PanstreamError
@@ -61,9 +61,9 @@ class ShardStatus(msgspec.Struct, frozen=True, kw_only=True, tag="standing"):
     windows: tuple[WindowStatus, ...]
     gaps: tuple[Gap, ...]
     # The time of the earliest event that it has counted, rounded up.
-    covered_from_ms: int = DAWN_MS
+    covered_from_ms: int = MIN_MS
     # Where its partitions began, strays aside.
-    bulk_from_ms: int = DAWN_MS
+    bulk_from_ms: int = MIN_MS
 
 
 Message = ShardPart | ShardStatus
@@ -116,7 +116,7 @@ def news_at_ms(shards: Mapping[int, Stream]) -> dict[int, int]:
     """For each shard, the watermark at which a release may next be waiting for word from it."""
     return {
         shard: min(next_deadline_ms(q, stream.watermark_ms) for q in stream.engine.queries.values())
-        if stream.watermark_ms > DAWN_MS
+        if stream.watermark_ms > MIN_MS
         else FIRST_DEADLINE_MS
         for shard, stream in shards.items()
     }
@@ -126,7 +126,7 @@ def have_news(
     shards: Mapping[int, Stream], at_ms: Mapping[int, int], unread: Collection[int]
 ) -> bool:
     """Whether the merger needs a status. A first one waits until every shard has begun to read."""
-    starting = any(shards[shard].watermark_ms == DAWN_MS for shard in shards.keys() & unread)
+    starting = any(shards[shard].watermark_ms == MIN_MS for shard in shards.keys() & unread)
     return any(
         stream.watermark_ms >= at_ms[shard] and not (starting and at_ms[shard] == FIRST_DEADLINE_MS)
         for shard, stream in shards.items()
@@ -147,7 +147,7 @@ def _parts(shard: int, stream: Stream, finalized_ms: int | None) -> list[ShardPa
                 shard=shard,
                 first_sequence=passed.get(window, sequence - 1) + 1,
                 measured_sequence=measured.get(window, 0),
-                closed_through_ms=closed_ms.get(window[0], DAWN_MS),
+                closed_through_ms=closed_ms.get(window[0], MIN_MS),
                 measurement=item,
                 empty=window not in passed,
                 shortfall=engine.shortfalls.pop(item.id),

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from panstream.clock import DAWN_MS, NEVER_MS
+from panstream.clock import MIN_MS, NEVER_MS
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.core.budget.circle import WHOLE
@@ -236,7 +236,7 @@ class _LearnerGame:
 def _small_plan(audited: str, entropy: Entropy) -> Plan:
     """The planner's sketches, cut down to so few cells that the intruder can study each."""
     query = QueryConfig(name="audit", window="all", epsilon=_STATE + _RELEASED, expected_users=1000)
-    plan = make_plan(query, Span(DAWN_MS, NEVER_MS), entropy, _ALLOWANCE)
+    plan = make_plan(query, Span(MIN_MS, NEVER_MS), entropy, _ALLOWANCE)
     sketches = tuple(
         replace(sketch, size=_CELLS_PER_SKETCH, stride=1) for sketch in plan.layout.sketches
     )

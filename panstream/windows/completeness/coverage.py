@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS
+from panstream.clock import MIN_MS, NEVER_MS, UNIT_MS
 from panstream.config.values import Span
 from panstream.core.cells.density import Density, Guard
 from panstream.core.names import Unit
@@ -45,7 +45,7 @@ class Gap(msgspec.Struct, frozen=True):
     flag: str
     until_ms: int
     query: str | None = None
-    from_ms: int = DAWN_MS
+    from_ms: int = MIN_MS
     # Where records were deleted: windows from this time on are released even with no event.
     deleted_from_ms: int = NEVER_MS
 
@@ -55,7 +55,7 @@ class Gap(msgspec.Struct, frozen=True):
     @property
     def precedes_topic(self) -> bool:
         """Whether it is the time before the first record that could be read from the topic."""
-        return (self.flag, self.query, self.from_ms) == ("partial", None, DAWN_MS)
+        return (self.flag, self.query, self.from_ms) == ("partial", None, MIN_MS)
 
 
 def with_gap(gaps: Iterable[Gap], new: Gap) -> list[Gap]:
@@ -129,7 +129,7 @@ class KnownFile(msgspec.Struct, frozen=True, array_like=True):
 class Files(msgspec.Struct, frozen=True):
     """What files have covered. The topic takes over at the end of `span`."""
 
-    span: Span = Span(DAWN_MS, DAWN_MS)
+    span: Span = Span(MIN_MS, MIN_MS)
     # Those whose time is recent enough to matter.
     known: tuple[KnownFile, ...] = ()
 
@@ -142,10 +142,10 @@ class Coverage:
     gaps: list[Gap] = field(default_factory=list)
     # From the earliest event that was counted, rounded up, to the latest: the time in which windows
     # are released even if they are empty.
-    earliest_ms: int = DAWN_MS
-    latest_ms: int = DAWN_MS
+    earliest_ms: int = MIN_MS
+    latest_ms: int = MIN_MS
     # Where the topic began, strays aside, as far as an earlier process has found that out.
-    saved_topic_from_ms: int = DAWN_MS
+    saved_topic_from_ms: int = MIN_MS
     files: Files = field(default_factory=Files)
     traffic: QuarterCounts = field(default_factory=QuarterCounts)
     records: WindowRecords = field(default_factory=WindowRecords)
@@ -184,7 +184,7 @@ class Coverage:
         self.expect_topic()
 
     def note_fetched(self, times_ms: Times, late_until_ms: Callable[[], int]) -> None:
-        """Learns where the topic begins. Rows that were rejected have DAWN_MS.
+        """Learns where the topic begins. Rows that were rejected have MIN_MS.
 
         Those before `late_until_ms` are late for every query.
         """
@@ -192,7 +192,7 @@ class Coverage:
             return
         if self._first_records.records >= _FIRST_RECORDS:
             times_ms = times_ms[times_ms < self.topic_from_ms]
-        if (times_ms := times_ms[times_ms > DAWN_MS]).size:
+        if (times_ms := times_ms[times_ms > MIN_MS]).size:
             is_wanted = (times_ms >= late_until_ms()) | (times_ms < self.files.span.end_ms)
             self._first_records.note(times_ms[is_wanted])
 
@@ -205,7 +205,7 @@ class Coverage:
         if fresh.records:
             self.traffic.note(*fresh.bins.T[:2])
         covered = self.files.span
-        if (span := shared(span, Span(DAWN_MS, self.topic_from_ms))).longest_ms:
+        if (span := shared(span, Span(MIN_MS, self.topic_from_ms))).longest_ms:
             earlier = covered if covered.longest_ms else span
             covered = Span(min(earlier.start_ms, span.start_ms), max(earlier.end_ms, span.end_ms))
             self.extend(span.end_ms - 1)
@@ -215,7 +215,7 @@ class Coverage:
         """Clears the gap of a query that began late, but has had all events from this time on."""
         self.gaps = [
             replace(gap, until_ms=min(gap.until_ms, from_ms))
-            if (gap.flag, gap.query, gap.from_ms) == ("partial", query, DAWN_MS)
+            if (gap.flag, gap.query, gap.from_ms) == ("partial", query, MIN_MS)
             else gap
             for gap in self.gaps
         ]
@@ -253,10 +253,10 @@ class Coverage:
         """The time before the first records, and any that follows the files' last."""
         files, from_ms = self.files.span, self.topic_from_ms
         if not files.longest_ms:
-            return [Span(DAWN_MS, from_ms)] if from_ms < NEVER_MS else []
+            return [Span(MIN_MS, from_ms)] if from_ms < NEVER_MS else []
         whole_from_ms = max([from_ms, *(gap.until_ms for gap in self.gaps if gap.precedes_topic)])
         between = Span(files.end_ms, max(files.end_ms, whole_from_ms))
-        return [Span(DAWN_MS, files.start_ms), between]
+        return [Span(MIN_MS, files.start_ms), between]
 
     def flags(self, plan: Plan) -> set[str]:
         """The flags that gaps give a window. Files may have filled the one before the topic."""
@@ -270,7 +270,7 @@ class Coverage:
 
     def unseen_share(self, window: Span) -> float:
         """The share of its records that a window seems to lack, in holes and in unread time."""
-        if window.start_ms == DAWN_MS or not window.longest_ms:
+        if window.start_ms == MIN_MS or not window.longest_ms:
             return 0
         day_ms, unread, around = UNIT_MS["d"], self.unread, self.traffic.around(window)
         end_ms = max(min(around.end_ms + COMPARED_MS, self.latest_ms), window.end_ms)
@@ -278,7 +278,7 @@ class Coverage:
         # Time that is still being read is no guide, and nor is time from before it was recorded.
         read_ms = max(min(self.latest_ms, self._watermark_ms), window.end_ms)
         unread_yet = Span(read_ms // QUARTER_MS * QUARTER_MS, NEVER_MS)
-        unknown = [*unread, Span(DAWN_MS, self.traffic.from_ms), unread_yet]
+        unknown = [*unread, Span(MIN_MS, self.traffic.from_ms), unread_yet]
         key = (days, unknown, self.traffic.edits)
         if self._holes is None or self._holes[0] != key:
             self._holes = key, Holes.find(self.traffic, days, unknown)

@@ -14,7 +14,7 @@ from typing import Literal
 import msgspec
 import numpy as np
 
-from panstream.clock import DAWN_MS
+from panstream.clock import MIN_MS
 from panstream.config.calendar import stretch_from
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
@@ -81,8 +81,8 @@ class WindowRecords(msgspec.Struct):
     def charge(
         self, queries: Iterable[QueryConfig], kind: Kind, times_ms: Times, each: int = 1
     ) -> None:
-        """Charges `each` records to the window of every time here but DAWN_MS."""
-        times_ms = np.sort(times_ms[times_ms > DAWN_MS])
+        """Charges `each` records to the window of every time here but MIN_MS."""
+        times_ms = np.sort(times_ms[times_ms > MIN_MS])
         for query in queries:
             first = 0 if query.role is Role.MAIN else times_ms.size
             while first < times_ms.size and (stretch := stretch_from(query, int(times_ms[first]))):

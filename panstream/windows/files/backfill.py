@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from panstream.clock import DAWN_MS, NEVER_MS, to_text
+from panstream.clock import MIN_MS, NEVER_MS, to_text
 from panstream.config.calendar import oldest_open, stretch_from, window_closes_ms, window_end_ms
 from panstream.config.model import Config
 from panstream.config.query import QueryConfig
@@ -57,7 +57,7 @@ class Admission:
         self.new_queries = engine.queries.keys() - open_names - engine.ledger.queries.keys()
         # For each query, the time before which its windows are history.
         self.firsts_ms = {name: _first_ms(stream, query) for name, query in engine.queries.items()}
-        self._new_from_ms = DAWN_MS
+        self._new_from_ms = MIN_MS
         if not self.has_topic and (files := engine.coverage.files.span).longest_ms:
             # Records from this time on are new, or stragglers, after those of earlier files.
             self._new_from_ms = files.end_ms - max(q.grace_ms for q in engine.queries.values())
@@ -72,7 +72,7 @@ class Admission:
         known = [survey.as_known(self._engine.coverage, self._new_from_ms) for survey in surveys]
         for survey, own in zip(surveys, known, strict=True):
             self._by_survey[survey] = passed = self._passed_over(survey, own.span, surveys)
-            from_ms = own.span.start_ms if own.span.start_ms > own.bulk.start_ms else DAWN_MS
+            from_ms = own.span.start_ms if own.span.start_ms > own.bulk.start_ms else MIN_MS
             bins = survey.times.within(Span(from_ms, NEVER_MS)).bins
             self.all.add(bins[~holding(passed.copied, bins[:, 0])])
             self.fresh.add(bins[~holding(passed.repeated, bins[:, 0])])
@@ -100,7 +100,7 @@ class Admission:
             self.notes.append(f"{survey.name} repeats events of another file, which count once")
         topics = Span(max(coverage.topic_from_ms, coverage.files.span.end_ms), NEVER_MS)
         if self.has_topic and span.end_ms > topics.start_ms:
-            since = f" from {to_text(topics.start_ms)} on" if topics.start_ms > DAWN_MS else ""
+            since = f" from {to_text(topics.start_ms)} on" if topics.start_ms > MIN_MS else ""
             self.notes.append(f"{survey.name}: open windows take the events{since} from the topic")
         is_known, reaches, by_query = survey.earlier_self(coverage) is not None, set(), {}
         for name, query in engine.queries.items():
@@ -113,11 +113,11 @@ class Admission:
             reach = Reach.REPEATS if is_known else survey.reach(coverage, covered, query.grace_ms)
             reaches.add(reach)
             if reach is Reach.REPEATS:
-                repeated += [Span(DAWN_MS, NEVER_MS if is_known else history.end_ms), *covered]
+                repeated += [Span(MIN_MS, NEVER_MS if is_known else history.end_ms), *covered]
             by_query[name] = Overlap(joined(repeated), covered if reach is Reach.DOUBTFUL else ())
         repeated = [*copied, topics]
         if is_known:
-            repeated.append(Span(DAWN_MS, NEVER_MS))
+            repeated.append(Span(MIN_MS, NEVER_MS))
             self.notes.append(f"{survey.name} has been counted before")
         elif reaches - {Reach.NEW}:
             repeated += covered
@@ -133,7 +133,7 @@ def _first_ms(stream: Stream, query: QueryConfig) -> int:
     """Where the query's windows begin that the stream has open, or may yet open."""
     engine, watermark_ms = stream.engine, stream.watermark_ms
     first_ms = engine.ledger.released_through_ms(query.name)
-    if watermark_ms > DAWN_MS:
+    if watermark_ms > MIN_MS:
         oldest = oldest_open(query, watermark_ms)
         first_ms = max(first_ms, oldest.start_ms if oldest else NEVER_MS)
     own = (window.plan for window in engine.windows if window.plan.query == query.name)
@@ -168,7 +168,7 @@ class Backfill:
         if known := admission.admit([survey for survey in surveys if survey.times.records]):
             # Only a fast clock gives a later time.
             present_ms = engine.coverage.grain.ceiling(self._now_ms)
-            span = shared(admission.span, Span(DAWN_MS, present_ms))
+            span = shared(admission.span, Span(MIN_MS, present_ms))
             self.notes += [*admission.notes, *self._released_before(span)]
             if not self._has_topic and span.end_ms >= engine.coverage.files.span.end_ms:
                 self._excuse_new_queries(span.start_ms, [item.span for item in known])
@@ -233,7 +233,7 @@ class Backfill:
         for name, query in engine.queries.items():
             history = engine.ledger.queries.get(name, History())
             unused = [Span(*item) for item in history.unused]
-            for part in outside([shared(span, Span(DAWN_MS, history.released_through_ms))], unused):
+            for part in outside([shared(span, Span(MIN_MS, history.released_through_ms))], unused):
                 first, last = (stretch_from(query, ms) for ms in (part.start_ms, part.end_ms - 1))
                 if first and first.start_ms < part.end_ms:
                     released.append((name, Span(first.start_ms, (last or first).end_ms)))

@@ -10,7 +10,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-from panstream.clock import DAWN_MS, NEVER_MS, UNIT_MS
+from panstream.clock import MIN_MS, NEVER_MS, UNIT_MS
 from panstream.config.values import Span
 from panstream.errors import PanstreamError
 from panstream.windows.batch import Batch, Mask, Rows, Times
@@ -134,7 +134,7 @@ class FileSurvey:
     def leave_out_fast_clocks(self, late_until_ms: int) -> None:
         """Makes the records of fast clocks cover no time, once all are noted. They still count."""
         self._quarters.add(self.times.bins)
-        self.times = self.times.within(Span(DAWN_MS, self._order.ahead_from_ms(late_until_ms)))
+        self.times = self.times.within(Span(MIN_MS, self._order.ahead_from_ms(late_until_ms)))
 
     def as_known(self, coverage: Coverage, new_from_ms: int) -> KnownFile:
         """The file and the time that it covers, where records from `new_from_ms` on are not late.
@@ -143,7 +143,7 @@ class FileSurvey:
         """
         if earlier := self.earlier_self(coverage):
             return earlier
-        bulk, old = self.times.span, self.times.within(Span(DAWN_MS, new_from_ms))
+        bulk, old = self.times.span, self.times.within(Span(MIN_MS, new_from_ms))
         span = Span(bulk.start_ms, end_of(self.times, new_from_ms))
         if old.records and old.span.end_ms < new_from_ms - _APART_MS < span.end_ms - _APART_MS:
             span = Span(self.times.within(Span(new_from_ms, NEVER_MS)).span.start_ms, span.end_ms)
