@@ -23,7 +23,7 @@ ORDER = [
     *("input", "offline", "state", "report", "api", "daemon", "tools", "cli"),
 ]
 PURE = ["core", "release", "numerics", "questions", "planning", "windows"]
-IMPURE = ["core", "release", "numerics", "questions", "planning", "windows"]
+IMPURE = {"asyncio", "aiokafka", "aiohttp", "logging", "pathlib", "io", "socket", "time"}
 
 
 def part_of(names):
@@ -65,12 +65,13 @@ def test_the_command_line_starts_without_the_heavy_libraries():
     assert loaded.isdisjoint({"scipy", "numpy", "aiokafka"})
 
 
-def test_the_daemon_imports_none_of_the_offline_tools():
-    code = "import sys, panstream.cli.run, panstream.daemon.service; print(*sys.modules)"
+def test_the_daemon_imports_nothing_of_the_offline_tools_but_their_arguments():
+    code = "import sys, panstream.cli.main, panstream.daemon.service; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
     assert "panstream.report.page" in loaded
-    assert [name for name in loaded if name.startswith("panstream.tools")] == []
+    tools = {name.removeprefix("panstream.") for name in loaded if "panstream.tools" in name}
+    assert tools == {"tools", "tools.commands", "tools.commands.arguments"}
 
 
 def test_the_core_imports_nothing_else_of_ours_and_can_be_read_in_an_afternoon():
