@@ -8,7 +8,7 @@ import time
 import pytest
 
 from tests.support.core import DAY, HOUR, MARCH, exact
-from tests.support.daemon import write_config
+from tests.support.daemon import PANSTREAM, write_config
 from tests.support.exactly import events, incidence, users
 from tests.support.servers.topics import Topic
 
@@ -57,7 +57,7 @@ def test_a_standby_takes_over(apache, tmp_path, start, finalize):
     owner = start(config)
     topic.produce(events(range(100)))
     owner.wait_records(100)
-    standby = start(config)
+    standby = start(config, command=PANSTREAM)  # not forked, so it has a hash seed of its own
     standby.wait_log("standing by")
     assert standby.get("/-/ready")[0] == 200
     refused = start(config, "--finalize")

@@ -7,7 +7,7 @@ import pytest
 from confluent_kafka import Producer
 
 from tests.support.core import DAY, HOUR, MARCH
-from tests.support.daemon import panstream, write_config
+from tests.support.daemon import PANSTREAM, panstream, write_config
 from tests.support.exactly import events
 from tests.support.servers.topics import Topic
 from tests.support.shards import (
@@ -60,7 +60,7 @@ def test_metrics_and_the_page_follow_the_shards_and_the_merger(apache, tmp_path,
     first = start(config)
     first.wait_releases(1)
     assert held(first) == set("0123")
-    second = start(config)
+    second = start(config, command=PANSTREAM)  # not forked, so it has a hash seed of its own
     second.wait(lambda: len(held(second)) == len(held(first)) == 2, "an even split")
 
     for daemon in (first, second):

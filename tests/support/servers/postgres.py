@@ -32,8 +32,9 @@ class Postgres:
         if self._options["user"]:
             shutil.chown(self._folder, "nobody")
         (self._folder / "password").write_text(PASSWORD)
-        # A sink connects for each release, and SCRAM is slow on purpose.
-        settings = "-D data -U test -E UTF8 --no-locale --no-sync -A md5 --pwfile password"
+        settings = (
+            "-D data -U test -E UTF8 --no-locale --no-sync -A scram-sha-256 --pwfile password"
+        )
         command = [self._programs / "initdb", *settings.split()]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **self._options)
         self.start()
