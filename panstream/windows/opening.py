@@ -30,7 +30,7 @@ _STEPS_OF_A_LOST_PAST = 24
 
 
 class LeftOutError(Exception):
-    """A window is left out unreported: a backfill does not want it, or growth has no share."""
+    """A window is left out, but not skipped: a backfill does not want it, or growth must wait."""
 
 
 class OpeningNotice(NamedTuple):
@@ -192,6 +192,7 @@ class Opener:
         try:
             return promise_of(query, self._budget).bind(plan, ledger.spending)
         except ShareTakenError:
+            self.notify(refusals.no_share(query.name, stretch.start_ms), skipped=False)
             raise LeftOutError from None
 
     def start(self, plan: Plan, elsewhere: Collection[HeldArcs] | None = None) -> OpenWindow:

@@ -141,6 +141,18 @@ def test_each_kind_of_table_gets_its_share_back_after_the_edit():
     assert dropped[-1].plan.epsilon == 1
 
 
+def test_the_operator_is_told_why_growth_has_to_wait():
+    before = Engine([PLAIN])
+    before.add(batch([1], MARCH), MARCH)
+    after = Engine([GROWING], before.ledger, windows=before.windows)
+
+    after.add(batch([1], MARCH + HOUR), MARCH + HOUR)
+
+    told = {(notice.text.partition(": ")[0], notice.skipped) for notice in after.opener.notices}
+    days = ("2026-02-28", "2026-03-01")
+    assert told == {(f"query 'q' counts no growth from {day}T00:00:00Z", False) for day in days}
+
+
 def test_a_lower_epsilon_costs_growth_no_table():
     lower = GROWING.model_copy(update={"epsilon": 0.5})
 

@@ -45,6 +45,11 @@ def held(query: str, start_ms: int, holds: Sequence[HeldArcs]) -> HeldError:
     )
 
 
+def no_share(query: str, start_ms: int) -> Exception:
+    since = f"query {query_of(query)!r} counts no growth from {to_text(start_ms)}"
+    return Exception(f"{since}: windows from before the edit have taken its whole epsilon")
+
+
 def never_freed(query: str, start_ms: int) -> SkippedError:
     return SkippedError(query, start_ms, "open windows held the users that it needed until its end")
 
