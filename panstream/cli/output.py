@@ -55,6 +55,7 @@ def _load(source: str, output: Path) -> list[Release]:
 
 
 def write_statement(path: Path, output: Path) -> None:
+    from panstream.config.kafka import KafkaConfig
     from panstream.config.loading.loader import load_as_written
     from panstream.daemon.kafka.retention import exposure
     from panstream.report.cards.spending import ledger_total
@@ -65,14 +66,12 @@ def write_statement(path: Path, output: Path) -> None:
     if output.exists() and output.samefile(path):
         raise ConfigError(f"--output: {output} is the config itself")
 
-    async def retention() -> dict[str, str]:
-        if not (kafka := config.kafka):
-            return {}
+    async def retention(kafka: KafkaConfig) -> dict[str, str]:
         answers = await asyncio.gather(*(exposure(kafka, topic) for topic in kafka.topics))
         return dict(zip(kafka.topics, answers, strict=True))
 
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
-    kept = asyncio.run(retention())
+    kept = asyncio.run(retention(config.kafka)) if config.kafka else {}
     page = render_statement(path.name, config, ledger_total(config), kept, now_ms())
     write(output, page.encode())
 
