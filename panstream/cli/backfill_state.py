@@ -6,7 +6,7 @@ from panstream.config.model import DaemonConfig
 from panstream.daemon.kafka.connection import KafkaUnavailableError
 from panstream.daemon.kafka.group import joined_group
 from panstream.daemon.positions import recover_shard
-from panstream.daemon.publish.readback import read_published
+from panstream.daemon.publish.sinks import read_published
 from panstream.daemon.source import Committed
 from panstream.errors import PanstreamError
 from panstream.state.receipt import Receipt

@@ -26,7 +26,7 @@ def run_daemon(
     # Imports make no garbage, and `serve` puts what they made out of the collector's sight.
     gc.disable()
     from panstream.daemon.logs import start_logging
-    from panstream.daemon.reloading.config_file import ConfigFile
+    from panstream.daemon.reloading.reloader import ConfigFile
 
     file = ConfigFile(path)
     config, access = file.load()

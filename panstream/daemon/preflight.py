@@ -16,8 +16,7 @@ from panstream.daemon.kafka.connection import (
 )
 from panstream.daemon.kafka.patches import internals
 from panstream.daemon.kafka.retention import exposure
-from panstream.daemon.publish.readback import read_published
-from panstream.daemon.publish.sinks import sink_name
+from panstream.daemon.publish.sinks import read_published, sink_name
 from panstream.daemon.web.access import Access
 from panstream.errors import PanstreamError
 from panstream.sharding.daemon.preflight import shard_findings

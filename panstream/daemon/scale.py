@@ -17,7 +17,7 @@ from panstream.daemon.kafka.connection import SingleOwnerAssignor
 from panstream.daemon.positions import reconcile, recover_shard
 from panstream.daemon.publish.latest import Latest
 from panstream.daemon.publish.publisher import Publisher
-from panstream.daemon.publish.readback import read_published
+from panstream.daemon.publish.sinks import read_published
 from panstream.daemon.source import Committed, Extent
 from panstream.daemon.status import Ownership
 from panstream.state.published import Published

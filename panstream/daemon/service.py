@@ -16,8 +16,7 @@ from panstream.daemon.member import GroupMember
 from panstream.daemon.preflight import open_store
 from panstream.daemon.publish.history import ReleaseHistory
 from panstream.daemon.publish.sinks import sink_name
-from panstream.daemon.reloading.config_file import ConfigFile
-from panstream.daemon.reloading.reloader import Reloader
+from panstream.daemon.reloading.reloader import ConfigFile, Reloader
 from panstream.daemon.status import Sharded, Status
 from panstream.daemon.threads import JobThread
 from panstream.daemon.web.access import Access

@@ -3,7 +3,7 @@ import inspect
 import pytest
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
-from panstream.config.kafka_client import KafkaClientConfig
+from panstream.config.kafka import KafkaClientConfig
 from panstream.config.loading.loader import load_daemon_config
 from panstream.daemon.kafka import connection
 from panstream.daemon.reloading.changes import changes

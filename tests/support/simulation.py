@@ -18,7 +18,7 @@ from panstream.daemon.kafka.pieces import Piece
 from panstream.daemon.kafka.record_batches import RawRecord, RawRecords
 from panstream.daemon.owner import Assignment, own
 from panstream.daemon.poller import Poller
-from panstream.daemon.reloading.config_file import ConfigFile
+from panstream.daemon.reloading.reloader import ConfigFile
 from panstream.daemon.scale import Single
 from panstream.daemon.service import open_context
 from panstream.daemon.source import Committed, Extent, Pace

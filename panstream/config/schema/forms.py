@@ -108,7 +108,7 @@ FORMS: dict[str, Form] = {
     "kafka._brokers": _fixed(_BROKERS),
     "kafka._secret": _unchanged,
     "kafka._switch": lambda own: any_of(_not_null(own), BOOLEAN),
-    "kafka_client.KafkaClientConfig._none_refused": _unchanged,
+    "kafka.KafkaClientConfig._none_refused": _unchanged,
     "http.HttpConfig.<lambda>": _fixed(matching(rf"({_IPV6}|[\w.-]*):\d{{1,5}}")),
     "http.HttpConfig._given": _not_null,
 }

@@ -15,8 +15,7 @@ from aiokafka.coordinator.protocol import (
 )
 from aiokafka.errors import BrokerResponseError, KafkaConnectionError, KafkaError
 
-from panstream.config.kafka import KafkaConfig
-from panstream.config.kafka_client import KafkaClientConfig
+from panstream.config.kafka import KafkaClientConfig, KafkaConfig
 from panstream.daemon.kafka.patches import internals
 from panstream.daemon.kafka.patches.dialer import Dialer
 

@@ -1,8 +1,9 @@
-"""Where releases go. `send` returns only once the release is safe there."""
+"""Where releases go, and what is found there. `send` returns only once a release is safe."""
 
 import asyncio
 import contextlib
 import functools
+import logging
 import os
 import sys
 from collections.abc import AsyncIterator, Iterable
@@ -14,16 +15,26 @@ from aiokafka import AIOKafkaProducer
 from rich.console import Console
 
 from panstream.config.kafka import KafkaConfig
+from panstream.config.model import DaemonConfig
 from panstream.config.sinks import FileSinkConfig, KafkaSinkConfig, SinkConfig, SqlSinkConfig
-from panstream.daemon.kafka.connection import call, connected, make_lone_consumer, make_producer
+from panstream.daemon.kafka.connection import (
+    KafkaUnavailableError,
+    call,
+    connected,
+    make_lone_consumer,
+    make_producer,
+)
 from panstream.daemon.kafka.source import KafkaSource, assign_all
 from panstream.daemon.poller import Poller
+from panstream.daemon.publish.history import MOST_BYTES, ReleaseFilter, ReleaseHistory
 from panstream.daemon.threads import Printer, write_unbuffered
+from panstream.errors import PanstreamError
 from panstream.release import Release, Window
 from panstream.report.history import instant_ms
 from panstream.report.terminal import render, wants_table
 from panstream.state import disk
 from panstream.state.published import Published
+from panstream.state.receipt import from_metadata
 
 
 class Sink(Protocol):
@@ -192,3 +203,42 @@ async def _read_values(kafka: KafkaConfig, topic: str) -> AsyncIterator[list[byt
             for rows in (await poller.fetch(paused=extents.keys() - unread)).values():
                 yield [value for value in rows.values if value]
             poller.require_answers()
+
+
+log = logging.getLogger(__name__)
+
+
+async def read_published(
+    config: DaemonConfig, committed_metadata: Iterable[str | None]
+) -> list[Published]:
+    """Finds the published releases of the config's queries, and warns of an unreadable sink."""
+    if any(map(from_metadata, committed_metadata)):
+        return []
+    names = {query.name for query in config.queries}
+    found: dict[str, list[Published]] = {}
+    for entry in config.sinks:
+        place, sink = f"the sink {sink_name(entry)}", make_sink(entry, config.kafka, as_json=True)
+        try:
+            found[place] = await sink.read_back()
+        except (OSError, KafkaUnavailableError) as error:
+            log.warning("cannot look for earlier releases in %s: %s", place, error)
+        finally:
+            await sink.close()
+    found["the history of the pages"] = await asyncio.to_thread(_in_history, config, names)
+    return [
+        item._replace(place=place)
+        for place, items in found.items()
+        for item in sorted(items, reverse=True)
+        if item.query in names
+    ]
+
+
+def _in_history(config: DaemonConfig, names: Iterable[str]) -> list[Published]:
+    history = ReleaseHistory(config.state.dir)
+    try:
+        pages = [
+            history.select(ReleaseFilter(query=name), sys.maxsize, MOST_BYTES) for name in names
+        ]
+    except PanstreamError:
+        return []  # it is damaged, and the next release replaces it
+    return published_in(line for page in pages for line in page.lines)

@@ -1,19 +1,55 @@
-"""Reloads the config, whole or not at all, whoever asks."""
+"""Reloads the config and the files that it names, whole or not at all, whoever asks."""
 
 import asyncio
+import hashlib
 import logging
+from pathlib import Path
 from typing import NamedTuple
 
+from panstream.config.loading.loader import load_daemon_config
+from panstream.config.model import DaemonConfig
 from panstream.daemon.context import Context, PendingReload
 from panstream.daemon.reloading.changes import ConfigChange, changes
-from panstream.daemon.reloading.config_file import ConfigFile
 from panstream.daemon.status import Refusal
+from panstream.daemon.web.access import Access
 from panstream.errors import PanstreamError
 from panstream.state import allocator, hygiene
 
-log = logging.getLogger(__name__)
+Fingerprint = dict[Path, bytes | None]
 
+_MOST_BYTES = 2 << 20
 _WATCH_SECONDS = 1.0
+
+
+class ConfigFile:
+    """Loads the config, and notices changes by content, which follows any swap of symlinks."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        # As they were just before the last attempt to load them.
+        self.loaded: Fingerprint = {}
+
+    def load(self) -> tuple[DaemonConfig, Access]:
+        self.loaded = {self.path: _digest(self.path)}
+        config = load_daemon_config(self.path)
+        self.loaded = self.loaded | {path: _digest(path) for path in config.http.files}
+        return config, Access.load(config.http)
+
+    def fingerprint(self) -> Fingerprint:
+        return {path: _digest(path) for path in self.loaded}
+
+
+def _digest(path: Path) -> bytes | None:
+    try:
+        if not path.is_file():
+            return None  # reading a pipe, as from `<(envsubst ...)`, would use it up
+        with path.open("rb") as file:
+            return hashlib.sha256(file.read(_MOST_BYTES)).digest()
+    except OSError:
+        return None
+
+
+log = logging.getLogger(__name__)
 
 
 class Outcome(NamedTuple):

@@ -20,10 +20,11 @@ from panstream.core.names import Role
 from panstream.core.plan import Allowance, Plan
 from panstream.core.prices import Rho
 from panstream.core.samplers import Entropy, uniform_below
+from panstream.numerics.readings import Floats
 from panstream.planning.budget import refusals
 from panstream.planning.budget.allotting import Allotter, points_by_group
 from panstream.planning.budget.arcs import Circle, HeldArcs, cut
-from panstream.planning.budget.shares import INTERIM_SHARE, Demand, Floats, UsersByQuery, users_of
+from panstream.planning.budget.shares import INTERIM_SHARE, Demand, UsersByQuery, users_of
 from panstream.planning.budget.splitting import Splitter, recent_cost
 from panstream.planning.planner import Grant, make_plan
 

@@ -17,14 +17,8 @@ from panstream.config.query import QueryConfig
 from panstream.core.budget.circle import POINTS
 from panstream.core.budget.spending import Allotment, Spending
 from panstream.core.budget.terms import Terms
-from panstream.planning.budget.shares import (
-    Demand,
-    Floats,
-    UsersByQuery,
-    filled,
-    is_resized,
-    users_of,
-)
+from panstream.numerics.readings import Floats
+from panstream.planning.budget.shares import Demand, UsersByQuery, filled, is_resized, users_of
 from panstream.planning.budget.splitting import split_of
 
 Lengths = tuple[int, ...]

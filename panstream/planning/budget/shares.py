@@ -12,15 +12,14 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from panstream.config.budget import arc_sets, most_windows
 from panstream.config.query import QueryConfig
 from panstream.config.values import Period
 from panstream.core.epsilon import NANOS
+from panstream.numerics.readings import Floats
 from panstream.questions.catalogue import sizings
 
-Floats = NDArray[np.float64]
 UsersByQuery = Mapping[str, Sequence[int]]
 
 # Of a window's rho, for all its interim releases together.

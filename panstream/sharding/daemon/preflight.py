@@ -21,7 +21,7 @@ from panstream.daemon.kafka.connection import (
     require_topics,
 )
 from panstream.daemon.kafka.source import assign_all
-from panstream.daemon.publish.readback import read_published
+from panstream.daemon.publish.sinks import read_published
 from panstream.daemon.threads import JobThread
 from panstream.errors import PanstreamError
 from panstream.sharding.daemon.placement import require_placement

@@ -9,7 +9,7 @@ import urllib.error
 import pytest
 
 from panstream.daemon.logs import Formatter, logfmt
-from panstream.daemon.reloading.config_file import ConfigFile
+from panstream.daemon.reloading.reloader import ConfigFile
 from panstream.errors import ConfigError
 from tests.support.certificates import issue
 from tests.support.core import exact

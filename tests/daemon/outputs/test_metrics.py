@@ -13,8 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from panstream.config.budget import BudgetConfig
 from panstream.core.ledger import Ledger
-from panstream.daemon.publish.labels import group_labels
-from panstream.daemon.publish.latest import Exposed, Latest
+from panstream.daemon.publish.latest import Exposed, Latest, group_labels
 from panstream.daemon.publish.sinks import record_key
 from panstream.daemon.status import Ownership, Sharded, Status
 from panstream.daemon.web.metrics import Metrics
