@@ -34,7 +34,7 @@ LocalPath = Annotated[Path, AfterValidator(_beside_config)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
 class KeyedError(ValueError):

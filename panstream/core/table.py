@@ -18,9 +18,9 @@ from panstream.core.samplers import Entropy
 
 class Table:
     def __init__(self, layout: Layout, arrays: list[Cells], entropy: Entropy) -> None:
-        self.layout = layout
-        self.arrays = arrays
-        self._entropy = entropy
+        self.layout, self.arrays, self._entropy = layout, arrays, entropy
+        self._bounds = np.array(layout.bounds, np.uint64)
+        self._strides = np.array([sketch.stride for sketch in layout.sketches], np.uint64)
 
     @classmethod
     def start(cls, layout: Layout, entropy: Entropy) -> Self:
@@ -28,8 +28,8 @@ class Table:
 
     def add(self, users: Words, weights: Weights = 1) -> None:
         """Apply an event for each user: a dense number if the layout is dense, else a hash."""
-        deal = _deal_compiled if compiled.AVAILABLE and isinstance(weights, int) else _deal
-        dealt = deal(self.layout, users, weights)
+        is_quick = compiled.AVAILABLE and isinstance(weights, int)
+        dealt = (self._deal_compiled if is_quick else self._deal)(users, weights)
         parts = zip(self.layout.sketches, self.arrays, dealt, strict=True)
         for sketch, cells, (hits, own) in parts:
             if hits.size:
@@ -62,6 +62,33 @@ class Table:
             cells.fill(0)
         self.arrays = []
 
+    def _deal(self, users: Words, weights: Weights) -> list[tuple[Indices, Weights]]:
+        """For each sketch, the cells of those users whose slot it has, and their weights."""
+        layout, slots, dealt = self.layout, self._slots(users).astype(np.intp), []
+        if layout.dense:
+            weights = selected(weights, users < layout.slots)
+        for sketch, (first, end) in zip(layout.sketches, pairwise(layout.bounds), strict=True):
+            own = (slots >= first) & (slots < end)
+            hits = slots.compress(own)
+            hits -= first
+            hits //= sketch.stride
+            dealt.append((hits, selected(weights, own)))
+        slots.fill(0)
+        return dealt
+
+    def _deal_compiled(self, users: Words, weight: Weights) -> list[tuple[Indices, Weights]]:
+        slots, bounds, strides = self._slots(users), self._bounds, self._strides
+        hits, starts = np.empty(slots.size, np.intp), np.empty(bounds.size, np.intp)
+        compiled.kernel.deal(slots, bounds, strides, np.empty(slots.size, np.uint8), hits, starts)
+        slots.fill(0)
+        # The slots of no sketch come first and last.
+        hits[: starts[0]] = hits[starts[-1] :] = 0
+        return [(hits[first:end], weight) for first, end in pairwise(starts.tolist())]
+
+    def _slots(self, users: Words) -> Words:
+        place = permuted_slots if self.layout.dense else hashed_slots
+        return place(users, self.layout.salt, self.layout.slots)
+
 
 def selected(weights: Weights, mask: NDArray[np.bool_]) -> Weights:
     return weights if isinstance(weights, int) else weights.compress(mask)
@@ -72,34 +99,3 @@ def wipe(*traces: object) -> None:
     for trace in traces:
         if isinstance(trace, np.ndarray):
             trace.fill(0)
-
-
-def _deal(layout: Layout, users: Words, weights: Weights) -> list[tuple[Indices, Weights]]:
-    """For each sketch, the cells of those users whose slot it has, and their events' weights."""
-    slots, dealt = _slots(layout, users).astype(np.intp), []
-    if layout.dense:
-        weights = selected(weights, users < layout.slots)
-    for sketch, (first, end) in zip(layout.sketches, pairwise(layout.bounds), strict=True):
-        own = (slots >= first) & (slots < end)
-        hits = slots.compress(own)
-        hits -= first
-        hits //= sketch.stride
-        dealt.append((hits, selected(weights, own)))
-    slots.fill(0)
-    return dealt
-
-
-def _deal_compiled(layout: Layout, users: Words, weight: Weights) -> list[tuple[Indices, Weights]]:
-    slots = _slots(layout, users)
-    bounds = np.array(layout.bounds, np.uint64)
-    strides = np.array([sketch.stride for sketch in layout.sketches], np.uint64)
-    hits, starts = np.empty(slots.size, np.intp), np.empty(bounds.size, np.intp)
-    compiled.kernel.deal(slots, bounds, strides, np.empty(slots.size, np.uint8), hits, starts)
-    slots.fill(0)
-    # The slots of no sketch come first and last.
-    hits[: starts[0]] = hits[starts[-1] :] = 0
-    return [(hits[first:end], weight) for first, end in pairwise(starts.tolist())]
-
-
-def _slots(layout: Layout, users: Words) -> Words:
-    return (permuted_slots if layout.dense else hashed_slots)(users, layout.salt, layout.slots)

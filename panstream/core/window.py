@@ -169,7 +169,7 @@ class UserWindow(Window):
         assert coarse_hashes is not None
         points = circle.points(coarse_hashes, terms.salt)
         own = circle.inside(table.layout.arcs, points)
-        users, weights = users[own], selected(weights, own)
+        users, weights = users.compress(own), selected(weights, own)
         table.add(users, weights)
         wipe(points, own, users, weights)
 

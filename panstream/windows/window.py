@@ -110,8 +110,8 @@ class OpenUserWindow(OpenWindow, UserWindow):
             rows = rows.compress(Matcher(batch, rows).passing(plan.where))
         if plan.questions.clears:
             later = batch.times_ms.take(rows) >= plan.next_ms
-            self._add_to_groups(batch, rows[~later], 1)
-            self._add_to_groups(batch, rows[later], _CLEARING)
+            self._add_to_groups(batch, rows.compress(~later), 1)
+            self._add_to_groups(batch, rows.compress(later), _CLEARING)
         else:
             self._add_to_groups(batch, rows, 1)
 
@@ -129,7 +129,7 @@ class OpenUserWindow(OpenWindow, UserWindow):
             members, own = rows, weights
             if group.where or group.unless:
                 passing = matcher.passing(group.where, group.unless)
-                members, own = rows[passing], selected(weights, passing)
+                members, own = rows.compress(passing), selected(weights, passing)
             if not members.size:
                 continue
             users = column.take(members)

@@ -25,7 +25,8 @@ class Density(BitSketch, frozen=True, tag="density"):
 
     def update(self, cells: Cells, hits: Indices, weights: Weights, entropy: Entropy) -> None:
         # A repeated cell keeps one of its draws, and they all have the same distribution.
-        cells[hits] = self._fired_bits(hits.size, entropy) ^ (weights < 0)
+        bits, clearing = self._fired_bits(hits.size, entropy), weights < 0
+        cells[hits] = bits if clearing is False else bits ^ clearing
 
     def sums(self, cells: Cells) -> NDArray[np.int64]:
         return np.array([np.count_nonzero(cells)], np.int64)
