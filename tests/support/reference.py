@@ -117,8 +117,8 @@ def _range(rule):
     if "minimum" in rule:
         return f" {_number(rule['minimum'])} to {_number(rule['maximum'])}"
     if "integer" in rule["type"]:
-        return f" {rule['exclusiveMinimum'] + 1} to {_number(rule['maximum'])}"
-    return f" above {rule['exclusiveMinimum']} up to {_number(rule['maximum'])}"
+        return f" {_number(rule['exclusiveMinimum'] + 1)} to {_number(rule['maximum'])}"
+    return f" above {_number(rule['exclusiveMinimum'])} up to {_number(rule['maximum'])}"
 
 
 def _number(value):
