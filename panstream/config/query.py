@@ -48,9 +48,8 @@ WEAK_EPSILON = 10
 # A step is this many default graces long. Growth needs a noisier table under any longer grace.
 GRACES_PER_STEP = 24
 # It is read as a keyword, so that a wrong one is reported as other keywords are.
-_UNIT = GetPydanticSchema(
-    lambda _, read: read(Annotated[Literal["user", "event"], AfterValidator(Unit)])
-)
+_UNIT_WORD = Annotated[Literal["user", "event"], AfterValidator(lambda word: Unit(word))]
+_UNIT = GetPydanticSchema(lambda _, read: read(_UNIT_WORD))
 Users = Annotated[int, Field(gt=0, le=10**12)]
 
 
