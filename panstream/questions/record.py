@@ -53,10 +53,9 @@ def release_and_users(measurement: Measurement) -> tuple[Release, Estimate | Non
 def with_answers(release: Release, answers: Answers) -> Release:
     """Put each answer in the field of its name, or in `extra` if a release has no such field."""
     given = {name: item for name, item in answers.items() if item is not None}
-    extra = {
-        name: given.pop(name) for name in answers if name in given and not hasattr(release, name)
-    }
-    return replace(release, **given, extra=(release.extra or {}) | extra or None)
+    own = {name: item for name, item in given.items() if hasattr(release, name)}
+    extra = (release.extra or {}) | {name: item for name, item in given.items() if name not in own}
+    return replace(release, **own, extra=extra or None)
 
 
 def _observe(measurement: Measurement) -> tuple[Observation, list[str]]:
