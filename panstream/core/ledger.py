@@ -82,7 +82,8 @@ class Ledger(msgspec.Struct):
     def reserve(self, plan: Plan) -> None:
         """Charge the budget for all the readings that a window may have. Twice is as once.
 
-        The window's account, which no restart forgets, keeps its readings within that.
+        The window's account, which no restart forgets, keeps its readings within that. Masked
+        tables pay each time, since the keeper answers each registration by itself.
         """
         spending, allowance = self.spending, plan.allowance
         if plan.terms and spending.salt not in (None, plan.terms.salt):
@@ -97,7 +98,7 @@ class Ledger(msgspec.Struct):
         charge = spending.charge_for(
             plan.query, plan.terms, plan.arcs, nanos, plan.start_ms, plan.end_ms
         )
-        if spending.has(msgspec.structs.replace(charge, nanos=most_nanos)):
+        if not plan.masked and spending.has(msgspec.structs.replace(charge, nanos=most_nanos)):
             return
         if not spending.allows(charge):
             raise RefusedError(spending, charge)

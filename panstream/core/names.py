@@ -5,6 +5,10 @@ from enum import StrEnum
 # Before and after every event. Both leave room in an int64 for sums with durations.
 MIN_MS = -(2**62)
 NEVER_MS = 2**62
+# After this many pads, a masked window takes only those of its readings and of intrusions.
+MOST_TIMED_PADS = 100_000
+# One reading tells apart every subset of a funnel's steps.
+MOST_FUNNEL_STEPS = 10
 
 
 class Unit(StrEnum):

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Self, TypeVar, cast, get_args
 
 import msgspec
+from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from panstream.core.budget.circle import POINTS, Arcs, folded, length, union
@@ -14,13 +15,17 @@ from panstream.core.cells.counters import Counters
 from panstream.core.cells.cropped import Cropped
 from panstream.core.cells.density import Density, Guard
 from panstream.core.cells.incidence import Incidence
+from panstream.core.cells.masked import Masked
+from panstream.core.keeper.readings import Reading
+from panstream.core.keeper.registration import Registration
 from panstream.core.names import Role, Unit, role_of
 from panstream.core.prices import Epsilon, NoisySums, Price, Rho
 
 # The kinds of cell that the proof covers, and their names in stored files.
-AnySketch = Density | Guard | Cropped | Amounts | Incidence | Counters
+AnySketch = Density | Guard | Cropped | Amounts | Incidence | Counters | Masked
 KINDS = {kind: str(kind.__struct_config__.tag) for kind in get_args(AnySketch)}
 Kind = TypeVar("Kind", bound=AnySketch)
+Asked = TypeVar("Asked", bound=Reading)
 
 # The cells that these statistics read, which a stored plan leaves unsaid. For any other statistic
 # the plan says it, in `Questions.reads`.
@@ -40,6 +45,8 @@ class Layout(msgspec.Struct, frozen=True):
     """Users spread evenly over `slots`, and the sketches take them in turn from `first_slot` on.
 
     The other slots belong to other groups, or to nobody: the table sees a sample of the users.
+
+    Masked tables each have all the slots. Their salt is secret, so `salt` only names the plan.
     """
 
     salt: int
@@ -50,6 +57,12 @@ class Layout(msgspec.Struct, frozen=True):
     first_slot: int = 0
     # Where the query draws on the budget, the table counts only the ids on these.
     arcs: Arcs = ()
+    # What the keeper adds up for this group. A reading may be that of several groups.
+    interim_readings: tuple[Reading, ...] | UnsetType = UNSET
+    final_readings: tuple[Reading, ...] | UnsetType = UNSET
+
+    def readings(self, *, final: bool) -> tuple[Reading, ...]:
+        return (self.final_readings if final else self.interim_readings) or ()
 
     @property
     def sample(self) -> float:
@@ -164,6 +177,8 @@ class Questions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     # Set in the table of lost users: events from `next_ms` on clear their cells.
     clears: bool = False
     steps: tuple[str, ...] = ()
+    # Set where each step counts only those who did the earlier ones too.
+    nested: bool = False
     cohorts: bool = False
     # The label and the value of the groups that others are compared with.
     baseline: tuple[str, str] | None = None
@@ -233,6 +248,32 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
         return self.allowance.currency is Rho
 
     @property
+    def masked(self) -> bool:
+        return type(self.groups[0].layout.sketches[0]) is Masked
+
+    @property
+    def shares_circle(self) -> bool:
+        """Whether its cells are noisy and on arcs, which other such tables must keep off."""
+        return self.draws and not self.masked
+
+    def registration(self, name: str) -> Registration:
+        """The terms of a masked plan. A reading that several groups list is made once."""
+        layouts = [group.layout for group in self.groups]
+        interim, final = (
+            tuple(dict.fromkeys(r for layout in layouts for r in layout.readings(final=is_final)))
+            for is_final in (False, True)
+        )
+        return Registration(
+            version=1,
+            name=name,
+            tables=tuple(table for layout in layouts for table in layout.of(Masked)),
+            interim=interim,
+            interims=self.allowance.interims,
+            final=final,
+            due_ms=self.end_ms + self.grace_ms,
+        )
+
+    @property
     def memberships(self) -> int:
         """How many of its tables can have a cell for one user, under an epsilon of its own."""
         return len(self.groups) if self.user_in_group else 1
@@ -268,7 +309,8 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
 
     id: str
     plan: Plan
-    # One entry for each of the plan's sketches; None where this release does not read it.
+    # One entry for each of the plan's sketches; None where this release does not read it. A masked
+    # plan has one for each reading instead, which is None where the keeper refused.
     sums: tuple[NoisySums | None, ...]
     as_of_ms: int
     sequence: int
@@ -279,7 +321,14 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
 
     def read(self, *kinds: type[Kind]) -> list[tuple[Kind, NoisySums]]:
         """The sketches of exactly these kinds that were read, each with its sums."""
+        if self.plan.masked:
+            return []
         pairs = zip(self.plan.layout.sketches, self.sums, strict=True)
         return [
             (cast(Kind, sketch), sums) for sketch, sums in pairs if sums and type(sketch) in kinds
         ]
+
+    def answered(self, kind: type[Asked]) -> list[tuple[Asked, NoisySums]]:
+        """The keeper's readings of this kind, each with its sums."""
+        pairs = zip(self.plan.layout.readings(final=self.final), self.sums, strict=False)
+        return [(reading, sums) for reading, sums in pairs if sums and isinstance(reading, kind)]

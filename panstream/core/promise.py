@@ -37,6 +37,7 @@ class Promise(NamedTuple):
     unit: Unit
     user_in_group: bool
     limit: Limit | None = None
+    masked: bool = False
 
     @property
     def share(self) -> Fraction:
@@ -58,6 +59,7 @@ class Promise(NamedTuple):
         require(plan.query == self.name and plan.unit is self.unit, "it is not its query's")
         budgeted = (plan.draws, plan.terms and plan.terms.limit)
         require(budgeted == (self.epsilon is None, self.limit), "its budget is not the config's")
+        require(plan.masked == self.masked, "its cells are not of the config's kind")
         plan = replace(
             plan,
             epsilon=self.table_epsilon,

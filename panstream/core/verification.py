@@ -5,13 +5,16 @@ import math
 from collections.abc import Iterable
 from typing import Protocol
 
+import msgspec
 import numpy as np
 
-from panstream.core.budget.circle import MOST_LAPS, POINTS, Arcs, folded, length, loads
+from panstream.core.budget.circle import MOST_LAPS, POINTS, WHOLE, Arcs, folded, length, loads
 from panstream.core.budget.spending import MERGED, UNKNOWN
 from panstream.core.budget.terms import Terms
 from panstream.core.cells.counters import Counters
+from panstream.core.cells.masked import Masked
 from panstream.core.epsilon import to_nanos
+from panstream.core.keeper.registration import Registration, UnsoundTermsError
 from panstream.core.names import Unit
 from panstream.core.plan import KINDS, Layout, Plan
 from panstream.core.prices import Epsilon, Rho
@@ -46,13 +49,14 @@ def verify(plan: Plan) -> None:
     require(all(layout.sketches for layout in layouts), "a group has no cells")
     known = all(type(sketch) in KINDS for layout in layouts for sketch in layout.sketches)
     require(known, "it has cells that the proof does not cover")
-    {Unit.USER: _verify_users, Unit.EVENT: _verify_events}[plan.unit](plan, layouts)
+    by_unit = {Unit.USER: _verify_users, Unit.EVENT: _verify_events}
+    (_verify_masked if plan.masked else by_unit[plan.unit])(plan, layouts)
     _verify_cost(plan, layouts)
 
 
 def has_room(plan: Plan, beside: Iterable[Tables]) -> bool:
     """Whether, at each of its points, it and the tables that exist keep within its terms."""
-    if not (plan.terms and plan.draws):
+    if not (plan.terms and plan.shares_circle):
         return True
     plans: list[Tables] = [plan, *(other for other in beside if other.arcs)]
     weights = np.array([(item.state_nanos, item.exposure_nanos) for item in plans])
@@ -98,6 +102,7 @@ def _verify_users(plan: Plan, layouts: list[Layout]) -> None:
 def _verify_sketches(layout: Layout) -> None:
     for sketch in layout.sketches:
         require(sketch.unit is Unit.USER, "it has cells that protect no user")
+        require(type(sketch) is not Masked, "only some of its cells are masked")
         require(sketch.size >= 0 and sketch.stride > 0, "its sketches overlap")
         require(sketch.intrusions >= 0, "it takes back an intrusion")
         require(sketch.is_well_formed, "its cells cannot be drawn or summed as the proof has it")
@@ -125,6 +130,23 @@ def _verify_apart(layouts: list[Layout]) -> None:
     ranges = sorted((layout.first_slot, layout.bounds[-1]) for layout in layouts)
     apart = all(end <= first for (_, end), (first, _) in itertools.pairwise(ranges))
     require(apart, "its groups overlap")
+
+
+def _verify_masked(plan: Plan, layouts: list[Layout]) -> None:
+    """Check the terms as the keeper will, and that the whole circle pays for all their readings."""
+    require(plan.terms is not None and plan.draws, "it draws on no budget")
+    for layout in layouts:
+        require(len(layout.of(Masked)) == len(layout.sketches), "only some of its cells are masked")
+        require(layout.arcs == WHOLE and not layout.dense, "it does not hold the whole circle")
+    try:
+        terms = Registration.from_terms(msgspec.json.encode(plan.registration("0" * 32)))
+    except UnsoundTermsError as error:
+        raise UnsoundPlanError(str(error)) from None
+    allowance = plan.allowance
+    interim, final = (sum(r.rho_nanos for r in own) for own in (terms.interim, terms.final))
+    is_paid = interim <= allowance.interim_nanos and final <= allowance.final_nanos
+    require(is_paid, "its readings cost more than it pays")
+    require(allowance.released_nanos < _MOST_NANOS, "its cost is too vast")
 
 
 def _verify_events(plan: Plan, layouts: list[Layout]) -> None:

@@ -33,11 +33,13 @@ class Window(ABC):
     """The tables of one window. A subclass for each unit says how events go in and are paid for."""
 
     unit: ClassVar[Unit]
+    masked: ClassVar[bool] = False
 
     def __init__(self, plan: Plan, entropy: Entropy) -> None:
         """Make a window without cells. `start` and `resume` give it some."""
         verify(plan)
         require(plan.unit is self.unit, "its cells protect another unit")
+        require(plan.masked == self.masked, "its cells are of another kind")
         self._plan, self._entropy = plan, entropy
         # One for each of the plan's groups.
         self._tables: list[Table] = []
@@ -56,7 +58,7 @@ class Window(ABC):
         if not has_room(plan, beside):
             raise ArcsHeldError
         window._reserve(ledger)
-        window._tables = [Table.start(group.layout, entropy) for group in plan.groups]
+        window._allocate()
         return window
 
     @classmethod
@@ -77,6 +79,10 @@ class Window(ABC):
         return self._plan
 
     @property
+    def is_started(self) -> bool:
+        return bool(self._tables)
+
+    @property
     def sequence(self) -> int:
         """The number of the last reading that was made or passed over. They count from 1."""
         return self._sequence
@@ -95,13 +101,14 @@ class Window(ABC):
     ) -> list[Measurement]:
         """Charge for one reading, and add its noise. The final one destroys the cells.
 
-        One charge covers all groups: a user is in one, or each was reserved for by itself.
+        One charge covers all groups: a user is in one, or each was reserved for by itself, or the
+        price is the sum of theirs.
         """
         plan = self._plan
         if sequence <= self._sequence or not (final or sequence <= plan.allowance.interims):
             raise OverspendError(f"query {plan.query!r} has no reading {sequence} left to make")
         spent_nanos, intrusions = self._charge(ledger, sequence, as_of_ms, final=final)
-        sums = [self._read(table, sequence, final=final) for table in self._tables]
+        sums = self._read(sequence, final=final)
         self._sequence = sequence
         if final:
             self.wipe()
@@ -133,6 +140,9 @@ class Window(ABC):
             table.wipe()
         self._tables = []
 
+    def _allocate(self) -> None:
+        self._tables = [Table.start(group.layout, self._entropy) for group in self._plan.groups]
+
     @abstractmethod
     def _reserve(self, ledger: Ledger) -> None:
         """Record what the whole window may cost one id, before any cell is drawn."""
@@ -144,8 +154,8 @@ class Window(ABC):
         """Record one reading. Returns what the window has spent, and its number of intrusions."""
 
     @abstractmethod
-    def _read(self, table: Table, sequence: int, *, final: bool) -> tuple[NoisySums | None, ...]:
-        """The noisy sums of one table, for a reading that has been charged."""
+    def _read(self, sequence: int, *, final: bool) -> list[tuple[NoisySums | None, ...]]:
+        """The noisy sums of each group, for a reading that has been charged."""
 
     def _opening_account(self) -> Account:
         plan, allowance = self._plan, self._plan.allowance
@@ -187,10 +197,10 @@ class UserWindow(Window):
         account = ledger.charge(self._plan.query, opening, sequence, price.nanos, final=final)
         return account.spent_nanos, account.intrusions
 
-    def _read(self, table: Table, sequence: int, *, final: bool) -> tuple[NoisySums | None, ...]:
+    def _read(self, sequence: int, *, final: bool) -> list[tuple[NoisySums | None, ...]]:
         plan = self._plan
         kinds = plan.kinds_read(plan.statistics if final else plan.interim_statistics)
-        return table.measure(kinds, plan.allowance.price(final=final))
+        return [table.measure(kinds, plan.allowance.price(final=final)) for table in self._tables]
 
 
 class EventWindow(Window):
@@ -233,6 +243,10 @@ class EventWindow(Window):
         ledger.charge_step(plan.query, self._opening_account(), as_of_ms, final=final)
         return plan.allowance.final_nanos, plan.groups[0].layout.sketches[0].intrusions
 
-    def _read(self, table: Table, sequence: int, *, final: bool) -> tuple[NoisySums | None, ...]:
-        (counters,), nanos = table.layout.of(Counters), self._plan.allowance.final_nanos
-        return (counters.release(table.arrays[0], sequence, nanos, self._entropy),)
+    def _read(self, sequence: int, *, final: bool) -> list[tuple[NoisySums | None, ...]]:
+        (counters,), nanos = (
+            self._plan.groups[0].layout.of(Counters),
+            self._plan.allowance.final_nanos,
+        )
+        cells = (table.arrays[0] for table in self._tables)
+        return [(counters.release(own, sequence, nanos, self._entropy),) for own in cells]

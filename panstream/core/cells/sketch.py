@@ -4,7 +4,7 @@ A cell starts as noise, and an event only permutes the probabilities of its valu
 little about its events at any moment, while the sums of many cells say much about all of them.
 """
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import msgspec
 import numpy as np
@@ -85,6 +85,10 @@ class Sketch(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind"):
     @property
     def dtype(self) -> np.dtype[Any]:
         return np.min_scalar_type(self._largest_value).newbyteorder("<")
+
+    def repeated(self, times: int) -> Self:
+        """The one sketch that so many of these make, where each has users of its own."""
+        return msgspec.structs.replace(self, size=self.size * times)
 
     def holds(self, cells: Cells) -> bool:
         """Whether these could be this sketch's cells."""
