@@ -139,6 +139,8 @@ class Privacy(_Record, frozen=True, kw_only=True):
     # Set where the query draws on the budget. All figures are then the whole budget's.
     delta: float | None = None
     period: str | None = None
+    # Set where the tables were masked, and the keeper added the noise.
+    keeper: bool = False
 
 
 class Release(_Record, frozen=True, kw_only=True):

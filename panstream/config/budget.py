@@ -53,7 +53,13 @@ def promise_of(query: QueryConfig, budget: BudgetConfig | None = None) -> Promis
     """What the core is to hold the query's plans to."""
     limit = budget.limit if budget else None
     return Promise(
-        query.name, query.roles, query.epsilon, query.unit, not query.splits_users, limit
+        query.name,
+        query.roles,
+        query.epsilon,
+        query.unit,
+        not query.splits_users,
+        limit,
+        query.masked,
     )
 
 

@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from panstream.config.filters import ConditionConfig, Values, Where, with_spellings
 from panstream.config.section import FieldPath, KeyedError, OneOrMore, Section
 from panstream.config.values import field_text
+from panstream.core.names import MOST_FUNNEL_STEPS
 
 MOST_GROUPS = 1000
 OTHER, TOTAL = "other", "total"
@@ -43,11 +44,19 @@ class CohortConfig(Section):
         return self
 
 
+class StepConfig(Section):
+    name: Annotated[str, Field(min_length=1)]
+    where: Where = Field({})
+
+
 class GroupByConfig(Section):
     fields: dict[FieldPath, Values] = Field({})
     named: dict[Annotated[str, Field(min_length=1)], Where] = Field({})
     # Sizes that earlier releases taught are filed under a hash of the repr, which lacked these.
     steps: dict[Annotated[str, Field(min_length=1)], Where] = Field({}, repr=False)
+    funnel: Annotated[tuple[StepConfig, ...], Field(min_length=2, max_length=MOST_FUNNEL_STEPS)] = (
+        Field((), repr=False)
+    )
     cohort: CohortConfig | None = Field(None, repr=False)
     baseline: Annotated[dict[str, str], Field(max_length=1)] = Field({}, repr=False)
     other: bool = False
@@ -58,12 +67,16 @@ class GroupByConfig(Section):
     def _well_formed(self) -> Self:
         own = {
             NAMED: tuple(self.named),
-            STEP: tuple(self.steps),
+            STEP: self.step_names,
             AGE: tuple(map(str, self.cohort.ages)) if self.cohort else (),
         }
+        if self.steps and self.funnel:
+            raise KeyedError(("funnel",), "give `steps` or `funnel`, not both")
         own = {label: values for label, values in own.items() if values}
         if not self.fields and not own:
-            raise ValueError("declare the groups, under `fields`, `named`, `steps` or `cohort`")
+            raise ValueError(
+                "declare the groups, under `fields`, `named`, `steps`, `funnel` or `cohort`"
+            )
         for label in own.keys() & self.fields.keys():
             kind = {NAMED: "named groups", STEP: "steps", AGE: "cohorts"}[label]
             raise ValueError(f"{kind} use the label {label!r}, so no field can")
@@ -80,10 +93,14 @@ class GroupByConfig(Section):
             if times > 1:
                 raise ValueError(f"{label} has two groups called {value!r}")
         for label, value in self.baseline.items():
-            if value not in dimensions.get(label, ()) or (label == STEP and self.steps):
+            if value not in dimensions.get(label, ()) or (label == STEP and self.step_names):
                 reason = f"no group under `fields` or `named` has {label}: {value}"
                 raise KeyedError(("baseline",), reason)
         return self
+
+    @property
+    def step_names(self) -> tuple[str, ...]:
+        return (*self.steps, *(step.name for step in self.funnel))
 
     @property
     def most_memberships(self) -> int:
@@ -99,6 +116,8 @@ class GroupByConfig(Section):
             dimensions.append(self._dimension(NAMED, self.named))
         if self.steps:
             dimensions.append([Declared({STEP: name}, (w,)) for name, w in self.steps.items()])
+        if self.funnel:
+            dimensions.append([Declared({STEP: step.name}, (step.where,)) for step in self.funnel])
         if self.cohort:
             dimensions.append([Declared({AGE: str(age)}) for age in self.cohort.ages])
         groups = [
@@ -109,6 +128,11 @@ class GroupByConfig(Section):
             )
             for parts in itertools.product(*dimensions)
         ]
+        # A funnel's first step gives a user their group, so the later ones need not match it.
+        later = {step.name: step.where for step in self.funnel[1:]}
+        for place, (labels, *_) in enumerate(groups if later else ()):
+            if labels[STEP] in later:
+                groups[place] = Declared(labels, (later[labels[STEP]],))
         return groups + [Declared({})] * self.total
 
     def _dimension(self, label: str, members: dict[str, Where]) -> list[Declared]:

@@ -149,6 +149,11 @@ class KafkaTlsConfig(Section):
         return self
 
 
+TlsSetting = Annotated[
+    KafkaTlsConfig | None, BeforeValidator(_switch, json_schema_input_type=KafkaTlsConfig | bool)
+]
+
+
 class KafkaSaslConfig(Section):
     mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]
     username: _Text | None = None
@@ -207,10 +212,7 @@ class KafkaConfig(Section):
     idle_after_ms: PositiveDuration = Field(10_000, alias="idle_after")
     settle_after_ms: Duration = Field(5_000, alias="settle_after")
     trim_source: bool = False
-    tls: Annotated[
-        KafkaTlsConfig | None,
-        BeforeValidator(_switch, json_schema_input_type=KafkaTlsConfig | bool),
-    ] = None
+    tls: TlsSetting = None
     sasl: KafkaSaslConfig | None = None
     client: KafkaClientConfig = KafkaClientConfig()
 

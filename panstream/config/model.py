@@ -1,9 +1,17 @@
 """A whole config, its smaller sections, and the rules that span several."""
 
+import math
 from decimal import Decimal
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, PlainValidator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 from pydantic_core import PydanticKnownError
 
 from panstream.config import values
@@ -18,12 +26,13 @@ from panstream.config.budget import (
 from panstream.config.events import EventsConfig
 from panstream.config.http import HttpConfig
 from panstream.config.kafka import KafkaConfig
+from panstream.config.keeper import KeeperConfig
 from panstream.config.query import STATISTICS, QueryConfig
 from panstream.config.ratios import RatioConfig
 from panstream.config.section import KeyedError, LocalPath, OneOrMore, PositiveDuration, Section
 from panstream.config.sinks import KafkaSinkConfig, SinkConfig, StdoutSinkConfig
 from panstream.config.sketches import MOST_OPEN_BYTES, MOST_OPEN_WINDOWS
-from panstream.core.names import Unit
+from panstream.core.names import MOST_TIMED_PADS, Unit
 from panstream.questions.catalogue import QUESTIONS, statistics, tables_of
 
 MOST_QUERIES = 200
@@ -48,6 +57,14 @@ class CheckedQuery(QueryConfig):
     statistics: Statistics = STATISTICS
     interim_statistics: Statistics = ("distinct_users",)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _of_a_funnel(cls, keys: object) -> object:
+        """A funnel counts users alone, so that is its default."""
+        if isinstance(keys, dict) and isinstance(groups := keys.get("group_by"), dict):
+            return {"statistics": ["distinct_users"]} | keys if groups.get("funnel") else keys
+        return keys
+
     @model_validator(mode="after")
     def _can_be_answered(self) -> Self:
         for question in QUESTIONS:
@@ -69,6 +86,7 @@ class Config(Section):
     version: Annotated[Literal["1"], BeforeValidator(str)] = "1"
     kafka: KafkaConfig | None = None
     events: EventsConfig
+    keeper: KeeperConfig | None = None
     queries: Annotated[tuple[CheckedQuery, ...], Field(min_length=1, max_length=MOST_QUERIES)]
     ratios: Annotated[tuple[RatioConfig, ...], Field(max_length=MOST_QUERIES)] = ()
     budget: BudgetConfig | None = None
@@ -77,6 +95,32 @@ class Config(Section):
         StdoutSinkConfig(type="stdout"),
     )
     http: HttpConfig = HttpConfig()
+
+    @field_validator("keeper", mode="before")
+    @classmethod
+    def _given(cls, value: object, info: ValidationInfo) -> object:
+        """Refuse a blank section in a file, since a template's gap would change the guarantee."""
+        if value is None and info.context:
+            raise ValueError("give its url and token, or leave the key out")
+        return value
+
+    @field_validator("queries")
+    @classmethod
+    def _masking(cls, queries: tuple[CheckedQuery, ...], info: ValidationInfo) -> object:
+        has_one = info.data.get("keeper") is not None
+        return tuple(query.with_keeper(has_one=has_one) for query in queries)
+
+    @model_validator(mode="after")
+    def _suits_its_cells(self) -> Self:
+        if self.keeper and not self.budget:
+            raise KeyedError(("keeper",), "it serves queries that draw on a `budget`, so add one")
+        for index, query in enumerate(self.queries):
+            if query.unit is Unit.USER and not (query.masked or query.has_guess):
+                raise KeyedError(("queries", index, "expected_users"), "this key is required")
+            for name in (*query.statistics, *query.interim_statistics) if query.masked else ():
+                if not statistics()[statistics()[name].made_of or name].masked_variance:
+                    raise KeyedError(("queries", index, "statistics"), f"no keeper can read {name}")
+        return self
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
@@ -169,7 +213,19 @@ class Config(Section):
 
     def warnings(self) -> list[str]:
         warnings = [(index, query.warning()) for index, query in enumerate(self.queries)]
-        return [f"queries[{index}].{warning}" for index, warning in warnings if warning]
+        texts = [f"queries[{index}].{warning}" for index, warning in warnings if warning]
+        return [*texts, *self._pad_warnings()]
+
+    def _pad_warnings(self) -> list[str]:
+        masked = [q for q in tables_of(self.queries) if q.masked and q.window != "all"]
+        longest_ms = max((query.length_ms + query.grace_ms for query in masked), default=0)
+        if not self.keeper or longest_ms <= MOST_TIMED_PADS * self.keeper.pad_every_ms:
+            return []
+        return [
+            f"keeper.pad_every: a window takes at most {MOST_TIMED_PADS:,} timed pads, so the "
+            "longest windows go without them towards their end; set it to "
+            f"{math.ceil(longest_ms / MOST_TIMED_PADS / 1000)}s or more"
+        ]
 
 
 class DaemonConfig(Config):

@@ -9,6 +9,7 @@ from pydantic import (
     Field,
     GetPydanticSchema,
     PlainValidator,
+    PrivateAttr,
     TypeAdapter,
     ValidationInfo,
     field_validator,
@@ -45,6 +46,8 @@ MOST_RELEASES_PER_WINDOW = 10_000
 MOST_OVERLAP = 400
 _FEWEST_DENSE_IDS = 10
 WEAK_EPSILON = 10
+# What masked tables expect of each group where the config does not say.
+UNGUESSED_USERS = 10_000
 # A step is this many default graces long. Growth needs a noisier table under any longer grace.
 GRACES_PER_STEP = 24
 # It is read as a keyword, so that a wrong one is reported as other keywords are.
@@ -103,9 +106,9 @@ class QueryConfig(Section):
     epsilon: Annotated[float, Field(gt=0, le=100)] | None = None
     weight: Annotated[float, Field(ge=1e-6, le=1e6)] = 1.0
     unit: Annotated[Unit, _UNIT] = Unit.USER
-    # Required unless events are counted, which have no use for it.
+    # Required, unless events are counted or the tables are masked.
     expected_users: Annotated[int | dict[str, int], PlainValidator(_users_or_map)] = Field(
-        default_factory=lambda: 1
+        default_factory=lambda: UNGUESSED_USERS
     )
     statistics: tuple[str, ...] = STATISTICS
     max_count: Annotated[int, Field(gt=0, le=1000)] = 10
@@ -120,6 +123,7 @@ class QueryConfig(Section):
     min_users: Users | None = None
     universe: UniverseConfig | None = None
     sketches: SketchesConfig = SketchesConfig()
+    _masked: bool = PrivateAttr(default=False)
 
     @field_validator("window", mode="plain")
     @classmethod
@@ -184,7 +188,7 @@ class QueryConfig(Section):
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
-        if self.unit is Unit.USER and "expected_users" not in self.model_fields_set:
+        if self.unit is Unit.USER and not (self.draws or self.has_guess):
             raise KeyedError(("expected_users",), "this key is required")
         if self.draws and self.sketches.released_share:
             raise KeyedError(("sketches", "released_share"), "the budget has one split for all")
@@ -254,6 +258,20 @@ class QueryConfig(Section):
     @property
     def draws(self) -> bool:
         return self.epsilon is None
+
+    @property
+    def masked(self) -> bool:
+        """Whether its tables are masked, as those that draw on the budget are with a `keeper`."""
+        return self._masked
+
+    def with_keeper(self, *, has_one: bool = True) -> Self:
+        query = self.model_copy()
+        query._masked = has_one and self.draws
+        return query
+
+    @property
+    def has_guess(self) -> bool:
+        return "expected_users" in self.model_fields_set
 
     @property
     def roles(self) -> set[Role]:

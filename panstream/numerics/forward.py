@@ -35,9 +35,9 @@ class Forward:
 
     def __init__(self, readings: Readings, plan: Plan) -> None:
         # The highest mean that the counters can place.
-        self.reach = (
-            readings.moduli[0] if len(readings.moduli) == 1 else 2 * max(plan.max_count, 100)
-        )
+        self.reach = 2 * max(plan.max_count, 100) if readings.moduli else readings.bins
+        if len(readings.moduli) == 1:
+            self.reach = readings.moduli[0]
         self._dense = plan.layout.dense
         # With a universe, the load is known and includes the users who never came.
         self.known_load = plan.universe_size / plan.layout.spread() if plan.universe_size else None
@@ -50,7 +50,7 @@ class Forward:
         self.points = np.concatenate([circle, *roots])
         to_counts = circle ** -np.arange(depth)[:, None] / circle.size
         to_residues = scipy.linalg.block_diag(
-            *(own ** -np.arange(own.size)[:, None] / own.size for own in roots)
+            np.zeros((0, 0)), *(own ** -np.arange(own.size)[:, None] / own.size for own in roots)
         )
         whiten = whitener(readings.observed.covariance)
         on_points = np.hstack([readings.on_counts @ to_counts, readings.on_residues @ to_residues])

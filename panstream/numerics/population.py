@@ -40,7 +40,7 @@ class Population:
         self._most = math.inf if most is None else most
         self.histogram = (monotone_histogram if users.vague else project)(users.histogram, most)
         # Each user in the smallest sketch stands for this many others. Counts of few are skewed.
-        sketches = plan.layout.of(*COUNTING)
+        sketches = plan.layout.of(*COUNTING) or plan.layout.sketches[:1]
         self._others = max(plan.layout.spread() / min(item.size for item in sketches) - 1, 0)
         # Where several sketches have few users, their variances are only roughly known.
         self._errors = _ERRORS

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +12,10 @@ from numpy.typing import NDArray
 from panstream.core.cells.cropped import Cropped
 from panstream.core.cells.density import Density
 from panstream.core.cells.incidence import Incidence
+from panstream.core.keeper.readings import Occupied
 from panstream.core.plan import AnySketch, Measurement
 from panstream.core.prices import NoisySums
+from panstream.numerics.masked import counting_histograms
 
 Floats = NDArray[np.float64]
 Interval = tuple[float, float]
@@ -69,6 +72,8 @@ def take_readings(
     ... events and the tail. Without those, a sketch that saw few by chance looks the surest.
     """
     plan = measurement.plan
+    if plan.masked:
+        return _masked_readings(measurement, expected, for_fitting=for_fitting)
     read = measurement.read(*COUNTING)
     counters = [(sketch, sums) for sketch, sums in read if isinstance(sketch, Incidence)]
     for_fitting |= len(counters) > 1
@@ -114,6 +119,47 @@ def take_readings(
         bins=bins,
         cells=sum(sketch.size for sketch, _ in read),
         moduli=tuple(sketch.modulus for sketch, _ in counters),
+    )
+
+
+def _masked_readings(
+    measurement: Measurement, expected: Floats | None, *, for_fitting: bool
+) -> Readings:
+    """The keeper's sums are readings as they stand. They are of one table, so they covary."""
+    size = measurement.plan.layout.sketches[0].size
+    read: list[tuple[tuple[int, ...], NoisySums]]
+    read = [((1,), sums) for _, sums in measurement.answered(Occupied)]
+    read += [
+        (item.edges, sums) for item, sums in counting_histograms(measurement)[: 1 + for_fitting]
+    ]
+    # The values of a cell fall into runs that no bin divides. The last run has no end.
+    firsts = np.unique([0, *(edge for edges, _ in read for edge in edges)])
+    bounds = [pair for edges, _ in read for pair in pairwise((*edges, firsts[-1] + 1))]
+    rows = np.array([(low <= firsts) & (firsts < high) for low, high in bounds], float)
+    shares = np.concatenate([sums.values for _, sums in read]) / size
+
+    likely = np.zeros(firsts.size) if expected is None else expected
+    for row, share in zip(rows, shares, strict=True) if expected is None else ():
+        if row.sum() == 1:
+            likely[row.argmax()] = min(max(share, 0), 1)
+    likely = likely / max(likely[1:].sum(), 1)
+    per_cell = rows * likely @ rows.T - np.outer(rows @ likely, rows @ likely)
+    noise = np.concatenate([[sums.noise_variance] * len(edges) for edges, sums in read])
+    least = _LEAST_FITTED_VARIANCE if for_fitting else _LEAST_VARIANCE
+    noise = np.maximum(np.maximum(noise, 1e-3), least - size * np.diag(per_cell))
+    observed = Gaussian(shares, (size * per_cell + np.diag(noise)) / size**2)
+
+    # A bin with no end is read as what it leaves out.
+    endless = rows[:, -1]
+    observed = observed.through(np.diag(1 - 2 * endless))
+    on_counts = np.repeat(np.abs(rows - endless[:, None])[:, :-1], np.diff(firsts), axis=1)
+    return Readings(
+        observed=observed._replace(mean=observed.mean + endless),
+        on_counts=on_counts,
+        on_residues=np.zeros((len(rows), 0)),
+        bins=on_counts.shape[1] - 1,
+        moduli=(),
+        cells=size,
     )
 
 

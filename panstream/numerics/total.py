@@ -8,6 +8,7 @@ import numpy as np
 
 from panstream.core.cells.density import Density, Guard
 from panstream.core.plan import Measurement
+from panstream.numerics.masked import Occupancy, occupancy
 from panstream.numerics.readings import Floats, empty_share
 
 # Even a level that has no noise and no empty cell cannot be sure of more users per cell.
@@ -108,6 +109,13 @@ def levels(measurement: Measurement, *kinds: type[Density]) -> list[Level]:
 
 
 def rough_total(measurement: Measurement) -> Total:
-    """The users by the density bits alone. It needs no solver, so it is quick and cannot fail."""
+    """The users by the empty cells alone. It needs no solver, so it is quick and cannot fail."""
     unknown = Level(measurement.plan.layout.spread(), empty=0.5, error=1e3, cells=1)
-    return Total([unknown, *levels(measurement, Density, Guard)])
+    masked = list(map(_masked_level, occupancy(measurement)))
+    return Total([unknown, *levels(measurement, Density, Guard), *masked])
+
+
+def _masked_level(level: Occupancy) -> Level:
+    share = level.occupied / level.cells
+    variance = max(share * (1 - share), 0) / level.cells + level.noise_variance / level.cells**2
+    return Level(level.spread, 1 - share, math.sqrt(variance), level.cells)

@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from panstream.clock import UNIT_MS
@@ -15,10 +16,11 @@ from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.core.epsilon import NANOS
 from panstream.core.plan import KINDS, Group, Plan
-from panstream.core.prices import Price
 from panstream.numerics.intervals import certainty
+from panstream.numerics.masked_noise import MaskedModel
 from panstream.planning.planner import make_plan
 from panstream.questions.catalogue import statistics, variances
+from panstream.questions.funnels import step_of
 
 PERIOD_DAYS = {"day": 1, "month": 31, "year": 366}
 # Past this error the 95% interval is wider than the thing that it measures.
@@ -140,13 +142,22 @@ def errors(
     group: Group,
     users: float,
     names: tuple[str, ...],
-    price: Price,
     shards: int = 1,
+    *,
+    final: bool,
 ) -> Errors:
     """The relative RMS errors of these statistics. The shards' errors are independent."""
     if not names:
         return {}
-    known, found = statistics(), variances(group.layout, users / shards, names, plan.crop, price)
+    known = statistics()
+    if plan.masked:
+        step = step_of(plan, group.labels) or 0
+        model = MaskedModel(group.layout, users / shards, plan.crop, final=final, step=step)
+        models = ((name, known[name].masked_variance) for name in names)
+        found = {name: np.array([of(model)]) for name, of in models if of}
+    else:
+        price = plan.allowance.price(final=final)
+        found = variances(group.layout, users / shards, names, plan.crop, price)
     return {
         name: float(f"{math.sqrt(variance[0] / shards) / known[name].scale(plan.crop):.3g}")
         for name, variance in found.items()
@@ -198,13 +209,15 @@ def _groups(query: QueryConfig, plan: Plan, shards: int) -> list[GroupForecast]:
                 SketchForecast(
                     kind=KINDS[type(sketch)],
                     cells=sketch.size * shards,
-                    share_of_users=float(f"{sketch.size / group.layout.spread(sketch):.3g}"),
+                    share_of_users=1
+                    if plan.masked
+                    else float(f"{sketch.size / group.layout.spread(sketch):.3g}"),
                     prime=getattr(sketch, "modulus", None),
                 )
                 for sketch in group.layout.sketches
             ],
-            final_error=errors(plan, group, users, final, plan.allowance.final, shards),
-            interim_error=errors(plan, group, users, interim, plan.allowance.interim, shards),
+            final_error=errors(plan, group, users, final, shards, final=True),
+            interim_error=errors(plan, group, users, interim, shards, final=False),
             sample=float(f"{group.layout.sample:.4g}") if query.draws else None,
         )
         for group, users in zip(plan.groups, query.users_by_group, strict=True)

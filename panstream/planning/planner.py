@@ -47,11 +47,18 @@ class Grant(NamedTuple):
     guards: bool
 
 
+class MaskedGrant(NamedTuple):
+    """The same for a masked window, whose price and cells are chosen together."""
+
+    allowance: Allowance
+    layouts: Sequence[Layout]
+
+
 def make_plan(
     query: QueryConfig,
     span: Span,
     entropy: Entropy,
-    allowance: Allowance | Grant | None = None,
+    allowance: Allowance | Grant | MaskedGrant | None = None,
     users_by_group: Sequence[int] | None = None,
     shards: int = 1,
 ) -> Plan:
@@ -63,6 +70,9 @@ def make_plan(
     if query.unit is Unit.EVENT:
         allowance, layout = event_cells(query, span)
         layouts = [layout] * len(query.groups)
+    elif isinstance(allowance, MaskedGrant):
+        layouts = [replace(layout, salt=salt) for layout in allowance.layouts]
+        allowance = allowance.allowance
     elif isinstance(allowance, Grant):
         layouts = _on_arcs(query, users, shards, allowance, salt)
         allowance = allowance.allowance
@@ -104,6 +114,8 @@ def sizing_key(query: QueryConfig) -> str:
     counted: tuple[object, ...] = (query.window, query.where, query.group_by, query.expected_users)
     if query.group_by and (query.group_by.steps or query.cohort):
         counted += (query.group_by.steps, query.cohort)
+    if query.group_by and query.group_by.funnel:
+        counted += (query.group_by.funnel,)
     return hashlib.sha256(repr(counted).encode()).hexdigest()[:16]
 
 

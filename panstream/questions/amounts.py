@@ -5,11 +5,11 @@ every total were rounded at random to the edge of a bin. So the sums are read li
 """
 
 import math
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy
 from msgspec.structs import replace
 
 from panstream.config.query import QueryConfig
@@ -17,12 +17,15 @@ from panstream.config.section import KeyedError
 from panstream.core.cells.amounts import Amounts
 from panstream.core.cells.sketch import Indices
 from panstream.core.epsilon import HEAVY, light_weight
+from panstream.core.keeper.readings import CappedSum, Histogram
 from panstream.core.plan import Plan
 from panstream.core.prices import NoisySums
 from panstream.core.samplers import Entropy
+from panstream.numerics.capped import amount_digits, masked_amount
 from panstream.numerics.intervals import BOUNDLESS, ERRORS, Normal, around, bounded, ratio
 from panstream.numerics.lp import at_least_rows, monotone_histogram
 from panstream.numerics.noise import NoiseModel
+from panstream.numerics.quantiles import quantiles
 from panstream.numerics.readings import Floats, Gaussian, at_most
 from panstream.numerics.users import undo_collisions
 from panstream.questions.figures import Figure, Form, Place
@@ -34,6 +37,7 @@ from panstream.questions.question import (
     Room,
     Sizing,
     Statistic,
+    Wanted,
     Weigher,
 )
 from panstream.questions.users import DENSITY
@@ -43,9 +47,12 @@ NAMES = {"amount", "amount_quantiles"}
 # An amount is counted in this many units of the cap. The cell's weights still fit in one draw.
 UNITS = 1024
 _MOST_BINS, _QUANTILE_BINS = 32, 16
+# Users who share a masked cell share its cap, so those tables are kept nearly empty.
+_CELLS_PER_USER = 32
 # Plans assume that the mean user's amount is this share of the cap.
 _TYPICAL = 0.4
-QUANTILES = (0.25, 0.5, 0.75, 0.9)
+# With a keeper, one event counts for at most this many caps, so that a refund can undo it.
+_MOST_CAPS = 2**15
 # Amounts that share a cell add up before they are rounded, and not after as the correction for
 # collisions assumes. This much of the correction, over the number of bins, is taken as error.
 _DOUBT = 0.3
@@ -96,6 +103,11 @@ _TOTAL = Statistic(
     "amount",
     rests_on=("distinct_users",),
     survives_intrusion=False,
+    masked_variance=lambda model: (
+        model.noise(CappedSum) / (_TYPICAL * UNITS) ** 2
+        + (0.06 * model.load) ** 2
+        + model.collisions
+    ),
 )
 
 
@@ -150,21 +162,38 @@ class AmountQuestion(Question):
         return {"weight_path": query.amount.field, "cap": query.amount.cap}
 
     def weigher(self, plan: Plan) -> Weigher | None:
-        cap = plan.questions.cap
-        return partial(_in_units, cap) if cap and NAMES & {*plan.statistics} else None
+        cap, caps = plan.questions.cap, (-_MOST_CAPS, _MOST_CAPS) if plan.masked else (0, 1)
+        return partial(_in_units, cap, caps) if cap and NAMES & {*plan.statistics} else None
+
+    def readings(
+        self, query: QueryConfig, names: Collection[str], users: Sequence[float]
+    ) -> Iterator[Wanted]:
+        for place, count in enumerate(users):
+            wanted = partial(Wanted, tables=((place, 1),), cells_per_user=_CELLS_PER_USER, bits=32)
+            if "amount" in names:
+                yield wanted(partial(CappedSum, cap=UNITS), variance=0.5 / (_TYPICAL * count) ** 2)
+            if "amount_quantiles" in names:
+                # Each bin adds noise to the running totals, so few users get few bins.
+                bins = 16 if count < 2_000 else 32 if count < 20_000 else 64
+                edges = (*range(UNITS // bins // 2, UNITS, UNITS // bins), UNITS)
+                yield wanted(partial(Histogram, edges=edges, signed=True), variance=6 / count**2)
 
     def answer(self, seen: Observation) -> Answers:
-        read = seen.measurement.read(Amounts) if NAMES & {*seen.wanted} else []
+        if not NAMES & {*seen.wanted}:
+            return {}
+        if seen.measurement.plan.masked:
+            return {"amount": masked_amount(seen.measurement, Normal.of(seen.users))}
+        read = seen.measurement.read(Amounts)
         return {"amount": _estimate(seen, *read[0])} if read else {}
 
 
-def _in_units(cap: float, amounts: Floats, entropy: Entropy) -> Indices:
-    """Each amount in units of the cap, rounded at random. What is not above 0 counts as 0."""
+def _in_units(cap: float, caps: tuple[int, int], amounts: Floats, entropy: Entropy) -> Indices:
+    """Each amount in units of the cap, rounded at random, and held between so many caps."""
     np.nan_to_num(amounts, copy=False)
-    np.clip(amounts, 0, cap, out=amounts)
+    np.clip(amounts, caps[0] * cap, caps[1] * cap, out=amounts)
     amounts *= UNITS / cap
     amounts += np.frombuffer(entropy(4 * amounts.size), "<u4") / 2**32
-    units = amounts.astype(np.intp)
+    units = np.floor(amounts, out=amounts).astype(np.intp)
     amounts.fill(0)
     return units
 
@@ -195,7 +224,7 @@ def _estimate(seen: Observation, sketch: Amounts, sums: NoisySums) -> Amount:
     variance = max(variance - own, 0.02 * variance) + doubt**2
     total = Normal(cap * min(value, users.value), BOUNDLESS if full else cap**2 * variance)
 
-    digits = max(4 - math.floor(math.log10(cap)), 0)
+    digits = amount_digits(cap)
     together = -total.value * (1 - plan.layout.dense * users.value / spread)
     sums_wanted, spread_wanted = "amount" in wanted, "amount_quantiles" in wanted
     above = histogram.through(at_least_rows(bins))
@@ -211,31 +240,12 @@ def _estimate(seen: Observation, sketch: Amounts, sums: NoisySums) -> Amount:
 
 
 def _quantiles(above: Gaussian, users: Normal, cap: float, digits: int) -> list[Quantile]:
-    """Read the quantiles off `above`, the users whose total is above the middle of each bin."""
-    bins, count = above.mean.size, max(users.value, 1)
-    middles = np.concatenate([[0], (np.arange(bins) + 0.5) / bins, [1]])
+    """`above` has the users whose total is above the middle of each bin."""
+    count = max(users.value, 1)
     shares = np.clip(above.mean / count, 0, 1)
     variances = np.diag(above.covariance) - count * shares * (1 - 2 * shares)
-    margins = (
-        _POOLING * ERRORS * np.sqrt(np.maximum(variances + shares**2 * users.variance, 0)) / count
-    )
-
-    def crossing(curve: Floats, share: float) -> float:
-        """Where a falling fit of the curve comes down to this share."""
-        fitted = np.clip(scipy.optimize.isotonic_regression(curve, increasing=False).x, 0, 1)
-        falling = np.concatenate([[1], fitted, fitted[-1:]]) - 1e-9 * middles
-        return float(np.interp(-share, -falling, middles))
-
-    result = []
-    for q in QUANTILES:
-        value, low, high = (
-            crossing(above.mean / count + side * margins, 1 - q) for side in (0, -1, 1)
-        )
-        # Nothing is known of where in its bin a total lies.
-        low, high = (math.hypot(end - value, 0.5 / bins) for end in (low, high))
-        found = bounded(cap * value, cap * (value - low), cap * (value + high), cap, digits)
-        result.append(Quantile(q=q, value=found.value, low=found.low, high=found.high))
-    return result
+    errors = np.sqrt(np.maximum(variances + shares**2 * users.variance, 0))
+    return quantiles(above.mean / count, _POOLING * ERRORS * errors / count, cap, digits)
 
 
 def _at_cap(above: Gaussian, users: Normal) -> Estimate:

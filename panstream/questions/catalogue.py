@@ -1,6 +1,6 @@
 """All the questions, and what they add up to for a query."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from panstream.config.query import QueryConfig
 from panstream.core.plan import Layout
@@ -15,7 +15,7 @@ from panstream.questions.figures import Figure
 from panstream.questions.frequency import FrequencyQuestion, PbdQuestion
 from panstream.questions.funnels import FunnelQuestion
 from panstream.questions.growth import GrowthQuestion
-from panstream.questions.question import Fields, Question, Sizing, Statistic
+from panstream.questions.question import Fields, Question, Sizing, Statistic, Wanted
 from panstream.questions.ratios import RatioQuestion
 from panstream.questions.users import UniverseQuestion, UserQuestion
 from panstream.release import Estimate, Release
@@ -65,6 +65,10 @@ def variances(
     kinds = {sizing.kind for name in names for sizing in known[name].cells}
     model = NoiseModel(layout, kinds, users, crop, price)
     return {name: known[name].variance(model) for name in names}
+
+
+def readings_of(query: QueryConfig, names: Collection[str], users: Sequence[float]) -> list[Wanted]:
+    return [item for question in QUESTIONS for item in question.readings(query, names, users)]
 
 
 def fields_of(query: QueryConfig) -> Fields:

@@ -1,6 +1,7 @@
 """Comparisons: a group against the baseline's group, and a window against the one before."""
 
 import math
+from functools import partial
 from typing import Any
 
 from panstream.config.query import QueryConfig
@@ -66,10 +67,11 @@ def _versus_baseline(group: Comparison) -> Change | None:
     own, theirs = earlier_steps(group, labels), earlier_steps(group, base_labels)
     if not (own and theirs and group.rests_on(base, own[0], theirs[0])):
         return None
-    return change(_rate(count, own[0]), _rate(base, theirs[0]), digits=4)
+    rate = partial(_rate, nested=questions.nested)
+    return change(rate(count, own[0]), rate(base, theirs[0]), digits=4)
 
 
-def _rate(part: Count, whole: Count) -> Normal:
+def _rate(part: Count, whole: Count, *, nested: bool) -> Normal:
     """A share with its error from before it was held below 1, which would shrink that."""
-    free = part.share_of(whole, most=math.inf)
+    free = part.share_of(whole, most=math.inf, nested=nested)
     return Normal(min(free.value, 1), min(Normal.of(free).variance, 1 / ERRORS**2))

@@ -16,6 +16,8 @@ from panstream.release import Estimate
 INHERITED = frozenset({"partial", "data_loss", "uncounted", "saturated"})
 # Two windows in a row are alike if their lengths differ by less than this, as months do.
 _ALIKE = 1.15
+# The rest of the variance of a funnel's step is taken to come from collisions, which are its own.
+_SHARED_NOISE = 0.9
 
 
 class Count(msgspec.Struct, frozen=True, array_like=True):
@@ -59,8 +61,10 @@ class Count(msgspec.Struct, frozen=True, array_like=True):
         in_turn = earlier.next_ms == self.start_ms and long < _ALIKE * short
         return in_turn and self.is_filtered_like(earlier)
 
-    def share_of(self, whole: "Count", most: float = 1) -> Estimate:
+    def share_of(self, whole: "Count", most: float = 1, *, nested: bool = False) -> Estimate:
+        """With `nested`, the whole is this count and some more bins, so it has this one's noise."""
         together = self.covariance(whole, min(self.value, whole.value))
+        together += nested * min(self.variance, whole.variance) * _SHARED_NOISE
         return ratio(self.users, whole.users, together, most)
 
     def covariance(self, other: "Count", common: float | None = None) -> float:
@@ -79,13 +83,15 @@ class Count(msgspec.Struct, frozen=True, array_like=True):
         return factor * common
 
 
-class GrowthCells(msgspec.Struct, frozen=True, array_like=True):
+class GrowthCells(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     """What a growth table measured. The value of its count is the share of cells that are set."""
 
     count: Count
     spread: float
     dense: bool
     clears: bool
+    # From masked tables instead: the lost, retained and gained users, and then their covariance.
+    parts: tuple[tuple[float, ...], ...] = ()
 
 
 class Counts(msgspec.Struct):

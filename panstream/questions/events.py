@@ -69,7 +69,13 @@ class EventQuestion(Question):
             (key.removesuffix("_ms"),) for key in query.model_fields_set - _KEYS
         ]
         if query.group_by:
-            keys = {"unit", "steps", "cohort", "baseline"} & query.group_by.model_fields_set
+            keys = {
+                "unit",
+                "steps",
+                "funnel",
+                "cohort",
+                "baseline",
+            } & query.group_by.model_fields_set
             misplaced += [("group_by", key) for key in keys]
         if misplaced:
             raise KeyedError(min(misplaced), "this key is about users, and the unit is event")

@@ -1,21 +1,33 @@
 """How often users came: the counts by number of events, the cropped mean, and the PBD."""
 
-from functools import lru_cache
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import lru_cache, partial
 
 import numpy as np
 
+from panstream.config.query import QueryConfig
 from panstream.config.sketches import MOST_COUNT_FOR_ONE_PRIME, PRIMES
 from panstream.core.cells.cropped import Cropped
 from panstream.core.cells.incidence import Incidence
 from panstream.core.epsilon import HEAVY, NANOS, light_weight
+from panstream.core.keeper.readings import Histogram
 from panstream.core.prices import Rho
 from panstream.numerics import starts
 from panstream.numerics.cells import typical_shares
+from panstream.numerics.masked_noise import MaskedModel
 from panstream.numerics.noise import JUDGED_COUNTS, NoiseModel, noise_per_cell
 from panstream.numerics.pbd.fitting import fit_pbd
-from panstream.numerics.readings import Floats
+from panstream.numerics.readings import Floats, blocks_of
 from panstream.questions.figures import Figure, Form, Place
-from panstream.questions.question import Answers, Observation, Question, Room, Sizing, Statistic
+from panstream.questions.question import (
+    Answers,
+    Observation,
+    Question,
+    Room,
+    Sizing,
+    Statistic,
+    Wanted,
+)
 from panstream.questions.users import DENSITY, SHARES
 
 # A larger modulus aliases fewer heavy users. It is worth this much more variance.
@@ -28,6 +40,9 @@ _ALIASED_SHARE = 0.05
 _READABLE_PBD, _PRIME_FOR_PBD = 15_000, 101
 _SEVERAL_PRIMES, _LEAST_OF_SEVERAL = 4, 43
 _WORDS = "how often they came"
+_BY_COUNT = {"incidence", "heavy_hitters", "pbd"}
+# With a keeper, a PBD is also judged on runs of higher counts, which reach this much further.
+_TAIL_COUNTS = 190
 
 
 def _counters(room: Room) -> list[Incidence]:
@@ -117,10 +132,39 @@ def _mean_variance(model: NoiseModel) -> Floats:
     return model.variance(cropped[None, :] - cropped @ model.histogram / model.load)
 
 
+def _masked_exactly_variance(model: MaskedModel) -> float:
+    return model.noise(Histogram) + model.collisions
+
+
+def _masked_mean_variance(model: MaskedModel) -> float:
+    counts = np.arange(1, model.crop + 1)
+    distances = float(np.sum((counts - typical_shares(model.crop) @ counts) ** 2))
+    return distances * model.noise(Histogram) + model.collisions
+
+
+def _histograms(edges: Sequence[int], variance: float, users: Sequence[float]) -> Iterator[Wanted]:
+    make = partial(Histogram, edges=tuple(edges))
+    return (Wanted(make, ((place, 0),), variance / n**2, 8) for place, n in enumerate(users))
+
+
+def _single_counts(query: QueryConfig, names: Collection[str]) -> int:
+    """Up to which count a histogram for these statistics has a bin for each."""
+    by_count = max(query.max_count, JUDGED_COUNTS) if _BY_COUNT.intersection(names) else 0
+    return max(by_count, query.crop if by_count or "cropped_mean" in names else 0)
+
+
 class FrequencyQuestion(Question):
     # With the PBD, three statistics rest on the same counts by k, so each weighs little.
     statistics = (
-        Statistic("incidence", (INCIDENCE,), _exactly_variance, 1, _WORDS, "users with k events"),
+        Statistic(
+            "incidence",
+            (INCIDENCE,),
+            _exactly_variance,
+            1,
+            _WORDS,
+            "users with k events",
+            masked_variance=_masked_exactly_variance,
+        ),
         Statistic(
             "heavy_hitters",
             (DENSITY, INCIDENCE),
@@ -138,6 +182,7 @@ class FrequencyQuestion(Question):
             "cropped mean",
             scale=lambda crop: float(typical_shares(crop) @ np.arange(1, crop + 1)),
             survives_intrusion=False,
+            masked_variance=_masked_mean_variance,
         ),
     )
     figures = (
@@ -152,6 +197,12 @@ class FrequencyQuestion(Question):
             "Events for each user, counting up to {item.crop}",
         ),
     )
+
+    def readings(
+        self, query: QueryConfig, names: Collection[str], users: Sequence[float]
+    ) -> Iterable[Wanted]:
+        singles = _single_counts(query, names)
+        return _histograms(range(1, singles + 2), 4, users) if singles else ()
 
     def answer(self, seen: Observation) -> Answers:
         return {item.name: getattr(seen.counts, item.name) for item in self.statistics}
@@ -172,6 +223,14 @@ class PbdQuestion(Question):
             survives_intrusion=False,
         ),
     )
+
+    def readings(
+        self, query: QueryConfig, names: Collection[str], users: Sequence[float]
+    ) -> Iterable[Wanted]:
+        """The tail has a reading of its own, so that running totals are spared its noise."""
+        first = _single_counts(query, names) + 1
+        edges = [block.start for block in blocks_of(first, first + _TAIL_COUNTS)]
+        return _histograms(edges, 0.2, users) if "pbd" in names else ()
 
     def answer(self, seen: Observation) -> Answers:
         if not ("pbd" in seen.wanted and seen.population):

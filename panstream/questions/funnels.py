@@ -1,15 +1,31 @@
-"""Funnels: each step's users as a share of the first step's, and of the step before."""
+"""Funnels: each step's users as a share of the first step's, and of the step before.
 
+Under `steps`, each step is counted on its own. Under `funnel`, the keeper reads the tables of all
+the steps together, so that a step counts only those who did the earlier ones too.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from panstream.config.groups import STEP
 from panstream.config.query import QueryConfig
+from panstream.config.section import KeyedError
+from panstream.core.keeper.readings import Pattern
+from panstream.core.plan import Measurement, Plan
+from panstream.numerics.patterns import funnel_users
+from panstream.numerics.readings import Gaussian
 from panstream.questions.counts import Count, key_of
 from panstream.questions.figures import Figure, Form, Place
-from panstream.questions.question import Answers, Comparison, Question
+from panstream.questions.question import Answers, Asked, Comparison, Question, Wanted
 from panstream.release import Conversion
 
 _MEANING = "A step's users as a share of the {} step's"
+_CELLS_PER_USER = 8
+# The reading that undoes collisions needs only this much of the rho of the steps' own.
+_PART_FOR_COLLISIONS = 0.08
 
 
 class FunnelQuestion(Question):
@@ -18,16 +34,63 @@ class FunnelQuestion(Question):
         for step in ("first", "previous")
     )
 
+    def check(self, query: QueryConfig) -> None:
+        for key in ("statistics", "interim_statistics") if _is_funnel(query) else ():
+            if {*getattr(query, key)} != {"distinct_users"}:
+                raise KeyedError((key,), "a `funnel` gives distinct_users alone")
+
+    def check_together(self, config: Asked) -> None:
+        for index, query in enumerate(config.queries):
+            if _is_funnel(query) and not query.masked:
+                reason = (
+                    "it needs a `keeper`, and a query with no `epsilon` of its own. Without one, "
+                    "`steps` counts each step on its own"
+                )
+                raise KeyedError(("queries", index, "group_by", "funnel"), reason)
+
     def settings(self, query: QueryConfig) -> dict[str, Any]:
-        return {"steps": tuple(query.group_by.steps)} if query.group_by else {}
+        steps = query.group_by.step_names if query.group_by else ()
+        return {"steps": steps, "nested": _is_funnel(query)}
+
+    def readings(
+        self, query: QueryConfig, names: Collection[str], users: Sequence[float]
+    ) -> Iterator[Wanted]:
+        funnels: dict[str, list[int]] = {}
+        for place, group in enumerate(query.groups if _is_funnel(query) else ()):
+            if group.labels:
+                funnels.setdefault(key_of(group.labels | {STEP: ""}), []).append(place)
+        for places in funnels.values():
+            tables = tuple((place, 0) for place in places)
+            # A step is the sum of its own bin and all the later ones.
+            variance = sum((len(places) - at) / users[own] ** 2 for at, own in enumerate(places))
+            yield Wanted(partial(Pattern, leading=True), tables, variance, _CELLS_PER_USER)
+            yield Wanted(Pattern, tables, _PART_FOR_COLLISIONS**2 * variance, _CELLS_PER_USER)
 
     def compare(self, group: Comparison) -> Answers:
         if not (
             (earlier := earlier_steps(group, group.release.group)) and group.rests_on(*earlier)
         ):
             return {}
-        from_first, from_previous = map(group.count.share_of, earlier)
+        nested = group.plan.questions.nested
+        from_first, from_previous = (group.count.share_of(item, nested=nested) for item in earlier)
         return {"conversion": Conversion(from_first=from_first, from_previous=from_previous)}
+
+
+def _is_funnel(query: QueryConfig) -> bool:
+    return bool(query.group_by and query.group_by.funnel)
+
+
+def step_of(plan: Plan, labels: dict[str, str]) -> int | None:
+    """The place of this group among the steps, if it is a step of a `funnel`."""
+    return plan.questions.steps.index(labels[STEP]) if plan.questions.nested and labels else None
+
+
+def step_users(measurement: Measurement) -> Gaussian | None:
+    """The users of a funnel's step, at one level. None if it is no step, or is saturated."""
+    place = step_of(measurement.plan, measurement.plan.groups[0].labels)
+    if place is None or not (users := funnel_users(measurement)):
+        return None
+    return users.through(np.eye(1, users.mean.size, place))
 
 
 def earlier_steps(group: Comparison, labels: dict[str, str]) -> tuple[Count, Count] | None:

@@ -3,25 +3,31 @@
 It takes a table that spans both windows. Events of the first set its bits, and events of the second
 clear them, so the bits that stay set are the lost users. Where events may come out of order, both
 windows set bits instead. That counts their union, which is noisier but needs no order.
+
+With a keeper, each of the two windows has a masked table, and their pattern gives all three parts.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
+import scipy
 
 from panstream.config.query import GRACES_PER_STEP, MUST_TUMBLE, QueryConfig
 from panstream.config.section import KeyedError
 from panstream.config.values import Period
 from panstream.core.cells.density import Density
+from panstream.core.keeper.readings import Pattern
 from panstream.core.names import Role, query_of, table_name
 from panstream.core.plan import Measurement
-from panstream.numerics.intervals import Normal, around, bounded, quotient
+from panstream.numerics.intervals import Normal, around, bounded, quotient, ratio
+from panstream.numerics.masked import at_best_level
+from panstream.numerics.patterns import unions
 from panstream.numerics.readings import empty_share
 from panstream.questions.counts import Count, Counts, GrowthCells, key_of
 from panstream.questions.figures import Figure, Form, Place
-from panstream.questions.question import Answers, Asked, Comparison, Question, Statistic
+from panstream.questions.question import Answers, Asked, Comparison, Question, Statistic, Wanted
 from panstream.questions.users import DENSITY, users_variance
 from panstream.release import Estimate, Growth, Release
 
@@ -74,17 +80,25 @@ class GrowthQuestion(Question):
             "window": Period(2 * query.window.count, query.window.unit),
             "slide": query.window,
             "statistics": ("distinct_users",),
-            "sketches": query.sketches.model_copy(update={"guards": False}),
+            "sketches": query.sketches.model_copy(
+                update={"guards": query.masked and query.sketches.guards}
+            ),
         }
         unset = dict.fromkeys(["publish_every_ms", "provisional_after_ms", "min_users"])
         keys: dict[str, Any] = dict(query) | changes | unset
-        return [GrowthTable.model_construct(**keys)]
+        return [GrowthTable.model_construct(**keys).with_keeper(has_one=query.masked)]
 
     def settings(self, query: QueryConfig) -> dict[str, Any]:
         """Clear bits only under a short grace, since a late event would make its user look lost."""
-        if not (query.role is Role.GROWTH and query.slide):
+        if not (query.role is Role.GROWTH and query.slide) or query.masked:
             return {}
         return {"clears": GRACES_PER_STEP * query.grace_ms <= query.slide.longest_ms}
+
+    def readings(
+        self, query: QueryConfig, names: Collection[str], users: Sequence[float]
+    ) -> Iterator[Wanted]:
+        for place, count in enumerate(users if query.role is Role.GROWTH else ()):
+            yield Wanted(Pattern, ((place, 0), (place, 1)), 2 / count**2)
 
     def note_table(self, groups: Sequence[Measurement], past: Counts) -> None:
         tables = {key_of(item.plan.groups[0].labels): _cells(item) for item in groups}
@@ -103,7 +117,11 @@ class GrowthQuestion(Question):
             return {}
         if "partial" in {*both.flags} - {*before.flags, *now.flags}:
             return {}  # it lacks users that the windows have, who would pass for retained
-        growth = None if now.saturated or before.saturated else estimate_growth(before, now, table)
+        if not table.spread:
+            group.flags.update({*both.flags} & {"data_loss"})
+            return {}  # the keeper refused it, or it was saturated
+        estimate = _from_parts if table.parts else estimate_growth
+        growth = None if now.saturated or before.saturated else estimate(before, now, table)
         return {"growth": growth} if growth and group.rests_on(before, both) else {}
 
     def conclude(self, final: Measurement, config: Asked, past: Counts) -> list[Release]:
@@ -112,10 +130,47 @@ class GrowthQuestion(Question):
 
 
 def _cells(measurement: Measurement) -> GrowthCells:
+    if measurement.plan.masked:
+        return _masked_cells(at_best_level(measurement))
     plan, ((sketch, sums),) = measurement.plan, measurement.read(Density)
     empty, error = empty_share(sketch, sums)
     count = Count.of(plan, Normal(1 - empty, error**2), measurement.flags)
     return GrowthCells(count, plan.layout.spread(), plan.layout.dense, plan.questions.clears)
+
+
+def _masked_cells(measurement: Measurement) -> GrowthCells:
+    """The three parts. A table that says nothing of them has a spread of 0."""
+    count = Count.of(measurement.plan, Normal(0, 0), measurement.flags)
+    if not (found := unions(measurement)):
+        return GrowthCells(count, 0, dense=False, clears=False)
+    # From the users of the first window, of the second and of either.
+    parts = found.through(np.array([[0, -1, 1], [1, 1, -1], [-1, 0, 1]]))
+    rows = tuple(map(tuple, np.vstack([parts.mean, parts.covariance]).tolist()))
+    return GrowthCells(count, measurement.plan.layout.spread(), False, False, rows)
+
+
+def _from_parts(before: Count, now: Count, table: GrowthCells) -> Growth:
+    """Weigh the three parts and the two counts together, so that the parts add up to the counts."""
+    seen = np.array([*table.parts[0], before.value, now.value])
+    covariance = scipy.linalg.block_diag(
+        np.array(table.parts[1:]), [before.variance], [now.variance]
+    )
+    design = np.vstack([np.eye(3), [[1, 1, 0], [0, 1, 1]]])
+    weighted = np.linalg.solve(covariance + 1e-6 * np.eye(5), design)
+    kept = np.linalg.solve(design.T @ weighted, weighted.T)[1]
+    retained = round(min(max(float(kept @ seen), 0), before.value, now.value))
+    *_, before_row, now_row = np.eye(5)
+
+    def users(value: float, row: np.ndarray) -> Normal:
+        return Normal(value, float(row @ covariance @ row))
+
+    together = float(kept @ covariance @ before_row)
+    return Growth(
+        gained=around(users(now.value - retained, now_row - kept)),
+        retained=around(users(retained, kept)),
+        lost=around(users(before.value - retained, before_row - kept)),
+        retention=ratio(users(retained, kept), before.users, together, most=1),
+    )
 
 
 def estimate_growth(before: Count, now: Count, table: GrowthCells) -> Growth | None:

@@ -5,7 +5,7 @@ statistic needs. Events are weighed, if the question wants that. Each group's no
 answered by themselves, and last they are set beside the counts of other groups and windows.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -13,9 +13,11 @@ from panstream.config.query import QueryConfig
 from panstream.config.ratios import RatioConfig
 from panstream.config.sketches import SketchesConfig
 from panstream.core.cells.sketch import Indices
+from panstream.core.keeper.readings import Reading
 from panstream.core.names import Role
 from panstream.core.plan import Allowance, AnySketch, Filter, Measurement, Plan
 from panstream.core.samplers import Entropy
+from panstream.numerics.masked_noise import MaskedModel
 from panstream.numerics.noise import NoiseModel
 from panstream.numerics.population import Population
 from panstream.numerics.readings import Floats
@@ -67,6 +69,21 @@ class Sizing(NamedTuple):
     factors: tuple[float, float] = (1, 1)
 
 
+class Wanted(NamedTuple):
+    """A reading of masked tables, before the planner has sized those and priced it."""
+
+    # Makes it from the tables' places in the window, and its rho.
+    make: Callable[[tuple[int, ...], int], Reading]
+    # Each table, as its group and its place, 0 or 1, among that group's. The first counts events.
+    tables: tuple[tuple[int, int], ...]
+    # The relative variance of its figures at a rho of 1, summed over its groups.
+    variance: float
+    # The fewest cells for each user that keep collisions harmless.
+    cells_per_user: float = 2.5
+    # Amounts need wider cells than counts.
+    bits: int = 16
+
+
 class Statistic(NamedTuple):
     """One word of a query's `statistics`."""
 
@@ -85,6 +102,8 @@ class Statistic(NamedTuple):
     # Others whose errors the planner should mind for its sake.
     rests_on: tuple[str, ...] = ()
     survives_intrusion: bool = True
+    # Its relative variance with a keeper. Without this or `made_of`, it cannot be asked of one.
+    masked_variance: Callable[[MaskedModel], float] | None = None
 
 
 class Fields(NamedTuple):
@@ -182,6 +201,12 @@ class Question:
 
     def conditions(self, query: QueryConfig, labels: dict[str, str], start_ms: int) -> Filter:
         """What a group's events must also meet in the window that starts at this time."""
+        return ()
+
+    def readings(
+        self, query: QueryConfig, names: Collection[str], users: Sequence[float]
+    ) -> Iterable[Wanted]:
+        """What the keeper must add up for these statistics, if the groups have so many users."""
         return ()
 
     def weigher(self, plan: Plan) -> Weigher | None:

@@ -6,9 +6,11 @@ from panstream.core.epsilon import NANOS
 from panstream.core.names import Unit
 from panstream.core.plan import Measurement
 from panstream.numerics.lp import monotone_histogram, nearest_histogram
+from panstream.numerics.masked import at_best_level
 from panstream.numerics.population import Population
-from panstream.numerics.users import estimate_users, total_alone
+from panstream.numerics.users import UserEstimate, estimate_users, total_alone
 from panstream.questions.catalogue import QUESTIONS, statistics
+from panstream.questions.funnels import step_of, step_users
 from panstream.questions.question import Answers, Observation
 from panstream.release import CONFIDENCE, SCHEMA, Estimate, Privacy, Release, Window, instant
 
@@ -26,7 +28,7 @@ def release_and_users(measurement: Measurement) -> tuple[Release, Estimate | Non
     The budget is spent by now, so a failing solver must leave a cruder release, not none.
     """
     plan, answers = measurement.plan, Answers()
-    seen, flags = _observe(measurement)
+    seen, flags = _observe(at_best_level(measurement))
     for question in QUESTIONS:
         try:
             answers |= question.answer(seen)
@@ -61,9 +63,15 @@ def with_answers(release: Release, answers: Answers) -> Release:
 def _observe(measurement: Measurement) -> tuple[Observation, list[str]]:
     """What the sums say of the users, and the flags that follow from it."""
     plan, known = measurement.plan, statistics()
-    if plan.unit is Unit.EVENT:
+    if plan.unit is Unit.EVENT or (plan.masked and not any(measurement.sums)):
         return Observation(measurement), []
-    population, flags = _population(measurement)
+    if step_of(plan, plan.groups[0].labels) is None:
+        population, flags = _population(measurement)
+    elif users := step_users(measurement):
+        population = Population(UserEstimate(users, None), plan, monotone_histogram)
+        flags = population.flags
+    else:
+        return Observation(measurement), ["saturated"]
     if plan.min_users and round(population.histogram.sum()) < plan.min_users:
         return Observation(measurement), ["withheld"]
     wanted = tuple(
@@ -86,6 +94,7 @@ def _privacy(measurement: Measurement) -> Privacy:
             intrusions=measurement.intrusions,
             delta=limit.delta,
             period=limit.period,
+            keeper=plan.masked,
         )
     # With growth, the growth tables take the rest of the query's epsilon.
     epsilon = (

@@ -1,17 +1,28 @@
 """Distinct users: the density bits that count them, and the guards against a wrong guess."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
+from panstream.config.query import QueryConfig
 from panstream.core.cells.density import Density, Guard
 from panstream.core.epsilon import HEAVY, light_weight
+from panstream.core.keeper.readings import Occupied
+from panstream.core.names import Role
 from panstream.core.plan import Allowance, Layout
 from panstream.core.prices import Epsilon, Price, Rho
 from panstream.numerics.noise import NoiseModel, noise_per_cell
 from panstream.numerics.readings import Floats
 from panstream.questions.figures import Figure, Form, Place
-from panstream.questions.question import Answers, Observation, Question, Room, Sizing, Statistic
+from panstream.questions.question import (
+    Answers,
+    Observation,
+    Question,
+    Room,
+    Sizing,
+    Statistic,
+    Wanted,
+)
 
 # So fine that a cell of any size can be a whole number of them.
 HASHED_SLOTS = 1 << 60
@@ -66,11 +77,28 @@ def users_variance(model: NoiseModel) -> Floats:
 class UserQuestion(Question):
     # Most readers look at it first, so it weighs the most.
     statistics = (
-        Statistic("distinct_users", (DENSITY,), users_variance, 6, "how many people came", "users"),
+        Statistic(
+            "distinct_users",
+            (DENSITY,),
+            users_variance,
+            6,
+            "how many people came",
+            "users",
+            masked_variance=lambda model: model.noise(Occupied) + model.collisions,
+        ),
     )
     figures = (
         Figure("distinct_users", Form.COUNT, "Users with at least one event", Place.HEADLINE),
     )
+
+    def readings(
+        self, query: QueryConfig, names: Collection[str], users: Sequence[float]
+    ) -> Iterator[Wanted]:
+        """Every figure rests on the users, so they are read even where they are not released."""
+        is_funnel = query.group_by and query.group_by.funnel
+        for place, group in enumerate(query.groups if query.role is Role.MAIN else ()):
+            if not (is_funnel and group.labels):
+                yield Wanted(Occupied, ((place, 0),), 0.5 / users[place] ** 2)
 
     def answer(self, seen: Observation) -> Answers:
         return {"distinct_users": seen.users} if "distinct_users" in seen.wanted else {}

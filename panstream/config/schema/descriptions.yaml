@@ -10,6 +10,15 @@ budget.period: The length of that stretch. Months and years are written `12mo` a
 budget.delta: A small probability that allows for rare draws of noise that show more.
 budget.breaches: How many copies of memory and disk the limit allows for.
 
+keeper: A second service that reads the masked tables of all queries that draw on the budget.
+keeper.url: Its address, which starts with `https` unless it is on loopback.
+keeper.token: The token that the keeper was started with.
+keeper.token_file: A file with that token. It is read again for each request.
+keeper.tls: The authorities to trust for an `https` address, with the same keys as `kafka.tls`.
+keeper.pad_every: >-
+  How often the cells get a fresh pad. Two copies of the daemon with no pad between them show who
+  came between them.
+
 queries: What to count, and over which windows of time.
 queries.name: The name under which the query is published and charged.
 queries.window: >-
@@ -18,7 +27,7 @@ queries.window: >-
 queries.window.start: The start of a single window.
 queries.window.end: Its end, which is exclusive.
 queries.expected_users: >-
-  Your guess of the users in one window and group, after `where`. It is required unless `unit` is
+  Your guess of the users in one window and group, after `where`. It is required unless the query uses a `keeper`, or `unit` is
   `event`. A map gives a guess for each group.
 queries.statistics: What each final release carries. Fewer statistics are more accurate.
 queries.weight: >-
@@ -63,7 +72,12 @@ queries.where.lte: The field is at most this.
 queries.group_by: Gives each group its own release. Several ways of grouping give every combination.
 queries.group_by.fields: Maps a path to the values that each get a group.
 queries.group_by.named: Maps a group's name to a filter like `where`. These groups may overlap.
-queries.group_by.steps: Maps each step of a funnel, in order, to its filter.
+queries.group_by.steps: Maps each step, in order, to its filter. Each step is counted on its own.
+queries.group_by.funnel: >-
+  The steps of a funnel, each of which counts the users who did it and all the earlier ones. It needs
+  a `keeper`.
+queries.group_by.funnel.name: The step's name.
+queries.group_by.funnel.where: The step's filter.
 queries.group_by.cohort: Groups users by how many windows ago they signed up.
 queries.group_by.cohort.field: The path of the sign-up time.
 queries.group_by.cohort.ages: The ages to follow, in windows. They must include 0.

@@ -111,6 +111,8 @@ FORMS: dict[str, Form] = {
     "kafka.KafkaClientConfig._none_refused": _unchanged,
     "http.HttpConfig.<lambda>": _fixed(matching(rf"({_IPV6}|[\w.-]*):\d{{1,5}}")),
     "http.HttpConfig._given": _not_null,
+    "model.Config._given": _not_null,
+    "model.CheckedQuery._of_a_funnel": _unchanged,
 }
 # The same, for those that take just what a type would.
 INPUT_TYPES: dict[str, Any] = {"query._users_or_map": Users | dict[str, Users]}

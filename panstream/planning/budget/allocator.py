@@ -1,9 +1,7 @@
 """Writes each window's plan, with its part of the budget if the config has one."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
-from types import MappingProxyType
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
@@ -23,9 +21,11 @@ from panstream.core.samplers import Entropy, uniform_below
 from panstream.numerics.readings import Floats
 from panstream.planning.budget import refusals
 from panstream.planning.budget.allotting import Allotter, points_by_group
-from panstream.planning.budget.arcs import Circle, HeldArcs, cut
-from panstream.planning.budget.shares import INTERIM_SHARE, Demand, UsersByQuery, users_of
+from panstream.planning.budget.arcs import Circle, cut
+from panstream.planning.budget.shares import INTERIM_SHARE, Demand, users_of
 from panstream.planning.budget.splitting import Splitter, recent_cost
+from panstream.planning.inputs import Inputs
+from panstream.planning.masked.masker import Masker
 from panstream.planning.planner import Grant, make_plan
 
 # A window that would get less than this part of its arcs is skipped.
@@ -35,17 +35,6 @@ _STEPS = 12
 _PARTS_OF_A_PRICE = (1, 0.7, 0.5, 0.25)
 
 
-class Inputs(NamedTuple):
-    """All that a window's plan depends on, beside the config."""
-
-    spending: Spending
-    users: UsersByQuery
-    # The typical sizes of the queries whose sizes come from their releases, and not from a guess.
-    sized: UsersByQuery = MappingProxyType({})
-    holds: Collection[HeldArcs] = ()
-    shards: int = 1
-
-
 class Allocator:
     """Plans the windows of all the tables that `tables_of` gives for a config."""
 
@@ -53,10 +42,14 @@ class Allocator:
         self, queries: Iterable[QueryConfig], budget: BudgetConfig | None, entropy: Entropy
     ) -> None:
         self._queries = {query.name: query for query in queries}
-        self._drawing = [query for query in self._queries.values() if query.draws]
+        self._drawing = [
+            query for query in self._queries.values() if query.draws and not query.masked
+        ]
         self.limit = budget.limit if budget else None
         own = [query for query in self._queries.values() if query.role is Role.MAIN]
         self.pure_nanos = math.ceil(own_loss(own, budget.period_ms) * NANOS) if budget else 0
+        masked = [query for query in self._queries.values() if query.masked]
+        self.masker = Masker(masked, self.pure_nanos) if masked else None
         self._entropy = entropy
         self._salt = uniform_below(2**64, entropy) if budget else 0
         self._chosen_for: object = None
@@ -81,6 +74,8 @@ class Allocator:
         if self._chosen is None or subject != self._chosen_for:
             splitter = Splitter(self.limit, self.pure_nanos, self._drawing, salt)
             self._chosen_for, self._chosen = subject, splitter.unsplit
+            if self.masker:
+                self._chosen = self.masker.terms(splitter.unsplit)
             if self._drawing:
                 places = [item.terms for item in spending.charges if item.terms is not None]
                 last = spending.terms[places[-1]] if places else None
@@ -95,8 +90,11 @@ class Allocator:
         """Plan one window, within `left` if it has already spent some. Raises SkippedError."""
         window = Span(stretch.start_ms, window_end_ms(query, stretch))
         terms = self._terms(inputs, window.start_ms) if self.limit else None
-        allowance = self._grant(query, window, inputs, left) if query.draws else left
         users = inputs.users[query.name]
+        if terms and self.masker and query.masked:
+            grant = self.masker.grant(query, window, terms, inputs, left)
+            return replace(make_plan(query, window, self._entropy, grant), terms=terms)
+        allowance = self._grant(query, window, inputs, left) if query.draws else left
         plan = make_plan(query, window, self._entropy, allowance, users, inputs.shards)
         if terms and query.draws and plan.exposure_nanos * terms.laps > terms.exposure_nanos:
             assert isinstance(allowance, Grant)
@@ -154,14 +152,17 @@ class Allocator:
         spending, period_ms = inputs.spending, self.limit.period_ms
         terms = self._terms(inputs, until_ms)
         circle, lengths = self._circle(inputs, until_ms)
+        prices = self.masker.prices(terms, inputs, until_ms) if self.masker else {}
         for name, query in self._queries.items():
             known_ms = known_until_ms.get(name, MIN_MS)
             end_ms = until_ms + 1 if known_ms == MIN_MS else known_ms
             pure_nanos = to_nanos(promise_of(query).table_epsilon) * query.epsilons_per_window
             for window, step_ms, count in _runs(query, until_ms - period_ms, end_ms):
-                if query.draws and name not in lengths:
+                if query.draws and name not in lengths and name not in prices:
                     continue
-                if query.draws:
+                if query.masked:
+                    charge = spending.charge_for(name, terms, WHOLE, int(prices[name]), *window)
+                elif query.draws:
                     offer = circle.offer(query, window, ())
                     charge = spending.charge_for(name, terms, *offer, *window)
                 else:
@@ -169,7 +170,7 @@ class Allocator:
                 if charge.arcs or not query.draws:
                     spending.add(replace(charge, step_ms=step_ms, count=count))
         spare_nanos = self.limit.epsilon_nanos // self.limit.breaches - self.pure_nanos
-        if not self._drawing and spare_nanos > _STEPS:
+        if not (self._drawing or self.masker) and spare_nanos > _STEPS:
             first_ms, step_ms = until_ms - period_ms, max(period_ms // _STEPS, 1)
             nanos = spare_nanos // (_STEPS + 2)
             charge = spending.charge_for(UNKNOWN, terms, (), nanos, first_ms, first_ms + step_ms)
@@ -182,7 +183,7 @@ def afforded(plan: Plan, spending: Spending) -> Plan:
     After an edit or a loss of state, the pace can misjudge what a window's arcs have left.
     """
     allowance = plan.allowance
-    for part in _PARTS_OF_A_PRICE if plan.draws else ():
+    for part in _PARTS_OF_A_PRICE if plan.shares_circle else ():
         final, interim = (
             math.ceil(n * part) for n in (allowance.final_nanos, allowance.interim_nanos)
         )

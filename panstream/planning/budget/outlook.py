@@ -19,12 +19,15 @@ from panstream.core.ledger import Ledger
 from panstream.core.names import Role, query_of
 from panstream.core.plan import Group, Plan
 from panstream.errors import ConfigError
-from panstream.planning.budget.allocator import Allocator, Inputs
+from panstream.numerics.masked_noise import reading_variance
+from panstream.planning.budget.allocator import Allocator
 from panstream.planning.budget.refusals import SkippedError, loss
 from panstream.planning.budget.shares import Demand, users_of
 from panstream.planning.budget.splitting import split_of
 from panstream.planning.forecast import PERIOD_DAYS, Forecast, forecast_of
+from panstream.planning.inputs import Inputs
 from panstream.questions.catalogue import tables_of
+from panstream.questions.funnels import step_of
 
 THREE_YEARS_MS = 1096 * UNIT_MS["d"]
 # A change is worth naming if it leaves no more than this part of the error.
@@ -132,7 +135,10 @@ def _error(queries: Sequence[QueryConfig], budget: BudgetConfig, shards: int) ->
     """The root of the weighted mean of the relative variances."""
     queries = tables_of(queries)
     users = {query.name: users_of(query, query.users_by_group) for query in queries}
-    terms, _ = Allocator(queries, budget, bytes).terms(Inputs(Spending(), users, shards=shards))
+    allocator, inputs = Allocator(queries, budget, bytes), Inputs(Spending(), users, shards=shards)
+    terms, _ = allocator.terms(inputs)
+    if allocator.masker:
+        return allocator.masker.error(terms, inputs)
     drawing = [query for query in queries if query.draws]
     total = Demand(drawing, users, budget.period_ms, shards).errors([split_of(terms)])[0]
     return math.sqrt(max(total, 1e-30) / sum(query.weight for query in drawing))
@@ -170,13 +176,22 @@ def _table(query: QueryConfig, plan: Plan, group: Group, now_ms: int) -> dict[st
         )
         arcs = [[place / count, (place + 1) / count]]
         return table | {"arcs": arcs, "state": state, "released": allowance.released_nanos / NANOS}
-    sketch = layout.sketches[0]
     readings = [
-        {"variance": price.variance(sketch), "sensitivity_squared": sketch.squared_sensitivity}
-        for price in [*[allowance.interim] * allowance.interims, allowance.final]
+        {"variance": variance, "sensitivity_squared": sensitivity}
+        for final in [*[False] * allowance.interims, True]
+        for variance, sensitivity in _readings(plan, group, final=final)
     ]
     arcs = [[first / POINTS, end / POINTS] for first, end in folded(layout.arcs)]
     return table | {"arcs": arcs, "state": state, "readings": readings}
+
+
+def _readings(plan: Plan, group: Group, *, final: bool) -> list[tuple[float, int]]:
+    """The variance and the squared sensitivity of each. A funnel's stand with its first step."""
+    sketch = group.layout.sketches[0]
+    if not plan.masked:
+        return [(plan.allowance.price(final=final).variance(sketch), sketch.squared_sensitivity)]
+    own = () if step_of(plan, group.labels) else group.layout.readings(final=final)
+    return [(reading_variance(item), item.squared_sensitivity) for item in own]
 
 
 def _text(instant_ms: int) -> str | None:

@@ -54,7 +54,7 @@ class Spent(msgspec.Struct, frozen=True, kw_only=True):
 
 def state_nanos(plans: Collection[Plan]) -> int:
     """The most that one copy of these tables shows of an id."""
-    drawn = [plan.terms.state_nanos for plan in plans if plan.terms and plan.draws]
+    drawn = [plan.terms.state_nanos for plan in plans if plan.terms and plan.shares_circle]
     of_users = [plan for plan in plans if plan.unit is Unit.USER]
     own = [plan.state_nanos * plan.memberships for plan in of_users if not plan.draws]
     return max(drawn, default=0) + sum(own)
