@@ -20,7 +20,7 @@ ORDER = [
         "planning",
         "windows",
     ),
-    *("input", "offline", "state", "report", "api", "daemon", "tools", "cli"),
+    *("input", "offline", "state", "report", "api", "daemon", "keeper", "tools", "cli"),
 ]
 PURE = ["core", "release", "numerics", "questions", "planning", "windows"]
 IMPURE = {"asyncio", "aiokafka", "aiohttp", "logging", "pathlib", "io", "socket", "time"}

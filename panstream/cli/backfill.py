@@ -35,9 +35,8 @@ from panstream.state import hygiene
 from panstream.state.snapshot import Outbox, Unsent
 from panstream.windows.batch import Batch, Reason, Tally
 from panstream.windows.engine import Engine
-from panstream.windows.files.backfill import Backfill
+from panstream.windows.files.backfill import Backfill, finish_pending
 from panstream.windows.files.overlaps import FileSurvey
-from panstream.windows.stream import Stream
 
 _TURNED_AWAY = {
     Reason.LATE: "came after their window had closed, or in time that earlier files had covered",
@@ -63,7 +62,7 @@ def backfill_files(
         stack.callback(store.unlock)
         state = BackfillState(config, store, has_kafka=bool(written.kafka))
         stack.callback(state.stream.wipe)
-        measurements = _measure(config, names, state.stream, finalize=finalize, force=force)
+        measurements = _measure(config, names, state, finalize=finalize, force=force)
         outbox = _estimated(config, state.outbox, measurements)
         state.commit(outbox)
         ReleaseHistory(store.folder).add(
@@ -90,10 +89,13 @@ def _require_backfillable(config: Config, path: Path) -> None:
 
 
 def _measure(
-    config: Config, names: Sequence[str], stream: Stream, *, finalize: bool, force: bool
+    config: Config, names: Sequence[str], state: BackfillState, *, finalize: bool, force: bool
 ) -> list[Measurement]:
     """It spends from the ledger in memory, so an error leaves the stored one as it was."""
-    at_ms = now_ms()
+    at_ms, stream = now_ms(), state.stream
+    # First comes whatever the last run or the daemon had left for the keeper.
+    earlier: list[Measurement] = []
+    finish_pending(stream.engine, earlier, state.consult_keeper)
     backfill = Backfill(config, stream, at_ms)
     files = BackfillFiles(config, stream.engine, names, at_ms)
     files.survey()
@@ -101,10 +103,12 @@ def _measure(
         require_sound(config, backfill.new_queries, files.fields)
     backfill.admit([*files.surveys.values()])
     files.count(backfill)
-    measurements = backfill.measure(finalize=finalize)
+    measurements = backfill.measure(
+        finalize=finalize, consult=lambda made: state.consult_keeper([*earlier, *made])
+    )
     for note in backfill.notes:
         say(note)
-    return measurements
+    return [*earlier, *measurements]
 
 
 def _estimated(config: Config, outbox: Outbox, measurements: Sequence[Measurement]) -> Outbox:

@@ -1,16 +1,25 @@
 """Lets a backfill spend from the daemon's ledger, with the checks and the commit of a daemon."""
 
 import asyncio
+from collections.abc import Sequence
+
+from msgspec.structs import replace
 
 from panstream.config.model import DaemonConfig
+from panstream.core.keeper.registration import Refusal
+from panstream.core.keeper.window import Need
+from panstream.core.plan import Measurement
 from panstream.daemon.kafka.connection import KafkaUnavailableError
 from panstream.daemon.kafka.group import joined_group
+from panstream.daemon.keeper.client import KeeperUnavailableError, connect
+from panstream.daemon.keeper.errands import Reply, run_errands, take_replies
 from panstream.daemon.positions import recover_shard
 from panstream.daemon.publish.sinks import read_published
 from panstream.daemon.source import Committed
 from panstream.errors import PanstreamError
 from panstream.state.receipt import Receipt
 from panstream.state.recovery import LostStateError, strictly
+from panstream.state.refreshing import refresh_cells
 from panstream.state.snapshot import Outbox, capture
 from panstream.state.store import Store
 from panstream.windows.partitions import Partition
@@ -35,15 +44,57 @@ class BackfillState:
 
     def commit(self, outbox: Outbox) -> None:
         """To the disk and then to Kafka. Only after this may the outbox go to the sinks."""
+        asyncio.run(self._register_new_windows())
         if self._has_kafka:
             asyncio.run(self._commit_to_both(outbox))
         else:
             self.save(outbox)
+        for window in self.stream.engine.masked_windows:
+            window.note_checkpointed()
+
+    def consult_keeper(self, measurements: Sequence[Measurement]) -> None:
+        """Commits with these measurements if a window needs that, and then asks the keeper."""
+        engine, made = self.stream.engine, (*self.outbox.measurements, *measurements)
+        if engine.keeper_needs & {Need.CHECKPOINT, Need.FIRST_PAD}:
+            engine.opener.require_limited()
+            self.commit(replace(self.outbox, measurements=made))
+        try:
+            asyncio.run(self._run_errands())
+        except KeeperUnavailableError as error:
+            raise PanstreamError(
+                f"{error}. What has been counted is saved; run this again, or the daemon, to go on"
+            ) from None
 
     def save(self, outbox: Outbox) -> Receipt:
         """To the disk alone, which is enough where nothing more has been spent."""
-        self.stream.engine.honour(self._store.announcements())
+        refresh_cells(self._config, self.stream.engine, self._store)
         return self._store.commit(capture(self.stream, self._config.events.id_rules, outbox))
+
+    async def _run_errands(self) -> None:
+        assert self._config.keeper
+        replies: list[Reply] = []
+        async with connect(self._config.keeper) as keeper:
+            await run_errands(keeper, self.stream.engine.masked_windows, replies)
+        take_replies(replies)
+
+    async def _register_new_windows(self) -> None:
+        """Gets a key for each window that was counted in memory, so that it is saved under a pad.
+
+        The files are committed whole or not at all, so its name is sent before a checkpoint has
+        it. After a crash no cell or seed of that registration exists, and its key expires unused.
+        """
+        if not (new := [item for item in self.stream.engine.masked_windows if item.in_memory]):
+            return
+        assert self._config.keeper
+        try:
+            async with connect(self._config.keeper) as keeper:
+                for window in new:
+                    outcome = await keeper.register(window.terms_to_register())
+                    if isinstance(outcome, Refusal):
+                        raise keeper.misunderstood()  # nobody else can know the name yet
+                    window.note_registered(outcome)
+        except KeeperUnavailableError as error:
+            raise PanstreamError(f"{error}. The files were not counted; run this again") from None
 
     async def _read_committed(self) -> dict[Partition, Committed]:
         try:
@@ -69,5 +120,6 @@ class BackfillState:
                 receipt = await asyncio.to_thread(self.save, outbox)
                 metadata = receipt.to_metadata(stream.engine.queries)
                 await commits.commit(offsets, {p: metadata for p in offsets if p.partition == 0})
+                self._committed = await commits.committed()
         except KafkaUnavailableError as error:
             raise PanstreamError(f"{error}. No release was sent; run this again") from None

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from panstream.config.budget import own_loss
 from panstream.config.loading.loader import load_as_written, load_daemon_config
-from panstream.config.model import DaemonConfig
+from panstream.config.model import Config, DaemonConfig
 from panstream.config.values import period_ms
 from panstream.core.names import Unit
 from panstream.errors import ConfigError
@@ -21,7 +21,9 @@ _UNUSED_SCHEMA = 2**31 - 2
 
 
 def check_config(path: Path, *, connect: bool, sample: str | None) -> None:
-    config = load_daemon_config(path) if connect else load_as_written(path)
+    config = load_as_written(path)
+    if connect and not config.keeper:
+        config = load_daemon_config(path)
     for warning in config.warnings():
         print(f"warning: {path}: {warning}", file=sys.stderr)
     daemon = config if isinstance(config, DaemonConfig) else None
@@ -47,7 +49,8 @@ def check_config(path: Path, *, connect: bool, sample: str | None) -> None:
             decoder.registry.look_up(_UNUSED_SCHEMA)
             print(f"the schema registry answers at {config.events.registry.url}", flush=True)
         logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
-        asyncio.run(_print_findings(daemon))
+    if connect:
+        asyncio.run(_print_findings(config))
 
 
 def _wiping_warnings(config: DaemonConfig) -> list[str]:
@@ -59,8 +62,13 @@ def _wiping_warnings(config: DaemonConfig) -> list[str]:
         return [f"`run` will refuse to start on this machine: {error}"]
 
 
-async def _print_findings(config: DaemonConfig) -> None:
-    from panstream.daemon.preflight import findings
+async def _print_findings(config: Config) -> None:
+    from panstream.daemon.preflight import findings, keeper_findings
 
-    async for finding in findings(config):
+    if isinstance(config, DaemonConfig):
+        lines = findings(config)
+    else:
+        assert config.keeper
+        lines = keeper_findings(config.keeper)
+    async for finding in lines:
         print(finding, flush=True)

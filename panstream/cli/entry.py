@@ -6,7 +6,7 @@ import sys
 
 def main() -> None:
     """Holds a daemon's SIGHUP before the slow imports, during which it would be fatal."""
-    if sys.argv[1:2] == ["run"]:
+    if sys.argv[1:2] in (["run"], ["keeper"]):
         _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGHUP])
         from panstream.state import allocator
 

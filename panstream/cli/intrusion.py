@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from panstream.clock import now_ms
@@ -12,6 +12,7 @@ from panstream.errors import PanstreamError
 from panstream.sharding.state.plan_book import ShardFolders
 from panstream.state import allocator, hygiene
 from panstream.state.recovery import recover, strictly
+from panstream.state.refreshing import refresh_cells
 from panstream.state.snapshot import capture
 from panstream.state.store import Store
 
@@ -36,7 +37,22 @@ def announce_intrusion(path: Path) -> None:
         raise PanstreamError(
             f"{error}\nthe announcement stands, and takes effect with the daemon's next checkpoint"
         ) from None
-    print("The open windows are re-randomised and checkpointed. Each is charged `state` again.")
+    print(_outcome(config, stores))
+
+
+def _outcome(config: DaemonConfig, stores: Sequence[Store]) -> str:
+    if not config.keeper:
+        return "The open windows are re-randomised and checkpointed. Each is charged `state` again."
+    text = "The masked windows have a fresh pad and are checkpointed, at no cost."
+    if not all(query.masked for query in config.queries):
+        text += " The others are re-randomised, and each is charged `state` again."
+    receipts = filter(None, (store.load_receipt() for store in stores))
+    if frozen := sum(receipt.frozen or 0 for receipt in receipts):
+        text += (
+            f" That is pending for the windows that await the keeper's answer ({frozen:,} now): "
+            "they are padded or erased in the checkpoint that stores it."
+        )
+    return text
 
 
 def _become_owner(folder: Path) -> None:
@@ -65,7 +81,7 @@ def _see_through(config: DaemonConfig, names: Mapping[Store, str]) -> None:
 def _rerandomise(config: DaemonConfig, store: Store) -> None:
     stream, outbox, _, plans = recover(strictly(config), store, (), now_ms())
     try:
-        stream.engine.honour(store.announcements())
+        refresh_cells(config, stream.engine, store)
         store.commit(capture(stream, config.events.id_rules, outbox, plans))
     finally:
         stream.wipe()

@@ -95,6 +95,31 @@ def run(
 
 
 @app.command()
+def keeper(
+    folder: Annotated[
+        Path, Option("--dir", help="Its own folder, which is never copied or restored.")
+    ],
+    token_file: Annotated[Path, Option(help="A file with the token that daemons must give.")],
+    listen: Annotated[str, Option(metavar="HOST:PORT")] = "127.0.0.1:9465",
+    tls_cert: Annotated[
+        Path | None, Option(help="A certificate in PEM. It is needed off loopback.")
+    ] = None,
+    tls_key: Annotated[Path | None, Option(help="Its unencrypted key.")] = None,
+    accept_unwiped_memory: Annotated[
+        bool, Option("--accept-unwiped-memory", help="Run where freed memory cannot be wiped.")
+    ] = False,
+    log_level: Annotated[LogLevel, Option(case_sensitive=False)] = LogLevel.INFO,
+    log_format: Annotated[LogFormat, Option(case_sensitive=False)] = LogFormat.LOGFMT,
+) -> None:
+    """Run the keeper, which takes the pads off a daemon's cells and answers with noisy sums."""
+    from panstream.cli.keeper import run_keeper
+    from panstream.keeper.settings import Settings
+
+    settings = Settings.of(folder, listen, token_file, tls_cert, tls_key)
+    run_keeper(settings, accept_unwiped_memory, log_level.name, log_format.value)
+
+
+@app.command()
 def replay(
     config: ConfigPath,
     files: Annotated[
@@ -113,7 +138,7 @@ def replay(
 def check(
     config: ConfigPath,
     connect: Annotated[
-        bool, Option("--connect", help="Also try the brokers, topics and state folder.")
+        bool, Option("--connect", help="Also try the brokers, the keeper and the state folder.")
     ] = False,
     sample: Annotated[
         str | None,

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping
 
 from panstream.clock import MIN_MS
+from panstream.core.keeper.window import add_pads
 from panstream.daemon.context import Context
 from panstream.daemon.kafka.connection import KafkaUnavailableError
 from panstream.daemon.reader import Reader
@@ -45,6 +46,7 @@ class Checkpointer:
         # Of the last commit: its offsets, how long they can stay current, and how often they have.
         self._offsets: dict[Partition, int] = {}
         self._current_until_ms, self._renewals = MIN_MS, 0
+        self._padded_ms = MIN_MS
         # Why the last attempt to write failed, if it did.
         self.failure: str | None = None
 
@@ -53,7 +55,7 @@ class Checkpointer:
         age = self._clock.monotonic() - self._written_at
         if age >= self._context.config.state.checkpoint_every_ms / 1000:
             return True
-        if self._streams.awaits_erasure and not self.failure:
+        if (self._streams.awaits_erasure or self._is_pad_time) and not self.failure:
             return True
         return age >= _LEAST_GAP_SECONDS and bool(
             self.failure or self._emitter.awaits_checkpoint(self._streams) or self._announced()
@@ -64,6 +66,7 @@ class Checkpointer:
         if (
             self._reader.has_fetched
             or self._renewals >= _MOST_RENEWALS
+            or self._is_pad_time
             or self._clock.now_ms() >= self._current_until_ms
             or self._offsets != self._read_offsets()
             or self._emitter.awaits_checkpoint(self._streams)
@@ -87,6 +90,8 @@ class Checkpointer:
         outboxes, receipts = written
         offsets = self._read_offsets()
         await self._commits.commit(offsets, receipts)
+        for window in self._streams.masked_windows:
+            window.note_checkpointed()
         await self._emitter.clear(self._streams, outboxes)
         trimmed = await self._trim(offsets)
         if trimmed and not any(box.unsent or box.measurements for box in outboxes.values()):
@@ -100,6 +105,7 @@ class Checkpointer:
         self._reader.drop_held()
         outboxes = {shard: self._emitter.outbox(shard) for shard in self._stores}
         try:
+            await context.thread.run(self._refresh_cells)
             for shard, outbox in outboxes.items():
                 receipts |= await context.thread.run(self._save, shard, outbox)
         except OSError as error:
@@ -132,14 +138,29 @@ class Checkpointer:
             self._trimmed_to = offsets
         return offsets == self._trimmed_to
 
+    def _refresh_cells(self) -> None:
+        """Honours announced intrusions, and adds all the shards' pads with one sealing process."""
+        for shard, store in self._stores.items():
+            if announcements := store.announcements():
+                log.warning(
+                    "an intrusion was announced: re-randomising the windows in %s", store.folder
+                )
+            self._streams.shards[shard].engine.honour(announcements)
+        if keeper := self._context.config.keeper:
+            now_ms, windows = self._clock.now_ms(), self._streams.masked_windows
+            add_pads(windows, self._context.sealer, now_ms, keeper.pad_every_ms)
+            self._padded_ms = now_ms
+
+    @property
+    def _is_pad_time(self) -> bool:
+        keeper, now_ms = self._context.config.keeper, self._clock.now_ms()
+        return bool(
+            keeper and now_ms // keeper.pad_every_ms != self._padded_ms // keeper.pad_every_ms
+        )
+
     def _save(self, shard: int, outbox: Outbox) -> dict[Partition, str]:
         """Saves one shard. Its receipt goes with each topic's partition of the shard's number."""
         store, stream = self._stores[shard], self._streams.shards[shard]
-        if announcements := store.announcements():
-            log.warning(
-                "an intrusion was announced: re-randomising the windows in %s", store.folder
-            )
-        stream.engine.honour(announcements)
         id_rules = self._context.config.events.id_rules
         receipt = store.commit(
             snapshot.capture(stream, id_rules, outbox, self._emitter.mark(stream))

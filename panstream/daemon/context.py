@@ -2,16 +2,21 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 
 from panstream.clock import Clock
+from panstream.config.keeper import KeeperConfig
 from panstream.config.model import DaemonConfig
+from panstream.core.keeper.seals import Sealer
+from panstream.daemon.keeper.client import KeeperClient, connect
 from panstream.daemon.publish.history import ReleaseHistory
 from panstream.daemon.publish.sinks import sink_name
 from panstream.daemon.status import Status
 from panstream.daemon.threads import JobThread
 from panstream.daemon.web.access import Access
+from panstream.state.sealer import seal_afresh
 from panstream.state.store import Store
 
 
@@ -39,6 +44,8 @@ class Context:
     thread: JobThread
     pending: PendingReload | None = None
     owned: bool = False
+    connect_keeper: Callable[[KeeperConfig], AbstractAsyncContextManager[KeeperClient]] = connect
+    sealer: Sealer = seal_afresh
 
     async def propose(self, pending: PendingReload) -> None:
         """Offers a config, one at a time, and returns once it is adopted or refused."""

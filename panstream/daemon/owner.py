@@ -7,10 +7,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from panstream.config.model import DaemonConfig
+from panstream.core.keeper.window import Need
 from panstream.daemon import progress
 from panstream.daemon.checkpointer import Checkpointer
 from panstream.daemon.context import Context
 from panstream.daemon.kafka.connection import KafkaUnavailableError
+from panstream.daemon.keeper.link import KeeperLink
 from panstream.daemon.poller import Poller
 from panstream.daemon.reader import Reader
 from panstream.daemon.scale import Emitter, ScaleMode
@@ -95,6 +97,7 @@ class _Owner:
         self._tally = context.status.tally
         self._finalized_at: float | None = None
         self._topic_grew = False
+        self._keeper = KeeperLink(context, lambda: self.streams.masked_windows)
         self._start_reading(context.config, streams, extents)
         context.status.ownership = emitter.ownership
 
@@ -113,7 +116,7 @@ class _Owner:
         """Steps, then commits. An error that is not Kafka's may split a batch, so none is saved."""
         follower = asyncio.create_task(progress.follow_ends(self._poller))
         try:
-            async with self._emitter.running():
+            async with self._emitter.running(), self._keeper.running():
                 while not (self._assignment.must_leave() or self._topic_grew or self._done):
                     await self._step()
         except KafkaUnavailableError:
@@ -144,7 +147,7 @@ class _Owner:
     async def _step(self) -> None:
         if pending := self._context.pending:
             await self._reload(pending.config)
-        if not self._poller.caught_up:
+        if not self._poller.caught_up or self.streams.awaits_keeper:
             await self._keep_saved()
         elif await self._poller.is_resting() and not self._checkpointer.due:
             await self._emitter.tick(reading=True)
@@ -152,6 +155,8 @@ class _Owner:
         failure = self._checkpointer.failure
         if failure or self._emitter.full or self._finalized_at is not None:
             await self._reader.stay_in_group()
+        elif self.streams.awaits_keeper:
+            await self._consult_keeper()
         else:
             await self._reader.read(self._tally)
             self._poller.require_answers()
@@ -159,12 +164,21 @@ class _Owner:
             if self._poller.caught_up and not self._topic_grew:
                 # Just after reading, so that a rest leaves no checkpoint further behind.
                 await self._keep_saved()
-                if not self._emitter.awaits_checkpoint(self.streams):
+                if not (
+                    self._emitter.awaits_checkpoint(self.streams) or self.streams.awaits_keeper
+                ):
                     self._reader.rest()
         if self._finalized_at is not None and self._emitter.estimating:
             self._finalized_at = self._clock.monotonic()  # the limit is on the sinks' time alone
         await self._emitter.tick(reading=not failure)
         self._report()
+
+    async def _consult_keeper(self) -> None:
+        """Nothing goes to the keeper before a checkpoint has it, and Kafka that one's receipt."""
+        if any(window.need is Need.CHECKPOINT for window in self.streams.masked_windows):
+            await self._commit()
+        elif not await self._keeper.consult():
+            await self._reader.stay_in_group()
 
     async def _keep_saved(self) -> None:
         if self._checkpointer.due and not self._checkpointer.renew():
@@ -207,6 +221,7 @@ class _Owner:
     async def _restart(self, config: DaemonConfig) -> None:
         """Checkpoints, and goes on from that as a new process would. A failure changes nothing."""
         context, assignment = self._context, self._assignment
+        await self._keeper.give_up()
         await self._commit()
         if failure := self._checkpointer.failure:
             raise PanstreamError(failure)
@@ -237,9 +252,10 @@ class _Owner:
             await self._reader.advance(self._tally)
             if emitter.full or self._checkpointer.due:
                 return
-        if self._all_read:
+        if self._all_read and not streams.awaits_keeper:
             await emitter.measure(streams, self._clock.now_ms())
-            self._finalized_at = self._clock.monotonic()
+            if not streams.awaits_keeper:
+                self._finalized_at = self._clock.monotonic()
 
     @property
     def _all_read(self) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
+from panstream.config.keeper import KeeperConfig
 from panstream.config.model import DaemonConfig
 from panstream.config.sinks import KafkaSinkConfig, SqlSinkConfig
 from panstream.daemon.kafka.connection import (
@@ -16,12 +17,15 @@ from panstream.daemon.kafka.connection import (
 )
 from panstream.daemon.kafka.patches import internals
 from panstream.daemon.kafka.retention import exposure
+from panstream.daemon.keeper.client import connect
+from panstream.daemon.keeper.protocol import machine_mark
 from panstream.daemon.publish.sinks import read_published, sink_name
 from panstream.daemon.web.access import Access
 from panstream.errors import PanstreamError
 from panstream.sharding.daemon.preflight import shard_findings
 from panstream.sharding.state.plan_book import ShardFolders
 from panstream.state.receipt import from_metadata
+from panstream.state.sealer import seal_afresh
 from panstream.state.sealing import DamagedError
 from panstream.state.store import Store
 
@@ -80,6 +84,10 @@ async def findings(config: DaemonConfig) -> AsyncIterator[str]:
     Access.load(config.http)
     for path in config.http.files:
         yield f"{path} is usable for HTTP"
+    if config.keeper:
+        async for finding in keeper_findings(config.keeper):
+            yield finding
+
     kafka = config.kafka
     try:
         async with connected(make_consumer(kafka), kafka) as consumer:
@@ -103,6 +111,18 @@ async def findings(config: DaemonConfig) -> AsyncIterator[str]:
     if not (store.ledger_path.exists() or ShardFolders(config.state).root.exists()):
         for published in (await read_published(config, ()))[:1]:
             yield f"warning: this would be no first start: {published.unknown_to(store.folder)}"
+
+
+async def keeper_findings(config: KeeperConfig) -> AsyncIterator[str]:
+    async with connect(config) as keeper:
+        greeting = await keeper.contact(())
+    yield f"the keeper answers at {config.url}, and accepts the token"
+    if greeting.machine == machine_mark() != "" or config.is_on_loopback:
+        yield "warning: the keeper is on this machine, so one copy of it shows the open windows"
+    try:
+        seal_afresh([], bytearray())
+    except OSError as error:
+        raise PanstreamError(f"cannot seal pads: {error.strerror}") from None
 
 
 def _table_finding(sink: SqlSinkConfig) -> str:

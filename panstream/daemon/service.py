@@ -36,6 +36,7 @@ def open_context(
     config: DaemonConfig, access: Access, clock: Clock, *, finalize: bool, as_json: bool
 ) -> Context:
     status = Status(clock, sharded=Sharded() if config.kafka.sharded else None)
+    status.has_keeper = bool(config.keeper)
     status.name_sinks(map(sink_name, config.sinks))
     store = open_store(config)
     history, thread = ReleaseHistory(store.folder), JobThread("sketches")

@@ -77,9 +77,29 @@ class Refusal:
 
 
 @dataclass
+class KeeperStatus:
+    """How the owner's dealings with the keeper go."""
+
+    # Whether the last contact was answered. None in a process that makes none.
+    reached: bool | None = None
+    reached_at: float | None = None
+    error: str | None = None
+    # From the last answer: its version, whether it shares this machine, and for how many open
+    # windows it has no key.
+    version: str | None = None
+    same_machine: bool = False
+    unknown: int = 0
+    # Since when reading has waited for it.
+    waiting_since: float | None = None
+    failures: int = 0
+    refusals: int = 0
+    last_refusal: Refusal | None = None
+
+
+@dataclass
 class Status:
     clock: Clock = SYSTEM_CLOCK
-    # Why the daemon is not ready, by role: it reads, and in sharded mode it may also merge.
+    # Why the daemon is not ready, by role: it reads, consults a keeper, and may also merge.
     problems: dict[str, str | None] = field(default_factory=lambda: {"reader": "starting"})
     tally: Tally = field(default_factory=Tally)
     checkpoint_failures: int = 0
@@ -96,6 +116,8 @@ class Status:
     # Kafka has given this process no partition. Otherwise one without `ownership` is in trouble.
     standing_by: bool = False
     sharded: Sharded | None = None
+    has_keeper: bool = False
+    keeper: KeeperStatus = field(default_factory=KeeperStatus)
     _marks: deque[Tally] = field(default_factory=lambda: deque([Tally()], _MARKS))
     _warned_at: float = -math.inf
 

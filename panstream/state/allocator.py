@@ -11,7 +11,10 @@ import sys
 from collections.abc import Callable
 from enum import Enum
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from subprocess import CompletedProcess
 
 LIBRARY = Path(__file__).with_name("libwiping.so")
 THREAD_WIPER = "panstream_wipe_thread"
@@ -97,6 +100,30 @@ def unwiped_after_restart() -> Unwiped | None:
     if child.returncode:
         return Unwiped.NOT_LOADED
     return Unwiped.__members__.get(child.stdout.decode().strip().rpartition("\n")[2])
+
+
+def run_afresh(module: str, given: bytearray, seconds: float) -> "CompletedProcess[bytes]":
+    """Runs a module in a new process that shares no memory with this one, and wipes if it can."""
+    import subprocess
+
+    environment = dict(os.environ) if _obstacle() else _wiping_environment()
+    preloaded = environment.get("LD_PRELOAD", "").partition(":")[0]
+    ours = [int(preloaded.removeprefix(_DESCRIPTORS))] if preloaded.startswith(_DESCRIPTORS) else []
+    # It must find the same package as this process did, wherever that was.
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
+    try:
+        return subprocess.run(
+            [sys.executable, "-PS", "-m", module],
+            input=given,
+            env=environment,
+            capture_output=True,
+            timeout=seconds,
+            pass_fds=ours,
+            process_group=0,  # a terminal's Ctrl-C must not fail the last checkpoint
+        )
+    finally:
+        for descriptor in ours:
+            os.close(descriptor)
 
 
 def _obstacle() -> Unwiped | None:

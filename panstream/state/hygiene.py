@@ -7,6 +7,7 @@ import resource
 import sys
 import threading
 from pathlib import Path
+from typing import NamedTuple
 
 from panstream.errors import ConfigError
 from panstream.state.allocator import THREAD_WIPER, Unwiped
@@ -23,17 +24,35 @@ _USED_STACK_BYTES, _NEW_STACK_BYTES = 1 << 20, 64 << 10
 _EXPONENTS = (*range(-300, 301, 25), *range(-24, 25))
 
 
-def vet_wiping(unwiped: Unwiped | None, *, accepted: bool) -> list[str]:
-    """Raises if freed memory is not wiped, unless the config accepts that: then it warns."""
+class Exposure(NamedTuple):
+    """What a process risks by unwiped memory, its setting that accepts that, and how to set it."""
+
+    risk: str
+    setting: str
+    remedy: str
+
+
+DAEMON = Exposure(
+    "a copy of the daemon's memory may show the ids and fields of records long past",
+    ACCEPTING_KEY,
+    f"set `{ACCEPTING_KEY}: true`",
+)
+KEEPER = Exposure(
+    "a copy of the keeper's memory may show the cells and keys of readings long past",
+    "--accept-unwiped-memory",
+    "pass --accept-unwiped-memory",
+)
+
+
+def vet_wiping(unwiped: Unwiped | None, *, accepted: bool, of: Exposure = DAEMON) -> list[str]:
+    """Raises if freed memory is not wiped, unless the operator accepts that: then it warns."""
     if unwiped is None:
         return []
     fault = f"freed memory is not wiped, because {unwiped.cause}"
-    risk = "a copy of the daemon's memory may show the ids and fields of records long past"
     if accepted:
-        return [f"{fault}; {ACCEPTING_KEY} accepts that {risk}"]
+        return [f"{fault}; {of.setting} accepts that {of.risk}"]
     raise ConfigError(
-        f"{fault}. To mend that, {unwiped.remedy}. Or set `{ACCEPTING_KEY}: true`, "
-        f"to accept that {risk}"
+        f"{fault}. To mend that, {unwiped.remedy}. Or {of.remedy}, to accept that {of.risk}"
     )
 
 

@@ -59,6 +59,8 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
     shard: ShardNote | UnsetType = UNSET
     # Stands in for that when the names do not fit: their hashes, end to end, by the time.
     hashed_through_ms: dict[int, bytes] = {}
+    # How many masked windows await the keeper's answer, and so can take no pad yet.
+    frozen: int | UnsetType = UNSET
 
     @property
     def known_ledger(self) -> Ledger:
@@ -228,7 +230,9 @@ def receipt_for(manifest: Manifest, store_id: bytes, generation: int) -> Receipt
     open_until_ms = {plan.query: plan.next_ms for plan in plans}
     plans_mark = manifest.plans and replace(manifest.plans, calendars={})
     erased_ms = min([manifest.watermark_ms, *(p.end_ms + p.grace_ms - 1 for p in plans)])
-    drawing = [(p.sharding.shards, p.end_ms + p.grace_ms) for p in plans if p.sharding and p.draws]
+    drawing = [
+        (p.sharding.shards, p.end_ms + p.grace_ms) for p in plans if p.sharding and p.shares_circle
+    ]
     note = plans_mark and ShardNote(plans_mark, open_until_ms, erased_ms, dict(sorted(drawing)))
     return Receipt(
         version=VERSION,
@@ -238,6 +242,7 @@ def receipt_for(manifest: Manifest, store_id: bytes, generation: int) -> Receipt
         lossy_through_ms=None if unsettled else max(lossy, default=MIN_MS),
         ledger=manifest.ledger,
         shard=note or UNSET,
+        frozen=sum(bool(w.masking and w.masking.is_frozen) for w in manifest.windows) or UNSET,
     )
 
 

@@ -8,6 +8,8 @@ from panstream.clock import MIN_MS
 from panstream.config.calendar import oldest_open, stretch_from
 from panstream.config.model import DaemonConfig
 from panstream.config.query import QueryConfig
+from panstream.core.names import query_of
+from panstream.core.plan import Plan
 from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
 from panstream.errors import PanstreamError
 from panstream.questions.catalogue import tables_of
@@ -22,7 +24,6 @@ from panstream.windows.completeness.records import WindowRecords
 from panstream.windows.engine import Engine, Repeats
 from panstream.windows.stream import Stream
 from panstream.windows.times import Grain
-from panstream.windows.window import window_class
 
 MakeEngine = Callable[..., Engine]
 
@@ -90,7 +91,7 @@ def recover(
     stream = _start_fresh(config, receipts, now_ms, make_engine)
     # The stale checkpoint can be opened until the next one is complete, so reading waits for that.
     stale = [saved.plan for saved in state.manifest.windows] if state else []
-    stream.engine.opener.unerased += [plan for plan in stale if plan.draws]
+    stream.engine.opener.unerased += [plan for plan in stale if plan.shares_circle]
     return Recovered(stream, Outbox(), loss)
 
 
@@ -98,6 +99,14 @@ def strictly(config: DaemonConfig) -> DaemonConfig:
     """The config for going on from disk alone, since a fresh start needs Kafka's ledger."""
     state = config.state.model_copy(update={"on_missing": "fail"})
     return config.model_copy(update={"state": state})
+
+
+def require_keeper(config: DaemonConfig, plan: Plan) -> None:
+    if plan.masked and not config.keeper:
+        raise PanstreamError(
+            f"query {query_of(plan.query)!r} has an open window that only the keeper can read. "
+            "Put `keeper` back, and close the windows with `run --finalize` first"
+        )
 
 
 def begun_until_ms(query: QueryConfig, now_ms: int) -> int:
@@ -134,10 +143,14 @@ def _resume(
             "cell. Put it back and close them with "
             "`run --finalize` first"
         )
-    windows = [
-        window_class(saved.plan).resume(saved.plan, cells, saved.sequence, entropy)
-        for saved, cells in zip(manifest.windows, state.cells, strict=True)
-    ]
+    try:
+        for saved in manifest.windows:
+            require_keeper(config, saved.plan)
+    except PanstreamError:
+        state.wipe()
+        raise
+    pairs = zip(manifest.windows, state.cells, strict=True)
+    windows = [saved.resumed(cells, entropy) for saved, cells in pairs]
     if manifest.records is None:
         manifest.ledger.unknown_until_ms = manifest.read_through_ms
     engine = make_engine(
@@ -147,6 +160,7 @@ def _resume(
         sizes=manifest.sizes,
         repeats=Repeats(manifest.latest_ms, manifest.repeats_through_ms),
         announcements=manifest.announcements,
+        pending=manifest.pending or None,
     )
     for name, query in engine.queries.items():
         if name not in manifest.queries or manifest.queries[name] not in (None, query.fixed_span):

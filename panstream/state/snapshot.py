@@ -5,21 +5,25 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from panstream.clock import MIN_MS
 from panstream.config.values import Span
 from panstream.core.cells.sketch import Cells
+from panstream.core.keeper.window import Masking
 from panstream.core.ledger import Ledger
-from panstream.core.plan import Measurement, Plan
+from panstream.core.plan import AnySketch, Measurement, Plan
+from panstream.core.samplers import Entropy
 from panstream.questions.counts import Counts
 from panstream.state.sealing import Bytes
 from panstream.windows.completeness.coverage import Files, Gap
 from panstream.windows.completeness.records import WindowRecords
-from panstream.windows.engine import Repeats
+from panstream.windows.engine import Pending, Repeats
 from panstream.windows.partitions import Progress
 from panstream.windows.sizing import Sizes
 from panstream.windows.stream import Stream
+from panstream.windows.window import OpenMaskedWindow, OpenWindow, window_class
 
 _LENGTH_BYTES = 8
 
@@ -39,9 +43,26 @@ class Outbox(msgspec.Struct, frozen=True):
     figures: Counts = msgspec.field(default_factory=Counts)
 
 
-class SavedWindow(msgspec.Struct, frozen=True):
+class SavedWindow(msgspec.Struct, frozen=True, omit_defaults=True):
     plan: Plan
     sequence: int
+    masking: Masking | None = None
+
+    @classmethod
+    def of(cls, window: OpenWindow) -> "SavedWindow":
+        masking = window.masking if isinstance(window, OpenMaskedWindow) else None
+        return cls(window.plan, window.sequence, masking)
+
+    @property
+    def sketches(self) -> list[AnySketch]:
+        """Those whose cells are saved. A masked window has none but under a pad."""
+        has_cells = self.masking is None or self.masking.sealed_seeds
+        return [item for group in self.plan.groups if has_cells for item in group.layout.sketches]
+
+    def resumed(self, cells: list[Cells], entropy: Entropy) -> OpenWindow:
+        if self.masking:
+            return OpenMaskedWindow.restore(self.plan, self.masking, cells, self.sequence, entropy)
+        return window_class(self.plan).resume(self.plan, cells, self.sequence, entropy)
 
 
 class PlansMark(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -82,6 +103,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     traffic: dict[int, int] = {}
     # Older checkpoints name the unopened windows that had records, which `records` now counts.
     turned_away: frozenset[tuple[str, int]] = frozenset()
+    pending: Pending | UnsetType = UNSET
 
     @property
     def read_through_ms(self) -> int:
@@ -117,7 +139,7 @@ def capture(
     manifest = Manifest(
         user_paths=user_paths,
         queries={name: query.fixed_span for name, query in engine.queries.items()},
-        windows=tuple(SavedWindow(window.plan, window.sequence) for window in engine.windows),
+        windows=tuple(map(SavedWindow.of, engine.windows)),
         ledger=engine.ledger,
         gaps=tuple(coverage.gaps),
         progress=tuple(
@@ -138,6 +160,7 @@ def capture(
         few_first_records=coverage.few_first_records,
         files=coverage.files,
         traffic=coverage.traffic.rounded(),
+        pending=engine.pending or UNSET,
     )
     return Snapshot(manifest, [window.arrays for window in engine.windows])
 
@@ -150,7 +173,7 @@ def parse(plain: Bytes) -> Snapshot:
         cells: list[list[Cells]] = []
         for window in manifest.windows:
             cells.append([])
-            for sketch in (s for group in window.plan.groups for s in group.layout.sketches):
+            for sketch in window.sketches:
                 stored = np.frombuffer(plain.data, sketch.dtype, sketch.size, offset)
                 cells[-1].append(stored.copy())
                 offset += stored.nbytes

@@ -14,6 +14,7 @@ from panstream.state.snapshot import Snapshot
 
 _ID_BYTES = 16
 _ANNOUNCEMENT = "intrusion."
+_KEEPER_HERE = "keeper.same-machine"
 
 
 class Store:
@@ -79,6 +80,17 @@ class Store:
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return frozenset()
         return frozenset(name for name in names if name.startswith(_ANNOUNCEMENT))
+
+    @property
+    def has_keeper_here(self) -> bool:
+        """Whether the daemon last found the keeper on its own machine."""
+        return (self.folder / _KEEPER_HERE).exists()
+
+    def note_keeper(self, *, is_here: bool) -> None:
+        if is_here:
+            (self.folder / _KEEPER_HERE).touch(0o600)
+        else:
+            (self.folder / _KEEPER_HERE).unlink(missing_ok=True)
 
     def disown(self) -> None:
         """Go on under a new identity, so that no copy of the old state can pass for current."""

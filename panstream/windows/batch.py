@@ -60,6 +60,8 @@ class Needs:
     times: frozenset[TimeField] = frozenset()
     # Set while a window of an earlier `ID_EDITION` is open.
     legacy_ids: bool = False
+    # Set where windows are masked, so that they must be opened before their rows are counted.
+    masked: bool = False
 
     def __or__(self, other: "Needs") -> "Needs":
         return Needs(
@@ -69,6 +71,7 @@ class Needs:
             self.coarse_hashes or other.coarse_hashes,
             self.times | other.times,
             self.legacy_ids or other.legacy_ids,
+            self.masked or other.masked,
         )
 
 

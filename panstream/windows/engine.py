@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from panstream.clock import MIN_MS, NEVER_MS, UNIT_MS
@@ -18,6 +19,7 @@ from panstream.config.calendar import stretch_from
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.core.epsilon import NANOS
+from panstream.core.keeper.window import Need
 from panstream.core.ledger import Account, Ledger
 from panstream.core.names import Role, Unit, role_of
 from panstream.core.plan import Allowance, Measurement
@@ -26,7 +28,7 @@ from panstream.core.window import ArcsHeldError
 from panstream.planning.budget.refusals import SkippedError
 from panstream.planning.budget.spent import state_nanos
 from panstream.questions.catalogue import tables_of
-from panstream.windows.batch import Batch, Needs
+from panstream.windows.batch import Batch, Needs, Rows
 from panstream.windows.completeness.coverage import Coverage, Gap, Shortfall, is_uncovered
 from panstream.windows.filters import plan_needs, query_needs
 from panstream.windows.opening import LeftOutError, Opener
@@ -34,7 +36,7 @@ from panstream.windows.routing import Overlap, Router, TimedRows
 from panstream.windows.sizing import Sizes, resized
 from panstream.windows.timeline import Silence, Timeline
 from panstream.windows.times import Grain
-from panstream.windows.window import OpenEventWindow, OpenWindow
+from panstream.windows.window import OpenEventWindow, OpenMaskedWindow, OpenWindow
 
 # So many empty windows are released before a checkpoint gets its chance.
 _EMPTY_AT_ONCE = 16
@@ -48,6 +50,14 @@ class Repeats:
     latest_ms: int | None = MIN_MS
     # Events up to this time may have been read before.
     through_ms: int = MIN_MS
+
+
+class Pending(msgspec.Struct, frozen=True):
+    """A release that stopped to ask the keeper. It is made again, just so, with the answers."""
+
+    watermark_ms: int
+    # Set where it closes every window that has begun.
+    finalized_ms: int | None = None
 
 
 class Engine:
@@ -72,7 +82,9 @@ class Engine:
         repeats: Repeats | None = None,
         announcements: frozenset[str] = frozenset(),
         in_order: bool = True,
+        pending: Pending | None = None,
     ) -> None:
+        self._pending = pending
         self.queries = {query.name: query for query in tables_of(queries)}
         self.ledger = ledger or Ledger()
         grain = Grain.of(self.queries.values())
@@ -94,6 +106,20 @@ class Engine:
     @property
     def windows(self) -> list[OpenWindow]:
         return [window for timeline in self._timelines.values() for window in timeline.windows]
+
+    @property
+    def masked_windows(self) -> list[OpenMaskedWindow]:
+        return [window for window in self.windows if isinstance(window, OpenMaskedWindow)]
+
+    @property
+    def keeper_needs(self) -> set[Need]:
+        """What masked windows wait for. Until that is done, nothing is counted or released."""
+        return {need for window in self.masked_windows if (need := window.need)}
+
+    @property
+    def pending(self) -> Pending | None:
+        is_asked = self._pending and any(window.is_asked for window in self.masked_windows)
+        return self._pending if is_asked else None
 
     @property
     def needs(self) -> Needs:
@@ -124,6 +150,14 @@ class Engine:
             router.in_time[rows[usable.times_ms < span.start_ms]] = True
         return router
 
+    def open_for(self, batch: Batch, rows: Rows, watermark_ms: int) -> None:
+        """Opens the windows that these rows would be counted in."""
+        router = Router(batch, self.coverage.records, watermark_ms, MIN_MS)
+        if rows.size:
+            usable = TimedRows(rows, batch.times_ms.take(rows))
+            for timeline in self._timelines.values():
+                router.open(timeline, usable)
+
     def expect_files(
         self, watermark_ms: int, is_wanted: Callable[[QueryConfig, Span], bool]
     ) -> None:
@@ -146,9 +180,19 @@ class Engine:
         return min(times_ms + [item.closes_ms for item in self._silences()], default=NEVER_MS)
 
     def release_due(self, watermark_ms: int) -> list[Measurement]:
-        """Measures what is due. In a long silence it stops early, so as to delay no checkpoint."""
+        """Measures what is due. In a long silence it stops early, so as to delay no checkpoint.
+
+        If the keeper must answer first, it measures nothing, and leaves the release `pending`.
+        """
+
+        def is_due(turn: OpenWindow | Silence) -> bool:
+            return turn.closes_ms <= watermark_ms
+
+        interims = {window: window.interim_due(watermark_ms) for window in self.masked_windows}
+        if not self._ask(interims | self._finals(is_due), Pending(watermark_ms)):
+            return []
         measurements, empties = [], 0
-        for window in self._take(lambda turn: turn.closes_ms <= watermark_ms, watermark_ms):
+        for window in self._take(is_due, watermark_ms):
             measurements += self._close(window, NEVER_MS)
             empties += window.empty
             if window.empty and empties == _EMPTY_AT_ONCE:
@@ -157,8 +201,8 @@ class Engine:
             timeline.expire(watermark_ms)
         for window in sorted(self.windows, key=lambda item: self._order(item, watermark_ms)):
             if window.interim_at(watermark_ms) > window.sequence:
-                interims = window.advance(watermark_ms, self._flags(window), self.ledger)
-                measurements += self._with_shortfall(interims)
+                made = window.advance(watermark_ms, self._flags(window), self.ledger)
+                measurements += self._with_shortfall(made)
         return measurements
 
     def close_all(
@@ -175,13 +219,21 @@ class Engine:
                 return item.first.start_ms <= last_ms
             return item.plan.start_ms <= last_ms or not self.opener.in_order
 
-        for window in self._take(has_begun, NEVER_MS):
-            yield from self._close(window, now_ms)
+        if self._ask(self._finals(has_begun), Pending(begun_by_ms, now_ms)):
+            for window in self._take(has_begun, NEVER_MS):
+                yield from self._close(window, now_ms)
+
+    def release_pending(self) -> list[Measurement]:
+        """Goes on with the release that stopped for the keeper. It may stop again."""
+        assert self._pending
+        if self._pending.finalized_ms is None:
+            return self.release_due(self._pending.watermark_ms)
+        return list(self.close_all(self._pending.finalized_ms, self._pending.watermark_ms))
 
     def honour(self, announcements: frozenset[str]) -> None:
         """Re-randomise every window, once, if any of these pending announcements is new."""
         if announcements - self.announcements:
-            if plans := [window.plan for window in self.windows]:
+            if plans := [window.plan for window in self.windows if not window.masked]:
                 seen = (max(plan.end_ms for plan in plans), state_nanos(plans))
                 self.ledger.intrusions.append(seen)
             for window in self.windows:
@@ -211,6 +263,23 @@ class Engine:
         for window in self.windows:
             window.wipe()
         self._timelines.clear()
+
+    def _ask(self, numbers: Mapping[OpenMaskedWindow, int], release: Pending) -> bool:
+        """Asks for the readings of these numbers, where not 0. Says if all have their answers."""
+        for window, number in numbers.items():
+            if number:
+                window.ask(number, final=number == window.final_number)
+                self._pending = release
+        return not self.keeper_needs
+
+    def _finals(self, is_due: Callable[[OpenWindow], bool]) -> dict[OpenMaskedWindow, int]:
+        """The last readings of the masked windows that `_take` would close."""
+        closing = [
+            window
+            for timeline in self._timelines.values()
+            for window in itertools.dropwhile(lambda w: not is_due(w), reversed(timeline.windows))
+        ]
+        return {w: w.final_number for w in closing if isinstance(w, OpenMaskedWindow)}
 
     def _make_opener(self, *arguments: Any) -> Opener:
         return Opener(*arguments)

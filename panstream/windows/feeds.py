@@ -6,6 +6,7 @@ late one has that of a closed window, so each takes the time of a counted record
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +38,18 @@ class TopicFeed:
         # How long after its own time the last counted record was written. Loads of history lag far.
         lags_ms = (item.lag_ms for item in progress)
         self._lag_ms = min((lag_ms for lag_ms in lags_ms if lag_ms is not None), default=0)
+
+    @cached_property
+    def masks(self) -> bool:
+        return self._engine.needs.masked
+
+    def is_ready_for(self, batch: Batch, watermark_ms: int) -> bool:
+        """Opens the batch's windows if any may be masked, and says whether they can count yet."""
+        if not self.masks:
+            return True
+        is_new = batch.times_ms >= self._engine.coverage.files.span.end_ms
+        self._engine.open_for(batch, np.flatnonzero(is_new & (batch.reasons == 0)), watermark_ms)
+        return not self._engine.keeper_needs
 
     def add(self, batch: Batch, written_ms: Times, watermark_ms: int) -> Mask:
         """Counts a batch, and returns which rows were in time, or early, for some query."""

@@ -27,7 +27,8 @@ def query_needs(query: QueryConfig) -> Needs:
     return Needs(
         fields=asked.numbers | fields,
         dense_numbers=query.ids_below is not None,
-        coarse_hashes=query.draws,
+        coarse_hashes=query.draws and not query.masked,
+        masked=query.masked,
         times=frozenset(TimeField(path, query.timezone) for path in asked.times | times),
     )
 
@@ -39,7 +40,8 @@ def plan_needs(plan: Plan) -> Needs:
     return Needs(
         fields=frozenset(fields | {*filter(None, [questions.weight_path])}),
         dense_numbers=plan.groups[0].layout.dense or questions.ids_below is not None,
-        coarse_hashes=plan.draws,
+        coarse_hashes=plan.shares_circle,
+        masked=plan.masked,
         legacy_ids=plan.id_edition != ID_EDITION,
         times=frozenset(TimeField(item.path, item.zone) for item in conditions if item.zone),
     )

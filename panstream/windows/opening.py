@@ -21,10 +21,11 @@ from panstream.core.samplers import Entropy
 from panstream.core.verification import Tables, UnsoundPlanError
 from panstream.errors import PanstreamError
 from panstream.planning.budget import refusals
-from panstream.planning.budget.allocator import Allocator, Inputs, afforded
+from panstream.planning.budget.allocator import Allocator, afforded
 from panstream.planning.budget.arcs import HeldArcs
+from panstream.planning.inputs import Inputs
 from panstream.windows.sizing import Sizes, users_by_query
-from panstream.windows.window import OpenWindow, window_class
+from panstream.windows.window import OpenMaskedWindow, OpenWindow, window_class
 
 _STEPS_OF_A_LOST_PAST = 24
 
@@ -78,7 +79,7 @@ class Opener:
         # were not checked against the limit.
         self._outlasting: list[Plan] = []
         self._exempt: set[tuple[str, int]] = set()
-        self._takes_events = True
+        self._takes_events, self._reads_files = True, not in_order
 
     def expect_files(
         self, watermark_ms: int, is_wanted: Callable[[QueryConfig, Span], bool]
@@ -88,6 +89,7 @@ class Opener:
         The caller must close them before the next checkpoint, since they are not limited.
         """
         self._files_watermark_ms, self._is_wanted = watermark_ms, is_wanted
+        self._reads_files = True
         self._outlasting = [plan for plan in self._open.values() if plan.end_ms > watermark_ms]
 
     @contextlib.contextmanager
@@ -127,7 +129,7 @@ class Opener:
         self._bytes += plan.size_bytes
         if self._files_watermark_ms > MIN_MS:
             window.deferred = []
-        if plan.draws and self._is_limited(plan):
+        if plan.shares_circle and self._is_limited(plan):
             self._holds[plan.query, plan.start_ms] = HeldArcs.of(plan)
 
     def note_closed(self, plan: Plan) -> None:
@@ -183,7 +185,7 @@ class Opener:
         query = self.with_charged_roles(query, stretch, ledger)
         for learnt in (sizes, {}):
             users, sized = users_by_query(self._queries, learnt)
-            inputs = Inputs(ledger.spending, users, sized, holds, shards)
+            inputs = Inputs(ledger.spending, users, sized, holds, shards, self._bytes * shards)
             plan = self._allocator.plan(query, stretch, inputs, left)
             if (self._bytes + plan.size_bytes) * shards <= MOST_OPEN_BYTES:
                 break
@@ -218,7 +220,9 @@ class Opener:
             window = window_class(plan).start(plan, self._entropy, ledger, beside)
         except RefusedError as error:
             raise refusals.spent(error.spending, error.charge) from None
-        if self._takes_events and not is_limited:
+        if isinstance(window, OpenMaskedWindow) and (self._reads_files or not self._takes_events):
+            window.keep_in_memory()
+        if self._takes_events and not is_limited and plan.shares_circle:
             self._exempt.add((plan.query, plan.start_ms))
         return window
 

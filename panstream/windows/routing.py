@@ -1,8 +1,10 @@
 """Gives the rows of a batch to a query's windows, and counts those that none of them can take."""
 
 import bisect
+from collections import deque
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -84,6 +86,13 @@ class Router:
                 self._give(timeline, found.window, rows)
         self._roll(timeline, fresh)
 
+    def open(self, timeline: Timeline, usable: TimedRows) -> None:
+        """Opens the windows that `route` would, and counts nothing."""
+        found = timeline.find(usable.span.start_ms, self._watermark_ms)
+        if found and shared(found.stretch, usable.span) == usable.span:
+            usable = TimedRows(usable.rows[:1], usable.times_ms[:1])  # one stands for them all
+        deque(chain(self._stretches(timeline, usable), self._open_earlier(timeline, usable)), 0)
+
     def _doubt(self, timeline: Timeline, rows: Rows) -> None:
         """Rejects rows that may be repeats, and charges an open window with its own."""
         if rows.size and (query := timeline.query):
@@ -110,8 +119,8 @@ class Router:
                 return
             found = timeline.find(int(times_ms[first]), self._watermark_ms)
 
-    def _roll(self, timeline: Timeline, fresh: TimedRows) -> None:
-        """Gives each rolling window the rows that lie past its own stretch."""
+    def _open_earlier(self, timeline: Timeline, fresh: TimedRows) -> Iterator[Rows]:
+        """Opens the rolling windows that began before the rows. Yields the rows that are late."""
         query, first = timeline.query, 0
         while query and query.overlap > 1 and first < fresh.rows.size:
             rows, times_ms = fresh.in_order
@@ -125,8 +134,13 @@ class Router:
                 instant_ms = found.stretch.end_ms
             end = int(times_ms.searchsorted(own.end_ms))
             if oldest.end_ms + query.grace_ms <= self._watermark_ms:
-                self._turn_away(timeline, rows[first:end], Reason.LATE)
+                yield rows[first:end]
             first = end
+
+    def _roll(self, timeline: Timeline, fresh: TimedRows) -> None:
+        """Gives each rolling window the rows that lie past its own stretch."""
+        for late in self._open_earlier(timeline, fresh):
+            self._turn_away(timeline, late, Reason.LATE)
         if not timeline.rolling_ms:
             return
         rows, times_ms = fresh.in_order

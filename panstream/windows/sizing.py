@@ -11,9 +11,12 @@ import msgspec
 from panstream.config.query import QueryConfig
 from panstream.core.names import Role, Unit, query_of
 from panstream.core.plan import Measurement
+from panstream.numerics.masked import at_best_level
+from panstream.numerics.readings import Interval
 from panstream.numerics.total import rough_total
 from panstream.planning.budget.shares import is_resized, users_of
 from panstream.planning.planner import sizing_key
+from panstream.questions.funnels import step_users
 
 _FLOOR = 100
 # Too small a table loses far more than too large a one, so one quiet window may shrink it little.
@@ -61,24 +64,41 @@ def users_by_query(
 
 
 def resized(query: QueryConfig, sizes: Sizes | None, finals: Sequence[Measurement]) -> Sizes | None:
-    """The sizes that these releases show. A flagged window, or one shard's, shows none."""
+    """The sizes that these releases show. One shard's window shows none, and a flagged one few."""
     plan = finals[0].plan
     if Unit.EVENT in (query.unit, plan.unit) or query.role is not Role.MAIN:
         return None
     is_flagged, key = not _HARMLESS_FLAGS.issuperset(finals[0].flags), sizing_key(query)
-    if not is_resized(query) or is_flagged or plan.sharding or plan.sizing_key != key:
+    if not is_resized(query) or plan.sharding or plan.sizing_key != key:
+        return None
+    if is_flagged and not (plan.masked and all(any(final.sums) for final in finals)):
         return None
     before = expected_users(query, sizes)
     intervals = [rough_total(final).interval(errors=2) for final in finals]
+    counts = list(map(_own_users, finals, intervals)) if plan.questions.nested else intervals
+    if is_flagged:
+        # A part of a window can show that a masked table is too small, but not too large.
+        intervals = [(low, max(2 * low, n)) for (low, _), n in zip(intervals, before, strict=True)]
+        counts = [(low, math.inf) for low, _ in counts]
     users = tuple(map(_next_size, before, intervals))
     if not (query.draws and plan.terms):
         return Sizes(key, users)
     known = sizes if sizes and sizes.sizing_key == key else Sizes(key, users)
     part = (plan.next_ms - plan.start_ms) / plan.terms.limit.period_ms
     weight = max(1 / (known.releases + 1), min(part / _MEMORY, 1 / 2))
-    groups = zip(known.typical_by_group or before, intervals, users, strict=False)
+    # A masked table's share of rho must not wait for its cells, which shrink only slowly.
+    floors = [min(size, _FLOOR) for size in users] if plan.masked else users
+    groups = zip(known.typical_by_group or before, counts, floors, strict=False)
     typical = tuple(_next_typical(*group, weight) for group in groups)
-    return Sizes(key, users, typical, known.releases + 1)
+    return Sizes(key, users, typical, known.releases + (not is_flagged))
+
+
+def _own_users(final: Measurement, in_cells: Interval) -> Interval:
+    """The users of a funnel's step. Its cells must also hold those of the other steps."""
+    if not (users := step_users(at_best_level(final))):
+        return in_cells
+    value, margin = float(users.mean[0]), 2 * float(users.errors[0])
+    return value - margin, max(value, 0) + margin
 
 
 def _next_size(size: int, interval: tuple[float, float]) -> int:

@@ -23,6 +23,7 @@ from panstream.windows.opening import OpeningNotice
 from panstream.windows.partitions import Chunk, Partition, Progress, Queue, Run, Turn
 from panstream.windows.states import PartitionEvent, PartitionState
 from panstream.windows.watermark import Deadlines, Passing, Votes
+from panstream.windows.window import OpenMaskedWindow
 
 # It takes this many records to tell when skipped ones were written.
 _RECORDS_AFTER_A_GAP = 3
@@ -90,7 +91,17 @@ class Stream:
 
     @property
     def due(self) -> bool:
-        return self._slowest_ms >= self.engine.due_ms
+        """Whether a release can be made now."""
+        engine = self.engine
+        return bool(self._slowest_ms >= engine.due_ms or engine.pending) and not self.awaits_keeper
+
+    @property
+    def awaits_keeper(self) -> bool:
+        return self._feed.masks and bool(self.engine.keeper_needs)
+
+    @property
+    def _must_stop(self) -> bool:
+        return self.awaits_erasure or self.awaits_keeper or self.due
 
     @property
     def awaits_erasure(self) -> bool:
@@ -100,7 +111,7 @@ class Stream:
     @property
     def no_release_before_ms(self) -> int:
         """The time before which records bring no release, in whatever order they count."""
-        if self.held or self._slowest_ms == MIN_MS or self.awaits_erasure or self.due:
+        if self.held or self._slowest_ms == MIN_MS or self._must_stop:
             return MIN_MS
         return self._deadline_after(self._slowest_ms)
 
@@ -108,10 +119,11 @@ class Stream:
         """Counts the turn at once if none of it reaches a deadline, and otherwise queues it."""
         votes, until_ms = self._screen(turn.rows, turn.origins, now_ms), self.no_release_before_ms
         progresses = (self.progress[run.partition] for run in turn.runs)
-        if votes.latest_ms.max() < until_ms and all(
+        is_plain = votes.latest_ms.max() < until_ms and all(
             self._slowest_ms <= item.watermark_ms < until_ms and not item.gap_flag
             for item in progresses
-        ):
+        )
+        if is_plain and self._feed.is_ready_for(turn.rows.batch, self.watermark_ms):
             self._count(turn.rows, turn.runs, votes, tally)
             self._update_watermark()
             return
@@ -136,7 +148,7 @@ class Stream:
         for queue in self._queues.values():
             queue.settle(settled_ms)
         moved = True
-        while moved and self.held and not (self.due or self.awaits_erasure):
+        while moved and self.held and not self._must_stop:
             limit_ms, moved = self._limit_ms(behind), False
             for partition in self._in(PartitionState.QUEUED, PartitionState.UNSURE):
                 progress, queue = self.progress[partition], self._queues[partition]
@@ -175,8 +187,16 @@ class Stream:
 
     def release(self, finalized_ms: int | None = None) -> list[Measurement]:
         """Measures what is due, or with a time, every window that has begun by then."""
+        engine = self.engine
+        if engine.pending:
+            return engine.release_pending()
+        if finalized_ms is None and self._feed.masks:
+            # A checkpoint may store this watermark.
+            return engine.release_due(
+                min(max(self.rounded_ms(self._slowest_ms), engine.due_ms), self._slowest_ms)
+            )
         if finalized_ms is None:
-            return self.engine.release_due(self._slowest_ms)
+            return engine.release_due(self._slowest_ms)
         self.finish(self.progress, finalized_ms)
         return list(self.engine.close_all(finalized_ms))
 
@@ -220,7 +240,13 @@ class Stream:
         queue = self._queues[progress.partition]
         deadline_ms = min(limit_ms, self._deadline_after(progress.watermark_ms))
         passing = self._passing(queue.held[1], progress.watermark_ms, deadline_ms)
-        chunk, votes = queue.take(passing.row if passing else len(queue.held[0].batch))
+        count = passing.row if passing else len(queue.held[0].batch)
+        if self._feed.masks and not self._feed.is_ready_for(
+            queue.held[0].batch[:count], self.watermark_ms
+        ):
+            queue.note(PartitionEvent.STOPPED)
+            return None
+        chunk, votes = queue.take(count)
         if rows := len(chunk.batch):
             times_ms = np.where(votes.times_ms < deadline_ms, votes.times_ms, MIN_MS)
             run = Run(progress.partition, 0, rows, chunk.next_offset)
@@ -345,6 +371,14 @@ class Streams:
     @property
     def awaits_erasure(self) -> bool:
         return any(stream.awaits_erasure for stream in self.shards.values())
+
+    @property
+    def awaits_keeper(self) -> bool:
+        return any(stream.awaits_keeper for stream in self.shards.values())
+
+    @property
+    def masked_windows(self) -> list[OpenMaskedWindow]:
+        return [item for stream in self.shards.values() for item in stream.engine.masked_windows]
 
     @property
     def due(self) -> bool:

@@ -245,7 +245,7 @@ class Timeline:
             return self._refuse(stretch, closes_ms, WindowEvent.REFUSED)
         except LeftOutError:
             return self._refuse(stretch, closes_ms, WindowEvent.REFUSED)
-        if window and window.arrays:
+        if window and window.is_started:
             self._note(start_ms, closes_ms, WindowEvent.OPENED)
             del self._unopened[start_ms]
             self.insert(window)

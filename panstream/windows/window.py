@@ -2,14 +2,15 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 
 from panstream.clock import MIN_MS
 from panstream.core.budget import circle
 from panstream.core.cells.sketch import Weights
+from panstream.core.keeper.window import MaskedWindow
 from panstream.core.ledger import Ledger
-from panstream.core.names import Unit
+from panstream.core.names import Role, Unit
 from panstream.core.plan import Measurement, Plan
 from panstream.core.table import selected, wipe
 from panstream.core.window import EventWindow, UserWindow, Window
@@ -95,7 +96,7 @@ class OpenUserWindow(OpenWindow, UserWindow):
         plan = self.plan
         if self.own_rows:
             rows = self.own_rows(plan, batch, rows)
-        if plan.terms and plan.draws:
+        if plan.terms and plan.shares_circle:
             # The core would drop the others anyway. This spares them the filters.
             assert batch.coarse_hashes is not None
             hashes = batch.coarse_hashes.take(rows)
@@ -108,8 +109,12 @@ class OpenUserWindow(OpenWindow, UserWindow):
             rows = rows.compress((batch.numbers < plan.questions.ids_below).take(rows))
         if plan.where and rows.size:
             rows = rows.compress(Matcher(batch, rows).passing(plan.where))
-        if plan.questions.clears:
-            later = batch.times_ms.take(rows) >= plan.next_ms
+        self._add_passing(batch, rows)
+
+    def _add_passing(self, batch: Batch, rows: Rows) -> None:
+        """Count rows that have passed the query's own filter."""
+        if self.plan.questions.clears:
+            later = batch.times_ms.take(rows) >= self.plan.next_ms
             self._add_to_groups(batch, rows.compress(~later), 1)
             self._add_to_groups(batch, rows.compress(later), _CLEARING)
         else:
@@ -119,19 +124,11 @@ class OpenUserWindow(OpenWindow, UserWindow):
         """Give each group its rows, at this weight unless a question weighs them."""
         if not rows.size:
             return
-        matcher, path = Matcher(batch, rows), self.plan.questions.weight_path
-        weights: Weights = weight
-        if path and self._weigher:
-            weights = self._weigher(matcher.numbers(path), self._entropy)
-        for index, group in enumerate(self.plan.groups):
-            column = batch.numbers if group.layout.dense else batch.hashes
+        matcher = Matcher(batch, rows)
+        weights = self._weights(matcher, weight)
+        for index, members, own in self._members(matcher, rows, weights):
+            column = batch.numbers if self.plan.groups[index].layout.dense else batch.hashes
             assert column is not None
-            members, own = rows, weights
-            if group.where or group.unless:
-                passing = matcher.passing(group.where, group.unless)
-                members, own = rows.compress(passing), selected(weights, passing)
-            if not members.size:
-                continue
             users = column.take(members)
             coarse = None if batch.coarse_hashes is None else batch.coarse_hashes.take(members)
             add = partial(self.add_users, index, users, coarse, own)
@@ -141,6 +138,23 @@ class OpenUserWindow(OpenWindow, UserWindow):
             add()
             wipe(users, coarse, None if own is weights else own)
         wipe(weights)
+
+    def _weights(self, matcher: Matcher, unweighed: int) -> Weights:
+        if (path := self.plan.questions.weight_path) and self._weigher:
+            return self._weigher(matcher.numbers(path), self._entropy)
+        return unweighed
+
+    def _members(
+        self, matcher: Matcher, rows: Rows, weights: Weights
+    ) -> Iterator[tuple[int, Rows, Weights]]:
+        """Each group that has any of the rows, with those and their weights."""
+        for index, group in enumerate(self.plan.groups):
+            members, own = rows, weights
+            if group.where or group.unless:
+                passing = matcher.passing(group.where, group.unless)
+                members, own = rows.compress(passing), selected(weights, passing)
+            if members.size:
+                yield index, members, own
 
     @cached_property
     def _weigher(self) -> Weigher | None:
@@ -154,19 +168,59 @@ class OpenUserWindow(OpenWindow, UserWindow):
         self, watermark_ms: int, flags: tuple[str, ...], ledger: Ledger
     ) -> list[Measurement]:
         """Make only the last of several interim releases that fall due at once."""
+        if number := self.interim_due(watermark_ms):
+            return self.release_interim(number, flags, ledger)
+        self.skip_to(self.interim_at(watermark_ms))
+        return []
+
+    def interim_due(self, watermark_ms: int) -> int:
+        """The interim reading to make now, or 0. It is 0 if one of the whole window is next."""
         number = self.interim_at(watermark_ms)
-        if watermark_ms >= self.plan.end_ms > interim_ms(self.plan, number):
-            self.skip_to(number)  # one of the whole window is about to follow
-            return []
-        return self.release_interim(number, flags, ledger)
+        if number <= self.sequence or watermark_ms >= self.plan.end_ms > interim_ms(
+            self.plan, number
+        ):
+            return 0
+        return number
+
+    @property
+    def final_number(self) -> int:
+        return max(self.plan.allowance.interims, self.sequence) + 1
 
     def close(self, as_of_ms: int, flags: tuple[str, ...], ledger: Ledger) -> list[Measurement]:
         self.apply_deferred()
-        number = max(self.plan.allowance.interims, self.sequence) + 1
-        return self.measure(ledger, number, as_of_ms, flags, final=True)
+        return self.measure(ledger, self.final_number, as_of_ms, flags, final=True)
+
+
+class OpenMaskedWindow(OpenUserWindow, MaskedWindow):
+    """A group's first table counts events. Its second adds their weights, or in a growth table
+    counts the events of the later window.
+    """
+
+    def _add_passing(self, batch: Batch, rows: Rows) -> None:
+        if self.plan.role is Role.GROWTH:
+            later = batch.times_ms.take(rows) >= self.plan.next_ms
+            self._add_to_table(batch, rows.compress(~later), 0)
+            self._add_to_table(batch, rows.compress(later), 1)
+        else:
+            self._add_to_table(batch, rows, 0)
+
+    def _add_to_table(self, batch: Batch, rows: Rows, table: int) -> None:
+        if not rows.size:
+            return
+        matcher = Matcher(batch, rows)
+        weights = self._weights(matcher, 1)
+        for index, members, own in self._members(matcher, rows, weights):
+            users = batch.hashes.take(members)
+            self.add_users(index, users, table=table)
+            if self._weigher:
+                self.add_users(index, users, weights=own, table=1)
+            wipe(users, None if own is weights else own)
+        wipe(weights)
 
 
 def window_class(plan: Plan) -> type[OpenWindow]:
+    if plan.masked:
+        return OpenMaskedWindow
     return OpenEventWindow if plan.unit is Unit.EVENT else OpenUserWindow
 
 

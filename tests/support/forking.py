@@ -28,7 +28,7 @@ from typing import NamedTuple
 FOLDER = "PANSTREAM_TEST_FORK_SERVERS"
 _ENTER = "from panstream.cli.entry import main; main()"
 _RESTART = "from panstream.state import allocator; allocator.restart_with_wiping()"
-_WIPING_COMMANDS = ("run", "intrusion")
+_WIPING_COMMANDS = ("run", "intrusion", "keeper")
 
 
 class Forked(NamedTuple):
@@ -130,7 +130,14 @@ def _preload(wiping):
     import panstream
 
     if wiping:
-        names = ["cli.main", "cli.run", "cli.intrusion", "daemon.logs", "daemon.service"]
+        names = [
+            "cli.main",
+            "cli.run",
+            "cli.intrusion",
+            "cli.keeper",
+            "daemon.logs",
+            "daemon.service",
+        ]
         names = [f"panstream.{name}" for name in names]
     else:
         names = [module.name for module in pkgutil.walk_packages(panstream.__path__, "panstream.")]

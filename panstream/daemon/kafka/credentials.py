@@ -1,4 +1,4 @@
-"""Reads the certificates and passwords for one connection to a broker."""
+"""Reads the certificates and passwords for one connection to a broker or the keeper."""
 
 import ssl
 from pathlib import Path
@@ -19,7 +19,7 @@ def sasl_password(sasl: KafkaSaslConfig) -> str | None:
     return secret(sasl.password, sasl.password_file, "kafka.sasl.password_file")
 
 
-def tls_context(tls: KafkaTlsConfig) -> ssl.SSLContext:
+def tls_context(tls: KafkaTlsConfig, section: str = "kafka.tls") -> ssl.SSLContext:
     # Not `create_default_context`, which would write session keys to $SSLKEYLOGFILE.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
@@ -28,30 +28,32 @@ def tls_context(tls: KafkaTlsConfig) -> ssl.SSLContext:
     if ssl.OPENSSL_VERSION_INFO >= (3,):
         context.options |= _CLEANSE_PLAINTEXT
     if tls.ca_file:
-        _require_certificate(tls.ca_file, "kafka.tls.ca_file")
+        _require_certificate(tls.ca_file, f"{section}.ca_file")
         context.load_verify_locations(tls.ca_file)
     else:
         context.load_default_certs()
     if tls.cert_file:
-        _load_identity(context, tls.cert_file, tls)
+        _load_identity(context, tls.cert_file, tls, section)
     return context
 
 
-def _load_identity(context: ssl.SSLContext, certificate: Path, tls: KafkaTlsConfig) -> None:
-    _require_certificate(certificate, "kafka.tls.cert_file")
+def _load_identity(
+    context: ssl.SSLContext, certificate: Path, tls: KafkaTlsConfig, section: str
+) -> None:
+    _require_certificate(certificate, f"{section}.cert_file")
     key = tls.key_file or certificate
-    content = _read(key, "kafka.tls.key_file")
-    password = secret(tls.key_password, tls.key_password_file, "kafka.tls.key_password_file")
+    content = _read(key, f"{section}.key_file")
+    password = secret(tls.key_password, tls.key_password_file, f"{section}.key_password_file")
     try:
         # Given no password at all, OpenSSL would ask the terminal for one.
         context.load_cert_chain(certificate, key, password or "")
     except (ssl.SSLError, ValueError) as error:
         if getattr(error, "reason", None) in ("KEY_VALUES_MISMATCH", "NO_CERTIFICATE_ASSIGNED"):
-            cause = f"is not the key of {certificate} (kafka.tls.key_file)"
+            cause = f"is not the key of {certificate} ({section}.key_file)"
         elif b"ENCRYPTED" in content:
-            cause = "is encrypted, and kafka.tls.key_password is missing or wrong"
+            cause = f"is encrypted, and {section}.key_password is missing or wrong"
         else:
-            cause = "holds no usable private key in PEM (kafka.tls.key_file)"
+            cause = f"holds no usable private key in PEM ({section}.key_file)"
         raise CredentialsError(f"{key} {cause}") from None
 
 

@@ -2,14 +2,27 @@
 
 import hmac
 import ssl
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from panstream.config.http import HttpConfig, HttpTlsConfig, bearer_token
 from panstream.errors import ConfigError
 
 _MOST_BYTES = 1 << 20
+
+
+class Names(NamedTuple):
+    """What messages call the settings that name the files."""
+
+    token_file: str
+    tls: str
+    cert_file: str
+    key_file: str
+
+
+_KEYS = Names("http.bearer_token_file", "http.tls", "http.tls.cert_file", "http.tls.key_file")
 
 
 @dataclass(frozen=True)
@@ -18,8 +31,8 @@ class Access:
     token: str | None = field(repr=False)
 
     @classmethod
-    def load(cls, http: HttpConfig) -> "Access":
-        return cls(_tls_context(http.tls) if http.tls else None, _token(http))
+    def load(cls, http: HttpConfig, names: Names = _KEYS) -> "Access":
+        return cls(_tls_context(http.tls, names) if http.tls else None, _token(http, names))
 
     def admits(self, authorization: str) -> bool:
         if self.token is None:
@@ -30,23 +43,36 @@ class Access:
         return hmac.compare_digest(offered.strip(), self.token)
 
 
-def _token(http: HttpConfig) -> str | None:
+def following(current: Callable[[], Access]) -> ssl.SSLContext | None:
+    """Makes a TLS context whose every handshake takes the certificate that was loaded last."""
+
+    def choose(connection: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
+        latest = current().tls
+        assert latest
+        connection.context = latest
+
+    if first := current().tls:
+        first.sni_callback = choose
+    return first
+
+
+def _token(http: HttpConfig, names: Names) -> str | None:
     if not (path := http.bearer_token_file):
         return http.bearer_token.get_secret_value() if http.bearer_token else None
-    content = _read(path, "http.bearer_token_file")
+    content = _read(path, names.token_file)
     try:
         return bearer_token(content.decode("ascii", "replace"))
     except ValueError as error:
-        raise ConfigError(f"http.bearer_token_file: {path}: {error}") from None
+        raise ConfigError(f"{names.token_file}: {path}: {error}") from None
 
 
-def _tls_context(tls: HttpTlsConfig) -> ssl.SSLContext:
+def _tls_context(tls: HttpTlsConfig, names: Names) -> ssl.SSLContext:
     def refuse_passphrase() -> NoReturn:
-        raise ConfigError(f"http.tls.key_file: {tls.key_file} is encrypted; give it unencrypted")
+        raise ConfigError(f"{names.key_file}: {tls.key_file} is encrypted; give it unencrypted")
 
     for key, path, mark, what in [
-        ("http.tls.cert_file", tls.cert_file, b"CERTIFICATE-----", "certificate"),
-        ("http.tls.key_file", tls.key_file, b"PRIVATE KEY-----", "private key"),
+        (names.cert_file, tls.cert_file, b"CERTIFICATE-----", "certificate"),
+        (names.key_file, tls.key_file, b"PRIVATE KEY-----", "private key"),
     ]:
         if mark not in _read(path, key):
             raise ConfigError(f"{key}: {path} holds no {what} in PEM form")
@@ -57,7 +83,7 @@ def _tls_context(tls: HttpTlsConfig) -> ssl.SSLContext:
     except OSError as error:
         cause = str(getattr(error, "reason", None) or "a file is damaged").replace("_", " ").lower()
         raise ConfigError(
-            f"http.tls: {tls.key_file} and {tls.cert_file} are not a usable key and its "
+            f"{names.tls}: {tls.key_file} and {tls.cert_file} are not a usable key and its "
             f"certificate: {cause}"
         ) from None
     return context

@@ -5,11 +5,13 @@ aiohttp has no cap on connections, and asyncio's server shows none until its TLS
 
 import asyncio
 import contextlib
+import os
 import socket
 import ssl
 from collections.abc import AsyncIterator, Callable
 
 from panstream.config.values import Address
+from panstream.errors import PanstreamError
 
 MOST_CONNECTIONS = 128
 # From connecting to the end of the first request's headers, and from there to the next's.
@@ -26,11 +28,15 @@ class Listener:
         self._tasks: set[asyncio.Task[None]] = set()
 
     @contextlib.asynccontextmanager
-    async def listening(self, address: Address) -> AsyncIterator[Address]:
+    async def listening(self, address: Address, setting: str) -> AsyncIterator[Address]:
         """Accepts connections meanwhile, and yields the address that it got."""
-        binder = await self._loop.create_server(
-            self._protocol, address.host or None, address.port, start_serving=False
-        )
+        try:
+            binder = await self._loop.create_server(
+                self._protocol, address.host or None, address.port, start_serving=False
+            )
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+            raise PanstreamError(f"cannot listen on {address} ({setting}): {cause}") from None
         with contextlib.ExitStack() as stack:
             with contextlib.closing(binder):
                 servers = [stack.enter_context(bound.dup()) for bound in binder.sockets]
@@ -44,11 +50,14 @@ class Listener:
                     task.cancel()
                 await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    def note_request(self, transport: asyncio.BaseTransport | None) -> None:
+    def note_request(
+        self, transport: asyncio.BaseTransport | None, seconds: float = _LATER_SECONDS
+    ) -> None:
+        """Gives the connection so long from now."""
         own = transport and transport.get_extra_info("socket")
         for connection in self._deadlines:
             if own and connection.fileno() == own.fileno():
-                self._deadlines[connection] = self._loop.time() + _LATER_SECONDS
+                self._deadlines[connection] = self._loop.time() + seconds
 
     async def _accept(self, server: socket.socket) -> None:
         while True:

@@ -9,7 +9,7 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 from panstream.clock import to_text
-from panstream.daemon.status import Ownership, Sharded, Status
+from panstream.daemon.status import KeeperStatus, Ownership, Sharded, Status
 from panstream.windows.batch import Reason
 
 Rows = Iterable[tuple[Sequence[str], float]]
@@ -40,6 +40,8 @@ class Metrics(Collector):
             yield from _budget(publishing)
         if sharded := self._status.sharded:
             yield from _shards(sharded)
+        if self._status.has_keeper:
+            yield from _keeper(self._status.keeper, self._status.clock.now_seconds())
 
     def _process(self, status: Status) -> Iterator[Metric]:
         yield _gauges("build_info", "Always 1.", ["version"], [([self._version], 1)])
@@ -147,6 +149,25 @@ def _shards(sharded: Sharded) -> Iterator[Metric]:
         ["shard"],
         [([str(shard)], seconds) for shard, seconds in sharded.silence_seconds.items()],
     )
+
+
+def _keeper(keeper: KeeperStatus, now: float) -> Iterator[Metric]:
+    yield _counter("keeper_failures", "Failed attempts to consult the keeper.", keeper.failures)
+    yield _counter(
+        "keeper_refusals", "Registrations and readings that the keeper refused.", keeper.refusals
+    )
+    yield _gauge(
+        "keeper_wait_seconds",
+        "For how long reading has been waiting for the keeper.",
+        now - (keeper.waiting_since or now),
+    )
+    if keeper.reached is not None:
+        yield _gauge("keeper_reachable", "1 when the keeper answered last time.", keeper.reached)
+        yield _gauge(
+            "keeper_unknown_windows",
+            "Open windows for which the keeper has no key.",
+            keeper.unknown,
+        )
 
 
 def _backlog(ownership: Ownership) -> Metric:

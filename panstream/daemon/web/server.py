@@ -2,8 +2,6 @@
 
 import contextlib
 import logging
-import os
-import ssl
 from collections.abc import AsyncIterator
 from typing import cast
 
@@ -13,9 +11,9 @@ from aiohttp.typedefs import Handler
 from panstream.daemon.context import Context
 from panstream.daemon.reloading.reloader import Reloader
 from panstream.daemon.threads import JobThread
+from panstream.daemon.web.access import following
 from panstream.daemon.web.listener import Listener
 from panstream.daemon.web.routes import PROBES, Routes, admitted
-from panstream.errors import PanstreamError
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +22,7 @@ _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 @contextlib.asynccontextmanager
 async def serving(context: Context, reloader: Reloader) -> AsyncIterator[None]:
-    listen, tls = context.config.http.listen, _following_reloads(context)
+    listen, tls = context.config.http.listen, following(lambda: context.access)
     thread = JobThread("pages")
     runner: web.AppRunner
     listener = Listener(lambda: cast(web.Server, runner.server)(), tls)
@@ -34,11 +32,7 @@ async def serving(context: Context, reloader: Reloader) -> AsyncIterator[None]:
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(thread.close)
         stack.push_async_callback(runner.cleanup)
-        try:
-            address = await stack.enter_async_context(listener.listening(listen))
-        except OSError as error:
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-            raise PanstreamError(f"cannot listen on {listen} (http.listen): {cause}") from None
+        address = await stack.enter_async_context(listener.listening(listen, "http.listen"))
         url = f"{'https' if tls else 'http'}://{address}"
         log.info("serving %s/metrics and a status page at %s/", url, url)
         yield
@@ -64,15 +58,3 @@ def _make_app(context: Context, routes: Routes, listener: Listener) -> web.Appli
     app = web.Application(middlewares=[guard])
     app.add_routes(routes.table())
     return app
-
-
-def _following_reloads(context: Context) -> ssl.SSLContext | None:
-    """Makes a TLS context whose every handshake takes the certificate that was loaded last."""
-
-    def choose(connection: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
-        assert context.access.tls
-        connection.context = context.access.tls
-
-    if first := context.access.tls:
-        first.sni_callback = choose
-    return first

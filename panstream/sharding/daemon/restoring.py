@@ -12,6 +12,7 @@ from panstream.errors import PanstreamError
 from panstream.sharding.state.plan_book import Index, PlanBook
 from panstream.sharding.windows.engine import ShardEngine, WorkerSettings
 from panstream.sharding.windows.plans import Entry, QueryPlans, calendar_of
+from panstream.state.recovery import require_keeper
 from panstream.state.snapshot import Outbox
 from panstream.state.store import Store
 from panstream.windows.completeness.coverage import Gap
@@ -59,6 +60,7 @@ def restore(
         for stream in streams.values():
             settings.needs |= stream.engine.needs
         for plan in filter(None, map(book.read, entries)):
+            require_keeper(config, plan)
             settings.needs |= plan_needs(plan)
     except BaseException:
         for stream in streams.values():

@@ -62,7 +62,7 @@ class Shards:
                 raise
             raise KafkaUnavailableError(
                 "the group's other members differ in state.dir (all must share one), events.user, "
-                "or kafka.scale, topics, partitioner or shard_topic"
+                "having a keeper, or kafka.scale, topics, partitioner or shard_topic"
             ) from None
 
     def raise_failure(self) -> None:
@@ -119,7 +119,10 @@ class ShardAssignor:
     def __init__(self, config: DaemonConfig, plans_id: str) -> None:
         kafka = config.kafka
         agreed = [plans_id, sorted(set(kafka.topics)), kafka.reports_topic, kafka.partitioner]
-        digest = hashlib.sha256(repr([*agreed, config.events.id_rules]).encode()).hexdigest()
+        keeping = ["keeper"] * bool(config.keeper)
+        digest = hashlib.sha256(
+            repr([*agreed, config.events.id_rules, *keeping]).encode()
+        ).hexdigest()
         self.name = f"panstream-sharded-{digest[:16]}"
 
     def metadata(self, topics: Iterable[str]) -> Any:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import msgspec
+from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from panstream.clock import MIN_MS
@@ -19,7 +20,7 @@ from panstream.config.model import StateConfig
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.core.budget.spending import Spending
-from panstream.core.ledger import Ledger
+from panstream.core.ledger import Ledger, RefusedError
 from panstream.core.plan import Plan
 from panstream.errors import PanstreamError
 from panstream.planning.budget.arcs import HeldArcs
@@ -77,6 +78,9 @@ class Index(msgspec.Struct, frozen=True):
     # An id changes shard when partitions are added, so all shards spend from this one.
     ledger: Ledger | None = None
     holds: tuple[HeldArcs, ...] = ()
+    # For a masked plan, by its salt: how many registrations each shard has had beyond its first.
+    # The plan has been charged again as often as the largest of these.
+    retaken: dict[int, dict[int, int]] | UnsetType = UNSET
 
     def page(self, query: str) -> QueryPlans:
         return self.pages.get(query, QueryPlans())
@@ -175,13 +179,31 @@ class PlanBook:
             sizes = {name: item.sizes for name, item in index.pages.items() if item.sizes}
             plan = make(ledger, holds, sizes)
             ledger.reserve(plan)
-            holds += (HeldArcs.of(plan),) * plan.draws
+            holds += (HeldArcs.of(plan),) * plan.shares_circle
             entry = Entry.of(plan)
             self._fence.replace(self._plan_path(entry), msgspec.json.encode(_Filed(VERSION, plan)))
             entries = list(page.entries)
             bisect.insort(entries, entry, key=lambda item: item.start_ms)
             pages = index.pages | {query: replace(page, entries=tuple(entries))}
             self._save(replace(index, pages=pages, ledger=ledger, holds=holds))
+
+    def charge_again(self, shard: int) -> dict[str, int]:
+        with self.locked():
+            index = self.index()
+            ledger, retaken, refused = index.shared_ledger, {}, {}
+            for entry in (entry for page in index.pages.values() for entry in page.entries):
+                if not ((plan := self.read(entry)) and plan.masked):
+                    continue
+                counts = retaken[entry.salt] = (index.retaken or {}).get(entry.salt, {})
+                try:
+                    if counts.get(shard, 0) == max(counts.values(), default=0):
+                        ledger.reserve(plan)
+                    counts[shard] = counts.get(shard, 0) + 1
+                except RefusedError:
+                    refused[plan.query] = plan.next_ms
+            if retaken:
+                self._save(replace(index, ledger=ledger, retaken=retaken))
+            return refused
 
     def _unerased(self, holds: tuple[HeldArcs, ...]) -> tuple[HeldArcs, ...]:
         shards = max((hold.shards for hold in holds), default=0)

@@ -24,13 +24,13 @@ from panstream.planning.budget.arcs import HeldArcs
 from panstream.sharding.windows.plans import Plans, calendar_of
 from panstream.windows.batch import Batch, KeyHashes, Mask, Needs, Partitioner, Reason, Rows
 from panstream.windows.completeness.coverage import Coverage, Gap, Shortfall
-from panstream.windows.engine import Engine
+from panstream.windows.engine import Engine, Pending
 from panstream.windows.filters import plan_needs
 from panstream.windows.opening import Opener
 from panstream.windows.sizing import Sizes
 from panstream.windows.states import WindowState
 from panstream.windows.timeline import Timeline, WindowAt
-from panstream.windows.window import OpenUserWindow, OpenWindow
+from panstream.windows.window import OpenWindow, window_class
 
 
 class UndecodedFieldsError(Exception):
@@ -78,7 +78,7 @@ class ShardOpener(Opener):
         sharding = self._obeyed(plan)
         if self._shard >= sharding.shards:
             # This partition was added after the plan was written, so no row of it is at home.
-            window: OpenWindow = OpenUserWindow(plan, self._entropy)
+            window = window_class(plan)(plan, self._entropy)
             window.own_rows = self._own_rows
             return window
         if plan_needs(plan) | self.settings.needs != self.settings.needs:
@@ -202,15 +202,28 @@ class ShardEngine(Engine):
 
     def release_due(self, watermark_ms: int) -> list[Measurement]:
         """Also measures the interim sums that it owes, if it has leapt past a window's end."""
+        owed = {
+            window: last
+            for window in self.windows
+            if watermark_ms >= window.plan.end_ms
+            and window.sequence < (last := window.interim_at(watermark_ms))
+        }
+        masked = {window: owed.get(window, 0) for window in self.masked_windows}
+        if not self._ask(masked, Pending(watermark_ms)):
+            return []
         measurements = []
-        for window in self.windows:
-            last = window.interim_at(watermark_ms)
-            if watermark_ms >= window.plan.end_ms and window.sequence < last:
-                interims = window.release_interim(last, self._flags(window), self.ledger)
-                measurements += self._with_shortfall(interims)
+        for window, last in owed.items():
+            interims = window.release_interim(last, self._flags(window), self.ledger)
+            measurements += self._with_shortfall(interims)
         measurements += super().release_due(watermark_ms)
         self.coverage.gaps = [gap for gap in self.coverage.gaps if not self._is_spent(gap)]
         return measurements
+
+    def reopen_accounts(self) -> None:
+        """A shard that lost its state registers its masked windows anew, so those pay again."""
+        for name, through_ms in self._settings.plans.charge_again(self._shard).items():
+            self.ledger.forfeit(name, through_ms)
+        super().reopen_accounts()
 
     def _make_opener(self, *arguments: Any) -> ShardOpener:
         return ShardOpener(self._settings, self._shard, self.coverage, *arguments)

@@ -6,6 +6,7 @@ that passed it without a part had no record in the window, unless its own accoun
 
 import hashlib
 import heapq
+import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -224,16 +225,23 @@ def merge(parts: Sequence[Measurement], flags: Iterable[str] = ()) -> Measuremen
     in which the partition is part of the hash, and whose sums hold one draw of noise for each
     shard. The same parts and flags give the same id.
     """
+    flags = {*flags, *(flag for part in parts for flag in part.flags)}
+    if parts[0].plan.masked:
+        # A shard that the keeper refused has only its flag to give.
+        parts = [part for part in parts if any(part.sums)] or parts
     first, count = parts[0], len(parts)
-    sketches, sums = [], []
-    for place in range(len(first.sums)):
-        rules = [part.plan.layout.sketches[place] for part in parts]
-        common = max(rules, key=lambda sketch: sketch.intrusions)
-        sketches.append(replace(common, size=common.size * count))
-        sums.append(_added(common, rules, [part.sums[place] for part in parts]))
+    by_place = list(zip(*(part.plan.layout.sketches for part in parts), strict=True))
+    commons = [max(rules, key=lambda sketch: sketch.intrusions) for rules in by_place]
+    sketches = [common.repeated(count) for common in commons]
+    all_sums = zip(*(part.sums for part in parts), strict=True)
+    # A masked plan has sums for each reading, and no intrusion changes its tables.
+    places = itertools.repeat(0) if first.plan.masked else itertools.count()
+    sums = [
+        _added(commons[at], by_place[at], own) for at, own in zip(places, all_sums, strict=False)
+    ]
     (group,) = first.plan.groups
     layout = replace(group.layout, slots=group.layout.slots * count, sketches=tuple(sketches))
-    all_flags = tuple(sorted({*flags, *(flag for part in parts for flag in part.flags)}))
+    all_flags = tuple(sorted(flags))
     subject = [*sorted(part.id for part in parts), str(first.sequence), *all_flags]
     return replace(
         first,

@@ -7,7 +7,7 @@ in. Another takes *history*: earlier windows that were never released, and that 
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -34,6 +34,23 @@ from panstream.windows.window import OpenEventWindow
 
 # A window that no file touches is left out if it seems to lack more than this share.
 _MOSTLY_UNSEEN = 0.5
+
+
+# Commits the state with these measurements, and then gets the keeper's answers.
+Consult = Callable[[Sequence[Measurement]], None]
+
+
+def finish_pending(engine: Engine, measurements: list[Measurement], consult: Consult) -> None:
+    """Gets the windows what they need of the keeper, and sees a pending release through."""
+    while engine.keeper_needs or engine.pending:
+        if engine.keeper_needs:
+            consult(measurements)
+        else:
+            measurements += engine.release_pending()
+
+
+def _no_keeper(_measurements: Sequence[Measurement]) -> None:
+    raise AssertionError("only masked windows wait for a keeper")
 
 
 class PassedOver(NamedTuple):
@@ -188,7 +205,7 @@ class Backfill:
             self._history.add(replace(batch, reasons=batch.reasons.copy()), overlaps, copied)
         self._current.add(batch, by_query, repeated)
 
-    def measure(self, *, finalize: bool) -> list[Measurement]:
+    def measure(self, *, finalize: bool, consult: Consult = _no_keeper) -> list[Measurement]:
         """Closes the windows that the files have passed, or with `finalize` have reached."""
         engine, past, watermark_ms = self._current.engine, self._history.engine, self._watermark_ms
         self._history.finish(self._admission.all)
@@ -207,8 +224,10 @@ class Backfill:
                     window.skip_to(window.interim_at(watermark_ms))
             while engine.due_ms <= watermark_ms:
                 measurements += engine.release_due(watermark_ms)
+                finish_pending(engine, measurements, consult)
             if finalize:
                 measurements += engine.close_all(self._now_ms, begun_by_ms=watermark_ms)
+                finish_pending(engine, measurements, consult)
         engine.opener.require_limited()
         self.notes += [item.text for item in (*past.opener.notices, *engine.opener.notices)]
         self.notes += _listed("left out, since the files do not cover them", self._left_out)
