@@ -32,14 +32,14 @@ class Contests:
             for name in ("timestamp", "first_seen")
         )
 
-    def releases(self, epsilon: float, queries: list[dict[str, Any]]) -> list[Release]:
+    def releases(self, epsilon: float, queries: list[dict[str, Any]], **keys: Any) -> list[Release]:
         events, budget = (
             {"user": "user_id", "time": "timestamp"},
             {"epsilon": epsilon, "period": "12mo"},
         )
         timed = [{"grace": "1h"} | query for query in queries]
         return panstream.run_config(
-            {"events": events, "budget": budget, "queries": timed}, self._table
+            {"events": events, "budget": budget, "queries": timed} | keys, self._table
         )
 
     def rows(self, release: Release, back: int = 0) -> NDArray[np.bool_]:

@@ -1,5 +1,6 @@
 """The events that the speed and memory benchmarks read, and how they get into Kafka."""
 
+import contextlib
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -75,13 +76,15 @@ def json_events(source: Iterable[Row], extras: Sequence[bytes] = (b"",)) -> Iter
         yield _EVENT % (user, time if time.isdigit() else b'"%b"' % time, kind, page, extra)
 
 
-def product_events(count: int) -> Iterator[bytes]:
-    """About 1,000 bytes each, from 100,000 users on one day."""
+def product_events(count: int, *, first_day: int = 0, days: int = 1) -> Iterator[bytes]:
+    """About 1,000 bytes each, from 100,000 users."""
     extras = itertools.cycle(contexts())
     countries, features, steps = (
         [text.encode() for text in texts] for texts in (COUNTRIES, FEATURES, STEPS)
     )
-    for user, time, kind, page in rows(count, users=100_000, iso=True):
+    for user, time, kind, page in rows(
+        count, users=100_000, first_day=first_day, days=days, iso=True
+    ):
         event = steps[page % 4] if kind == b"page_view" else kind
         about = countries[user % 6], features[page % 20], page % 90, 1 + user % 28
         yield _PRODUCT_EVENT % (user, time, event, *about, next(extras))
@@ -124,6 +127,17 @@ def write_csv(path: Path, source: Iterable[Row]) -> None:
     with path.open("wb") as file:
         file.write(b"user,time,event,path\n")
         file.writelines(b"user-%012d,%b,%b,/docs/guide/page/%04d\n" % row for row in source)
+
+
+@contextlib.contextmanager
+def loaded(
+    kafka: Any, events: Iterable[bytes], settings: dict[str, Any] | None = None
+) -> Iterator[Topic]:
+    """A topic that has these events, and is deleted afterwards."""
+    topic = Topic(kafka, PARTITIONS, config={"file.delete.delay.ms": "0"})
+    load(topic, events, settings)
+    yield topic
+    topic.delete()
 
 
 def load(topic: Topic, events: Iterable[bytes], settings: dict[str, Any] | None = None) -> None:

@@ -2,10 +2,11 @@
 
 import argparse
 import contextlib
+import functools
 import json
 import sys
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from pyarrow import csv, parquet
 from benchmarks import workloads
 from benchmarks.processes import Usage, measure, megabytes, print_table
 from benchmarks.throughput.queries import QUERY, REPORT, REPORT_QUERIES, TEN_QUERIES
-from benchmarks.workloads import PARTITIONS, contexts, json_events, load, rows, write_csv
+from benchmarks.workloads import PARTITIONS, contexts, json_events, rows, write_csv
 from tests.support.daemon import PANSTREAM, write_config
 from tests.support.kernels import WITHOUT_KERNELS
 from tests.support.servers.apache_kafka import ApacheKafka
@@ -30,7 +31,8 @@ Runner = Callable[[], Sequence[str]]
 
 class Bench:
     def __init__(self, kafka: ApacheKafka, folder: Path, options: argparse.Namespace) -> None:
-        self._kafka, self._folder = kafka, folder
+        self._folder = folder
+        self._topic = functools.partial(workloads.loaded, kafka)
         self._events: int = options.events
         self._runs: int = options.runs
         self._quix_python: str | None = options.quix_python
@@ -102,15 +104,6 @@ class Bench:
         with MockRegistry() as registry, self._topic(write(registry, self._events)) as topic:
             events = {"format": name, "registry": {"url": registry.url}}
             self._race(name.capitalize(), self._both(topic, name, registry.url, events=events))
-
-    @contextlib.contextmanager
-    def _topic(
-        self, events: Iterable[bytes], settings: dict[str, Any] | None = None
-    ) -> Iterator[Topic]:
-        topic = Topic(self._kafka, PARTITIONS, config={"file.delete.delay.ms": "0"})
-        load(topic, events, settings)
-        yield topic
-        topic.delete()
 
     def _both(self, topic: Topic, *format_: str, **settings: Any) -> dict[str, Runner]:
         """The peer, and the daemon at each `kafka.scale`."""
