@@ -15,7 +15,20 @@ from numpy.typing import NDArray
 
 # Returns that many random bytes. Only tests and benchmarks pass anything but the default.
 Entropy = Callable[[int], bytes]
-SYSTEM_ENTROPY: Entropy = os.urandom
+
+
+def _from_the_kernel(size: int) -> bytes:
+    """`os.urandom` calls glibc, which from 2.41 on keeps a generator in the process's own memory.
+
+    A copy of that would predict the next draws. `os.getrandom` makes the system call itself.
+    """
+    drawn = os.getrandom(size)
+    while len(drawn) < size:
+        drawn += os.getrandom(size - len(drawn))
+    return drawn
+
+
+SYSTEM_ENTROPY: Entropy = _from_the_kernel if hasattr(os, "getrandom") else os.urandom
 
 Integers = NDArray[np.int64]
 

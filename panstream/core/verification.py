@@ -120,7 +120,10 @@ def _verify_arcs(plan: Plan, layouts: list[Layout]) -> None:
     require(length(arcs) == length(plan.arcs), "its groups overlap")
     nanos = abs(plan.state_nanos) + abs(plan.allowance.released_nanos)
     require(nanos * (plan.arcs[-1][1] // POINTS + 1) < 2 * _MOST_NANOS, "its cost is too vast")
-    require(has_room(plan, ()), "its own tables hold more state than the budget's")
+    require(
+        has_room(plan, ()) and plan.state_nanos > 0,
+        "its own tables hold more state than the budget's",
+    )
 
 
 def _verify_apart(layouts: list[Layout]) -> None:
@@ -135,13 +138,17 @@ def _verify_apart(layouts: list[Layout]) -> None:
 def _verify_masked(plan: Plan, layouts: list[Layout]) -> None:
     """Check the terms as the keeper will, and that the whole circle pays for all their readings."""
     require(plan.terms is not None and plan.draws, "it draws on no budget")
+    # So `Spending.has` never takes its charge for that of noisy tables, whose terms have state.
+    require(not (plan.state_nanos or (plan.terms and plan.terms.state_nanos)), "it has a state")
     for layout in layouts:
         require(len(layout.of(Masked)) == len(layout.sketches), "only some of its cells are masked")
         require(layout.arcs == WHOLE and not layout.dense, "it does not hold the whole circle")
+    registration = plan.registration("0" * 32)
     try:
-        terms = Registration.from_terms(msgspec.json.encode(plan.registration("0" * 32)))
+        terms = Registration.from_terms(msgspec.json.encode(registration))
     except UnsoundTermsError as error:
         raise UnsoundPlanError(str(error)) from None
+    require(terms == registration, "it has readings that the proof does not cover")
     allowance = plan.allowance
     interim, final = (sum(r.rho_nanos for r in own) for own in (terms.interim, terms.final))
     is_paid = interim <= allowance.interim_nanos and final <= allowance.final_nanos

@@ -120,7 +120,7 @@ class Folder:
         self.check()
         with self._database:
             self._database.execute(
-                "INSERT INTO answers VALUES (?, ?, ?, ?)", [name, number, *stored]
+                "INSERT OR IGNORE INTO answers VALUES (?, ?, ?, ?)", [name, number, *stored]
             )
             update = "UPDATE registrations SET erased_ms = ? WHERE name = ? AND erased_ms IS NULL"
             changed = self._database.execute(update, [erased_ms, name]).rowcount

@@ -1,15 +1,16 @@
 """The keeper's rules: one key for each registration, and one answer for each reading."""
 
 import hashlib
+import itertools
 import threading
 from collections.abc import Iterable
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from panstream.clock import SYSTEM_CLOCK, UNIT_MS, Clock
 from panstream.core.keeper.answering import answer_masked
+from panstream.core.keeper.readings import Reading
 from panstream.core.keeper.registration import MOST_SEEDS, Answer, Refusal, Registration
 from panstream.core.keeper.seals import (
     KEY_BYTES,
@@ -44,6 +45,9 @@ class Keeper:
         self._folder, self._clock, self._entropy = folder, clock, entropy
         # A long reading holds only the second, so other requests go on meanwhile.
         self._using_folder, self._reading = threading.Lock(), threading.Lock()
+        # An answer that could not be stored. It is the reading's only one, and no other is made
+        # until it is on the disk.
+        self._unstored: tuple[str, int, StoredAnswer, int | None] | None = None
         self._even_since_ms, self._clock_offset_ms = clock.now_ms(), self._offset_ms()
 
     @property
@@ -96,6 +100,7 @@ class Keeper:
             self._even_since_ms, self._clock_offset_ms = now_ms, self._offset_ms()
         with self._using_folder:
             self._folder.check()
+            self._store_answer()
             self._folder.erase_unused_keys()
             if now_ms - self._even_since_ms >= _SETTLING_MS:
                 expired = self._folder.expire(now_ms - KEY_PATIENCE_MS, now_ms)
@@ -106,6 +111,7 @@ class Keeper:
         digest = hashlib.sha256(request.data).digest()
         with self._using_folder:
             self._folder.check()  # a folder that is only out of reach must not look lost
+            self._store_answer()
             if not (record := self._folder.record(name)):
                 return Answer(refusal=Refusal.UNKNOWN)
             registration = Registration.from_terms(record.terms)
@@ -115,7 +121,7 @@ class Keeper:
             if stored := self._folder.answer(name, number):
                 if stored.digest != digest:
                     return Answer(refusal=Refusal.SPOILT)
-                return msgspec.json.decode(stored.answer, type=Answer)
+                return _unpacked(stored.answer, registration.readings(number))
             if not (record.has_key and (key := self._folder.private_key(name))):
                 return Answer(refusal=Refusal.ERASED)
         seeds = bytearray(request[cut:].data)
@@ -128,9 +134,14 @@ class Keeper:
             erase(seeds)
         erased_ms = self._clock.now_ms() if number == registration.last else None
         with self._using_folder:
-            stored = StoredAnswer(digest, msgspec.json.encode(answer))
-            self._folder.store(name, number, stored, erased_ms)
+            self._unstored = name, number, StoredAnswer(digest, _packed(answer)), erased_ms
+            self._store_answer()
         return answer
+
+    def _store_answer(self) -> None:
+        if self._unstored:
+            self._folder.store(*self._unstored)
+            self._unstored = None
 
     def _offset_ms(self) -> float:
         return self._clock.now_ms() - 1000 * self._clock.monotonic()
@@ -146,3 +157,13 @@ def _cells_bytes(registration: Registration, number: int, size_bytes: int) -> in
             f"{MOST_SEEDS:,} sealed seeds of {SEALED_BYTES} bytes"
         )
     return registration.size_bytes
+
+
+def _packed(answer: Answer) -> bytes:
+    """The sums at one width, so that whether the disk has room for them says nothing of them."""
+    return np.array([value for sums in answer.sums for value in sums], "<i8").tobytes()
+
+
+def _unpacked(packed: bytes, readings: Iterable[Reading]) -> Answer:
+    values = iter(np.frombuffer(packed, "<i8").tolist())
+    return Answer(tuple(tuple(itertools.islice(values, 2 * item.bins)) for item in readings))

@@ -16,6 +16,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
+from panstream.core.samplers import SYSTEM_ENTROPY
 from panstream.errors import PanstreamError
 from panstream.state import disk
 from panstream.state.disk import Fence
@@ -51,7 +52,7 @@ class Key:
 
     @classmethod
     def fresh(cls, store_id: bytes, generation: int) -> Self:
-        return cls(store_id, generation, bytearray(os.urandom(_SECRET_BYTES)))
+        return cls(store_id, generation, bytearray(SYSTEM_ENTROPY(_SECRET_BYTES)))
 
     @classmethod
     def read(cls, path: Path) -> Self:

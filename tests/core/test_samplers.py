@@ -91,8 +91,14 @@ def test_weights_are_rounded_toward_more_noise(state_nanos):
     assert log_ratio_nanos(HEAVY, light - 1) > state_nanos
 
 
-def test_the_operating_system_is_the_only_source_of_noise():
-    assert samplers.SYSTEM_ENTROPY is os.urandom
+def test_the_operating_system_is_the_only_source_of_noise(monkeypatch):
+    if hasattr(os, "getrandom"):
+        # The kernel may give fewer bytes than it was asked for.
+        given = iter([b"ab", b"cde"])
+        monkeypatch.setattr(os, "getrandom", lambda size: next(given)[:size])
+        assert samplers.SYSTEM_ENTROPY(4) == b"abcd"
+    else:
+        assert samplers.SYSTEM_ENTROPY is os.urandom
     # Made-up traffic, and two simulations that read only what is already noisy.
     harmless = ("cli/demo/", "tools/smoothing/", "tools/pbd/evidence.py")
     package = ROOT / "panstream"

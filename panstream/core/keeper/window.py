@@ -86,6 +86,8 @@ class MaskedWindow(UserWindow):
         self._first_tables = list(itertools.accumulate(counts, initial=0))
         self._placer: CipherContext | None = None
         self._in_memory = self._owes_pad = self._is_checkpointed = False
+        # Whether this process drew its name, and has made none of its readings.
+        self._is_new = False
 
     @classmethod
     def restore(
@@ -98,12 +100,12 @@ class MaskedWindow(UserWindow):
         tables = registration.tables if masking.sealed_seeds else ()
         pairs = zip(tables, window._cells, strict=True)
         require(all(table.holds(cells) for table, cells in pairs), "its cells are not its own")
-        # Kafka may lack the receipt of the checkpoint that it comes from.
+        # Kafka may lack this checkpoint's receipt, which a name or a request must wait for.
         window._is_checkpointed = bool(masking.public_key and not masking.asked)
         return window
 
     def keep_in_memory(self) -> None:
-        self._require(not (self._masking.public_key or self._is_checkpointed))
+        self._require(self._is_new and not self._is_checkpointed)
         self._in_memory, self._cells = True, self._zeros()
 
     @property
@@ -157,7 +159,7 @@ class MaskedWindow(UserWindow):
         self._is_checkpointed = not (self.in_memory or self._owes_pad)
 
     def terms_to_register(self) -> bytes:
-        self._require(self.need is Need.REGISTRATION or self.in_memory)
+        self._require(self.need is Need.REGISTRATION or (self.in_memory and self._is_new))
         return self._masking.terms
 
     def note_registered(self, outcome: bytes | Refusal) -> None:
@@ -195,8 +197,9 @@ class MaskedWindow(UserWindow):
             return
         if sequence <= self._sequence or not (final or sequence < last):
             raise OverspendError(f"query {self._plan.query!r} has no reading {sequence} to make")
-        self._require(not (self.need or self.is_asked))
-        self._masking = replace(masking, asked=number)
+        self._require(not (self.need or self.is_asked) and bool(masking.salt or masking.refusal))
+        self._require(not (self._in_memory and masking.public_key))
+        self._masking, self._is_new = replace(masking, asked=number), False
         if masking.refusal:
             self._settle(Answer(refusal=masking.refusal))
         elif self._in_memory:
@@ -258,7 +261,7 @@ class MaskedWindow(UserWindow):
         """Draw the name and the salt. The cells come with the first pad."""
         self._registration = self._plan.registration(self._entropy(_NAME_BYTES).hex())
         terms = msgspec.json.encode(self._registration)
-        self._masking = Masking(terms, self._entropy(_SALT_BYTES))
+        self._masking, self._is_new = Masking(terms, self._entropy(_SALT_BYTES)), True
 
     def _zeros(self) -> list[Cells]:
         return [np.zeros(table.size, table.dtype) for table in self._registration.tables]
