@@ -1,6 +1,7 @@
 import argparse
 import compileall
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks import contests, keeper
@@ -20,7 +21,7 @@ def main() -> None:
     contests.add_argument(parser)
     options = parser.parse_args()
 
-    tables = {
+    tables: dict[str, Callable[[], accuracy.Rows]] = {
         "workloads": lambda: accuracy.workloads(options.estimates),
         "guesses": lambda: accuracy.wrong_guesses(options.estimates),
     }

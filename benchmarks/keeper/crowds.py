@@ -57,7 +57,7 @@ class Crowd:
         query, size = self._query, self._ids.size
         hashes = (self._ids + self._first_id + turn * self._left).astype(np.uint64)
         fields = {
-            path: Texts(np.zeros(size, np.intp), [*(item.one_of or ())][:1])
+            path: Texts(np.zeros(size, np.intp), [*(item.one_of or ())[:1]])
             for path, item in query.where.items()
         }
         for label in query.groups[0].labels.keys() - {AGE}:

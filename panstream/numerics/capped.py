@@ -57,7 +57,8 @@ def _spread_of_totals(layout: Layout, sums: NoisySums) -> tuple[Gaussian, Normal
     moved = above.mean - spread * at_least_rows(bins) @ cells.mean
     # Chance decides who has a cell at this level, and who shares one.
     counts, load = np.maximum(above.mean, 0), max(above.mean[0], 0) / spread
-    doubt = counts * (spread / size * (1 + load) - 1) + (_DOUBT / bins * moved) ** 2
+    doubt = counts * (spread / size * (1 + 2 * load) - 1) + spread / size * np.abs(moved)
+    doubt += (_DOUBT / bins * moved) ** 2
     above = Gaussian(above.mean, above.covariance + np.diag(doubt))
     at_cap = spread / size * sums.values[-1] + moved[-1]
     gain = (spread / size * math.exp(load)) ** 2

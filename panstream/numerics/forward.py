@@ -56,6 +56,7 @@ class Forward:
         on_points = np.hstack([readings.on_counts @ to_counts, readings.on_residues @ to_residues])
         self._matrix: Points = (whiten @ on_points).astype(np.complex128)
         self._target = whiten @ readings.observed.mean
+        self._freedom = self._target.size - readings.floored
 
     def term(self, shape: Distribution) -> Points:
         seen = 1.0 if self.known_load else max(1 - shape.absent, 1e-9)
@@ -75,7 +76,7 @@ class Forward:
 
     def explains(self, misfit: float, parameters: int) -> bool:
         """Whether noise alone would leave this much."""
-        spare = self._target.size - parameters - (0 if self.known_load else 1)
+        spare = self._freedom - parameters - (0 if self.known_load else 1)
         return bool(scipy.special.chdtrc(max(spare, 1), misfit) >= _FALSE_ALARM_RATE)
 
 

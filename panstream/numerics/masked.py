@@ -1,5 +1,8 @@
-"""Chooses which level of a masked table to read: the main one, or its guard."""
+"""Takes the keeper's sums apart: by level, which is the main one or its guard, and by bin."""
 
+import math
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +24,15 @@ class Occupancy(NamedTuple):
     # All users, divided by the mean number in one of its cells.
     spread: float
     occupied: float
+    noise_variance: float
+
+
+class Bin(NamedTuple):
+    """How many cells have from `low` events up to, but without, `high`."""
+
+    low: float
+    high: float
+    cells: float
     noise_variance: float
 
 
@@ -68,6 +80,26 @@ def at_best_level(measurement: Measurement) -> Measurement:
     return replace(measurement, plan=plan.narrowed(group), sums=tuple(map(half, measurement.sums)))
 
 
-def counting_histograms(measurement: Measurement) -> list[tuple[Histogram, NoisySums]]:
-    """Those of cells by their events. The first has single counts, and a second has the tail."""
-    return [item for item in measurement.answered(Histogram) if not item[0].signed]
+def counting_bins(measurement: Measurement, *, for_fitting: bool) -> list[Bin]:
+    """The sums of cells by their events, at one level.
+
+    The first histogram has single counts. A fit has a second for the tail, and takes only the
+    counts below that from the first.
+    """
+    read: list[tuple[tuple[int, ...], NoisySums]] = [
+        (item.edges, sums) for item, sums in measurement.answered(Histogram) if not item.signed
+    ]
+    singles, tail = read[:1], read[1:] * for_fitting
+    occupied = [((1,), sums) for _, sums in measurement.answered(Occupied)]
+    last = tail[0][0][0] if tail else math.inf
+    return [
+        *_bins(occupied),
+        *(item for item in _bins(singles) if item.low < last or item[:2] == (last, math.inf)),
+        *_bins(tail),
+    ]
+
+
+def _bins(read: Iterable[tuple[tuple[int, ...], NoisySums]]) -> Iterator[Bin]:
+    for edges, sums in read:
+        for (low, high), cells in zip(pairwise((*edges, math.inf)), sums.values, strict=True):
+            yield Bin(low, high, cells, sums.noise_variance)

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +11,9 @@ from numpy.typing import NDArray
 from panstream.core.cells.cropped import Cropped
 from panstream.core.cells.density import Density
 from panstream.core.cells.incidence import Incidence
-from panstream.core.keeper.readings import Occupied
 from panstream.core.plan import AnySketch, Measurement
 from panstream.core.prices import NoisySums
-from panstream.numerics.masked import counting_histograms
+from panstream.numerics.masked import counting_bins
 
 Floats = NDArray[np.float64]
 Interval = tuple[float, float]
@@ -61,6 +59,8 @@ class Readings:
     bins: int
     moduli: tuple[int, ...]
     cells: int
+    # How many readings' worth of variance was added as a floor. A fit cannot be tested on those.
+    floored: float = 0
 
 
 def take_readings(
@@ -126,40 +126,37 @@ def _masked_readings(
     measurement: Measurement, expected: Floats | None, *, for_fitting: bool
 ) -> Readings:
     """The keeper's sums are readings as they stand. They are of one table, so they covary."""
-    size = measurement.plan.layout.sketches[0].size
-    read: list[tuple[tuple[int, ...], NoisySums]]
-    read = [((1,), sums) for _, sums in measurement.answered(Occupied)]
-    read += [
-        (item.edges, sums) for item, sums in counting_histograms(measurement)[: 1 + for_fitting]
-    ]
+    size, bins = (
+        measurement.plan.layout.sketches[0].size,
+        counting_bins(measurement, for_fitting=for_fitting),
+    )
+    lows, highs, shares, noise = np.array(bins).T / [[1], [1], [size], [1]]
     # The values of a cell fall into runs that no bin divides. The last run has no end.
-    firsts = np.unique([0, *(edge for edges, _ in read for edge in edges)])
-    bounds = [pair for edges, _ in read for pair in pairwise((*edges, firsts[-1] + 1))]
-    rows = np.array([(low <= firsts) & (firsts < high) for low, high in bounds], float)
-    shares = np.concatenate([sums.values for _, sums in read]) / size
+    firsts = np.unique([0, *lows, *highs[np.isfinite(highs)]]).astype(int)
+    rows = ((lows[:, None] <= firsts) & (firsts < highs[:, None])).astype(float)
 
-    likely = np.zeros(firsts.size) if expected is None else expected
-    for row, share in zip(rows, shares, strict=True) if expected is None else ():
-        if row.sum() == 1:
-            likely[row.argmax()] = min(max(share, 0), 1)
+    likely = expected
+    if likely is None:
+        likely, is_single = np.zeros(firsts.size), rows.sum(axis=1) == 1
+        likely[rows[is_single].argmax(axis=1)] = np.clip(shares[is_single], 0, 1)
     likely = likely / max(likely[1:].sum(), 1)
     per_cell = rows * likely @ rows.T - np.outer(rows @ likely, rows @ likely)
-    noise = np.concatenate([[sums.noise_variance] * len(edges) for edges, sums in read])
     least = _LEAST_FITTED_VARIANCE if for_fitting else _LEAST_VARIANCE
-    noise = np.maximum(np.maximum(noise, 1e-3), least - size * np.diag(per_cell))
-    observed = Gaussian(shares, (size * per_cell + np.diag(noise)) / size**2)
+    floor = np.maximum(least - noise - size * np.diag(per_cell), 0)
+    covariance = size * per_cell + np.diag(np.maximum(noise + floor, 1e-3))
 
     # A bin with no end is read as what it leaves out.
     endless = rows[:, -1]
-    observed = observed.through(np.diag(1 - 2 * endless))
+    observed = Gaussian(shares - endless, covariance / size**2).through(np.diag(1 - 2 * endless))
     on_counts = np.repeat(np.abs(rows - endless[:, None])[:, :-1], np.diff(firsts), axis=1)
     return Readings(
-        observed=observed._replace(mean=observed.mean + endless),
+        observed=observed,
         on_counts=on_counts,
         on_residues=np.zeros((len(rows), 0)),
         bins=on_counts.shape[1] - 1,
         moduli=(),
         cells=size,
+        floored=float(floor.sum() / least),
     )
 
 

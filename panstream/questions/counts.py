@@ -17,7 +17,7 @@ INHERITED = frozenset({"partial", "data_loss", "uncounted", "saturated"})
 # Two windows in a row are alike if their lengths differ by less than this, as months do.
 _ALIKE = 1.15
 # The rest of the variance of a funnel's step is taken to come from collisions, which are its own.
-_SHARED_NOISE = 0.9
+_SHARED_NOISE = 0.8
 
 
 class Count(msgspec.Struct, frozen=True, array_like=True):

@@ -41,8 +41,8 @@ _READABLE_PBD, _PRIME_FOR_PBD = 15_000, 101
 _SEVERAL_PRIMES, _LEAST_OF_SEVERAL = 4, 43
 _WORDS = "how often they came"
 _BY_COUNT = {"incidence", "heavy_hitters", "pbd"}
-# With a keeper, a PBD is also judged on runs of higher counts, which reach this much further.
-_TAIL_COUNTS = 190
+# With a keeper, a PBD is judged on single counts up to the first, and on runs up to the second.
+_FITTED_SINGLES, _FITTED_REACH = 30, 220
 
 
 def _counters(room: Room) -> list[Incidence]:
@@ -228,8 +228,8 @@ class PbdQuestion(Question):
         self, query: QueryConfig, names: Collection[str], users: Sequence[float]
     ) -> Iterable[Wanted]:
         """The tail has a reading of its own, so that running totals are spared its noise."""
-        first = _single_counts(query, names) + 1
-        edges = [block.start for block in blocks_of(first, first + _TAIL_COUNTS)]
+        first = min(_single_counts(query, names), _FITTED_SINGLES) + 1
+        edges = [block.start for block in blocks_of(first, _FITTED_REACH)]
         return _histograms(edges, 0.2, users) if "pbd" in names else ()
 
     def answer(self, seen: Observation) -> Answers:

@@ -24,7 +24,7 @@ def fit_pbd(measurement: Measurement, histogram: Floats) -> Pbd:
     fits, inconclusive = judge(forward, fit)
 
     def pmf_of(shape: Shape) -> Floats:
-        masses = shape.pmf(3 * forward.reach)
+        masses = shape.pmf(max(3 * forward.reach, histogram.size + 1))
         if plan.universe_size is None:
             masses[0] = 0
         return masses / float(masses.sum())
