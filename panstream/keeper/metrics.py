@@ -24,6 +24,9 @@ class Metrics:
             "last_contact_timestamp_seconds",
             "When a daemon was last heard from, or else the start.",
         )
+        self.refused = self._gauge(
+            "last_refusal_timestamp_seconds", "When a request was last refused, or 0."
+        )
         self.certificate_ends = None
         if has_certificate:
             self.certificate_ends = self._gauge(

@@ -143,6 +143,7 @@ class Routes:
             self.listener.note_request(request.transport)
         if refusal := getattr(reply, "refusal", None):
             log.warning("refused a request for %s as %s", request.path, refusal)
+            self._metrics.refused.set_to_current_time()
         body = msgspec.json.encode(reply)
         return "refused" if refusal else "answered", web.Response(
             body=body, content_type="application/json"

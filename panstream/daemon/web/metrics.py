@@ -157,6 +157,11 @@ def _keeper(keeper: KeeperStatus, now: float) -> Iterator[Metric]:
         "keeper_refusals", "Registrations and readings that the keeper refused.", keeper.refusals
     )
     yield _gauge(
+        "keeper_last_refusal_timestamp_seconds",
+        "When the keeper last refused this process, or 0.",
+        keeper.last_refusal.at if keeper.last_refusal else 0,
+    )
+    yield _gauge(
         "keeper_wait_seconds",
         "For how long reading has been waiting for the keeper.",
         now - (keeper.waiting_since or now),
