@@ -12,7 +12,7 @@ RUN python -m venv --without-pip /opt/panstream \
  && python -m pip --python /opt/panstream/bin/python install --no-cache-dir ".${EXTRAS:+[$EXTRAS]}" \
  && /opt/panstream/bin/python -I -c 'import panstream.input.native._kernel, panstream.core._kernel' \
  && /opt/panstream/bin/python -I -c 'from panstream.state import allocator; exit(allocator.unwiped_after_restart())' \
- && mkdir -p /src/volumes/state /src/volumes/keys
+ && mkdir -p /src/volumes/state /src/volumes/keys /src/volumes/keeper
 
 FROM python:3.11-slim
 COPY --from=build /opt/panstream /opt/panstream
@@ -20,6 +20,6 @@ COPY --from=build /opt/panstream /opt/panstream
 COPY --from=build --chown=10001:10001 /src/volumes /var/lib/panstream
 ENV PATH=/opt/panstream/bin:$PATH
 USER 10001:10001
-EXPOSE 9464
+EXPOSE 9464 9465
 ENTRYPOINT ["panstream"]
 CMD ["run", "/etc/panstream/config.yaml"]

@@ -1,9 +1,11 @@
 # Prometheus alerts, for any job with panstream in its name. Each has an entry in docs/runbook.md.
+# A keeper needs a job of its own, with panstream-keeper in its name.
 groups:
+  # Remove this group where Prometheus scrapes only a keeper.
   - name: panstream
     rules:
       - alert: PanstreamDown
-        expr: max by (namespace, job) (up{job=~".*panstream.*"}) == 0 or absent(up{job=~".*panstream.*"})
+        expr: max by (namespace, job) (up{job=~".*panstream.*", job!~".*panstream-keeper.*"}) == 0 or absent(up{job=~".*panstream.*", job!~".*panstream-keeper.*"})
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -27,7 +29,7 @@ groups:
           runbook_url: docs/runbook.md#panstreamseveralowners
 
       - alert: PanstreamNotReady
-        expr: panstream_ready{job=~".*panstream.*"} == 0 or up{job=~".*panstream.*"} == 0
+        expr: panstream_ready{job=~".*panstream.*"} == 0 or up{job=~".*panstream.*", job!~".*panstream-keeper.*"} == 0
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -78,7 +80,10 @@ groups:
           runbook_url: docs/runbook.md#panstreamlaggrowing
 
       - alert: PanstreamNoRecords
-        expr: sum by (namespace, job) (increase(panstream_records_total{job=~".*panstream.*"}[30m])) == 0
+        expr: |
+          sum by (namespace, job) (increase(panstream_records_total{job=~".*panstream.*"}[30m])) == 0
+          unless
+          max by (namespace, job) (panstream_keeper_wait_seconds{job=~".*panstream.*"}) > 600
         for: 30m
         labels: {severity: warning}
         annotations:
@@ -171,3 +176,91 @@ groups:
         annotations:
           summary: Over 1% of the records of a window of {{ $labels.query }} came after its release.
           runbook_url: docs/runbook.md#panstreamlatedata
+
+      - alert: PanstreamKeeperUnreachable
+        expr: panstream_keeper_reachable{job=~".*panstream.*"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach its keeper, or its token is not accepted."
+          runbook_url: docs/runbook.md#panstreamkeeperunreachable
+
+      - alert: PanstreamKeeperAwaited
+        expr: panstream_keeper_wait_seconds{job=~".*panstream.*"} > 600
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has read nothing for over 10 minutes, because it waits for its keeper."
+          runbook_url: docs/runbook.md#panstreamkeeperawaited
+
+      - alert: PanstreamKeeperWindowsUnknown
+        expr: panstream_keeper_unknown_windows{job=~".*panstream.*"} > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The keeper has no key for {{ $value }} open windows, which will be lost when they are read.
+          runbook_url: docs/runbook.md#panstreamkeeperwindowsunknown
+
+      # A counter would hide a refusal that comes between a restart and the next scrape.
+      - alert: PanstreamKeeperRefused
+        expr: time() - max_over_time(panstream_keeper_last_refusal_timestamp_seconds{job=~".*panstream.*", job!~".*panstream-keeper.*"}[1h]) < 3600
+        labels: {severity: critical}
+        annotations:
+          summary: The keeper refused {{ $labels.instance }}, so a window has lost its counts.
+          runbook_url: docs/runbook.md#panstreamkeeperrefused
+
+  - name: panstream-keeper
+    rules:
+      - alert: PanstreamKeeperDown
+        expr: up{job=~".*panstream-keeper.*"} == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Prometheus cannot scrape the keeper.
+          runbook_url: docs/runbook.md#panstreamkeeperdown
+
+      - alert: PanstreamKeeperNotReady
+        expr: panstream_keeper_ready{job=~".*panstream.*"} == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The keeper cannot use its folder.
+          runbook_url: docs/runbook.md#panstreamkeepernotready
+
+      - alert: PanstreamKeeperRefusing
+        expr: time() - max_over_time(panstream_keeper_last_refusal_timestamp_seconds{job=~".*panstream-keeper.*"}[1h]) < 3600
+        labels: {severity: warning}
+        annotations:
+          summary: The keeper has refused a request that had the right token.
+          runbook_url: docs/runbook.md#panstreamkeeperrefusing
+
+      # A daemon with the wrong token makes 120 in that time, and a change of token far fewer.
+      - alert: PanstreamKeeperUnauthorized
+        expr: sum without (kind, outcome) (increase(panstream_keeper_requests_total{job=~".*panstream.*", outcome="unauthorized"}[30m])) > 100
+        labels: {severity: warning}
+        annotations:
+          summary: Over 100 requests in half an hour have come without the keeper's token.
+          runbook_url: docs/runbook.md#panstreamkeeperunauthorized
+
+      - alert: PanstreamKeeperCertificateExpiring
+        expr: panstream_keeper_certificate_expiry_timestamp_seconds{job=~".*panstream.*"} - time() < 14 * 86400
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The keeper's certificate has expired, or will within 14 days.
+          runbook_url: docs/runbook.md#panstreamkeepercertificateexpiring
+
+      - alert: PanstreamKeeperReloadFailed
+        expr: panstream_keeper_last_reload_successful{job=~".*panstream.*"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The keeper cannot use its token or certificate files, and runs with the old ones.
+          runbook_url: docs/runbook.md#panstreamkeeperreloadfailed
+
+      # No key expires on a keeper's first day, so the counter has been scraped by then.
+      - alert: PanstreamKeeperKeysExpired
+        expr: increase(panstream_keeper_keys_expired_total{job=~".*panstream.*"}[1d]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The keeper has erased keys that no daemon had asked about for 90 days.
+          runbook_url: docs/runbook.md#panstreamkeeperkeysexpired

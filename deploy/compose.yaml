@@ -1,5 +1,6 @@
 # A trial on one machine: docker compose -f deploy/compose.yaml up --build
 # Nothing here asks for a password, so every port is published on loopback alone.
+# compose.keeper.yaml adds a keeper.
 name: panstream
 
 services:

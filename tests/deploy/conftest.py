@@ -1,7 +1,13 @@
+import contextlib
+import re
+import ssl
+
 import pytest
 import yaml
 
 from tests.support.deploy import CHART, DEPLOY, succeed
+from tests.support.keeper import KeeperProcess
+from tests.support.wiping import require_wiping
 
 EXAMPLE = DEPLOY / "helm/values-example.yaml"
 
@@ -24,3 +30,24 @@ def render(helm):
         return {item["kind"] + suffix(item): item for item in items}
 
     return render
+
+
+class ShippedKeeper(KeeperProcess):
+    """Runs a command line of deploy/, with a folder for `/` and a free port on loopback."""
+
+    def __init__(self, root, words, certificate):
+        super().__init__(root, trust=ssl.create_default_context(cafile=certificate))
+        self.root, self.address = root, f"127.0.0.1:{self.port}"
+        command, *self._arguments = map(self.moved, words)
+        assert command == "keeper"
+
+    def moved(self, text):
+        text = re.sub(r"(?<![\w/])/(?=etc/|var/|run/)", f"{self.root}/", text)
+        return re.sub(r"[\w.]*:9465", self.address, text)
+
+
+@pytest.fixture
+def shipped_keeper(tmp_path):
+    require_wiping()
+    with contextlib.ExitStack() as stack:
+        yield lambda *arguments: stack.enter_context(ShippedKeeper(tmp_path, *arguments))

@@ -11,9 +11,14 @@ from tests.support.system import ROOT
 
 JOB = {"job": "panstream"}
 A = JOB | {"instance": "a"}
+K = {"job": "panstream-keeper", "instance": "k"}
 QUERY = {"query": "q"}
+UNAUTHORIZED = 'keeper_requests_total{instance="k",kind="contact",outcome="unauthorized"}'
+REFUSED_AT = 'keeper_last_refusal_timestamp_seconds{instance="a"}'
+# The series begin at the time 0, which a real clock is long past.
+NEVER = "-1000000000"
 
-# An owner, a, and a standby, b. It has the bumps of a normal day, none of which may alert.
+# An owner, a, a standby, b, and a keeper, k. No bump of a normal day may alert.
 HEALTHY = {
     'up{instance="a"}': "1x20 0 0 1x100",
     'up{instance="b"}': "1x120",
@@ -40,6 +45,17 @@ HEALTHY = {
     'budget_limit_epsilon{instance="a"}': "4x120",
     'budget_spent_epsilon{instance="a"}': "4x120",
     'windows_skipped_total{instance="a"}': "2x120",
+    'keeper_reachable{instance="a"}': "1x50 0 0 1x70",
+    'keeper_wait_seconds{instance="a"}': "0x50 60 120 180 0x70",
+    'keeper_unknown_windows{instance="a"}': "0x120",
+    REFUSED_AT: f"{NEVER}x120",
+    'up{instance="k"}': "1x50 0 0 1x70",
+    'keeper_ready{instance="k"}': "1x30 0 1x90",
+    'keeper_last_refusal_timestamp_seconds{instance="k"}': f"{NEVER}x120",
+    UNAUTHORIZED: "0x70 16 32x50",
+    'keeper_certificate_expiry_timestamp_seconds{instance="k"}': f"{30 * 86400}x120",
+    'keeper_last_reload_successful{instance="k"}': "1x30 0 1x90",
+    'keeper_keys_expired_total{instance="k"}': "3x120",
 }
 
 # What changes, and the labels of the alert that it must raise.
@@ -92,11 +108,37 @@ TROUBLE = {
         {'epsilon_spent{instance="a",query="q",part="state"}': "0.4x120"},
         A | QUERY,
     ),
+    "KeeperUnreachable": ({'keeper_reachable{instance="a"}': "0x120"}, A),
+    # A daemon that waits reads nothing, which must not be blamed on the producers.
+    "KeeperAwaited": (
+        {
+            'keeper_wait_seconds{instance="a"}': "0+60x120",
+            'records_total{instance="a"}': "7x120",
+            'records_rejected_total{instance="a",reason="late"}': "0x120",
+        },
+        A,
+    ),
+    "KeeperWindowsUnknown": ({'keeper_unknown_windows{instance="a"}': "2x120"}, A),
+    "KeeperRefused": ({REFUSED_AT: f"{NEVER}x79 4800x40"}, A),
+    "KeeperDown": ({'up{instance="k"}': "0x120"}, K),
+    "KeeperNotReady": ({'keeper_ready{instance="k"}': "0x120"}, K),
+    "KeeperRefusing": ({'keeper_last_refusal_timestamp_seconds{instance="k"}': "_x80 4800x40"}, K),
+    "KeeperUnauthorized": ({UNAUTHORIZED: "0+4x120"}, K),
+    "KeeperCertificateExpiring": (
+        {'keeper_certificate_expiry_timestamp_seconds{instance="k"}': f"{13 * 86400}x120"},
+        K,
+    ),
+    "KeeperReloadFailed": ({'keeper_last_reload_successful{instance="k"}': "0x120"}, K),
+    "KeeperKeysExpired": ({'keeper_keys_expired_total{instance="k"}': "0x30 2x90"}, K),
 }
 
 
 def selector(labels):
     return "{" + ",".join(f'{name}="{value}"' for name, value in labels.items()) + "}"
+
+
+def job_of(series):
+    return (K if 'instance="k"' in series else JOB)["job"]
 
 
 @pytest.fixture
@@ -110,7 +152,7 @@ def expect(promtool, tmp_path):
         inputs = [
             {
                 "series": ("" if name.startswith("up{") else "panstream_")
-                + name.replace("{", '{job="panstream",'),
+                + name.replace("{", f'{{job="{job_of(name)}",'),
                 "values": values,
             }
             for name, values in series.items()
@@ -161,6 +203,35 @@ def test_a_ratio_is_not_said_to_be_outgrown(expect):
 
 def test_a_job_without_targets_is_down(expect):
     expect({}, FIRING, [({"alertname": "PanstreamDown"}, 1)])
+
+
+def test_a_keeper_does_not_stand_in_for_a_missing_daemon(expect):
+    expect({'up{instance="k"}': "1x120"}, FIRING, [({"alertname": "PanstreamDown"}, 1)])
+
+
+def test_a_deployment_without_a_keeper_does_not_miss_one(expect):
+    plain = {
+        name: values
+        for name, values in HEALTHY.items()
+        if "keeper" not in name and "keeper" not in job_of(name)
+    }
+
+    expect(plain, FIRING, [])
+
+
+@pytest.mark.parametrize(
+    ("values", "fires"),
+    [
+        pytest.param("_x80 4790x40", True, id="before a new pod's first scrape"),
+        pytest.param("60x77 stale _ 4790x40", True, id="one before a restart and one after"),
+        pytest.param(f"{NEVER}x78 4730 stale {NEVER}x40", True, id="just before a restart"),
+        pytest.param("1200x120", False, id="over an hour ago"),
+    ],
+)
+def test_a_restart_hides_no_refusal(expect, values, fires):
+    samples = [(A | {"alertname": "PanstreamKeeperRefused"}, 1)] * fires
+
+    expect(HEALTHY | {REFUSED_AT: values}, FIRING, samples)
 
 
 def test_each_alert_has_its_entry_in_the_runbook():

@@ -10,15 +10,18 @@ from kubernetes_validate import ValidationError, validate
 
 from panstream.config.loading.loader import load_daemon_config
 from tests.support.daemon import panstream
-from tests.support.deploy import ALERTS, CHART, DEPLOY, attempt, succeed
+from tests.support.deploy import CHART, DAEMON_ALERTS, DEPLOY, attempt, succeed
 from tests.support.system import ROOT
 
 SECRETS = "/etc/panstream-secrets"
 SHARED = {"accessMode": "ReadWriteMany", "storageClass": "shared"}
+KEEPER = {"url": "https://keeper.example.com:9465"}
+KEPT = {"keeper": {"existingSecret": "keeper"}, "config": {"keeper": KEEPER}}
 VARIANTS = {
     "example": {},
     "open": {"access": {"open": True}},
     "a Secret for the token": {"access": {"existingSecret": "mine"}},
+    "a keeper": KEPT,
     "standby": {"replicas": 2, "state": SHARED, "keys": SHARED},
     "sharded": {
         "replicas": 3,
@@ -125,6 +128,16 @@ def test_probes_and_scrapes_follow_the_http_section(render):
     assert base64.b64decode(objects["Secret"]["data"]["token"]) == b"s3cret"
 
 
+def test_a_keeper_with_a_public_ca_needs_only_its_token(render):
+    objects = render(KEPT | {"keeper": {"existingSecret": "keeper", "caKey": ""}})
+
+    section = yaml.safe_load(objects["ConfigMap"]["data"]["config.yaml"])["keeper"]
+    assert section == KEEPER | {"token_file": "/etc/panstream-keeper/token"}
+    assert pod(objects)["spec"]["volumes"][-1]["secret"]["items"] == [
+        {"key": "token", "path": "token"}
+    ]
+
+
 def test_only_a_change_that_cannot_be_reloaded_replaces_the_pods(render):
     query = {"name": "other", "window": "1h", "epsilon": 1, "expected_users": 10}
     before = pod(render({}))
@@ -138,12 +151,14 @@ def test_the_rules_cover_this_release_alone_and_the_dashboard_is_whole(render, t
 
     (tmp_path / "rules.yml").write_text(yaml.safe_dump(objects["PrometheusRule"]["spec"]))
     succeed("promtool", "check", "rules", tmp_path / "rules.yml")
-    rules = objects["PrometheusRule"]["spec"]["groups"][0]["rules"]
-    assert len(rules) == len(ALERTS)
+    (group,) = objects["PrometheusRule"]["spec"]["groups"]
+    rules = group["rules"]
+    assert len(rules) == len(DAEMON_ALERTS)
     for rule in rules:
         assert rule["expr"].count('{job="stats-panstream", namespace="usage"') == rule[
             "expr"
         ].count("{")
+        assert "job!~" not in rule["expr"]
         assert rule["annotations"]["runbook_url"].startswith("https://wiki.example.com/runbook#")
     dashboard = objects["ConfigMap-dashboard"]["data"]["panstream.json"]
     assert dashboard == (DEPLOY / "dashboard.json").read_text()
@@ -165,6 +180,11 @@ def test_the_rules_cover_this_release_alone_and_the_dashboard_is_whole(render, t
         ({"access": {"open": True, "existingSecret": "mine"}}, "only one of access.open"),
         (VARIANTS["everything else"] | {"access": {"open": True}}, "only one of access.open"),
         (VARIANTS["everything else"] | {"access": {"existingSecret": "a"}}, "only one of access"),
+        ({"config": {"keeper": KEEPER | {"token": "s3cret"}}}, "readable in the ConfigMap"),
+        ({"config": {"keeper": KEEPER}}, "the keeper's token in one place"),
+        (KEPT | {"config": {"keeper": KEEPER | {"token_file": "/a"}}}, "token in one place"),
+        (KEPT | {"config": {"keeper": KEEPER | {"tls": {"ca_file": "/a"}}}}, "empty keeper.caKey"),
+        ({"keeper": KEPT["keeper"]}, "config.keeper.url is required"),
         ({"access": {"open": "false"}}, "boolean"),
         ({"replicaCount": 2}, "replicaCount"),
     ],

@@ -13,8 +13,12 @@ from tests.support.system import ROOT
 
 DEPLOY = ROOT / "deploy"
 CHART = DEPLOY / "helm/panstream"
+KEEPER_CHART = DEPLOY / "helm/panstream-keeper"
 DASHBOARD = json.loads((DEPLOY / "dashboard.json").read_text())
-ALERTS = yaml.safe_load((DEPLOY / "alerts.yml").read_text())["groups"][0]["rules"]
+DAEMON_ALERTS, KEEPER_ALERTS = (
+    group["rules"] for group in yaml.safe_load((DEPLOY / "alerts.yml").read_text())["groups"]
+)
+ALERTS = DAEMON_ALERTS + KEEPER_ALERTS
 
 
 def program(name):
@@ -41,10 +45,10 @@ def filled(expression, **variables):
     )
 
 
-def panel_queries():
+def panel_queries(panels=DASHBOARD["panels"]):
     """By the panel's title and the query's letter."""
     return {
         (panel["title"], target["refId"]): target["expr"]
-        for panel in DASHBOARD["panels"]
+        for panel in panels
         for target in panel.get("targets", [])
     }

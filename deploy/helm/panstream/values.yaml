@@ -20,6 +20,14 @@ access:
   # No token: every pod that can reach the Service reads the releases and the exact record counts.
   open: false
 
+# To use a keeper, give config.keeper.url and a Secret here. Read docs/running/keeper.md before you
+# add one to a running release, or remove one.
+keeper:
+  # It has the keeper's token under the key `token`.
+  existingSecret: ""
+  # Its key with the keeper's certificate, or the CA's. Leave this empty for a public CA.
+  caKey: ca.crt
+
 # One Secret, mounted at /etc/panstream-secrets: either the name of your own, or the files for one.
 secret:
   existing: ""

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
+from prometheus_client import generate_latest
 from prometheus_client.openmetrics import parser as openmetrics
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -17,6 +18,7 @@ from panstream.daemon.publish.latest import Exposed, Latest, group_labels
 from panstream.daemon.publish.sinks import record_key
 from panstream.daemon.status import Ownership, Sharded, Status
 from panstream.daemon.web.metrics import Metrics
+from panstream.keeper.metrics import Metrics as KeeperMetrics
 from panstream.planning.budget.spent import spent_of
 from panstream.release import (
     Amount,
@@ -130,10 +132,12 @@ def test_the_manual_names_every_metric_and_no_other(everything):
     everything.ownership.spent = spent_of(Ledger(), BudgetConfig(epsilon=4, period="1y"), ())
     everything.ownership.records = [WindowRecords({"q": {MARCH: RecordCounts(in_time=9, late=1)}})]
     everything.sharded = Sharded((0,), everything.ownership, {0: 1.0})
+    everything.has_keeper, everything.keeper.reached = True, True
+    keepers = generate_latest(KeeperMetrics(has_certificate=True).registry).decode()
     manual = (ROOT / "docs/running/metrics.md").read_text()
     named = set(re.findall(r"panstream_\w+", manual))
     suffixes = re.findall(r"`(_\w+)`", manual)
-    exported = set(re.findall(r"(?m)^panstream_\w+", scrape(everything)))
+    exported = set(re.findall(r"(?m)^panstream_\w+", scrape(everything) + keepers))
 
     assert named <= exported
     assert exported <= named | {name + suffix for name in named for suffix in suffixes}
@@ -243,7 +247,7 @@ def test_losing_the_partitions_leaves_only_the_series_of_the_process(apache, tmp
     daemon.wait_metric("panstream_owner", 0)
     left = set(re.findall(r"(?m)^panstream_\w+", daemon.get("/metrics")[1]))
     process = (ROOT / "docs/running/metrics.md").read_text().partition("## The process")[2]
-    assert left == set(re.findall(r"panstream_\w+", process))
+    assert left == set(re.findall(r"panstream_\w+", process.partition("\n## ")[0]))
     daemon.stop()
 
 

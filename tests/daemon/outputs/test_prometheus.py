@@ -83,9 +83,9 @@ def test_the_dashboard_and_the_alerts_find_what_they_ask_for(topic, tmp_path, st
         for name, expression in panel_queries().items():
             wait_for(lambda text=expression: ask(filled(text, **outgrown)), f"data for {name}", 10)
         for metric in set(re.findall(r"panstream_\w+", " ".join(rule["expr"] for rule in ALERTS))):
-            # These need shards, late records, a budget or a ratio.
+            # These need shards, late records, a budget, a ratio or a keeper.
             absent = ("panstream_shard_", "panstream_window_late_", "panstream_budget_limit_")
-            absent += ("panstream_ratio",)
+            absent += ("panstream_ratio", "panstream_keeper_")
             assert ask(metric) or metric.startswith(absent), metric
         firing = wait_for(lambda: ask('ALERTS{alertstate="firing"}'), "an alert")
 

@@ -10,7 +10,7 @@
   {{- fail "the chart sets config.state.dir, config.state.key_dir and config.http.listen" -}}
 {{- end -}}
 
-{{- range list "kafka.sasl.password" "kafka.sasl.client_secret" "kafka.tls.key_password" "http.bearer_token" "events.registry.password" "events.registry.token" -}}
+{{- range list "kafka.sasl.password" "kafka.sasl.client_secret" "kafka.tls.key_password" "http.bearer_token" "events.registry.password" "events.registry.token" "keeper.token" "keeper.tls.key_password" -}}
   {{- $value := $config -}}
   {{- range splitList "." . -}}
     {{- if kindIs "map" $value }}{{ $value = get $value . }}{{ else }}{{ $value = "" }}{{ end -}}
@@ -26,6 +26,16 @@
 
 {{- if gt (len (compact (list (include "panstream.open" .) (.Values.access).existingSecret (include "panstream.tokenInConfig" .)))) 1 -}}
   {{- fail "give only one of access.open, access.existingSecret and a token under config.http" -}}
+{{- end -}}
+
+{{- if or $config.keeper (.Values.keeper).existingSecret -}}
+  {{- $_ := required "config.keeper.url is required to use a keeper" ($config.keeper).url -}}
+  {{- if ne (len (compact (list (.Values.keeper).existingSecret $config.keeper.token $config.keeper.token_file))) 1 -}}
+    {{- fail "give the keeper's token in one place: keeper.existingSecret, or else under config.keeper" -}}
+  {{- end -}}
+  {{- if and (.Values.keeper).existingSecret (include "panstream.keeperCaKey" .) (kindIs "map" $config.keeper.tls) $config.keeper.tls.ca_file -}}
+    {{- fail "config.keeper.tls.ca_file needs an empty keeper.caKey" -}}
+  {{- end -}}
 {{- end -}}
 
 {{- if .Values.state.inMemory -}}

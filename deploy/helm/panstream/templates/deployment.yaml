@@ -100,6 +100,9 @@ spec:
             {{- if $tokenSecret }}
             - {name: access-token, mountPath: /etc/panstream-token, readOnly: true}
             {{- end }}
+            {{- if (.Values.keeper).existingSecret }}
+            - {name: keeper-access, mountPath: /etc/panstream-keeper, readOnly: true}
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
         - name: config
@@ -123,6 +126,17 @@ spec:
           secret:
             secretName: {{ $tokenSecret | quote }}
             items: [{key: token, path: token}]
+            defaultMode: 0440
+        {{- end }}
+        {{- if (.Values.keeper).existingSecret }}
+        - name: keeper-access
+          secret:
+            secretName: {{ .Values.keeper.existingSecret | quote }}
+            items:
+              - {key: token, path: token}
+              {{- with include "panstream.keeperCaKey" . }}
+              - {key: {{ . | quote }}, path: ca.crt}
+              {{- end }}
             defaultMode: 0440
         {{- end }}
         {{- with .Values.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}
