@@ -6,7 +6,7 @@ WORKERS ?= 6
 
 .PHONY: demo test test-quick lint kafka benchmarks wheel clean
 
-demo: $(VENV)/demo.installed ## Run the daemon on an embedded broker, beside the truth
+demo: $(VENV)/demo.installed ## Show the report with and without a keeper, beside the truth
 	@$(BIN)/panstream demo
 
 test: $(VENV)/dev.installed ## Run every test, on Apache Kafka if Java and Maven are here

@@ -114,8 +114,8 @@ def _wanted(query: QueryConfig) -> set[tuple[str, _Kind]]:
 
 
 def _noise(query: QueryConfig, outlook: Outlook | None) -> Iterator[str]:
-    # A count of events has no expected size to set its error against.
-    if query.unit is Unit.EVENT:
+    # An error needs an expected size to be set against. Events have none, nor need masked tables.
+    if query.unit is Unit.EVENT or not query.has_guess:
         return
     if outlook and query.draws:
         expected = outlook.forecast(query)

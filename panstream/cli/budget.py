@@ -6,8 +6,10 @@ from statistics import fmean
 
 import msgspec
 from rich.console import Console, RenderableType
+from rich.table import Table
 from rich.text import Text
 
+from panstream.cli.plan_keeper import Choice, guarantee, leading_error, sizes
 from panstream.config.loading.loader import load_config
 from panstream.config.model import Config
 from panstream.core.epsilon import NANOS
@@ -15,7 +17,8 @@ from panstream.planning.budget.outlook import THREE_YEARS_MS, Outlook
 from panstream.planning.budget.spent import Spent
 from panstream.planning.forecast import DROWNED, Forecast
 from panstream.questions.catalogue import statistics
-from panstream.report.terminal import printable, table, wants_table
+from panstream.report import words
+from panstream.report.terminal import error_percent, printable, table, wants_table
 
 
 def print_spent(path: Path, *, as_json: bool) -> None:
@@ -47,58 +50,83 @@ def _spent(spent: Spent) -> Iterator[RenderableType]:
         rows.add_row(Text(name), f"{item.windows:,}", *costs)
     if spent.queries:
         yield rows
-        yield Text(
-            "Queries that draw on the budget count different ids, so their rho does not add up."
-        )
+    if spent.state:
+        yield Text("Noisy tables on the budget count different ids, so their rho does not add up.")
+    if spent.keeper:
+        yield Text("Masked tables count every id, so their rho adds up. Only their releases cost.")
     yield from (Text(note, "yellow") for note in spent.notes)
 
 
 def overview(
-    config: Config, outlook: Outlook, forecasts: Sequence[Forecast]
+    config: Config, outlook: Outlook, forecasts: Sequence[Forecast], choice: Choice | None
 ) -> Iterator[RenderableType]:
+    """`choice` is None where no query draws on the budget."""
+    yield _errors(forecasts, masked=outlook.masked)
+    yield Text("Errors are typical ones. A 95% interval reaches about twice as far.", "dim")
+    if choice and outlook.masked:
+        yield from (*sizes(outlook, forecasts), Text(), *guarantee(config, choice))
+    else:
+        yield from (Text(), _noisy_guarantee(config, outlook))
+    for item in forecasts:
+        if text := lift_in_words(item):
+            yield Text(f"{printable(item.query)}: {text}")
+        yield from (Text(f"warning: {item.query!r}: {text}", "yellow") for text in item.warnings)
+    if not choice:
+        yield Text("Every query has an `epsilon` of its own. A `keeper` serves only the others.")
+        return
+    yield Text("\nWhat would help", "bold")
+    if choice.with_keeper:
+        yield Text("  add a `keeper`, if nobody can copy both it and the daemon (docs/keeper.md)")
+    for text, part in outlook.advice():
+        yield Text(f"  {text}: errors {1 - part:.0%} smaller")
+    yield Text("  drop queries or groups, or give `weight` to those that matter most")
+    yield from choice.changes()
+
+
+def _errors(forecasts: Sequence[Forecast], *, masked: bool) -> Table:
+    rows = [_row(item, masked=masked) for item in forecasts]
+    headings = ["groups", "sample", "privacy", "error of users", "with a keeper", "other errors"]
+    headings = [name for name in headings if any(name in row for row in rows)]
+    result = table("query", *headings)
+    for item, row in zip(forecasts, rows, strict=True):
+        result.add_row(Text(printable(item.query)), *(row.get(name, "") for name in headings))
+    return result
+
+
+def _row(item: Forecast, *, masked: bool) -> dict[str, str | Text]:
+    """A query's cells, by their headings."""
+    errors, samples = item.typical_error, [group.sample or 0 for group in item.groups]
+    row: dict[str, str | Text] = {"groups": f"{len(item.groups):,}"}
+    if users := errors.pop("distinct_users", None):
+        row["error of users"] = Text(error_percent(users), "yellow" * (users > DROWNED))
+    if not any(samples):
+        row["privacy" if masked else "sample"] = f"epsilon {item.epsilon:g}"
+    elif not masked:
+        row["sample"] = error_percent(fmean(samples))
+    if item.with_keeper:
+        row["with a keeper"] = leading_error(item.with_keeper)
+    row["other errors"] = ", ".join(
+        f"{statistics()[name].heading} {error_percent(error)}" for name, error in errors.items()
+    )
+    return row
+
+
+def _noisy_guarantee(config: Config, outlook: Outlook) -> Text:
     assert config.budget
     budget, state = config.budget, outlook.terms.state_nanos / NANOS
-    rows = table("query", "groups", "sample", "error of users", "other errors")
-    for item in forecasts:
-        errors, samples = item.typical_error, [group.sample or 0 for group in item.groups]
-        users = errors.pop("distinct_users", None)
-        rows.add_row(
-            Text(printable(item.query)),
-            f"{len(item.groups):,}",
-            _percent(fmean(samples)) if any(samples) else f"epsilon {item.epsilon:g}",
-            "" if users is None else Text(_percent(users), "yellow" * (users > DROWNED)),
-            ", ".join(
-                f"{statistics()[name].heading} {_percent(error)}" for name, error in errors.items()
-            ),
-        )
-    yield rows
-    yield Text("Errors are typical ones. A 95% interval reaches about twice as far.\n", "dim")
-    copies = "one copy" if budget.breaches == 1 else f"{budget.breaches} copies"
-    yield Text.assemble(
+    copies = words.copies(budget.breaches)
+    return Text.assemble(
         (f"One id loses at most epsilon {outlook.loss_over(budget.period_ms):.3g}", "bold"),
         f" of the budget's {budget.epsilon:g} in any {budget.period}, over all queries, to someone "
         f"who holds every release and {copies} of memory and disk",
         f" ({state:.3g} for each copy; delta {budget.delta:g})." if state else ".",
         f" Over three years, with {copies} in all, it is {outlook.loss_over(THREE_YEARS_MS):.3g}.",
     )
-    for item in forecasts:
-        if text := lift_in_words(item):
-            yield Text(f"{printable(item.query)}: {text}")
-        yield from (Text(f"warning: {item.query!r}: {text}", "yellow") for text in item.warnings)
-    if state:
-        yield Text("\nWhat would help", "bold")
-        for text, part in outlook.advice():
-            yield Text(f"  {text}: errors {1 - part:.0%} smaller")
-        yield Text("  drop queries or groups, or give `weight` to those that matter most")
 
 
 def lift_in_words(item: Forecast) -> str | None:
     lifts = [group.smallest_lift for group in item.groups if group.smallest_lift]
     if not lifts:
         return None
-    span = " to ".join(dict.fromkeys(map(_percent, (min(lifts), max(lifts)))))
+    span = " to ".join(dict.fromkeys(map(error_percent, (min(lifts), max(lifts)))))
     return f"the smallest lift over the baseline that is found four times in five is {span}."
-
-
-def _percent(share: float) -> str:
-    return f"{share:.{(share < 0.1) + (share < 0.01)}%}"

@@ -63,7 +63,7 @@ def demo(
     keep: Annotated[bool, Option("--keep", help="Stay up, with live traffic.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Run the daemon on an embedded broker, and show its estimates beside the truth."""
+    """Show the daemon's estimates beside the truth, with and without a keeper."""
     from panstream.cli.demo.command import run_demo
 
     run_demo(keep=keep, as_json=as_json)
@@ -269,11 +269,14 @@ def init(
         str | None, Option(metavar="PATTERN", help="Such as '%d/%m/%Y %H:%M'.")
     ] = None,
     dialect: Quoting = None,
+    keeper: Annotated[
+        str | None, Option(metavar="URL", help="Use the keeper at this address.")
+    ] = None,
 ) -> None:
     """Write a first config from a sample of events. Each run spends epsilon 0.1 off the ledger."""
     from panstream.cli.init.command import Given, write_config
 
-    write_config(sample, kafka, topic, Given(user, time, time_format, dialect), output)
+    write_config(sample, kafka, topic, Given(user, time, time_format, dialect, keeper), output)
 
 
 @app.command()

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 from rich.console import Console, RenderableType
 from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
 from panstream.cli.budget import lift_in_words, overview
+from panstream.cli.plan_keeper import POINTER, Choice
 from panstream.clock import now_ms
 from panstream.config.loading.loader import load_config
 from panstream.config.model import Config
@@ -54,19 +56,27 @@ def print_plans(
             print(msgspec.json.encode(line).decode())
         return
     forecasts = [_forecast(config, query, shards or 1, outlook) for query in config.queries]
-    draws = any(query.draws for query in config.queries)
+    choice = Choice.of(config, outlook) if outlook and outlook.drawing else None
+    if choice:
+        forecasts = [
+            replace(item, with_keeper=errors)
+            if (errors := choice.with_keeper.get(item.query))
+            else item
+            for item in forecasts
+        ]
     if not wants_table(as_json=as_json):
         for item in forecasts:
             print(msgspec.json.encode(item).decode())
             for warning in item.warnings:
                 print(f"warning: query {item.query!r}: {warning}", file=sys.stderr)
-        if outlook and draws:
-            print(msgspec.json.encode({"budget": budget_line(outlook.terms)}).decode())
+        if choice:
+            line = budget_line(choice.outlook.terms) | choice.fields
+            print(msgspec.json.encode({"budget": line}).decode())
         return
     console = Console()
     if outlook:
         of_users = [item for item in forecasts if isinstance(item, Forecast)]
-        console.print(*overview(config, outlook, of_users), sep="\n")
+        console.print(*overview(config, outlook, of_users, choice), sep="\n")
         if not detail:
             return
         console.print()
@@ -83,6 +93,8 @@ def print_plans(
         size = decimal(sum(item.window_bytes * item.open_windows for item in forecasts))
         console.print(Text("All queries together", "bold"))
         console.print(Text(f"The sketches take {size}. {words}"))
+    if not outlook and any(isinstance(item, Forecast) for item in forecasts):
+        console.print(Text(POINTER))
 
 
 def _forecast(
@@ -105,12 +117,19 @@ def _parts(item: Forecast) -> Iterator[RenderableType]:
     )
     rho = "" if item.groups[0].sample is None else "rho "
     interims = f", {rho}{item.each_interim:.3g} for each of {item.interims} interim releases"
+    interims *= bool(item.interims)
+    final = f"{rho}{item.final:.3g} for the final release"
+    if item.keeper:
+        cost = f"each window: {final}{interims}"
+    else:
+        cost = f"{price}{item.state:.3g} for the state{interims} and {final}"
+    growth_bytes = (item.open_bytes or 0) - item.window_bytes * item.open_windows
     yield Text.assemble(
         (item.query, "bold"),
-        f"\n{price}{item.state:.3g} for the state"
-        f"{interims * bool(item.interims)} and {rho}{item.final:.3g} for the final release"
-        f"\nmemory: {decimal(item.window_bytes)} a window, with up to {item.open_windows} open",
+        f"\n{cost}\nmemory: {decimal(item.window_bytes)} a window, "
+        f"with up to {item.open_windows} open",
         f", over {item.shards:,} shards" * (item.shards > 1),
+        f", and {decimal(growth_bytes)} for growth" if growth_bytes > 0 else "",
     )
     yield _sketches(item)
     yield _errors(item)
@@ -130,14 +149,15 @@ def _event_parts(item: EventForecast) -> Iterator[RenderableType]:
 
 def _sketches(item: Forecast) -> Table:
     first = item.groups[0]
-    result = table("sketch", "cells", "share of users")
+    result = table("sketch", "cells", "bits in each" if item.keeper else "share of users")
     if first.group:
         result.title = Text(f"for {_name(first.group)}")
     for sketch in first.sketches:
         kind = sketch.kind
-        if sketch.prime:
+        if sketch.prime and item.start:
             kind += f" modulo {sketch.prime}, {item.start.replace('_', ' ')} start"
-        result.add_row(kind, f"{sketch.cells:,}", f"{sketch.share_of_users:.1%}")
+        last = str(sketch.bits) if item.keeper else f"{sketch.share_of_users:.1%}"
+        result.add_row(kind, f"{sketch.cells:,}", last)
     return result
 
 
@@ -161,7 +181,7 @@ def _errors(item: Forecast) -> Table:
 
 
 def _percent(error: float | None) -> str:
-    return "" if error is None else f"{error:.{2 * (error < 0.1)}%}"
+    return "" if error is None else f"{error:.{2 * (error < 0.1) + (error < 0.001)}%}"
 
 
 def _name(labels: dict[str, str]) -> str:

@@ -7,17 +7,19 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from panstream.clock import UNIT_MS
 from panstream.config.budget import most_epsilons, windows_open
 from panstream.config.groups import STEP
-from panstream.config.query import QueryConfig
+from panstream.config.query import UNGUESSED_USERS, QueryConfig
 from panstream.config.values import Span
 from panstream.core.epsilon import NANOS
 from panstream.core.plan import KINDS, Group, Plan
 from panstream.numerics.intervals import certainty
 from panstream.numerics.masked_noise import MaskedModel
+from panstream.planning.budget.shares import is_resized
 from panstream.planning.planner import make_plan
 from panstream.questions.catalogue import statistics, variances
 from panstream.questions.funnels import step_of
@@ -38,6 +40,8 @@ class SketchForecast(msgspec.Struct, frozen=True, omit_defaults=True):
     cells: int
     share_of_users: float
     prime: int | None = None
+    # Of each cell of a masked table.
+    bits: int | None = None
 
 
 class GroupForecast(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -61,9 +65,15 @@ class Forecast(msgspec.Struct, frozen=True, kw_only=True):
     final: float
     interims: int
     each_interim: float
-    start: str
+    # How noisy counters start. Masked cells start from a pad.
+    start: str | UnsetType
     window_bytes: int
     open_windows: int
+    # These two are set for masked tables. The bytes include those of the tables for growth.
+    keeper: bool | UnsetType = UNSET
+    open_bytes: int | UnsetType = UNSET
+    # Where the config has no keeper: the typical errors that one would bring.
+    with_keeper: Errors | UnsetType = UNSET
     groups: list[GroupForecast]
     # The most that one id can lose in any stretch of time this long.
     loss: dict[str, float]
@@ -79,6 +89,10 @@ class Forecast(msgspec.Struct, frozen=True, kw_only=True):
         }
 
 
+def rounded(errors: Errors) -> Errors:
+    return {name: float(f"{error:.3g}") for name, error in errors.items()}
+
+
 def only_noise(query: QueryConfig, groups: Sequence[GroupForecast]) -> str | None:
     """The warning for a query whose final releases drown in every statistic of every group."""
     least = min(error for group in groups for error in group.final_error.values())
@@ -90,6 +104,15 @@ def only_noise(query: QueryConfig, groups: Sequence[GroupForecast]) -> str | Non
         "`expected_users` if it is too low, count more users at once (a longer window, fewer "
         f"groups), or raise {remedy}"
     )
+
+
+def unguessed_in_words(query: QueryConfig) -> str | None:
+    """What the forecast of a query with no `expected_users` rests on."""
+    if query.has_guess:
+        return None
+    where = " in each group" * bool(query.group_by)
+    until = ", until releases show the size" * is_resized(query)
+    return f"with no `expected_users`, this assumes {UNGUESSED_USERS:,} users{where}{until}."
 
 
 def forecast(
@@ -119,6 +142,7 @@ def forecast_of(
     """Describe a plan. Cells and bytes are those of all the shards together."""
     groups, allowance = _groups(query, plan, shards), plan.allowance
     return Forecast(
+        keeper=plan.masked or UNSET,
         query=query.name,
         epsilon=epsilon,
         unit="user" if query.splits_users else "user_in_group",
@@ -127,7 +151,7 @@ def forecast_of(
         final=allowance.final_nanos / NANOS,
         interims=allowance.interims,
         each_interim=allowance.interim_nanos / NANOS,
-        start=query.sketches.start,
+        start=UNSET if plan.masked else query.sketches.start,
         window_bytes=plan.size_bytes * shards,
         open_windows=windows_open(query),
         groups=groups,
@@ -213,6 +237,7 @@ def _groups(query: QueryConfig, plan: Plan, shards: int) -> list[GroupForecast]:
                     if plan.masked
                     else float(f"{sketch.size / group.layout.spread(sketch):.3g}"),
                     prime=getattr(sketch, "modulus", None),
+                    bits=8 * sketch.dtype.itemsize if plan.masked else None,
                 )
                 for sketch in group.layout.sketches
             ],

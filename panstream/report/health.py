@@ -1,7 +1,7 @@
 """The view of a daemon's health. The daemon finds the facts, and this draws them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from panstream.planning.budget.spent import Spent
@@ -31,6 +31,8 @@ class Health:
     # Or why the ledger cannot be read.
     spending: Spent | str
     drawn_ms: int
+    # Empty where the config has no keeper.
+    keeper: Mapping[str, str] = field(default_factory=dict)
 
 
 def render_health(health: Health) -> str:

@@ -52,6 +52,8 @@ class Live:
     warnings: Sequence[str] = ()
     # A heading and a sentence, for when there is no release.
     nothing: tuple[str, str] = ("No releases yet", "")
+    # For each query of the config that has steps, whether they are a `funnel`.
+    nested: Mapping[str, bool] = field(default_factory=dict)
 
 
 def render_page(releases: Sequence[Release], live: Live | None = None) -> str:
@@ -61,7 +63,13 @@ def render_page(releases: Sequence[Release], live: Live | None = None) -> str:
     grouped = max(sum(bool(query.groups) for query in drawn), 1)
     room = PageRoom(_MOST_CHARTED_GROUPS // grouped, _MOST_LISTED_GROUPS // grouped)
     periods = Periods.spanning(drawn, min(_MOST_TABLE_ROWS // (len(drawn) or 1), _MOST_ROWS_OF_ONE))
-    cards = [(query, card) for query in drawn for card in _cards(query, periods, room) if card]
+    nested = live.nested if live else {}
+    cards = [
+        (query, card)
+        for query in drawn
+        for card in _cards(query, periods, room, nested.get(query.name))
+        if card
+    ]
     return render(
         "page.html",
         live=live,
@@ -80,7 +88,9 @@ def render_page(releases: Sequence[Release], live: Live | None = None) -> str:
     )
 
 
-def _cards(query: QueryHistory, periods: Periods, room: PageRoom) -> Iterator[Part | None]:
+def _cards(
+    query: QueryHistory, periods: Periods, room: PageRoom, nested: bool | None
+) -> Iterator[Part | None]:
     if query.total:
         yield from (
             growth(query.total, periods),
@@ -93,7 +103,7 @@ def _cards(query: QueryHistory, periods: Periods, room: PageRoom) -> Iterator[Pa
     if is_cohorts(query):
         yield from _folded(cohorts(query))
     elif is_funnel(query):
-        yield from _folded(funnels(query, periods, room.charted))
+        yield from _folded(funnels(query, periods, room.charted, nested))
     else:
         yield from rankings(query, periods, room)
 

@@ -1,5 +1,6 @@
 """The facts of a config that a privacy officer asks for, in plain words. See docs/privacy.md."""
 
+import contextlib
 import math
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from panstream.planning.budget.spent import Spent
 from panstream.questions.catalogue import fields_of, statistics
 from panstream.report import words
 from panstream.report.html import render
+from panstream.state.store import Store
 
 _YEAR = "12mo"
 
@@ -54,7 +56,20 @@ def render_statement(
         event_queries=[query.name for query in config.queries if query.unit is Unit.EVENT],
         beliefs={prior: _belief(prior / 100, epsilon) for prior in (1, 10, 50)},
         spent=spent,
+        masked=any(query.masked for query in config.queries),
+        own_queries=[query.name for query in config.queries if not query.draws],
+        had_noisy=isinstance(spent, Spent) and bool(spent.state or spent.own),
+        had_masked=isinstance(spent, Spent) and spent.keeper,
+        one_machine=_is_on_one_machine(config),
     )
+
+
+def _is_on_one_machine(config: Config) -> bool:
+    if config.keeper and config.keeper.is_on_loopback:
+        return True
+    with contextlib.suppress(OSError):
+        return bool(config.keeper and config.state and Store(config.state).has_keeper_here)
+    return False
 
 
 def _paths(query: QueryConfig) -> set[str]:
@@ -77,6 +92,7 @@ def _published(query: QueryConfig, period: str) -> QueryFacts:
     what += ", in some events only" * bool(query.where)
     if query.group_by:
         what += f", in {words.counted(len(query.groups), 'group')}"
+        what += " of a funnel" * bool(query.group_by.funnel)
     cost = "shares the budget"
     if query.epsilon and query.unit is Unit.EVENT:
         cost = f"{query.epsilon:g} for each event"

@@ -29,6 +29,7 @@ FLAGS = {
     "uncounted": "over 1% of the records of the window, or of one that a figure rests on, were "
     "rejected or too late, so its counts may be too low",
 }
+UNREAD = "The keeper refused to read this window, so there is no figure."
 _BAR_WIDTH = 20
 # Higher counts get a row only where some users surely have them.
 _ALWAYS_LISTED = 30
@@ -63,6 +64,12 @@ def render(release: Release) -> RenderableType:
     return Group(*_parts(release), Text())
 
 
+def is_unread(release: Release) -> bool:
+    """Whether the keeper refused its reading, which leaves a release with no figure at all."""
+    is_lost = release.privacy.keeper and "data_loss" in release.flags
+    return is_lost and not ({"withheld", "saturated"} & {*release.flags} or estimates(release))
+
+
 def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
@@ -77,6 +84,11 @@ def percent(share: float) -> str:
     if math.isinf(share):
         return number(share)
     return f"{100 * share:,.0f}%" if abs(share) >= 1 else f"{100 * share:.3g}%"
+
+
+def error_percent(share: float) -> str:
+    """A predicted error or share, to about two digits."""
+    return f"{share:.{(share < 0.1) + (share < 0.01) + (share < 0.0001)}%}"
 
 
 def quantity(value: float) -> str:
@@ -132,6 +144,8 @@ def _parts(release: Release) -> Iterator[RenderableType]:
     yield Text.assemble((printable(title), "bold"), f"  {span}  ({stage})")
     if (answers := _answers(release)).rows:
         yield answers
+    elif is_unread(release):
+        yield Text(UNREAD)
     if release.incidence or release.heavy_hitters:
         yield Text()
         yield _histogram(release)
@@ -140,10 +154,10 @@ def _parts(release: Release) -> Iterator[RenderableType]:
         yield Text(verdict(release.pbd))
     privacy = release.privacy
     shared = f" for all queries in any {privacy.period}" if privacy.period else ""
+    split = f": spent {privacy.state:.4g} on state and {privacy.released:.4g} on releases"
     yield Text(
-        f"epsilon {privacy.epsilon:g}{_UNITS.get(privacy.unit, shared)}: "
-        f"spent {privacy.state:.4g} on state "
-        f"and {privacy.released:.4g} on releases",
+        f"epsilon {privacy.epsilon:g}{_UNITS.get(privacy.unit, shared)}"
+        + (", with a keeper" if privacy.keeper else split),
         style="dim",
     )
     for flag in release.flags:

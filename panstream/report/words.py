@@ -12,7 +12,7 @@ from panstream.config.values import Span
 from panstream.release import Estimate, Pbd, Release
 from panstream.report.history import as_of_ms, has_value, span_of
 from panstream.report.measures import Measure
-from panstream.report.terminal import FLAGS, number
+from panstream.report.terminal import FLAGS, is_unread, number
 from panstream.report.terminal import percent as percent
 
 
@@ -61,6 +61,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def copies(count: int) -> str:
+    return "one copy" if count == 1 else f"{count} copies"
+
+
 def epsilon(value: float) -> str:
     """An epsilon as text, so that its parts never round to more than it does."""
     return f"{value:,.0f}" if value >= 1000 else f"{round(value, 9):.4g}"
@@ -104,7 +108,7 @@ def figure(release: Release, measure: Measure) -> Value:
     """A release's figure. Where a flag says that the value is unreliable, a bound is shown."""
     estimate, write = measure.of(release), measure.write
     if estimate is None:
-        return Value("withheld" if "withheld" in release.flags else "not counted", "")
+        return Value(_missing(release), "")
     if math.isinf(estimate.high) and estimate.low <= 0:
         return Value("unknown", "")
     if math.isinf(estimate.high) or "saturated" in release.flags:
@@ -112,6 +116,14 @@ def figure(release: Release, measure: Measure) -> Value:
     if "below_noise" in release.flags:
         return Value(f"≤ {write(estimate.high)}", bounds(estimate, write))
     return plain(estimate, write)
+
+
+def _missing(release: Release) -> str:
+    if "withheld" in release.flags:
+        return "withheld"
+    if is_unread(release):
+        return "lost"
+    return "unknown" if "saturated" in release.flags and release.privacy.keeper else "not counted"
 
 
 def signed(estimate: Estimate, write: Callable[[float], str]) -> Value:
@@ -171,6 +183,10 @@ def time_of_day(moment: datetime) -> str:
 def instant(instant_ms: int) -> str:
     moment = to_datetime(instant_ms)
     return f"{day(moment)} {time_of_day(moment)}"
+
+
+def moment(seconds: float) -> str:
+    return f"{instant(int(seconds) * 1000)} UTC"
 
 
 @functools.lru_cache(maxsize=1 << 12)

@@ -17,7 +17,8 @@ import numpy as np
 from rich.console import Console
 
 from panstream.cli.demo.broker import EmbeddedBroker
-from panstream.cli.demo.report import EPSILON, REPORT, Truth, compare
+from panstream.cli.demo.keeper import running_keeper
+from panstream.cli.demo.report import EPSILON, REPORT, Results, Truth, compare
 from panstream.cli.demo.traffic import AppTraffic, TrafficShape, record
 from panstream.cli.replay import say
 from panstream.clock import UNIT_MS, now_ms, to_text
@@ -41,18 +42,10 @@ def run_demo(*, keep: bool, as_json: bool) -> None:
     traffic = AppTraffic.made(end_ms - _SHAPE.weeks * UNIT_MS["w"], _SHAPE, np.random.default_rng())
     with EmbeddedBroker() as broker, tempfile.TemporaryDirectory() as folder:
         config = Path(folder) / "demo.yaml"
-        say(f"Producing three weeks of an app's events ({traffic.users.size:,}) to a broker.")
-        broker.produce(_TOPIC, traffic.records())
-        say(f"Running the daemon. The whole report costs epsilon {EPSILON} a year.")
-        if unwiped := unwiped_after_restart():
-            say(
-                f"Freed memory cannot be wiped here, because {unwiped.cause}. These users are "
-                f"made up, so the demo sets {ACCEPTING_KEY}."
-            )
-        with _daemon(config, broker, REPORT, log_level="error") as daemon:
-            releases = _await_week(daemon, to_text(end_ms))
+        both = _run_both(config, broker, traffic, to_text(end_ms))
         truth = Truth(traffic, load_config(config))
-        _print_report([(release, truth.of(release)) for release in releases], as_json=as_json)
+        noisy, masked = ([(item, truth.of(item)) for item in releases] for releases in both)
+        _print_report(noisy, masked, as_json=as_json)
         if keep:
             say(
                 "\nLive traffic follows, with a release every ten seconds. So many releases need "
@@ -66,17 +59,39 @@ def run_demo(*, keep: bool, as_json: bool) -> None:
                 _stay_up(broker, daemon, as_json=as_json)
 
 
+def _run_both(
+    config: Path, broker: EmbeddedBroker, traffic: AppTraffic, end: str
+) -> tuple[list[Release], list[Release]]:
+    """The last week's releases from two daemons side by side, of which the second has a keeper."""
+    unwiped = unwiped_after_restart()
+    with running_keeper(config.parent, accepts_unwiped=bool(unwiped)) as keeper:
+        say(f"Producing three weeks of an app's events ({traffic.users.size:,}) to a broker.")
+        broker.produce(_TOPIC, traffic.records())
+        say(f"Running a daemon with a keeper and one without, each at epsilon {EPSILON} a year.")
+        if unwiped:
+            say(
+                f"Freed memory cannot be wiped here, because {unwiped.cause}. These users are "
+                f"made up, so the demo sets {ACCEPTING_KEY}."
+            )
+        sections = REPORT | {"keeper": keeper.section()}
+        with (
+            _daemon(config.with_stem("masked"), broker, sections, log_level="error") as masked,
+            _daemon(config, broker, REPORT, log_level="error") as noisy,
+        ):
+            return _await_week(noisy, end), _await_week(masked, end)
+
+
 @contextlib.contextmanager
 def _daemon(
     path: Path, broker: EmbeddedBroker, sections: dict[str, Any], log_level: str
 ) -> Iterator["subprocess.Popen[str]"]:
-    kafka = {"bootstrap_servers": broker.address, "topics": [_TOPIC], "group_id": "demo"}
+    kafka = {"bootstrap_servers": broker.address, "topics": [_TOPIC], "group_id": path.stem}
     accepting = {"accept_unwiped_memory": True} if unwiped_after_restart() else {}
     config = {
         "kafka": kafka | {"idle_after": "1s"},
         "events": {"user": "user_id", "time": "timestamp"},
         **sections,
-        "state": {"dir": "state"} | accepting,
+        "state": {"dir": f"{path.stem}-state"} | accepting,
         "http": {"listen": "127.0.0.1:0"},
     }
     path.write_text(json.dumps(config, indent=2))
@@ -104,12 +119,14 @@ def _await_week(daemon: "subprocess.Popen[str]", end: str) -> list[Release]:
     raise PanstreamError("the daemon stopped before its final releases")
 
 
-def _print_report(results: list[tuple[Release, dict[str, Any]]], *, as_json: bool) -> None:
+def _print_report(noisy: Results, masked: Results, *, as_json: bool) -> None:
     if as_json:
-        for release, truth in results:
-            print(json.dumps(json.loads(release.to_json()) | {"truth": truth}))
+        for results, has_keeper in ((noisy, False), (masked, True)):
+            for release, truth in results:
+                more = {"truth": truth, "keeper": has_keeper}
+                print(json.dumps(json.loads(release.to_json()) | more))
     else:
-        Console().print(compare(results))
+        Console().print(compare(noisy, masked))
     sys.stdout.flush()
 
 

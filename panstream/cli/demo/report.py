@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 from functools import cache
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,12 @@ from panstream.clock import UNIT_MS, to_ms
 from panstream.config.model import Config
 from panstream.config.query import QueryConfig
 from panstream.questions.catalogue import figures
-from panstream.release import Release
-from panstream.report.terminal import table, verdict
+from panstream.release import Estimate, Release
+from panstream.report.terminal import error_percent, table, verdict
 
 Labels = tuple[tuple[str, str], ...]
+# Releases, each with the true values of its figures.
+Results = Sequence[tuple[Release, dict[str, Any]]]
 
 EPSILON = 8
 _USERS = ["distinct_users"]
@@ -80,6 +82,10 @@ _SECTIONS = {
     ),
     "reminders": ("Reminders opened, of four", {"incidence": "users with {item.k}"}),
 }
+_LEGEND = (
+    "± is half the width of the 95% interval. A keeper protects only while nobody copies both it "
+    "and the daemon, so a real one runs on another machine."
+)
 
 
 class Truth:
@@ -167,19 +173,45 @@ class Truth:
         return rows
 
 
-def compare(releases: Sequence[tuple[Release, dict[str, Any]]]) -> RenderableType:
-    rows = table("", "truth", "estimate", "95% interval")
-    known = {figure.path: figure for figure in figures()}
-    for query, (heading, names) in _SECTIONS.items():
+def compare(noisy: Results, masked: Results) -> RenderableType:
+    """Each figure's truth, beside its estimate without a keeper and with one."""
+    rows = table("", "truth", "no keeper", "", "with a keeper", "")
+    for column in (rows.columns[3], rows.columns[5]):
+        column.style, column.no_wrap = "dim", True
+    sides = noisy, masked
+    errors: list[list[float]] = [[], []]
+    for query, (heading, _) in _SECTIONS.items():
         if heading:
             rows.add_row(Text(heading, "bold"))
-        for release, truth in (item for item in releases if item[0].query == query):
-            for path in filter(truth.__contains__, names):
-                pairs = zip(np.ravel(truth[path]), known[path].estimates(release), strict=True)
-                for exact, item in pairs:
-                    form = ".1%" if exact <= 1 else ".2f" if exact < 100 else ",.0f"
-                    numbers = [format(x, form) for x in (exact, item.value, item.low, item.high)]
-                    label = names[path].format(item=item, **release.group)
-                    rows.add_row(f"  {label}", *numbers[:2], " to ".join(numbers[2:]))
-    shapes = [Text(verdict(release.pbd)) for release, _ in releases if release.pbd]
-    return Group(Text(), rows, *shapes)
+        found = [_figures(results, query) for results in sides]
+        for label, (exact, _) in (found[0] | found[1]).items():
+            form = ".1%" if exact <= 1 else ".2f" if exact < 100 else ",.0f"
+            cells = []
+            for own, missed in zip(found, errors, strict=True):
+                if label in own:
+                    item = own[label][1]
+                    missed.append(abs(item.value / float(exact) - 1))
+                    cells += [f"{item.value:{form}}", f"±{(item.high - item.low) / 2:{form}}"]
+                else:
+                    cells += ["none", ""]
+            rows.add_row(f"  {label}", f"{exact:{form}}", *cells)
+    first, second = (error_percent(median(missed)) for missed in errors)
+    rows.add_row(Text("Median error", "bold"), "", Text(first, "bold"), "", Text(second, "bold"))
+    shapes = [
+        Text(f"{name} {verdict(release.pbd)}")
+        for name, results in zip(("No keeper.", "With one. "), sides, strict=True)
+        for release, _ in results
+        if release.pbd
+    ]
+    return Group(Text(), rows, *shapes, Text(_LEGEND, "dim"))
+
+
+def _figures(results: Results, query: str) -> dict[str, tuple[float, Estimate]]:
+    """The truth and the estimate of each figure that is shown of a query, by its label."""
+    known, names, found = {item.path: item for item in figures()}, _SECTIONS[query][1], {}
+    for release, truth in (item for item in results if item[0].query == query):
+        for path in filter(truth.__contains__, names):
+            pairs = zip(np.ravel(truth[path]), known[path].estimates(release), strict=True)
+            for exact, item in pairs:
+                found[names[path].format(item=item, **release.group)] = exact, item
+    return found

@@ -7,13 +7,15 @@ from typing import NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
-from panstream.cli.init.config_text import FEWEST_USERS, Findings, config_text
+from panstream.cli.init.config_text import Findings, config_text
 from panstream.cli.init.fields import HEADER_NAMES, FieldFinder
+from panstream.cli.init.keeper_steps import TOKEN_FILE, keeper_steps
 from panstream.cli.init.samples import FileSample, Sample, TopicSample
 from panstream.cli.init.sizes import SAMPLE_EPSILON, SampleCounts, noisy_sizes, survey
 from panstream.cli.output import STDOUT, write
 from panstream.config.events import EventsConfig
 from panstream.config.kafka import KafkaConfig
+from panstream.config.keeper import KeeperConfig
 from panstream.config.loading.problems import problems
 from panstream.config.section import Section
 from panstream.config.values import Dialect
@@ -26,7 +28,12 @@ from panstream.windows.batch import Needs
 Kind = TypeVar("Kind", bound=Section)
 
 _NOTABLE_SHARE = 0.01
-_OPTIONS = {"bootstrap_servers": "--kafka", "topics": "--topic", "time_format": "--time-format"}
+_OPTIONS = {
+    "bootstrap_servers": "--kafka",
+    "topics": "--topic",
+    "time_format": "--time-format",
+    "url": "--keeper",
+}
 
 
 class Given(NamedTuple):
@@ -36,6 +43,7 @@ class Given(NamedTuple):
     time: str | None
     time_format: str | None
     dialect: Dialect | None
+    keeper_url: str | None = None
 
 
 def write_config(
@@ -50,6 +58,9 @@ def write_config(
         raise ConfigError("give either a SAMPLE file, or both --kafka and --topic")
     if output != STDOUT and output.is_file():
         raise ConfigError(f"--output: {output} exists; remove it, or give another name")
+    keeper = None
+    if given.keeper_url is not None:
+        keeper = _section(KeeperConfig, url=given.keeper_url, token_file=TOKEN_FILE)
     if file:
         kafka = None
         sample: Sample = FileSample(file, given.dialect)
@@ -64,7 +75,8 @@ def write_config(
     if seen.tally.records == seen.tally.rejected.total():
         raise PanstreamError(f"{sample.name}: {_places(events)}, but {_rejections(seen)}")
     producer = fields.producer.name if fields.producer else None
-    found = Findings(kafka, events, producer, fields.grouping(), noisy_sizes(seen, entropy))
+    sizes = noisy_sizes(seen, entropy)
+    found = Findings(kafka, events, producer, fields.grouping(), sizes, keeper)
     write(output, config_text(found).encode())
     _advise(found, seen, file, output)
 
@@ -140,8 +152,10 @@ def _advise(found: Findings, seen: SampleCounts, file: str | None, output: Path)
     ]
     if seen.tally.rejected.total() >= _NOTABLE_SHARE * seen.tally.records:
         lines.append(f"warning: {_rejections(seen)}")
-    if found.sizes["1mo"].users < FEWEST_USERS["1mo"]:
+    if found.sizes["1mo"].users < found.fewest_users["1mo"]:
         lines.append("warning: with so few users, even a month's count will be mostly noise")
+    if found.keeper:
+        lines += keeper_steps(found.keeper, output.parent)
     if not file:
         lines.append(f"next: panstream plan {config}, and then panstream run {config}")
     elif events.time:

@@ -6,14 +6,16 @@ from typing import NamedTuple
 
 import yaml
 
+from panstream.cli.init.keeper_steps import TOKEN_FILE
 from panstream.cli.init.sizes import SAMPLE_EPSILON, Size
 from panstream.config.events import EventsConfig
 from panstream.config.kafka import KafkaConfig
+from panstream.config.keeper import KeeperConfig
 
 EPSILON = 4
 # With fewer users, the noise at that epsilon would be over about a fifth of the count.
-FEWEST_USERS = {"1d": 3000, "1w": 2000, "1mo": 1000}
-_FEWEST_FOR_GROWTH = 20_000
+FEWEST_USERS = {"1d": 3000, "1w": 2000, "1mo": 1000, "growth": 20_000}
+_FEWEST_WITH_A_KEEPER = {"1d": 200, "1w": 200, "1mo": 0, "growth": 1000}
 _NAMES = {"1d": "daily", "1w": "weekly", "1mo": "monthly"}
 
 
@@ -23,11 +25,16 @@ class Findings(NamedTuple):
     producer: str | None
     grouping: str | None
     sizes: Mapping[str, Size]
+    keeper: KeeperConfig | None = None
+
+    @property
+    def fewest_users(self) -> Mapping[str, int]:
+        return _FEWEST_WITH_A_KEEPER if self.keeper else FEWEST_USERS
 
     @property
     def queries(self) -> dict[str, str]:
         """The name of each window that has enough users. The month is always there."""
-        enough = [key for key, size in self.sizes.items() if size.users >= FEWEST_USERS[key]]
+        enough = [key for key, size in self.sizes.items() if size.users >= self.fewest_users[key]]
         return {window: name for window, name in _NAMES.items() if window in {*enough, "1mo"}}
 
 
@@ -45,7 +52,7 @@ def config_text(found: Findings) -> str:
 # The most that one person can lose in any year, over all the queries together.
 # A lower epsilon is more private, and gives noisier numbers.
 budget: {{epsilon: {EPSILON}, period: 12mo}}
-
+{_keeper(found.keeper)}
 {queries}
 
 # The ledger of what has been spent is here. Keep the folder, and never back it up.
@@ -66,6 +73,17 @@ def _kafka(kafka: KafkaConfig | None) -> Iterator[str]:
     yield f"  bootstrap_servers: {_flow(list(kafka.bootstrap_servers))}"
     yield f"  topics: {_flow(list(kafka.topics))}"
     yield f"  group_id: {_flow(kafka.group_id)}"
+
+
+def _keeper(keeper: KeeperConfig | None) -> str:
+    if not keeper:
+        return ""
+    return f"""
+# The keeper makes the numbers far more exact. Nobody must be able to copy both it and the daemon.
+keeper:
+  url: {_flow(keeper.url)}
+  token_file: {TOKEN_FILE}
+"""
 
 
 def _events(found: Findings) -> Iterator[str]:
@@ -93,7 +111,7 @@ def _queries(found: Findings) -> Iterator[str]:
             yield f"  # A {name} query would have too few users to show through the noise."
             continue
         users, guessed = found.sizes[window]
-        growth = ", growth" if window == "1w" and users >= _FEWEST_FOR_GROWTH else ""
+        growth = ", growth" if window == "1w" and users >= found.fewest_users["growth"] else ""
         yield f"  - name: {name}"
         yield f"    window: {window}"
         is_first = window == next(iter(queries))

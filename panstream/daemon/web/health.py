@@ -6,7 +6,8 @@ from panstream.config.calendar import oldest_open
 from panstream.config.model import DaemonConfig
 from panstream.config.query import QueryConfig
 from panstream.daemon.status import Ownership, Sharded, Status
-from panstream.daemon.web.verdict import moment, sink_trouble, verdict
+from panstream.daemon.web.keeper_words import keeper_facts
+from panstream.daemon.web.verdict import sink_trouble, verdict
 from panstream.planning.budget.spent import Spent
 from panstream.report import words
 from panstream.report.health import Health, Line
@@ -24,7 +25,9 @@ def health(
         for query in config.queries
     ]
     sinks = [Line(name, [_sink(name, status)]) for name in status.sink_failures]
-    return Health(verdict(status), dict(_facts(status, now)), queries, sinks, spending, now)
+    keeper = keeper_facts(config.keeper, status.keeper, now / 1000) if config.keeper else {}
+    facts = dict(_facts(status, now))
+    return Health(verdict(status), facts, queries, sinks, spending, now, keeper)
 
 
 def _facts(status: Status, now: int) -> Iterator[tuple[str, str]]:
@@ -40,7 +43,7 @@ def _facts(status: Status, now: int) -> Iterator[tuple[str, str]]:
     if status.sharded:
         yield "Shards", ", ".join(map(str, status.sharded.held)) or "none"
         yield "Merger", _merger(status.sharded)
-    yield "Config loaded", moment(status.loaded_at)
+    yield "Config loaded", words.moment(status.loaded_at)
 
 
 def _behind(ownership: Ownership, now: int) -> str:

@@ -37,7 +37,10 @@ def page(history: ReleaseHistory, request: PageRequest) -> tuple[int, str]:
     """Renders the page, and gives its HTTP status too. It blocks."""
     zones = {query.name: query.timezone for query in request.config.queries}
     zones |= {ratio.name: zones[ratio.of] for ratio in request.config.ratios}
-    live = Live(request.verdict, ledger_total(request.config), zones, request.filters)
+    stepped = (q for q in request.config.queries if q.group_by and q.group_by.step_names)
+    nested = {query.name: bool(query.group_by and query.group_by.funnel) for query in stepped}
+    spent = ledger_total(request.config)
+    live = Live(request.verdict, spent, zones, request.filters, nested=nested)
     try:
         known = [*zones | history.released_ms()]
         lines, cut = _lines(history, request)

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 
 from panstream.daemon.status import Status
+from panstream.daemon.web.keeper_words import is_waiting, keeper_worries, waiting_in_words
 from panstream.input.advice import ADVICE
 from panstream.report import words
 from panstream.report.health import Verdict
+from panstream.report.words import moment
 from panstream.windows.batch import Reason
 
 # As in deploy/alerts.yml.
@@ -39,14 +41,12 @@ def sink_trouble(status: Status, name: str) -> str | None:
     return f"has taken nothing for {words.duration(1000 * seconds)}: {sending.error or 'no answer'}"
 
 
-def moment(seconds: float) -> str:
-    return f"{words.instant(int(seconds) * 1000)} UTC"
-
-
 def _failures(status: Status) -> Iterator[str]:
-    if problem := status.problem:
+    if problem := next((v for role, v in status.problems.items() if v and role != "keeper"), None):
         yield f"It is not reading: {problem}."
-    elif not (status.ownership or status.standing_by):
+    if problem := status.problems.get("keeper"):
+        yield waiting_in_words(status.keeper, problem, status.clock.now_seconds())
+    if not (status.problem or status.ownership or status.standing_by):
         yield "It is not reading: it has given up its partitions, and is asking Kafka for them."
     if rejected := _rejected(status, _FAILING_REJECTED):
         yield rejected
@@ -65,6 +65,7 @@ def _worries(status: Status) -> Iterator[str]:
     if (skip := status.last_skip) and now - skip.at < _SKIP_WARNING_SECONDS:
         skipped = words.counted(status.skipped_windows, "window")
         yield f"The budget has refused {skipped}, the last at {moment(skip.at)}: {skip.reasons[0]}."
+    yield from keeper_worries(status.keeper, now)
     if not (ownership := status.ownership):
         return
     overdue = {
@@ -74,6 +75,7 @@ def _worries(status: Status) -> Iterator[str]:
         waiting = sum(ownership.lag.values())
         cause = "some partition has had no newer record; see kafka.idle_after"
         cause = f"{words.counted(waiting, 'record')} must be read first" if waiting else cause
+        cause = "it is waiting for the keeper" if is_waiting(status.keeper, now) else cause
         length = words.duration(1000 * max(overdue.values()))
         yield f"The next release of {_some([*overdue])} is up to {length} overdue: {cause}."
     if late := late_windows(status):

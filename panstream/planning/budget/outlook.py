@@ -3,15 +3,18 @@
 import heapq
 import math
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 from typing import Any
 
+from msgspec.structs import replace
+
 from panstream.clock import MIN_MS, UNIT_MS, to_text
-from panstream.config.budget import BudgetConfig, arc_sets, own_loss
+from panstream.config.budget import BudgetConfig, arc_sets, own_loss, windows_open
 from panstream.config.calendar import slide_at, span_from, stretch_from
 from panstream.config.model import Config
 from panstream.config.query import QueryConfig
 from panstream.config.values import Period, Span
-from panstream.core.budget.circle import POINTS, folded
+from panstream.core.budget.circle import POINTS, WHOLE, folded
 from panstream.core.budget.spending import Cost, Spending
 from panstream.core.budget.terms import Terms
 from panstream.core.epsilon import NANOS
@@ -20,13 +23,13 @@ from panstream.core.names import Role, query_of
 from panstream.core.plan import Group, Plan
 from panstream.errors import ConfigError
 from panstream.numerics.masked_noise import reading_variance
-from panstream.planning.budget.allocator import Allocator
+from panstream.planning.budget.allocator import Allocator, afforded
 from panstream.planning.budget.refusals import SkippedError, loss
 from panstream.planning.budget.shares import Demand, users_of
 from panstream.planning.budget.splitting import split_of
-from panstream.planning.forecast import PERIOD_DAYS, Forecast, forecast_of
+from panstream.planning.forecast import PERIOD_DAYS, Forecast, forecast_of, unguessed_in_words
 from panstream.planning.inputs import Inputs
-from panstream.questions.catalogue import tables_of
+from panstream.questions.catalogue import statistics, tables_of
 from panstream.questions.funnels import step_of
 
 THREE_YEARS_MS = 1096 * UNIT_MS["d"]
@@ -40,10 +43,21 @@ class Outlook:
     def __init__(self, config: Config, shards: int, now_ms: int) -> None:
         assert config.budget
         self._config, self._budget = config, config.budget
-        self._shards, self._now_ms = shards, now_ms
+        self._shards, self.now_ms = shards, now_ms
+        self.drawing = [query for query in config.queries if query.draws]
+        self.masked = any(query.masked for query in self.drawing)
         self._queries = tables_of(config.queries)
         self._allocator = Allocator(self._queries, config.budget, bytes)
         self.terms = self._allocator.terms(self._inputs(Spending()))[0]
+
+    def counterpart(self) -> "Outlook | None":
+        """The same with a keeper if this has none, and without if it has. None if none can be."""
+        known = statistics()
+        asked = {name for q in self.drawing for name in (*q.statistics, *q.interim_statistics)}
+        if not all(known[known[name].made_of or name].masked_variance for name in asked):
+            return None
+        queries = [query.with_keeper(has_one=not self.masked) for query in self._config.queries]
+        return self._with(queries, self._budget, self._shards)
 
     def loss_over(self, length_ms: int) -> float:
         """What one id can lose in so long a time, with `breaches` copies of the state in all."""
@@ -56,15 +70,40 @@ class Outlook:
         return round(loss(cost, terms.limit), 3)
 
     def forecast(self, query: QueryConfig) -> Forecast:
-        stretch = stretch_from(query, self._now_ms) or query.fixed_span
-        assert stretch
-        plan = self._plan(query, stretch, Ledger())
+        result = self.describe(query, plan := self._first_plan(query))
+        if not query.masked:
+            return result
+        others = tables_of([query])[:-1]
+        size = sum(self._first_plan(table).size_bytes * windows_open(table) for table in others)
+        size += plan.size_bytes * windows_open(query)
+        return replace(result, open_bytes=size * self._shards)
+
+    def describe(self, query: QueryConfig, plan: Plan) -> Forecast:
         losses = {name: self.loss_over(days * UNIT_MS["d"]) for name, days in PERIOD_DAYS.items()}
         summary = (
             f"It draws on the budget of {self._budget.epsilon:g} in any {self._budget.period}, "
             "which covers all queries together. Its releases are priced in rho."
         )
+        if query.masked and query.group_by and query.group_by.funnel:
+            summary += " Each step counts the users who did all the steps up to it."
+        if text := unguessed_in_words(query):
+            summary += f" {text[0].upper()}{text[1:]}"
         return forecast_of(query, plan, self._shards, self._budget.epsilon, losses, summary)
+
+    def has_room(self, stretch: Span, spending: Spending) -> bool:
+        """Whether, after this spending, a window at this time could be charged anything at all."""
+        terms = self._allocator.terms(self._inputs(spending), stretch.start_ms)[0]
+        return spending.allows(spending.charge_for("", terms, WHOLE, 1, *stretch))
+
+    def affordable(self, query: QueryConfig, stretch: Span, spending: Spending) -> Plan | None:
+        """The plan that a window would get after this spending. None if it would be skipped."""
+        try:
+            plan = afforded(self._allocator.plan(query, stretch, self._inputs(spending)), spending)
+        except SkippedError:
+            return None
+        nanos, window = plan.allowance.released_nanos, (plan.start_ms, plan.end_ms)
+        charge = spending.charge_for(plan.query, plan.terms, plan.arcs, nanos, *window)
+        return plan if spending.allows(charge) else None
 
     def advice(self) -> list[tuple[str, float]]:
         """Changes, each with the part of the typical error that it leaves. The best comes first."""
@@ -90,8 +129,9 @@ class Outlook:
             "use `scale: single`": (queries, budget, 1),
             f"agree on a budget of {larger.epsilon:g}": (queries, larger, self._shards),
         }
-        before = _error(queries, budget, self._shards)
-        found = [(text, _error(*option) / before) for text, option in options.items()]
+        error = self._masked_error if self.masked else _noisy_error
+        before = error(queries, budget, self._shards)
+        found = [(text, error(*option) / before) for text, option in options.items() if before]
         return sorted(
             (item for item in found if item[1] <= _WORTH_NAMING), key=lambda item: item[1]
         )
@@ -99,13 +139,35 @@ class Outlook:
     def tables(self) -> Iterator[dict[str, Any]]:
         """The tables of the windows that touch the next two periods, in order of their starts."""
         ledger = Ledger()
-        until_ms = self._now_ms + 2 * self.terms.limit.period_ms
-        windows = [_stretches(query, self._now_ms, until_ms) for query in self._queries]
+        until_ms = self.now_ms + 2 * self.terms.limit.period_ms
+        windows = [_stretches(query, self.now_ms, until_ms) for query in self._queries]
         for stretch, query in heapq.merge(*windows, key=lambda item: item[0].start_ms):
             plan = self._plan(query, stretch, ledger)
             ledger.reserve(plan)
             for group in plan.groups:
-                yield _table(query, plan, group, self._now_ms)
+                yield _table(query, plan, group, self.now_ms)
+
+    def _with(self, queries: Sequence[QueryConfig], budget: BudgetConfig, shards: int) -> "Outlook":
+        config = self._config.model_copy(update={"queries": tuple(queries), "budget": budget})
+        return Outlook(config, shards, self.now_ms)
+
+    def _masked_error(
+        self, queries: Sequence[QueryConfig], budget: BudgetConfig, shards: int
+    ) -> float:
+        """The RMS error of the users. It takes real plans, since collisions add to the noise."""
+        changed = self._with(queries, budget, shards)
+        counting = {query.name for query in self.drawing if "distinct_users" in query.statistics}
+        asked = [query for query in changed.drawing if query.name in counting]
+        squares = [
+            changed.describe(query, changed._first_plan(query)).typical_error["distinct_users"] ** 2
+            for query in asked
+        ]
+        return math.sqrt(fmean(squares, [query.weight for query in asked])) if asked else 0
+
+    def _first_plan(self, query: QueryConfig) -> Plan:
+        stretch = stretch_from(query, self.now_ms) or query.fixed_span
+        assert stretch
+        return self._plan(query, stretch, Ledger())
 
     def _inputs(self, spending: Spending) -> Inputs:
         users = {query.name: users_of(query, query.users_by_group) for query in self._queries}
@@ -127,18 +189,16 @@ def budget_line(terms: Terms) -> dict[str, Any]:
         "state": terms.state_nanos / NANOS,
         "rho": terms.rho_nanos / NANOS,
         "period": limit.period,
-        "laps": terms.laps,
+        **({"laps": terms.laps} if terms.state_nanos else {"keeper": True}),
     }
 
 
-def _error(queries: Sequence[QueryConfig], budget: BudgetConfig, shards: int) -> float:
+def _noisy_error(queries: Sequence[QueryConfig], budget: BudgetConfig, shards: int) -> float:
     """The root of the weighted mean of the relative variances."""
     queries = tables_of(queries)
     users = {query.name: users_of(query, query.users_by_group) for query in queries}
     allocator, inputs = Allocator(queries, budget, bytes), Inputs(Spending(), users, shards=shards)
     terms, _ = allocator.terms(inputs)
-    if allocator.masker:
-        return allocator.masker.error(terms, inputs)
     drawing = [query for query in queries if query.draws]
     total = Demand(drawing, users, budget.period_ms, shards).errors([split_of(terms)])[0]
     return math.sqrt(max(total, 1e-30) / sum(query.weight for query in drawing))

@@ -7,7 +7,7 @@ import numpy as np
 
 from panstream.clock import MIN_MS, to_text
 from panstream.config.budget import BudgetConfig
-from panstream.core.budget.spending import MERGED, UNKNOWN, Charge, Cost, spent_in
+from panstream.core.budget.spending import MERGED, UNKNOWN, Charge, Cost, Spending, spent_in
 from panstream.core.epsilon import NANOS
 from panstream.core.ledger import Ledger
 from panstream.core.names import Unit, query_of
@@ -48,6 +48,8 @@ class Spent(msgspec.Struct, frozen=True, kw_only=True):
     intrusions: int
     # Lost to copies of the state beyond `breaches`.
     beyond: float
+    # Whether some of the period's tables were masked.
+    keeper: bool = False
     queries: list[QuerySpent]
     notes: list[str]
 
@@ -58,6 +60,13 @@ def state_nanos(plans: Collection[Plan]) -> int:
     of_users = [plan for plan in plans if plan.unit is Unit.USER]
     own = [plan.state_nanos * plan.memberships for plan in of_users if not plan.draws]
     return max(drawn, default=0) + sum(own)
+
+
+def is_masked(charge: Charge, spending: Spending) -> bool:
+    """Whether it paid for masked tables, which alone draw on a budget and have no state."""
+    return bool(
+        charge.arcs and charge.terms is not None and not spending.terms[charge.terms].state_nanos
+    )
 
 
 def spent_of(ledger: Ledger, budget: BudgetConfig | None, current: Collection[str]) -> Spent:
@@ -103,6 +112,7 @@ def spent_of(ledger: Ledger, budget: BudgetConfig | None, current: Collection[st
         own=own,
         intrusions=len(seen),
         beyond=beyond,
+        keeper=any(is_masked(item, spending) for item in charges),
         queries=queries,
         notes=_notes(ledger, budget, charges, first_ms if charges else MIN_MS),
     )

@@ -6,6 +6,7 @@ from panstream.report.cards.parts import CardRow, CardTable, Part
 from panstream.report.cards.periods import Periods
 from panstream.report.history import QueryHistory
 from panstream.report.measures import USERS, measure_at
+from panstream.report.terminal import is_unread
 from panstream.report.words import Value
 
 _STEP = "step"
@@ -15,13 +16,26 @@ _SHARES = (
 )
 
 
+# By whether the steps are those of a `funnel`. A release does not say, so a file's may be either.
+_NOTES = {
+    False: "Each step counts everyone who did it in the window, in whatever order.",
+    True: "Each step counts those who did it and all the steps above it, in whatever order.",
+    None: "Under “funnel”, a step counts those who did it and all the steps above it. Under "
+    "“steps”, it counts everyone who did it. The order of their events does not matter.",
+}
+
+
 def is_funnel(query: QueryHistory) -> bool:
     stepped = all(_STEP in series.group for series in query.groups)
-    return stepped and any(member.release.conversion for member in present(query))
+    releases = (member.release for member in present(query))
+    return stepped and any(release.conversion or is_unread(release) for release in releases)
 
 
-def funnels(query: QueryHistory, periods: Periods, most_charted: int) -> list[Part]:
-    parts = []
+def funnels(
+    query: QueryHistory, periods: Periods, most_charted: int, nested: bool | None
+) -> list[Part]:
+    """`nested` says whether the config has them as a `funnel`, and is None if that is unknown."""
+    parts, note = [], _NOTES[query.leading.privacy.keeper and nested]
     for name, members in slices(present(query), _STEP).items():
         drawn = bars([member.release for member in members], USERS)
         rows = []
@@ -36,7 +50,7 @@ def funnels(query: QueryHistory, periods: Periods, most_charted: int) -> list[Pa
                 kind="funnel",
                 when=words.covered(query.leading),
                 table=CardTable(["Step", "Users", *(share.label for share in _SHARES)], rows),
-                notes=["Each step counts everyone who did it in the window, in whatever order."],
+                notes=[note],
                 folds=over_time(charted, USERS, periods),
             )
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from panstream.config.model import Config
+from panstream.config.model import Config, StateConfig
 from panstream.core.ledger import Ledger
 from panstream.errors import ConfigError, PanstreamError
 from panstream.planning.budget.spent import Spent, spent_of
@@ -16,16 +16,22 @@ from panstream.state.store import Store
 def read_spent(config: Config) -> Spent:
     if config.state is None:
         raise ConfigError("state: the ledger is in `state.dir`, and this config has none")
-    folders, ledger = ShardFolders(config.state), Ledger()
+    names = [query.name for query in config.queries]
+    return spent_of(read_ledger(config.state), config.budget, names)
+
+
+def read_ledger(state: StateConfig) -> Ledger:
+    """All that the state folder knows to have been spent, by one process or by shards."""
+    folders, ledger = ShardFolders(state), Ledger()
     try:
         if index := PlanBook(folders.plans).load():
             ledger.absorb(index.shared_ledger)
-        for store in (Store(config.state), *folders.existing()):
+        for store in (Store(state), *folders.existing()):
             if receipt := store.load_receipt():
                 ledger.absorb(receipt.known_ledger)
     except DamagedError as error:
         raise PanstreamError(str(error)) from None
-    return spent_of(ledger, config.budget, [query.name for query in config.queries])
+    return ledger
 
 
 def ledger_total(config: Config) -> Spent | str:
@@ -55,6 +61,9 @@ def by_releases(queries: Sequence[QueryHistory]) -> Iterator[str]:
             f"These numbers come out of one budget: an epsilon of {words.epsilon(epsilon)} for "
             f"each person in any {words.period(period or '')}, with a delta of {delta or 0:g}."
         )
+    if masked := sum(query.newest.privacy.keeper for query in costing):
+        whose = "their noise" if masked == len(costing) else f"the noise of {masked} of the queries"
+        yield f"A keeper added {whose}."
     own = [q for q in costing if not q.newest.privacy.period and not q.newest.events]
     if own:
         lost = sum(sum(query.spent_by_window.values()) for query in own)
@@ -79,7 +88,8 @@ def caveats(query: QueryHistory) -> Iterator[str]:
     if privacy.unit == "event":
         yield "This protects one event, not a user: someone loses that much for each event."
     if privacy.intrusions:
-        yield f"It had {words.counted(privacy.intrusions, 'announced intrusion')}, at a cost."
+        cost = "at no cost to the budget" if privacy.keeper else "at a cost"
+        yield f"It had {words.counted(privacy.intrusions, 'announced intrusion')}, {cost}."
     if query.repeated_windows:
         yield (
             f"For {words.counted(query.repeated_windows, 'window')} there are several final "
