@@ -105,7 +105,7 @@ def guarantee(config: Config, choice: Choice) -> Iterator[RenderableType]:
 def sizes(outlook: Outlook, forecasts: Sequence[Forecast]) -> Iterator[RenderableType]:
     """The memory of the masked tables, and the sizes that they had to assume."""
     total = sum(item.open_bytes or 0 for item in forecasts)
-    yield Text(f"The masked tables take up to {decimal(total)}, in memory and in each checkpoint.")
+    yield Text(f"The masked tables take about {decimal(total)}, in memory and in each checkpoint.")
     unguessed: dict[str, list[str]] = {}
     for query in outlook.drawing:
         if text := unguessed_in_words(query):

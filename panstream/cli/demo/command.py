@@ -30,7 +30,7 @@ from panstream.state.allocator import unwiped_after_restart
 from panstream.state.hygiene import ACCEPTING_KEY
 
 _TOPIC = "events"
-_SHAPE = TrafficShape(weekly_users=70_000, weeks=3, onboarding=0.4, buying=0.3, reminded=0.5)
+_SHAPE = TrafficShape(weekly_users=50_000, weeks=3, onboarding=0.4, buying=0.3, reminded=0.5)
 _PATIENCE_SECONDS = 120
 _A_MONDAY_MS = 4 * UNIT_MS["d"]
 _LIVE = {"name": "live", "window": "10s", "expected_users": 15_000, "max_count": 4, "grace": "0s"}

@@ -26,28 +26,28 @@ EPSILON = 8
 _USERS = ["distinct_users"]
 _WEEKLY = {"window": "1w", "grace": "0s", "statistics": _USERS}
 _QUERIES: dict[str, dict[str, Any]] = {
-    "daily": {"window": "1d", "expected_users": 28_000, "weight": 0.5},
-    "weekly": {"expected_users": 70_000, "statistics": [*_USERS, "growth"]},
+    "daily": {"window": "1d", "expected_users": 20_000, "weight": 0.5},
+    "weekly": {"expected_users": 50_000, "statistics": [*_USERS, "growth"]},
     "countries": {
-        "expected_users": 11_000,
+        "expected_users": 8000,
         "group_by": {"fields": {"country": ["DE", "IN", "US"]}},
     },
     "cohorts": {
-        "expected_users": {"0": 5600, "default": 2000},
+        "expected_users": {"0": 4000, "default": 1400},
         "group_by": {"cohort": {"field": "signed_up", "ages": [0, 1, 2]}},
     },
     "onboarding": {
-        "expected_users": 12_000,
+        "expected_users": 8500,
         "group_by": {"steps": {step: {"event": step} for step in STEPS}},
     },
     "revenue": {
-        "expected_users": 13_000,
+        "expected_users": 9500,
         "where": {"event": "purchase"},
         "amount": {"field": "price", "cap": 100},
         "statistics": [*_USERS, "amount"],
     },
     "reminders": {
-        "expected_users": 22_000,
+        "expected_users": 16_000,
         "weight": 4,
         "where": {"event": "reminder"},
         "max_count": 4,
@@ -175,9 +175,9 @@ class Truth:
 
 def compare(noisy: Results, masked: Results) -> RenderableType:
     """Each figure's truth, beside its estimate without a keeper and with one."""
-    rows = table("", "truth", "no keeper", "", "with a keeper", "")
-    for column in (rows.columns[3], rows.columns[5]):
-        column.style, column.no_wrap = "dim", True
+    rows = table("", "truth", "no keeper", "with a keeper")
+    for column in rows.columns[2:]:
+        column.justify = "left"
     sides = noisy, masked
     errors: list[list[float]] = [[], []]
     for query, (heading, _) in _SECTIONS.items():
@@ -191,19 +191,25 @@ def compare(noisy: Results, masked: Results) -> RenderableType:
                 if label in own:
                     item = own[label][1]
                     missed.append(abs(item.value / float(exact) - 1))
-                    cells += [f"{item.value:{form}}", f"±{(item.high - item.low) / 2:{form}}"]
+                    cells.append(
+                        _cell(f"{item.value:{form}}", f"±{(item.high - item.low) / 2:{form}}")
+                    )
                 else:
-                    cells += ["none", ""]
+                    cells.append(_cell("none"))
             rows.add_row(f"  {label}", f"{exact:{form}}", *cells)
-    first, second = (error_percent(median(missed)) for missed in errors)
-    rows.add_row(Text("Median error", "bold"), "", Text(first, "bold"), "", Text(second, "bold"))
+    medians = (_cell(error_percent(median(missed))) for missed in errors)
+    rows.add_row("Median error", "", *medians, style="bold")
     shapes = [
-        Text(f"{name} {verdict(release.pbd)}")
-        for name, results in zip(("No keeper.", "With one. "), sides, strict=True)
+        Text(verdict(release.pbd).replace("PBD", name, 1))
+        for name, results in zip(("PBD with no keeper", "PBD with a keeper"), sides, strict=True)
         for release, _ in results
         if release.pbd
     ]
     return Group(Text(), rows, *shapes, Text(_LEGEND, "dim"))
+
+
+def _cell(value: str, reach: str = "") -> Text:
+    return Text.assemble(f"{value:>7} ", (reach, "dim"))
 
 
 def _figures(results: Results, query: str) -> dict[str, tuple[float, Estimate]]:
