@@ -74,8 +74,7 @@ class Choice:
         period = words.period(self.outlook.terms.limit.period)
         period = "a year" if period in ("12 months", "1 year") else period
         return [
-            f"For {period} after a keeper is added to a running config, errors can be about four "
-            "times larger than they will be later.",
+            f"For {period} after a keeper is added, its errors can be about four times larger.",
             "After one is removed, there may be no room for noisy tables for months.",
         ]
 

@@ -16,6 +16,7 @@ from panstream.input.files.reading import read_batches
 from panstream.planning.forecast import DROWNED
 from panstream.windows.batch import Needs
 from panstream.windows.engine import Engine
+from tests.support.keeper import UNUSED
 
 EVENTS = {"user": "user", "time": "time"}
 QUERY = {"name": "q", "window": "1d", "expected_users": 100_000, "statistics": ["distinct_users"]}
@@ -192,3 +193,24 @@ def test_nothing_is_planned_for_no_names(monkeypatch):
     require_sound(config, (), FieldSurvey(config.queries, BatchBuilder(config.events, Needs())))
 
     assert planned == []
+
+
+def test_with_a_keeper_only_a_guessed_size_can_be_too_small(problems):
+    config = written({}, budget={"epsilon": 0.02, "period": "12mo"}) | {"keeper": UNUSED}
+    (query,) = config["queries"]
+    query["expected_users"] = 10_000
+    assert "expect only noise" in problems(config, [{}])[0]
+
+    del query["expected_users"]
+
+    assert not problems(config, [{}])
+
+
+def test_each_step_of_a_funnel_needs_its_field(problems):
+    steps = [{"name": "saw", "where": {"f": "saw"}}, {"name": "paid", "where": {"g": "paid"}}]
+    query = {"group_by": {"funnel": steps, "fields": {"h": ["DE"]}}}
+    config = written(query, budget=BUDGET) | {"keeper": UNUSED}
+
+    assert not problems(config, [{"f": "saw", "h": "DE"}, {"g": "paid"}])
+    (problem,) = problems(config, [{"f": "saw", "h": "DE"}])
+    assert "no record has a value in the field 'g'" in problem

@@ -72,3 +72,8 @@ def test_the_demos_estimates_are_near_its_truth():
                 checked.add(path)
     assert checked >= {"growth.lost", "retention", "conversion.from_first", "amount.total", "ratio"}
     assert {item["privacy"]["epsilon"] for item in releases} == {8, 0}
+    noisy, masked = (item for item in releases if item["query"] == "weekly")
+    assert (noisy["keeper"], "keeper" in noisy["privacy"]) == (False, False)
+    assert masked["keeper"] is masked["privacy"]["keeper"] is True
+    widths = [r["distinct_users"]["high"] - r["distinct_users"]["low"] for r in (noisy, masked)]
+    assert widths[0] > 10 * widths[1]

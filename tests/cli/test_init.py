@@ -51,6 +51,39 @@ def test_the_common_producers_are_known(init, name, wrapped):
     assert (events.time, events.batch) == (settings["time"], "batch" if wrapped else None)
 
 
+@pytest.mark.parametrize("url", ["http://127.0.0.1:9465", "https://[::1]", "https://k.example/a/"])
+def test_a_keeper_is_named_and_serves_fewer_users(init, url):
+    records = [
+        {"user_id": user, "time": MARCH + day * DAY} for day in (0, 2) for user in range(900)
+    ]
+
+    config = init(records, "--keeper", url)
+
+    assert (config.keeper.url, config.keeper.token_file.name) == (url.rstrip("/"), "keeper.token")
+    assert [(query.name, query.masked) for query in config.queries] == [
+        (name, True) for name in ("daily", "weekly", "monthly")
+    ]
+
+
+def test_it_says_how_to_make_the_token_and_start_the_keeper(tmp_path):
+    (tmp_path / "sample").write_text(json.dumps({"user_id": 1, "time": MARCH}))
+    arguments = ["init", str(tmp_path / "sample"), "-o", str(tmp_path / "c.yaml")]
+
+    advice = CliRunner().invoke(app, [*arguments, "--keeper", "http://localhost:9999"]).stderr
+
+    assert f"openssl rand -hex 32 > {tmp_path}/keeper.token" in advice
+    assert f"--dir keeper --listen localhost:9999 --token-file {tmp_path}/keeper.token\n" in advice
+    assert "one copy of this machine holds both" in advice
+
+
+@pytest.mark.parametrize("url", ["", "keeper:9465", "http://k.example", "https://me:secret@k"])
+def test_a_bad_keeper_is_refused_before_the_sample_is_read(init, url):
+    with pytest.raises(PanstreamError, match=r"^--keeper: ") as caught:
+        init("not a sample", "--keeper", url)
+
+    assert "secret" not in str(caught.value)
+
+
 def test_one_id_is_enough_where_every_event_has_it(init):
     record = {"anonymousId": "a", "userId": "u", "signed_up_at": "2020-01-01", "seenAt": MARCH}
     events = init([record]).events

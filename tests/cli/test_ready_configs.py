@@ -92,6 +92,24 @@ def test_shop():
     assert near(found["share_of_visitors", "paid"]["ratio"], 0.2)
 
 
+def test_funnel():
+    at = {"timestamp": "2026-03-10T12:00:00Z", "total": 120}
+    # Half of those with a cart never viewed a product, and half of the buyers had no cart.
+    users = {"product_viewed": (0, 4000), "added_to_cart": (2000, 6000), "order_paid": (1000, 3000)}
+    records = [
+        at | {"customer_id": user, "event": event}
+        for event, ids in users.items()
+        for user in range(*ids)
+    ]
+
+    found = {(r["query"], *r["group"].values()): r for r in replay("funnel.yaml", records)}
+
+    assert near(found["checkout", "carted"]["distinct_users"], 2000)
+    assert near(found["checkout", "paid"]["conversion"]["from_first"], 0.25)
+    assert near(found["spending",]["amount"]["total"], 240_000)
+    assert found["visitors",]["privacy"]["keeper"]
+
+
 def test_ab_test():
     counts = {("a", "checkout_seen"): 60_000, ("b", "checkout_seen"): 60_000}
     counts |= {("a", "order_paid"): 12_000, ("b", "order_paid"): 18_000}

@@ -10,6 +10,7 @@ from panstream.config.model import Config
 from tests.support.core import MARCH, exact
 from tests.support.daemon import panstream
 from tests.support.inputs.serializers import avro_record
+from tests.support.keeper import UNUSED, VAST
 
 QUERY = exact(where={"plan": "MARKED-pro", "contry": "NO"})
 
@@ -113,3 +114,15 @@ def test_a_missing_extra_is_named(config, tmp_path, library, extra):
 
     assert run.returncode == 1
     assert run.stderr.endswith(f"needs the `{extra}` extra: in a clone, pip install '.[{extra}]'\n")
+
+
+def test_the_fields_of_a_funnel_are_listed_and_no_keeper_is_needed(tmp_path, capsys):
+    steps = [{"name": "saw", "where": {"plan": "a"}}, {"name": "paid", "where": {"evnt": "b"}}]
+    query = {"name": "q", "window": "1d", "group_by": {"funnel": steps}}
+    sections = {"events": {"user": "user", "time": "time"}, "budget": VAST, "keeper": UNUSED}
+    (tmp_path / "sample").write_text(sample(["pro"]))
+
+    show_sample(Config.model_validate(sections | {"queries": [query]}), str(tmp_path / "sample"))
+
+    assert "field 'evnt': not found" in (text := capsys.readouterr().out)
+    assert "field 'plan': text" in text

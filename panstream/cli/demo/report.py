@@ -25,8 +25,8 @@ Results = Sequence[tuple[Release, dict[str, Any]]]
 EPSILON = 8
 _USERS = ["distinct_users"]
 _WEEKLY = {"window": "1w", "grace": "0s", "statistics": _USERS}
+# All are weekly: with a keeper, each window of a backlog costs a checkpoint or two.
 _QUERIES: dict[str, dict[str, Any]] = {
-    "daily": {"window": "1d", "expected_users": 20_000, "weight": 0.5},
     "weekly": {"expected_users": 50_000, "statistics": [*_USERS, "growth"]},
     "countries": {
         "expected_users": 8000,
@@ -58,7 +58,7 @@ _QUERIES: dict[str, dict[str, Any]] = {
 REPORT: dict[str, Any] = {
     "budget": {"epsilon": EPSILON, "period": "12mo"},
     "queries": [_WEEKLY | {"name": name} | query for name, query in _QUERIES.items()],
-    "ratios": [{"name": "stickiness", "of": "daily", "to": "weekly"}],
+    "ratios": [{"name": "paying", "of": "revenue", "to": "weekly"}],
 }
 
 # For each query, a heading, and the figures to show with their names.
@@ -72,7 +72,7 @@ _SECTIONS = {
             "growth.retention": "last week's who came back",
         },
     ),
-    "stickiness": ("", {"ratio": "who come on a given day"}),
+    "paying": ("", {"ratio": "who bought"}),
     "countries": ("By country", {"distinct_users": "{country}"}),
     "cohorts": ("Still active, by weeks of age", {"retention": "{age}"}),
     "onboarding": ("Onboarding, of those who opened", {"conversion.from_first": "{step}"}),
