@@ -92,7 +92,6 @@ def _published(query: QueryConfig, period: str) -> QueryFacts:
     what += ", in some events only" * bool(query.where)
     if query.group_by:
         what += f", in {words.counted(len(query.groups), 'group')}"
-        what += " of a funnel" * bool(query.group_by.funnel)
     cost = "shares the budget"
     if query.epsilon and query.unit is Unit.EVENT:
         cost = f"{query.epsilon:g} for each event"

@@ -25,7 +25,8 @@ FLAGS = {
     "universe_exceeded": "there are more users than universe.size",
     "partial": "part of the window, or of one that a figure rests on, was not seen",
     "rerandomised": "noise was added again after an intrusion; some statistics are left out",
-    "data_loss": "records or state of the window, or of one that a figure rests on, were lost",
+    "data_loss": "records or state of the window, or of one that a figure rests on, were lost, "
+    "or a keeper refused to read it",
     "uncounted": "over 1% of the records of the window, or of one that a figure rests on, were "
     "rejected or too late, so its counts may be too low",
 }

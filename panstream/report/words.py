@@ -12,7 +12,7 @@ from panstream.config.values import Span
 from panstream.release import Estimate, Pbd, Release
 from panstream.report.history import as_of_ms, has_value, span_of
 from panstream.report.measures import Measure
-from panstream.report.terminal import FLAGS, is_unread, number
+from panstream.report.terminal import FLAGS, number
 from panstream.report.terminal import percent as percent
 
 
@@ -121,9 +121,8 @@ def figure(release: Release, measure: Measure) -> Value:
 def _missing(release: Release) -> str:
     if "withheld" in release.flags:
         return "withheld"
-    if is_unread(release):
-        return "lost"
-    return "unknown" if "saturated" in release.flags and release.privacy.keeper else "not counted"
+    is_missing = release.privacy.keeper and {"data_loss", "saturated"} & {*release.flags}
+    return "no figure" if is_missing else "not counted"
 
 
 def signed(estimate: Estimate, write: Callable[[float], str]) -> Value:

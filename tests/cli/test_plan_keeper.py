@@ -13,10 +13,11 @@ from panstream.config.calendar import slide_at
 from panstream.config.loading.loader import load_config
 from panstream.core.ledger import Ledger
 from panstream.planning.budget.outlook import Outlook
+from panstream.planning.budget.switching import switch_to
 from panstream.state.receipt import Receipt
 from panstream.state.sealing import VERSION
 from tests.cli.test_budget import invoke, written
-from tests.support.core import DAY
+from tests.support.core import DAY, MARCH
 from tests.support.daemon import json_lines
 from tests.support.keeper import TOKEN, UNUSED
 
@@ -151,6 +152,19 @@ def test_the_ledger_foretells_the_first_windows_after_a_change(tmp_path, shown, 
         assert item["start"] == start
         assert item["error"]["distinct_users"] == pytest.approx(error, rel=0.25)
         assert key == "adding_keeper" or item["skipped"] > 4
+
+
+def test_after_a_whole_year_of_noisy_tables_the_first_masked_windows_are_skipped(tmp_path):
+    queries = [QUERIES[1], USERS | {"name": "monthly", "window": "1mo"}]
+    year, ledger, at_ms = {"epsilon": 4, "period": "12mo"}, Ledger(), MARCH + DAY
+    opened(written(tmp_path, queries, budget=year), ledger, at_ms - 430 * DAY, 430)
+    config = written(tmp_path, queries, budget=year, keeper=UNUSED)
+
+    foretold = switch_to(Outlook(load_config(config), 1, at_ms), ledger.spending).next_windows
+
+    real = opened(config, ledger, at_ms, 70)
+    assert [item.start for item in foretold] == [real["weekly"][0], real["monthly"][0]]
+    assert [item.skipped for item in foretold] == [4, 1]
 
 
 def test_a_damaged_ledger_is_left_out_with_a_warning(tmp_path):

@@ -3,11 +3,14 @@
 import io
 import json
 import re
+import time
 
 from rich.console import Console
 
+from panstream.config.loading.loader import load_config, with_state
 from panstream.config.model import StateConfig
 from panstream.daemon.publish.latest import Exposed
+from panstream.daemon.status import KeeperStatus, Status
 from panstream.daemon.web.health import health
 from panstream.daemon.web.verdict import verdict
 from panstream.release import Release
@@ -88,7 +91,7 @@ def test_a_lost_key_and_the_refusal_that_follows_are_shown_everywhere(simulation
     assert "The keeper has refused 1 request" in words_of(health_page(simulation))
     assert "The keeper refused to read this window" in screen.getvalue()
     assert "state" not in screen.getvalue().partition("data_loss")[0]
-    assert "users lost" in words_of(render_page([lost]))
+    assert "users no figure" in words_of(render_page([lost]))
     assert list(rows_of([lost])) == []
     assert [*Exposed.of(lost).samples] == ["panstream_release_flag"]
 
@@ -115,7 +118,7 @@ def test_a_funnels_note_says_what_its_steps_count():
 def test_a_refused_funnel_keeps_its_card():
     steps = [release(users=None, group={"step": s}, flags=["data_loss"], **KEPT) for s in "ab"]
 
-    assert "a data lostlost" in words_of(render_page(steps)).partition("Of step before")[2]
+    assert "a data lostno figure" in words_of(render_page(steps)).partition("Of step before")[2]
 
 
 def test_the_statement_gives_the_guarantee_with_a_keeper(tmp_path):
@@ -156,6 +159,20 @@ def test_the_limits_of_a_removed_keeper_stay_in_the_statement(tmp_path):
     assert "Copies of both panstream and the keeper" in statement(
         written(tmp_path, QUERIES, **NOISY)
     )
+
+
+def test_the_health_view_fits_a_phone(browser, tmp_path):
+    remote = REMOTE | {"url": "https://keeper.analytics.some-other-company.example:9465"}
+    path = written(tmp_path, QUERIES, **MASKED | {"keeper": remote})
+    status, now = Status(problems={"keeper": f"cannot reach {remote['url']}"}), time.time()
+    status.keeper = KeeperStatus(False, now - 99, same_machine=True, waiting_since=now - 60)
+    page = render_health(health(with_state(load_config(path), path), status, {}, "unread"))
+    (tmp_path / "health.html").write_text(page)
+
+    seen = Visit(browser, (tmp_path / "health.html").as_uri(), PHONE)
+
+    assert seen.texts(".keeper dd")[-1].startswith("this one, so one copy of it holds both")
+    assert seen.overflowing() == []
 
 
 def test_the_statement_fits_one_sheet_and_a_phone(browser, tmp_path):
