@@ -44,7 +44,7 @@ class Masker:
         self._queries, self._pure_nanos = queries, pure_nanos
         self._needs: dict[str, tuple[Sequence[int], Needs]] = {}
         self._spare: tuple[object, dict[str, float]] = None, {}
-        self._tables: dict[str, tuple[object, Tables]] = {}
+        self._last_sized: dict[str, tuple[object, Tables]] = {}
 
     def terms(self, unsplit: Terms) -> Terms:
         """The terms, in which nothing goes to the state. They follow from the config alone."""
@@ -57,15 +57,6 @@ class Masker:
         period_ms, queries = terms.limit.period_ms, self._current(terms, start_ms)
         needs = {query.name: self._needs_of(query, inputs) for query in queries}
         return window_prices(queries, needs, terms.rho_nanos, period_ms)
-
-    def error(self, terms: Terms, inputs: Inputs) -> float:
-        """The root of the weighted mean of the relative variances that the noise gives."""
-        prices = self.prices(terms, inputs, 0)
-        total = sum(
-            self._needs_of(query, inputs).variance(query) * NANOS / max(prices[query.name], 1)
-            for query in self._current(terms, 0)
-        )
-        return math.sqrt(inputs.shards * total / sum(query.weight for query in self._queries))
 
     def grant(
         self, query: QueryConfig, window: Span, terms: Terms, inputs: Inputs, left: Allowance | None
@@ -84,9 +75,7 @@ class Masker:
         allowance = Allowance.of(0, Rho(nanos - each * interims), each, interims)
         is_crowded = inputs.open_bytes > _CROWDED_BYTES
         spare_bytes = 0 if is_crowded else self._spare_bytes(inputs, prices)[query.name]
-        return MaskedGrant(
-            allowance, self._tables_of(query, inputs).layouts(allowance, spare_bytes)
-        )
+        return MaskedGrant(allowance, self._sized(query, inputs).layouts(allowance, spare_bytes))
 
     def _price(
         self,
@@ -127,7 +116,7 @@ class Masker:
 
         With m cells for n users, collisions add (2 * n * variance + 1 / 2) / m to the variance.
         """
-        tables, windows = self._tables_of(query, inputs), windows_open(query)
+        tables, windows = self._sized(query, inputs), windows_open(query)
         variance = self._needs_of(query, inputs).variance(query) * NANOS / max(price, 1)
         harm = 2 * fmean(inputs.users[query.name]) * variance * inputs.shards + query.weight / 2
         most = max(tables.bytes_at(MOST_CELLS_PER_USER), tables.bytes_per_cell * AMPLE_CELLS)
@@ -143,9 +132,9 @@ class Masker:
             self._needs[query.name] = users, Needs.of(query, users)
         return self._needs[query.name][1]
 
-    def _tables_of(self, query: QueryConfig, inputs: Inputs) -> Tables:
+    def _sized(self, query: QueryConfig, inputs: Inputs) -> Tables:
         needs, users = self._needs_of(query, inputs), inputs.users[query.name]
         subject = (self._needs[query.name][0], users, inputs.shards)
-        if query.name not in self._tables or self._tables[query.name][0] != subject:
-            self._tables[query.name] = subject, Tables(query, needs, users, inputs.shards)
-        return self._tables[query.name][1]
+        if query.name not in self._last_sized or self._last_sized[query.name][0] != subject:
+            self._last_sized[query.name] = subject, Tables(query, needs, users, inputs.shards)
+        return self._last_sized[query.name][1]
