@@ -21,7 +21,8 @@ from panstream.planning.masked.shares import windows_in_period
 
 # A run of more windows than this is looked at in this many places.
 _MOST_LOOKS = 400
-_FARTHEST_MS = 2**60
+# The window `all` is taken to last from 1970 to this time, in which calendars still work.
+_LAST_MS = 2**45
 
 
 def affordable_part(
@@ -35,7 +36,7 @@ def affordable_part(
 ) -> float:
     """The part of `prices`, up to 1, that this window and all those to come can be charged."""
     period_ms = terms.limit.period_ms
-    window = Span(max(window.start_ms, -_FARTHEST_MS), min(window.end_ms, _FARTHEST_MS))
+    window = Span(0, _LAST_MS) if query.window == "all" else window
     earliest_ms = window.start_ms - period_ms + 1
     near = [
         item
@@ -95,7 +96,7 @@ def _uncharged(
     if not (first := span_from(query, now_ms)):
         return np.zeros_like(firsts_ms)
     period, ends_ms = query.slide or query.window, firsts_ms + period_ms
-    start_ms, end_ms = max(first.start_ms, -_FARTHEST_MS), min(first.end_ms, _FARTHEST_MS)
+    start_ms, end_ms = first
     if not isinstance(period, Period):
         counts = ((start_ms < ends_ms) & (firsts_ms < end_ms)).astype(np.int64)
     elif period.unit == "mo":

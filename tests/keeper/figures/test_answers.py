@@ -140,3 +140,22 @@ def test_a_window_that_would_outlast_its_timed_pads_is_warned_of():
     keys = config(masked(window="1mo"), keeper=UNUSED | {"pad_every": "1s"})
     (warning,) = Config.model_validate(keys).warnings()
     assert "set it to 27s or more" in warning
+
+
+def test_every_kind_of_window_shares_one_budget():
+    windows = {
+        "all": {"window": "all"},
+        "fixed": {"window": {"start": "2026-03-02", "end": "2026-03-04"}},
+        "local": {"window": "1mo", "timezone": "Asia/Tokyo"},
+        "rolling": {"window": "3mo", "slide": "1mo"},
+        "hours": {"window": "12h"},
+        "own": {"window": "1mo", "epsilon": 10, "sketches": {}},
+    }
+    events = [row for day in range(4) for row in rows(range(100 * day, 100 * day + 100), day)]
+    table = pa.Table.from_pylist(events)
+    for order in (1, -1):
+        queries = [masked(name=name, **keys) for name, keys in windows.items()][::order]
+        releases = panstream.run_config(config(*queries), table)
+        most = {n: max(r.distinct_users.value for r in releases if r.query == n) for n in windows}
+        assert most.pop("own") == pytest.approx(400, abs=80)
+        assert [*most.values()] == pytest.approx([400, 200, 400, 400, 100], abs=5)
