@@ -162,10 +162,13 @@ def _parts(shard: int, stream: Stream, finalized_ms: int | None) -> list[ShardPa
 
 def _status(shard: int, stream: Stream, finalized_ms: int | None) -> ShardStatus:
     engine = stream.engine
-    measured = _measured(engine)
+    measured, watermark_ms = _measured(engine), stream.rounded_ms(stream.watermark_ms)
+    if engine.pending:
+        # Its empty windows wait for the keeper with the others, so it has not yet passed them.
+        watermark_ms, finalized_ms = min(watermark_ms, engine.due_ms - 1), None
     return ShardStatus(
         shard=shard,
-        watermark_ms=stream.rounded_ms(stream.watermark_ms),
+        watermark_ms=watermark_ms,
         finalized_ms=finalized_ms,
         calendars=calendars_of(engine.queries.values()),
         closed_through_ms=_closed_through_ms(engine),
