@@ -25,7 +25,7 @@ from panstream.daemon.scale import ScaleMode, Single
 from panstream.errors import PanstreamError
 from panstream.input.registry.client import forget_lookups
 from panstream.sharding.daemon.scale import Shards
-from panstream.sharding.windows.engine import UndecodedFieldsError
+from panstream.sharding.windows.engine import LatePlanError, UndecodedFieldsError
 from panstream.state import hygiene
 from panstream.state.disk import FencedError
 from panstream.state.store import Store
@@ -172,6 +172,9 @@ class GroupMember:
                     return await own(context, given)
             except UndecodedFieldsError:
                 log.info("another worker's plan reads other fields; reading again to decode them")
+                return False
+            except LatePlanError:
+                log.info("another worker has just planned a window; reading again to register it")
                 return False
             finally:
                 consumer.pause(*consumer.assignment())

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from panstream.clock import MIN_MS
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
+from panstream.core.keeper.window import Need, OutOfOrderError
 from panstream.core.ledger import Account, Ledger, RefusedError
 from panstream.core.plan import Measurement, Plan, Sharding
 from panstream.errors import PanstreamError
@@ -27,6 +28,7 @@ from panstream.windows.completeness.coverage import Coverage, Gap, Shortfall
 from panstream.windows.engine import Engine, Pending
 from panstream.windows.filters import plan_needs
 from panstream.windows.opening import Opener
+from panstream.windows.routing import Overlap, Router
 from panstream.windows.sizing import Sizes
 from panstream.windows.states import WindowState
 from panstream.windows.timeline import Timeline, WindowAt
@@ -35,6 +37,10 @@ from panstream.windows.window import OpenWindow, window_class
 
 class UndecodedFieldsError(Exception):
     """Another worker's plan reads a field that this one's batches lack. A batch is half counted."""
+
+
+class LatePlanError(Exception):
+    """Another worker's masked plan came while a batch was counted, which is now half counted."""
 
 
 @dataclass
@@ -199,6 +205,17 @@ class ShardEngine(Engine):
     @property
     def needs(self) -> Needs:
         return super().needs | self._settings.needs | Needs(partitioner=self._settings.partitioner)
+
+    def add(
+        self, batch: Batch, watermark_ms: int = MIN_MS, overlaps: Mapping[str, Overlap] = {}
+    ) -> Router:
+        try:
+            return super().add(batch, watermark_ms, overlaps)
+        except OutOfOrderError:
+            # A window that was joined just now cannot count until the keeper has registered it.
+            if Need.CHECKPOINT in self.keeper_needs and not self.pending:
+                raise LatePlanError from None
+            raise
 
     def release_due(self, watermark_ms: int) -> list[Measurement]:
         """Also measures the interim sums that it owes, if it has leapt past a window's end."""
