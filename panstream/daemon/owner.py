@@ -208,6 +208,8 @@ class _Owner:
             before = context.config
             if any(getattr(config, name) != getattr(before, name) for name in _READ_WITH):
                 await self._restart(config)
+            elif config.keeper != before.keeper:
+                await self._keeper.give_up()  # a request to the old address may hang for long
         except PanstreamError as error:
             context.answer(refusal=str(error))
             return
