@@ -65,7 +65,7 @@ class Folder:
         if not self._lock.try_acquire():
             raise PanstreamError(f"another keeper is using {path}")
         disk.make_private_folder(self._keys)
-        database = path / "registrations.sqlite"
+        database = self._database_path = path / "registrations.sqlite"
         database.touch(0o600)
         self._database = sqlite3.connect(database, check_same_thread=False)
         (version,) = self._database.execute("PRAGMA user_version").fetchone()
@@ -83,8 +83,14 @@ class Folder:
         self._lock.release()
 
     def check(self) -> None:
-        """Raises unless the folder can be written, and is still this process's own."""
+        """Raises unless the folder is whole, and is still this process's own."""
         self._lock.fence.check()
+        for path in (self._keys, self._database_path):
+            path.stat()
+
+    def try_writing(self) -> None:
+        """Raises if the database takes no write, as on a full disk, where empty files still fit."""
+        self._database.execute(f"PRAGMA user_version = {VERSION}")
 
     def record(self, name: str) -> Record | None:
         query = "SELECT terms, public_key, erased_ms IS NULL FROM registrations WHERE name = ?"

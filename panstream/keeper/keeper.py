@@ -97,6 +97,7 @@ class Keeper:
         with self._using_folder:
             self._folder.check()
             self._folder.erase_unused_keys()
+            self._folder.try_writing()
             if now_ms - self._even_since_ms >= _SETTLING_MS:
                 expired = self._folder.expire(now_ms - KEY_PATIENCE_MS, now_ms)
                 self._folder.forget(now_ms - RECORD_PATIENCE_MS)

@@ -78,7 +78,9 @@ class Routes:
             expired = await self._threads["folder"].run(self._keeper.tidy)
         except (FileNotFoundError, FencedError):
             # Only a new process can start over with what is there now.
-            raise PanstreamError("the keeper's folder was removed or taken over") from None
+            raise PanstreamError(
+                "the keeper's folder, or part of it, was removed or taken over"
+            ) from None
         except STORAGE_ERRORS as error:
             self._note_problem(error)
             return
@@ -139,6 +141,10 @@ class Routes:
         except STORAGE_ERRORS as error:
             self._note_problem(error)
             return "failed", web.Response(status=503, text=f"{self.problem}\n")
+        except Exception as error:  # its text could quote a cell
+            text = f"a request failed with an unexpected {type(error).__name__}"
+            log.error("%s", text)
+            return "failed", web.Response(status=500, text=f"{text}\n")
         finally:
             self.listener.note_request(request.transport)
         if refusal := getattr(reply, "refusal", None):
