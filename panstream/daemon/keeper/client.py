@@ -1,6 +1,7 @@
 """Makes a daemon's requests of the keeper."""
 
 import contextlib
+import errno
 import os
 import ssl
 from collections.abc import AsyncIterator, Collection, Sequence
@@ -25,6 +26,7 @@ _BRIEFLY = aiohttp.ClientTimeout(total=20)
 _PATIENTLY = aiohttp.ClientTimeout(total=900, sock_connect=20)
 _STEP_BYTES = 256 << 10
 _MOST_REPLY_BYTES = 128 << 20
+_HUNG_UP = (errno.ECONNRESET, errno.EPIPE)
 
 
 class KeeperUnavailableError(PanstreamError):
@@ -83,7 +85,7 @@ class KeeperClient:
                     if len(reply) > _MOST_REPLY_BYTES:
                         raise self.misunderstood()
         except (aiohttp.ClientError, OSError) as error:
-            reason = f"cannot reach the keeper at {self._url}: {_cause(error)}"
+            reason = f"cannot reach the keeper at {self._url}: {_cause(error, self._url)}"
             raise KeeperUnavailableError(reason) from None
         if response.status == 401:
             raise KeeperUnavailableError(f"the keeper at {self._url} does not accept the token")
@@ -114,7 +116,7 @@ async def connect(config: KeeperConfig) -> AsyncIterator[KeeperClient]:
         yield KeeperClient(config.url, session)
 
 
-def _cause(error: Exception) -> str:
+def _cause(error: Exception, url: str) -> str:
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         reason = getattr(error.certificate_error, "verify_message", "")
         return f"its certificate is not trusted: {reason} (keeper.tls)"
@@ -122,6 +124,7 @@ def _cause(error: Exception) -> str:
         return "it did not answer in time"
     if isinstance(error, aiohttp.ClientSSLError | ssl.SSLError):
         return "the TLS handshake failed, as it does if the keeper has no --tls-cert"
-    if isinstance(error, OSError) and error.errno:
+    if isinstance(error, OSError) and error.errno and error.errno not in _HUNG_UP:
         return os.strerror(error.errno) if error.errno > 0 else str(error.strerror)
-    return "the connection was closed, as it is if the keeper expects https"
+    hint = ", as it is if the keeper expects https" * url.startswith("http:")
+    return f"the connection was closed{hint}"
