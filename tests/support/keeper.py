@@ -1,19 +1,28 @@
 """Keepers for tests: the real command in a process of its own, and its rules in the test's."""
 
+import asyncio
 import contextlib
 import os
 import re
+import sqlite3
 import urllib.error
 import urllib.request
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
+from panstream.core.cells.masked import Masked
 from panstream.core.keeper import seals
+from panstream.core.keeper.pads import apply_pad
+from panstream.core.keeper.readings import Occupied
+from panstream.core.keeper.registration import Registration, terms_hash
 from panstream.daemon.keeper.client import KeeperUnavailableError
-from panstream.daemon.keeper.protocol import Greeting
+from panstream.daemon.keeper.protocol import READINGS, Greeting
 from panstream.keeper.folder import Folder
 from panstream.keeper.keeper import Keeper
+from panstream.sharding.state.plan_book import PlanBook, ShardFolders
+from panstream.state.store import Store
 from tests.support.daemon import FORKED, metric_in
 from tests.support.forking import spawn
 from tests.support.system import free_port, wait_for
@@ -83,8 +92,9 @@ class KeeperProcess:
         assert "Traceback" not in self.log, self.log
 
     def kill(self):
-        self.process.kill()
-        self.process.wait()
+        if self.process:
+            self.process.kill()
+            self.process.wait()
 
     def request(self, path, body=None, token=TOKEN):
         """The status and the body of a POST, or with no body of a GET."""
@@ -100,6 +110,11 @@ class KeeperProcess:
         except urllib.error.HTTPError as error:
             return error.code, error.read()
 
+    def get(self, path, method="GET"):
+        """As `Daemon.get`. A POST has the token and an empty body."""
+        status, body = self.request(path, b"" if method == "POST" else None)
+        return status, body.decode()
+
     def metric(self, name, **labels):
         return metric_in(self.request("/metrics", token=None)[1].decode(), name, labels)
 
@@ -109,6 +124,8 @@ class LocalKeeper:
 
     def __init__(self, path, **options):
         self.path, self._options, self.away = path, options, False
+        # While it is frozen, a request for a reading hangs. It notes the name of each that comes.
+        self.frozen, self.asked = False, []
         self.folder = Folder(path)
         self.keeper = Keeper(self.folder, **options)
 
@@ -130,10 +147,57 @@ class LocalKeeper:
         return self.keeper.register(terms)
 
     async def read(self, name, number, tables, seeds):
+        self.asked.append(name)
+        while self.frozen:
+            await asyncio.sleep(1)
         return self.keeper.read(name, number, request_of(tables, seeds))
 
     async def contact(self, names):
         return Greeting("test", tuple(self.keeper.contact(names)), "elsewhere")
+
+
+class SmallWindow:
+    """A table with `USERS` cells occupied, and what a daemon would send the keeper for it."""
+
+    USERS = 7
+
+    def __init__(self, cells=1000, interims=0, due_ms=0):
+        self.name, self._cells = os.urandom(16).hex(), cells
+        readings = (Occupied((0,), 10**15),)
+        registration = Registration(
+            version=1,
+            name=self.name,
+            tables=(Masked(16, 0, 0, size=cells, stride=1),),
+            interim=readings,
+            interims=interims,
+            final=readings,
+            due_ms=due_ms,
+        )
+        self.terms = msgspec.json.encode(registration)
+
+    def path(self, number=1):
+        return READINGS.format(name=self.name, number=number)
+
+    def request(self, public_key):
+        """The cells under a fresh pad, and its sealed seed."""
+        cells, seed = np.zeros(self._cells, "<u2"), bytearray(os.urandom(seals.SEED_BYTES))
+        cells[: self.USERS] = 1
+        apply_pad(memoryview(seed), [cells], np.add)
+        recipient = seals.Recipient(public_key, terms_hash(self.terms))
+        return request_of([cells], seals.seal([recipient], seed))
+
+
+def charges(config):
+    """How many windows the stored ledger has paid for."""
+    if config.kafka.sharded:
+        return PlanBook(ShardFolders(config.state).plans).load().ledger.spending.windows
+    return Store(config.state).load_receipt().ledger.spending.windows
+
+
+def registrations(folder):
+    """How many the keeper with this folder has ever been given."""
+    with contextlib.closing(sqlite3.connect(folder / "registrations.sqlite")) as database:
+        return database.execute("SELECT count(*) FROM registrations").fetchone()[0]
 
 
 def request_of(tables, seeds):

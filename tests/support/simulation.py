@@ -180,6 +180,11 @@ class Simulation:
     def configure(self, queries, partitions=1, *, finalize=False, **sections):
         """Makes the topic and the daemon's context. The sections are as for `write_config`."""
         self.topic = MemoryTopic(self.clock, "events", partitions)
+        self._reports = None
+        return self.reconfigure(queries, finalize=finalize, **sections)
+
+    def reconfigure(self, queries, *, finalize=False, **sections):
+        """Makes the context of another process, which has the same topic and the same folder."""
         sections["sinks"] = [{"type": "file", "path": str(self.sink)}]
         config, access = ConfigFile(
             write_config(self.folder, self.topic, queries, **sections)
@@ -236,6 +241,18 @@ class Simulation:
         self._stopping = True
         return self.wait(self._owner.done)
 
+    def kill(self):
+        """Ends every task with no checkpoint, and frees the locks for the next `start`."""
+
+        async def end(tasks):
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+        self._runner.run(end(self._tasks))
+        self._tasks, self._stopping = [], False
+        self._cleanup.close()
+
     @property
     def releases(self):
         return json_lines(self.sink.read_text()) if self.sink.is_file() else []
@@ -251,7 +268,8 @@ class Simulation:
     def _start_merging(self):
         context, config = self.context, self.context.config
         book, _ = open_plans(config, len(self.topic.logs), [], self.clock.now_ms())
-        reports = MemoryTopic(self.clock, config.kafka.reports_topic, 1)
+        reports = self._reports or MemoryTopic(self.clock, config.kafka.reports_topic, 1)
+        self._reports = reports
         disk.make_private_folder(folder := ShardFolders(config.state).merger)
         lock = Lock(folder)
         assert lock.try_acquire()
