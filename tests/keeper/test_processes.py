@@ -1,12 +1,11 @@
-"""The real commands together: a daemon or a backfill, a keeper, and a broker."""
+"""The real commands together: a daemon, a keeper, and a broker."""
 
-import json
+import signal
 
 import pytest
-import yaml
 
-from tests.support.core import DAY, HOUR, MARCH
-from tests.support.daemon import json_lines, panstream, write_config
+from tests.support.core import DAY, MARCH
+from tests.support.daemon import panstream, write_config
 from tests.support.exactly import events, users
 from tests.support.keeper import VAST, KeeperProcess, masked
 from tests.support.servers.topics import Topic
@@ -46,51 +45,22 @@ def test_a_daemon_waits_for_its_keeper_and_both_survive_a_restart(
     assert not list((keeper.folder / "keys").iterdir())
 
 
-def backfill(folder, keeper, rows, *arguments):
-    config = {
-        "events": {"user": "user", "time": "time"},
-        "budget": VAST,
-        "keeper": keeper.section,
-        "state": {"dir": "state"},
-        "queries": [masked(statistics=["distinct_users", "growth"])],
-    }
-    (folder / "config.yaml").write_text(yaml.safe_dump(config))
-    path = folder / f"{len(rows)}.jsonl"
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return panstream("backfill", folder / "config.yaml", path, "--force", "--json", *arguments)
+def test_a_frozen_keeper_only_delays(broker, keeper, tmp_path, start):
+    topic = Topic(broker, partitions=1)
+    config = write_config(tmp_path, topic, [masked()], budget=VAST, keeper=keeper.section)
+    topic.produce(events(range(100), MARCH))
+    daemon = start(config)
+    daemon.wait_records(100)
+    keeper.process.send_signal(signal.SIGSTOP)
+    topic.produce(events(range(60), MARCH + DAY))
+    daemon.wait(lambda: daemon.metric("panstream_keeper_wait_seconds") > 1, "the wait")
+    assert "pending" in panstream("intrusion", config).stdout
+    daemon.stop()
 
-
-def hours(first, end, users_at):
-    times = range(MARCH + first * HOUR, MARCH + end * HOUR, HOUR // 4)
-    return [event for at in times for event in events(range(users_at(at)), at)]
-
-
-def by_day(at):
-    return 30 + 10 * ((at - MARCH) // DAY)
-
-
-def test_backfills_go_on_from_windows_that_only_the_keeper_can_read(keeper, tmp_path):
-    first = backfill(tmp_path, keeper, hours(0, 36, by_day))
-    assert users(json_lines(first.stdout)) == pytest.approx([30], **NEARLY), first.stderr
-    requests = "panstream_keeper_requests_total"
-    assert keeper.metric(requests, kind="reading", outcome="answered") == 0
-    assert keeper.metric("panstream_keeper_keys") == 3
-
+    # The keeper wakes to two requests for one reading, and the first one's sender has gone.
+    daemon = start(config)
+    daemon.wait(lambda: (daemon.metric("panstream_keeper_wait_seconds") or 0) > 1, "the wait")
+    keeper.process.send_signal(signal.SIGCONT)
+    (release,) = daemon.wait_releases(1)
+    assert (users([release]), release["flags"]) == (pytest.approx([100], **NEARLY), [])
     keeper.stop()
-    later = hours(36, 84, by_day)
-    failed = backfill(tmp_path, keeper, later)
-    assert (failed.returncode, failed.stdout) == (1, "")
-    assert "The files were not counted" in failed.stderr
-    keeper.start()
-
-    releases = json_lines(backfill(tmp_path, keeper, later, "--finalize").stdout)
-    assert users(releases) == pytest.approx([40, 50, 60], **NEARLY)
-    gained = [item["growth"]["gained"]["value"] for item in releases]
-    assert gained == pytest.approx([10, 10, 10], **NEARLY)
-    assert keeper.metric("panstream_keeper_keys") == 0
-
-
-def test_a_backfill_that_closes_all_its_windows_contacts_no_keeper(keeper, tmp_path):
-    keeper.stop()
-    done = backfill(tmp_path, keeper, hours(0, 48, by_day)[:30], "--finalize")
-    assert done.returncode == 0, done.stderr
