@@ -5,7 +5,8 @@ and run
 
     .venv/bin/python -m tests.compatibility.record
 
-That runs a daemon for each of those files, and writes tests/fixtures/release-VERSION.
+That runs a daemon for each of those files, with a keeper if the file names one, and writes
+tests/fixtures/release-VERSION.
 """
 
 import argparse
@@ -40,26 +41,40 @@ REQUESTS = [
     "GET /health",
     "POST /-/reload",
 ]
+KEEPER_REQUESTS = [
+    "GET /metrics",
+    "GET /-/healthy",
+    "GET /-/ready",
+    "POST /v1/registrations",
+    f"POST /v1/registrations/{'0' * 32}/readings/1",
+    "POST /v1/contact",
+]
 # Long enough for the releases that are due, and for a checkpoint after them.
 _SETTLING_SECONDS = 15
 
 
-def record(kafka, kept, folder):
-    """Runs the config that is in `kept` in `folder`, and adds to `kept` what the daemon stored."""
+def record(kafka, kept, folder, keeper):
+    """Runs the config that is in `folder`, and adds to `kept` what the daemon and keeper stored.
+
+    A keeper is stopped before the last events, so that a window is left awaiting its answer. Those
+    events then bring no release, so the sinks fail one step earlier.
+    """
     section = scenario.kafka_section(kept)
     topic = Topic(kafka, scenario.PARTITIONS, section["group_id"])
     shard_topic = Topic(kafka, 1, f"{topic.name}.shards")
-    shutil.copy(kept / "config.yaml", folder)
 
     def feed(events):
         scenario.send(topic, events)
         time.sleep(_SETTLING_SECONDS)
 
+    if keeper:
+        keeper.start()
     with scenario.running(folder) as daemon:
         daemon.wait_ready()
         feed(scenario.UNTIL_INTRUSION)
         assert command.panstream("intrusion", folder / "config.yaml").returncode == 0
-        feed(scenario.UNTIL_SINK_FAILS)
+        if not keeper:
+            feed(scenario.UNTIL_SINK_FAILS)
         daemon.wait_metric("panstream_releases_unsent", 0)
         surface.write(kept / "served.tsv", surface.served(daemon, REQUESTS))
         # From here on these sinks fail, and releases stay in the checkpoint. If one went on,
@@ -68,14 +83,21 @@ def record(kafka, kept, folder):
         for sink in sinks:
             shutil.move(sink, kept)
             sink.mkdir()
+        if keeper:
+            feed(scenario.UNTIL_SINK_FAILS)
+            _stop_and_keep(keeper, kept)
         feed(scenario.UNTIL_STOP)
-        assert daemon.metric("panstream_records_total") == len(scenario.BEFORE)
+        assert keeper or daemon.metric("panstream_records_total") == len(scenario.BEFORE)
         assert daemon.metric("panstream_releases_unsent") > 0
         daemon.process.terminate()
         daemon.exit_status()
         printed = (folder / "daemon.out").read_text().splitlines()
     for sink in sinks:
         sink.rmdir()
+    if keeper:
+        receipts = (folder / "state").rglob("ledger.json")
+        assert any(json.loads(path.read_text()).get("frozen") for path in receipts)
+        keeper.start()
 
     sent = (kept / "releases.jsonl").read_text().splitlines()
     _write_lines(kept / "unsent.jsonl", [line for line in printed if line not in sent])
@@ -88,6 +110,12 @@ def record(kafka, kept, folder):
 
     scenario.send(topic, scenario.AFTER)
     _write_lines(kept / "remaining.jsonl", scenario.headings(scenario.finalize(folder)))
+
+
+def _stop_and_keep(keeper, kept):
+    surface.write(kept / "keeper-served.tsv", surface.served(keeper, KEEPER_REQUESTS))
+    keeper.stop()
+    shutil.copytree(keeper.folder, kept / "keeper", ignore=shutil.ignore_patterns("lock"))
 
 
 async def _commits(topic):
@@ -123,7 +151,9 @@ def main():
             folder.mkdir()
             text = config.read_text().replace("RECORDING", f"{recording.name}-{config.stem}")
             (kept / "config.yaml").write_text(text)
-            record(kafka, kept, folder)
+            shutil.copy(kept / "config.yaml", folder)
+            with scenario.keeper_of(folder) as keeper:
+                record(kafka, kept, folder, keeper)
         (draft / "configs").mkdir()
         for config in (ROOT / "configs").glob("*.yaml"):
             shutil.copy(config, draft / "configs")

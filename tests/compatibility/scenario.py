@@ -1,13 +1,16 @@
 """Three days of traffic, of which an earlier release read the first one and a half."""
 
 import json
+import os
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
+from unittest import mock
 
 import yaml
 from confluent_kafka import Consumer, Producer, TopicPartition
 
 from tests.support.daemon import Daemon
+from tests.support.keeper import KeeperProcess
 from tests.support.servers.topics import Topic
 from tests.support.system import ROOT
 
@@ -52,6 +55,20 @@ def kafka_section(folder):
     return yaml.safe_load((folder / "config.yaml").read_text())["kafka"]
 
 
+@contextmanager
+def keeper_of(folder):
+    """The keeper that the folder's config needs, or None. It is yet to be started."""
+    if "keeper" not in yaml.safe_load((folder / "config.yaml").read_text()):
+        yield None
+        return
+    keeper = KeeperProcess(folder)
+    try:
+        with mock.patch.dict(os.environ, KEEPER=keeper.url):
+            yield keeper
+    finally:
+        keeper.kill()
+
+
 def send(topic, events):
     """Keyed by user and dated by the event, so that the log comes out the same each time."""
     producer = Producer(topic.settings | {"partitioner": "murmur2", "enable.idempotence": True})
@@ -68,7 +85,10 @@ def restore_kafka(broker, kept):
     topic = Topic(broker, PARTITIONS, kafka["group_id"])
     send(topic, BEFORE)
     commits = json.loads((kept / "commits.json").read_text())
-    assert [item["offset"] for item in commits] == [topic.offsets(n)[1] for n in range(PARTITIONS)]
+    unread = [topic.offsets(item["partition"])[1] - item["offset"] for item in commits]
+    # A daemon that waited for its keeper had left some of the last events in the topic.
+    assert min(unread) >= 0
+    assert sum(unread) <= len(UNTIL_STOP) * (kept / "keeper").exists()
     with closing(Consumer(topic.settings | {"group.id": topic.name})) as consumer:
         offsets = [TopicPartition(topic.name, **item) for item in commits]
         consumer.commit(offsets=offsets, asynchronous=False)

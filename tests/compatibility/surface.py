@@ -48,13 +48,13 @@ def offline():
 
 
 def served(daemon, requests):
-    """The metrics of a running daemon, and the statuses with which it answers these requests."""
+    """The metrics of a running daemon or keeper, and its statuses for these requests."""
     facts = set()
     for family in text_string_to_metric_families(daemon.get("/metrics")[1]):
         facts.add(("metric", family.name, f"is a {family.type}"))
         for sample in family.samples:
             facts.add(("metric", sample.name, f"has the labels {sorted(sample.labels)}"))
-            for label in sample.labels.keys() & {"reason", "part", "flag"}:
+            for label in sample.labels.keys() & {"reason", "part", "flag", "kind", "outcome"}:
                 facts.add(("metric", sample.name, f"has {label}={sample.labels[label]}"))
     for request in requests:
         method, path = request.split()

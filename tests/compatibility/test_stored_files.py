@@ -2,6 +2,7 @@
 
 A recording has the state folder, the sinks' files and what Kafka held when the earlier daemon was
 stopped. By then an intrusion had been announced, and the sinks had yet to take some releases.
+Where there was a keeper, the recording has its folder too, and a window awaits its answer.
 """
 
 import json
@@ -28,24 +29,44 @@ _END_OF_OPEN_DAY = "2025-03-03T00:00:00Z"
 _SHARES = {"ratio", "retention", "conversion"}
 
 
-@pytest.mark.parametrize("kept", RUNS, ids=lambda path: f"{path.parent.name}-{path.name}")
-def test_open_windows_are_finished_rightly_and_once(apache, tmp_path, monkeypatch, kept):
-    folder = tmp_path / kept.name
-    shutil.copytree(kept, folder)
+@pytest.fixture(params=RUNS, ids=lambda path: f"{path.parent.name}-{path.name}")
+def kept(request):
+    return request.param
+
+
+@pytest.fixture
+def folder(kept, tmp_path):
+    return shutil.copytree(kept, tmp_path / kept.name)
+
+
+@pytest.fixture
+def keeper(folder):
+    with scenario.keeper_of(folder) as keeper:
+        yield keeper
+
+
+def test_open_windows_are_finished_rightly_and_once(apache, monkeypatch, kept, folder, keeper):
     old_rows = _rows(folder)
     topic = scenario.restore_kafka(apache, kept)
     accept_if_need_be(folder / "config.yaml")
     monkeypatch.setenv("KAFKA", apache.address)
     sent, unsent = (_lines(kept / name) for name in ("releases.jsonl", "unsent.jsonl"))
     served = surface.read(kept / "served.tsv")
-    requests = [item for owner, item, _ in sorted(served) if owner == "route"]
+    requests = _requests(served)
 
     with scenario.running(folder) as daemon:
         daemon.wait(lambda: _lines(folder / "releases.jsonl") == sent + unsent, "unsent releases")
-        daemon.wait_ready()
+        if not keeper:
+            daemon.wait_ready()
         daemon.wait_metric("panstream_releases_unsent", 0)
         history = json.loads(daemon.get("/api/v1/releases?limit=1000")[1])["releases"]
         assert sorted(item["id"] for item in history) == sorted(_ids(sent + unsent))
+        if keeper:
+            keeper.start()
+            kept_facts = surface.read(kept / "keeper-served.tsv")
+            assert surface.breaches(kept_facts, surface.served(keeper, _requests(kept_facts))) == []
+            daemon.wait(lambda: daemon.releases, "the release that awaited the keeper")
+            daemon.wait_ready()
         at_first = surface.served(daemon, requests)
         scenario.send(topic, AFTER)
         daemon.wait_records(len(AFTER))
@@ -68,10 +89,15 @@ def test_open_windows_are_finished_rightly_and_once(apache, tmp_path, monkeypatc
     assert json_lines("\n".join(lines[len(sent + unsent) :])) == printed
     assert [fault for release in printed for fault in _faults(release)] == []
     assert scenario.finalize(folder) == []
+    assert not keeper or keeper.metric("panstream_keeper_keys") == 0
     if "type: sql" in (kept / "config.yaml").read_text():
         released = rows.from_arrow(panstream.read_releases(folder / "releases.jsonl"))
         assert Counter() < old_rows < _rows(folder)
         assert _rows(folder) == _counted(released)
+
+
+def _requests(facts):
+    return [item for owner, item, _ in sorted(facts) if owner == "route"]
 
 
 def _rows(folder):
