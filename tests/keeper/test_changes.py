@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from panstream.core.keeper.registration import Refusal
 from panstream.daemon.context import PendingReload
 from panstream.daemon.reloading.reloader import ConfigFile
 from panstream.errors import PanstreamError
@@ -167,3 +168,27 @@ def test_a_long_silence_is_released_without_the_keeper(simulated, simulation, sc
     assert users(daily) == pytest.approx([100, *[0] * 27, 60], **NEARLY)
     assert flags(daily) == [[], *[["below_noise"]] * 27, []]
     assert len(simulated.keeper.asked) == 2 + len(simulation.releases) - 29
+
+
+@SCALES
+def test_a_window_that_is_refused_its_key_is_flagged_and_never_registered_again(
+    simulated, simulation, scale
+):
+    async def refuse(_terms):
+        return Refusal.TAKEN
+
+    simulated.configure([masked(publish_every="12h")], kafka={"scale": scale})
+    simulated.keeper.register = refuse
+    simulated.produce(events(range(100), FIRST))
+    read_and_stop(simulation, 100)
+    del simulated.keeper.register
+
+    for hours in (13, 24, 48):
+        simulated.produce(events(range(60), FIRST + hours * HOUR))
+    simulated.restart()
+    interim, final, whole = simulation.wait_releases(3)
+    simulation.stop()
+
+    assert flags([interim, final, whole]) == [["data_loss"], ["data_loss"], []]
+    assert not any("distinct_users" in item for item in (interim, final))
+    assert (charges(simulation.context.config), registrations(simulated.keeper.path)) == (3, 2)
