@@ -186,7 +186,8 @@ def test_a_window_that_is_refused_its_key_is_flagged_and_never_registered_again(
     for hours in (13, 24, 48):
         simulated.produce(events(range(60), FIRST + hours * HOUR))
     simulated.restart()
-    interim, final, whole = simulation.wait_releases(3)
+    simulation.wait(lambda: sum(item["final"] for item in simulation.releases) == 2)
+    interim, final, *_, whole = simulation.releases
     simulation.stop()
 
     assert flags([interim, final, whole]) == [["data_loss"], ["data_loss"], []]

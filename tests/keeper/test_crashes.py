@@ -56,11 +56,11 @@ class CrashError(Exception):
 
 
 def crash_at_random(monkeypatch, seed):
-    """Fails the daemon just before or after one in some forty of the jobs on its threads."""
+    """Fails the daemon just before or after one in some twenty of the jobs on its threads."""
     chance, real = random.Random(seed), JobThread.run
 
     async def run(thread, job, *arguments):
-        is_doomed = chance.random() < 1 / 40
+        is_doomed = chance.random() < 1 / 20
         if is_doomed and chance.random() < 0.5:
             raise CrashError
         result = await real(thread, job, *arguments)
