@@ -23,6 +23,7 @@ from panstream.keeper.folder import Folder
 from panstream.keeper.keeper import Keeper
 from panstream.sharding.state.plan_book import PlanBook, ShardFolders
 from panstream.state.store import Store
+from tests.support.core import nearly_exact
 from tests.support.daemon import FORKED, metric_in
 from tests.support.forking import spawn
 from tests.support.system import free_port, wait_for
@@ -33,18 +34,8 @@ TOKEN = "a-token-for-tests"
 UNUSED = {"url": "http://127.0.0.1:9", "token": TOKEN}
 # So large that the noise rounds to nothing.
 VAST = {"epsilon": 1e7, "period": "12mo"}
-
-
-def masked(size=1000, **settings):
-    """A query whose tables are so empty that a few hundred users hardly ever share a cell."""
-    return {
-        "name": "q",
-        "window": "1d",
-        "grace": "0s",
-        "expected_users": size,
-        "statistics": ["distinct_users"],
-        "sketches": {"guards": False, "cells_per_user": 100, "resize": False},
-    } | settings
+# A query whose tables are so empty that a few hundred users hardly ever share a cell.
+masked = nearly_exact
 
 
 class KeeperProcess:
