@@ -33,6 +33,7 @@ benchmarks: $(VENV)/dev.installed
 	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.scrapes
 	$(BIN)/python -m benchmarks.kills
+	$(BIN)/python -m benchmarks.kills --keeper
 	$(BIN)/python -m benchmarks.running_totals
 	$(BIN)/python -m benchmarks.learn_pbd
 	$(BIN)/python -m benchmarks.smoothing

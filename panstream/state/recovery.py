@@ -56,6 +56,8 @@ def recover(
     """
     make_engine = partial(make_engine, config.queries, budget=config.budget, entropy=entropy)
     receipts = list(filter(None, map(from_metadata, committed_metadata)))
+    # Nothing goes out before Kafka has a new receipt, so its receipts tell two losses apart.
+    marks = sorted(f"{item.store_id}:{item.generation}" for item in receipts)
     state, damage = None, None
     try:
         receipts += filter(None, [store.load_receipt()])
@@ -88,7 +90,9 @@ def recover(
             "given up if no ledger is left"
         )
     store.disown()
-    stream = _start_fresh(config, receipts, now_ms, make_engine)
+    stream = _start_fresh(
+        config, receipts, now_ms, make_engine, " ".join(marks) or store.store_id.hex()
+    )
     # The stale checkpoint can be opened until the next one is complete, so reading waits for that.
     stale = [saved.plan for saved in state.manifest.windows] if state else []
     stream.engine.opener.unerased += [plan for plan in stale if plan.shares_circle]
@@ -196,7 +200,11 @@ def _coverage_of(manifest: Manifest, config: DaemonConfig) -> Coverage:
 
 
 def _start_fresh(
-    config: DaemonConfig, receipts: Sequence[Receipt], now_ms: int, make_engine: MakeEngine
+    config: DaemonConfig,
+    receipts: Sequence[Receipt],
+    now_ms: int,
+    make_engine: MakeEngine,
+    loss: str,
 ) -> Stream:
     ledger, queries = ledger_of(receipts), tables_of(config.queries)
     for receipt in receipts:
@@ -213,7 +221,7 @@ def _start_fresh(
     coverage = (Coverage.nothing if is_unread else Coverage)(Grain.of(queries))
     coverage.note_gap(Gap("data_loss", max(lossy, default=now_ms) + 1))
     engine = make_engine(ledger, coverage=coverage)
-    engine.reopen_accounts()
+    engine.reopen_accounts(loss)
     for query in queries if watermark_ms > MIN_MS else ():
         oldest = oldest_open(query, watermark_ms)
         through_ms = ledger.released_through_ms(query.name)

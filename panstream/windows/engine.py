@@ -240,8 +240,11 @@ class Engine:
                 window.rerandomise(self.ledger)
         self.announcements = announcements
 
-    def reopen_accounts(self) -> None:
-        """After a loss of state, go on with windows that had begun to spend, on what is left."""
+    def reopen_accounts(self, loss: str) -> None:
+        """After a loss of state, go on with windows that had begun to spend, on what is left.
+
+        `loss` names that loss. It is the same again only if nothing has gone out in between.
+        """
         for name, history in self.ledger.queries.items():
             for account in list(history.accounts):
                 with contextlib.suppress(SkippedError, ArcsHeldError, LeftOutError):

@@ -43,6 +43,32 @@ def test_shards_that_lose_their_state_share_one_more_charge(simulated, simulatio
     assert (users([release]), release["flags"]) == (pytest.approx([90], **NEARLY), ["data_loss"])
 
 
+def test_starts_that_fail_before_their_checkpoint_pay_once_for_one_loss(
+    simulated, simulation, monkeypatch
+):
+    simulated.configure([masked()], 3, kafka=SHARDED, state={"on_missing": "start_fresh"})
+    simulated.produce(events(range(90), FIRST))
+    simulation.start()
+    simulation.wait_records(90)
+    simulation.stop()
+    config = simulation.context.config
+    shutil.rmtree(ShardFolders(config.state).store(0).folder)
+
+    def fail(*_):
+        raise MemoryError
+
+    with monkeypatch.context() as patch:
+        patch.setattr("panstream.sharding.daemon.restoring.reconcile", fail)
+        for _ in range(3):
+            simulated.restart()
+            with pytest.raises(MemoryError):
+                simulation.sleep(1)
+    simulated.restart(finalize=True)
+    simulation.wait_releases(1)
+
+    assert charges(config) == 2
+
+
 def test_a_shard_that_cannot_pay_again_gives_its_window_up(simulated, simulation):
     whole_budget = masked(window={"start": "2026-01-01", "end": "2026-03-02"})
     simulated.configure([whole_budget], 3, kafka=SHARDED, state={"on_missing": "start_fresh"})

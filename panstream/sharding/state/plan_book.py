@@ -78,9 +78,9 @@ class Index(msgspec.Struct, frozen=True):
     # An id changes shard when partitions are added, so all shards spend from this one.
     ledger: Ledger | None = None
     holds: tuple[HeldArcs, ...] = ()
-    # For a masked plan, by its salt: how many registrations each shard has had beyond its first.
-    # The plan has been charged again as often as the largest of these.
-    retaken: dict[int, dict[int, int]] | UnsetType = UNSET
+    # For a masked plan, by its salt: each shard's losses of state, after which it registers anew.
+    # The plan has been charged again as often as the shard with the most has had one.
+    retaken: dict[int, dict[int, set[str]]] | UnsetType = UNSET
 
     def page(self, query: str) -> QueryPlans:
         return self.pages.get(query, QueryPlans())
@@ -187,18 +187,19 @@ class PlanBook:
             pages = index.pages | {query: replace(page, entries=tuple(entries))}
             self._save(replace(index, pages=pages, ledger=ledger, holds=holds))
 
-    def charge_again(self, shard: int) -> dict[str, int]:
+    def charge_again(self, shard: int, loss: str) -> dict[str, int]:
         with self.locked():
             index = self.index()
             ledger, retaken, refused = index.shared_ledger, {}, {}
             for entry in (entry for page in index.pages.values() for entry in page.entries):
                 if not ((plan := self.read(entry)) and plan.masked):
                     continue
-                counts = retaken[entry.salt] = (index.retaken or {}).get(entry.salt, {})
+                losses = retaken[entry.salt] = (index.retaken or {}).get(entry.salt, {})
+                own = losses.get(shard, set()) | {loss}
                 try:
-                    if counts.get(shard, 0) == max(counts.values(), default=0):
+                    if len(own) > max(map(len, losses.values()), default=0):
                         ledger.reserve(plan)
-                    counts[shard] = counts.get(shard, 0) + 1
+                    losses[shard] = own
                 except RefusedError:
                     refused[plan.query] = plan.next_ms
             if retaken:

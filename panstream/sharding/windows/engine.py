@@ -236,11 +236,11 @@ class ShardEngine(Engine):
         self.coverage.gaps = [gap for gap in self.coverage.gaps if not self._is_spent(gap)]
         return measurements
 
-    def reopen_accounts(self) -> None:
+    def reopen_accounts(self, loss: str) -> None:
         """A shard that lost its state registers its masked windows anew, so those pay again."""
-        for name, through_ms in self._settings.plans.charge_again(self._shard).items():
+        for name, through_ms in self._settings.plans.charge_again(self._shard, loss).items():
             self.ledger.forfeit(name, through_ms)
-        super().reopen_accounts()
+        super().reopen_accounts(loss)
 
     def _make_opener(self, *arguments: Any) -> ShardOpener:
         return ShardOpener(self._settings, self._shard, self.coverage, *arguments)

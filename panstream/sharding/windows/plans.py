@@ -71,8 +71,8 @@ class Plans(Protocol):
     def write(self, query: str, stretch: Span, make: MakePlan) -> None:
         """Makes a plan and charges for it, unless another shard has taken any of the stretch."""
 
-    def charge_again(self, shard: int) -> dict[str, int]:
-        """Pays for one more registration by this shard, under every masked plan.
+    def charge_again(self, shard: int, loss: str) -> dict[str, int]:
+        """Pays, once for this loss, for one more registration by the shard under each masked plan.
 
         Returns, for each query with a plan that the budget has no room for, where that one ends.
         """
