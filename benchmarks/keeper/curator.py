@@ -1,6 +1,7 @@
 """The peer: OpenDP's Gaussian noise on exact counts, which need every id.
 
-It has the same budget and the same questions, and splits rho for the least mean relative variance.
+It has the same budget and the same questions, and splits rho as the planner does: for the least mean
+relative variance, with a floor for each query.
 """
 
 import math
@@ -16,6 +17,7 @@ from panstream.config.query import QueryConfig
 
 # The mean user spends this much of the cap, and this share of a window's users is lost.
 _SPENT, _LOST = 1 / 3, 0.3
+_LEAST_OF_EVEN = 0.25
 
 
 class _Sum(NamedTuple):
@@ -43,7 +45,11 @@ class Curator:
         sums = [(query, item) for query in config.queries for item in _sums(query)]
         windows = np.array([most_epsilons(query, budget.period_ms) for query, _ in sums])
         needs = np.array([s.squared_sensitivity / s.value**2 / len(q.groups) for q, s in sums])
-        rhos = total * np.sqrt(needs / windows) / np.sqrt(needs * windows).sum()
+        shares = np.sqrt(needs * windows) / np.sqrt(needs * windows).sum()
+        for name in {query.name for query, _ in sums}:
+            own = np.array([query.name == name for query, _ in sums])
+            shares[own] *= max(_LEAST_OF_EVEN / len(config.queries) / shares[own].sum(), 1)
+        rhos = total * shares / shares.sum() / windows
         self._scales = [
             (query.name, item, math.sqrt(item.squared_sensitivity / (2 * rho)))
             for (query, item), rho in zip(sums, rhos, strict=True)

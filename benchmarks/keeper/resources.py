@@ -99,6 +99,8 @@ def months_end(kafka: ApacheKafka, folder: Path, events: int) -> None:
                     seconds=600,
                 )
                 seconds = time.monotonic() - began
+            if any("data_loss" in item["flags"] for item in daemon.releases):
+                sys.exit(f"the keeper refused a reading:\n{daemon.log}")
             daemon_bytes = max(daemon_bytes, resident_bytes(daemon.process.pid, "VmHWM"))
         keeper_bytes = resident_bytes(keeper.process.pid, "VmHWM")
     print_table(
