@@ -30,6 +30,7 @@ from panstream.core.samplers import SYSTEM_ENTROPY, Entropy, Integers
 from panstream.planning.planner import make_plan
 from panstream.questions import amounts
 from panstream.tools.audit.bounds import loss_at_least, rho_at_least
+from panstream.tools.audit.readings import PRICE, READING_CASES, ReadingGame
 from panstream.tools.pbd.noise import noisy_histogram
 from panstream.windows.batch import Batch, Texts
 from panstream.windows.window import OpenEventWindow, OpenUserWindow
@@ -51,9 +52,9 @@ LEARNER_CASES = {
     "learn-pbd, sparse": (2, [0, 1, 1, 2] * 5, (0, 2)),
     "learn-pbd, trimmed": (40, [0] * 5 + [20] * 14, (0, 20)),
 }
-AUDITED = (*SKETCHES, COUNTERS, GAUSSIAN, *LEARNER_CASES)
-# For each bound. A case of the learner has one, and any other mechanism has two at most.
-_ERROR_RATE = (1 - CONFIDENCE) / (2 * len(AUDITED) - len(LEARNER_CASES))
+AUDITED = (*SKETCHES, COUNTERS, GAUSSIAN, *READING_CASES, *LEARNER_CASES)
+# For each bound. The sketches and the counters have two, and any other mechanism has one.
+_ERROR_RATE = (1 - CONFIDENCE) / (len(AUDITED) + len((*SKETCHES, COUNTERS)))
 
 # Equal parts, so that a fault in either stands out of the sampling error.
 _ALLOWANCE = Allowance(state_nanos=NANOS, final_nanos=NANOS)
@@ -85,6 +86,8 @@ def audit(
     entropy: Entropy = SYSTEM_ENTROPY,
 ) -> list[Finding]:
     """Bound the privacy loss of one of `AUDITED` from below, for each observer of it."""
+    if sketch in READING_CASES:
+        return [_audit_reading(sketch, trials, on_trials, entropy)]
     kind = _CountersGame if sketch == COUNTERS else _SketchGame
     game, rows = (_LearnerGame if sketch in LEARNER_CASES else kind)(sketch, entropy), []
     for _ in range(trials):
@@ -99,6 +102,18 @@ def audit(
         Finding(sketch, name, loss_at_least(absent[:, seen], present[:, seen], _ERROR_RATE), claim)
         for name, seen, claim in game.observers
     ]
+
+
+def _audit_reading(
+    name: str, trials: int, on_trials: Callable[[int], None], entropy: Entropy
+) -> Finding:
+    game, rows = ReadingGame(READING_CASES[name], _small_plan(GAUSSIAN, entropy), entropy), []
+    for _ in range(trials):
+        rows.append(game.play())
+        on_trials(1)
+    misses, hits = np.sum(rows, axis=0).tolist()
+    rho = rho_at_least(hits, misses, trials, _ERROR_RATE)
+    return Finding(name, "answer, as rho", rho, PRICE.nanos / NANOS)
 
 
 class _SketchGame:
