@@ -1,7 +1,9 @@
 """Answers the keeper's HTTP requests, within limits that are checked before a body is read."""
 
 import asyncio
+import contextlib
 import logging
+import socket
 import sqlite3
 from collections.abc import Awaitable, Callable
 from typing import TypeVar, TypeVarTuple
@@ -115,7 +117,7 @@ class Routes:
             self._metrics.requests.labels(kind, outcome).inc()
             if kind == "reading" or outcome not in ("answered", "refused"):
                 # The connection's buffers hold the end of the request for as long as it is open.
-                response.force_close()
+                await _reply_and_close(request, response)
             return response
 
         return guarded
@@ -196,6 +198,22 @@ class Routes:
         if problem != self.problem:
             log.error("%s", problem)
         self.problem = problem
+
+
+async def _reply_and_close(request: web.Request, response: web.Response) -> None:
+    """Closes without waiting for the sender to, as TLS otherwise would for half a minute."""
+    response.force_close()
+    connection = request.transport and request.transport.get_extra_info("socket")
+
+    def stop_reading() -> None:
+        if connection:
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RD)
+
+    with contextlib.suppress(ConnectionError):
+        await response.prepare(request)
+        await response.write_eof()
+        request.content.on_eof(stop_reading)
 
 
 def _size_of(request: web.Request, most_bytes: int) -> int:

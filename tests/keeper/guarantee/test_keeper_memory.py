@@ -6,6 +6,7 @@ import http.client
 import os
 import socket
 import struct
+import time
 
 import msgspec
 import numpy as np
@@ -22,7 +23,8 @@ from tests.keeper.guarantee.requests import body_of, fresh_name, key_file, regis
 from tests.support.keeper import TOKEN
 from tests.support.memory.intruder import memory_of
 from tests.support.memory.keys import key_schedules, lasting, pad_of, traces
-from tests.support.system import wait_for
+from tests.support.servers.relay import Relay
+from tests.support.system import free_port, wait_for
 
 pytestmark = pytest.mark.slow
 EITHER_WAY = pytest.mark.parametrize("tls", [False, True], ids=["http", "https"])
@@ -81,12 +83,12 @@ class Window:
         return traces(memory_of(self._keeper.process.pid), self.secrets)
 
     @contextlib.contextmanager
-    def sending(self, number, body, *, size=None, name=None, token=TOKEN):
+    def sending(self, number, body, *, size=None, name=None, token=TOKEN, port=None):
         """Sends a request, and keeps its end of the connection open meanwhile, as a proxy may."""
         path = protocol.READINGS.format(name=name or self.name, number=number)
         head = f"POST {path} HTTP/1.1\r\nHost: keeper\r\nAuthorization: Bearer {token}\r\n"
         head += f"Content-Length: {size or len(body)}\r\n\r\n"
-        connection = socket.create_connection(("127.0.0.1", self._keeper.port), 30)
+        connection = socket.create_connection(("127.0.0.1", port or self._keeper.port), 30)
         if self._keeper.trust:
             connection = self._keeper.trust.wrap_socket(connection, server_hostname="127.0.0.1")
         with connection:
@@ -95,10 +97,14 @@ class Window:
 
     def left_after(self, expected, number, body=None, **options):
         with self.sending(number, body or self.body, **options) as connection:
-            with http.client.HTTPResponse(connection) as response:
-                response.begin()
-                assert expected in response.read().decode()
+            assert expected in reply_on(connection)
             return lasting(self.found)
+
+
+def reply_on(connection):
+    with http.client.HTTPResponse(connection) as response:
+        response.begin()
+        return response.read().decode()
 
 
 @EITHER_WAY
@@ -147,6 +153,74 @@ def test_nothing_is_left_of_a_request_that_is_cut_off(start_keeper, tls, reset):
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", reset, 0))
 
     assert lasting(window.found) == {}
+
+
+class Recorder(Relay):
+    """Keeps what passes, in either direction."""
+
+    def __init__(self, *ports):
+        super().__init__(*ports)
+        self.passed = []
+
+    def _copy(self, source, target, _seen):
+        super()._copy(source, target, self.passed)
+
+
+AWAITS_THE_SENDER = """
+from panstream.keeper import routes
+async def reply(_request, response): response.force_close()
+routes._reply_and_close = reply
+"""
+
+
+@pytest.mark.parametrize(
+    ("token", "planted"),
+    [(TOKEN, ""), ("another", ""), (TOKEN, AWAITS_THE_SENDER)],
+    ids=["answered", "unauthorized", "awaiting the sender"],
+)
+def test_no_enciphered_request_stays_beside_the_keys_of_its_connection(
+    start_keeper, token, planted
+):
+    keeper, port = start_keeper(NO_TIMED_SWEEP + planted, tls=True), free_port()
+    window = Window(keeper)
+
+    with (
+        Recorder(port, keeper.port) as relay,
+        window.sending(1, window.body, token=token, port=port) as connection,
+    ):
+        assert connection.recv(12).startswith(b"HTTP")
+        wait_for(lambda: sum(map(len, relay.passed)) > len(window.body), "the whole request")
+        records = {"enciphered": [b"".join(relay.passed)[-len(window.body) // 2 :]]}
+        found = lasting(lambda: traces(memory_of(keeper.process.pid), records))
+
+    assert bool(found) == bool(planted)
+
+
+ANSWERS_AT_LENGTH = """
+from panstream.keeper import keeper
+keeper.Keeper.read = lambda *_: keeper.Answer(((10**15,) * 1_000_000,))
+"""
+
+
+def test_a_long_answer_reaches_a_slow_reader_whole_although_the_keeper_closes(start_keeper):
+    keeper = start_keeper(ANSWERS_AT_LENGTH, tls=True)
+    window = Window(keeper)
+
+    with window.sending(1, window.body) as connection:
+        time.sleep(1)
+        assert len(reply_on(connection)) > 16_000_000
+
+
+SWEEPS_NOTHING = """
+from panstream.state import hygiene
+hygiene.scrub = lambda: None
+"""
+
+
+def test_without_the_sweep_the_scan_finds_exact_cells(start_keeper):
+    window = Window(start_keeper(SWEEPS_NOTHING))
+
+    assert "exact cells" in window.left_after("sums", window.last)
 
 
 KEEPS = """
