@@ -131,6 +131,10 @@ def beside(plan):
     return replace(PLAN, groups=PLAN.groups + plan.groups)
 
 
+class Noiseless(Occupied, frozen=True, tag="occupied"):
+    squared_sensitivity = 0
+
+
 NOISY = Density(1, 2, size=8)
 UNPAID, MIXED, PART = "cost more than it pays", "only some of its cells", "the whole circle"
 UNSOUND_PLANS = {
@@ -149,7 +153,12 @@ UNSOUND_PLANS = {
     "a group that reads for free": (beside(with_layout(final_readings=(ONE,))), UNPAID),
     "a free interim of a group": (beside(with_layout(interim_readings=(ONE,))), UNPAID),
     "a price that wraps around": (with_allowance(interim_nanos=2**60), "too vast"),
-    "a refund of state": (with_allowance(state_nanos=-1), "reveal more"),
+    "a refund of state": (with_allowance(state_nanos=-1), "has a state"),
+    "terms with a state": (replace(PLAN, terms=replace(PLAN.terms, state_nanos=1)), "has a state"),
+    "a reading that poses as another": (
+        with_layout(final_readings=(Noiseless((0,), 1),)),
+        "the proof does not cover",
+    ),
 }
 
 

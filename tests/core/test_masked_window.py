@@ -183,9 +183,27 @@ def test_cells_without_a_pad_cannot_be_saved_until_they_have_one():
     assert all(np.count_nonzero(cells) > 50 for cells in window.arrays)
 
 
+def test_cells_without_a_pad_are_read_here_or_registered_and_never_both():
+    read, registered = window_at("charged"), window_at("charged")
+    for window in (read, registered):
+        window.keep_in_memory()
+    measure(read)
+    registered.note_registered(PUBLIC_KEY)
+
+    with pytest.raises(OutOfOrderError):
+        read.note_registered(PUBLIC_KEY)
+    with pytest.raises(OutOfOrderError):
+        measure(registered)
+
+
 def restored(window, plan=PLAN, arrays=None):
     arrays = window.arrays if arrays is None else arrays
     return MaskedWindow.restore(plan, window.masking, arrays, window.sequence, seeded(0))
+
+
+@pytest.mark.parametrize("stage", ["charged", "frozen"])
+def test_a_restored_window_cannot_go_without_the_keeper(stage):
+    assert not allows(restored(window_at(stage)), "unpad")
 
 
 @pytest.mark.parametrize("stage", ["named", "frozen"])

@@ -1,14 +1,20 @@
-"""What a copy of the real daemon holds after a checkpoint, and of its sealer as that ends."""
+"""What a copy of the real daemon holds after a checkpoint, and of its sealer as that ends.
+
+The search for ids raises a false alarm less than once in a million scans.
+"""
 
 import os
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from panstream.core.keeper.registration import Registration
 from panstream.core.keeper.seals import Recipient, public_key_of, unseal
+from panstream.core.placement import hash_ids
 from panstream.state.sealer import seal_afresh
 from tests.keeper.guarantee.daemons import Pair
 from tests.support.core import DAY, HOUR, MARCH
@@ -17,6 +23,7 @@ from tests.support.keeper import masked
 from tests.support.memory.crowd import the_crowd
 from tests.support.memory.intruder import copy_of, memory_of
 from tests.support.memory.keys import key_schedules, lasting, pad_of, spellings, traces
+from tests.support.memory.search import whole_words
 from tests.support.system import wait_for
 from tests.support.wiping import require_wiping
 
@@ -32,9 +39,10 @@ from panstream.core.keeper import pads, window
 kept, real = [], window.MaskedWindow._take_pad
 def take_pad(self, seed, *rest):
     stream = pads.Cipher(pads.algorithms.AES(seed), pads.modes.CTR(bytes(16))).encryptor()
-    kept.extend([stream, stream.update(bytes(32)), self._masking, self._placer])
+    kept.extend([bytes(seed), stream, stream.update(bytes(32)), self._masking, self._placer])
     real(self, seed, *rest)
 window.MaskedWindow._take_pad = take_pad
+window.wipe = lambda *arrays: kept.extend(arrays)
 """
 
 
@@ -54,6 +62,15 @@ def salt_secrets(masking):
     return {"salt": spellings(masking.salt), "salt's key schedule": key_schedules(masking.salt)}
 
 
+def ids_in(regions, masking):
+    """The kinds that show. With the salt, an id's enciphered hash names it as its hash does."""
+    lanes = {table.lane for table in Registration.from_terms(masking.terms).tables}
+    blocks = np.array([(own, lane) for own in hash_ids(the_crowd().ids) for lane in lanes], "<u8")
+    placer = Cipher(algorithms.AES(masking.salt), modes.ECB()).encryptor()
+    enciphered = whole_words(regions, np.frombuffer(placer.update(blocks.tobytes()), "<u8"))
+    return {*the_crowd().index.leaks(regions), *["enciphered hash"] * bool(enciphered)}
+
+
 def found_in(pair, secrets):
     """Once the sweep that ends a checkpoint has had its turn."""
     return lasting(lambda: traces(copy_of(pair.daemon), secrets))
@@ -67,7 +84,7 @@ def test_the_daemon_keeps_no_seed_pad_key_or_id_and_no_closed_windows_salt(
     masking = pair.pad()
     assert found_in(pair, pad_secrets(pair, masking)) == {}
     regions = copy_of(pair.daemon)
-    assert the_crowd().index.leaks(regions) == {}
+    assert ids_in(regions, masking) == set()
     assert traces(regions, salt_secrets(masking)).keys() == salt_secrets(masking).keys()
 
     assert not pair.release_at(MARCH + 13 * HOUR)["final"]
@@ -95,12 +112,14 @@ def test_a_window_that_was_restored_leaves_no_salt_either(start, broker, start_k
 
 def test_the_scan_finds_each_thing_that_a_planted_bug_keeps(start, broker, start_keeper):
     pair = Pair(start, broker, start_keeper(), QUERY, KEEPS)
-    pair.count(events(["first"], plan="paid"))
+    pair.count(the_crowd().events()[:50])
     masking = pair.pad()
     secrets = pad_secrets(pair, masking) | salt_secrets(masking)
     pair.release_at(MARCH + DAY)
 
-    assert traces(copy_of(pair.daemon), secrets).keys() == secrets.keys() - {"private key"}
+    regions = copy_of(pair.daemon)
+    assert traces(regions, secrets).keys() == secrets.keys() - {"private key"}
+    assert "enciphered hash" in ids_in(regions, masking)
 
 
 def run_and_copy(command, *, input, env, pass_fds, copies, **_):

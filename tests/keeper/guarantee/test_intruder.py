@@ -249,8 +249,8 @@ def register(self, terms):
 keeper.Keeper.register = register
 """
 HAS_ONE_KEY = f"""{_BINDS_TO_FIRST_TERMS}
-keeper.Keeper._entropy = property(
-    lambda _: lambda size: b"k" * 32 if size == 32 else keeper.SYSTEM_ENTROPY(size), lambda *_: None)
+def entropy(size): return b"k" * 32 if size == 32 else keeper.SYSTEM_ENTROPY(size)
+keeper.Keeper._entropy = property(lambda _: entropy, lambda *_: None)
 """
 ATTEMPTS = [
     (ask_again, FORGETS_ANSWERS),

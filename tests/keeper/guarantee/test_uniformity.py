@@ -70,7 +70,7 @@ def findings(first, second):
 @pytest.fixture
 def checkpoints(simulation, tmp_path):
     def checkpoints(traffic):
-        """The tables of two checkpoints, with the traffic before each, and one timed pad between."""
+        """The tables of two checkpoints, with the traffic before each, and a pad between."""
         sections = {"budget": {"epsilon": 8, "period": "12mo"}, "state": {"checkpoint_every": "9s"}}
         topic = simulation.configure(QUERIES, keeper=UNUSED | {"pad_every": "1m"}, **sections)
         LocalKeeper(tmp_path / "keeper").serve(simulation.context)

@@ -6,8 +6,8 @@
 
 import base64
 import functools
+import itertools
 import time
-from os.path import commonprefix
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
@@ -53,9 +53,15 @@ def _sifted(words):
 
 def _is_telling(region, place, text, at):
     pair = (region, place), (text, at)
-    before = commonprefix([data[max(to - _REACH_BYTES, 0) : to][::-1] for data, to in pair])
-    after = commonprefix([data[start : start + _REACH_BYTES] for data, start in pair])
-    return len((before + after).replace(b"\0", b"")) >= _TELLING_BYTES
+    before = (data[max(end - _REACH_BYTES, 0) : end][::-1] for data, end in pair)
+    after = (data[first : first + _REACH_BYTES] for data, first in pair)
+    return _agreeing(*before) + _agreeing(*after) >= _TELLING_BYTES
+
+
+def _agreeing(one, other):
+    """How many bytes that are not 0 the two begin with in common."""
+    common = itertools.takewhile(lambda two: two[0] == two[1], zip(one, other, strict=False))
+    return sum(byte > 0 for byte, _ in common)
 
 
 def lasting(scan):
