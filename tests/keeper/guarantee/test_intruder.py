@@ -1,7 +1,7 @@
 """One who has a daemon's checkpoint and its token gets no second answer from the real keeper.
 
-The daemon is simulated. Two noisy answers agree by chance less than once in 10^8, and that could
-only hide a planted bug.
+The daemon is simulated. Its noise, pads and salts come from the operating system, and a test
+raises a false alarm less than once in 10^8.
 """
 
 import os
@@ -194,7 +194,7 @@ def change_the_terms(scene, copy):
     scene.ask(copy.name, 2, copy.body)
     # Without noise, the sums of the group that had no event are all 0.
     sums = read(scene.keeper, copy.name, 2, copy.body).sums
-    return not any(sums[-1])
+    return not any(map(any, sums[len(sums) // 2 :]))
 
 
 def use_the_seeds_under_another_name(scene, copy):
@@ -209,11 +209,11 @@ def use_the_seeds_under_another_name(scene, copy):
 def guess_who_came_later(scene, copy):
     scene.count("came")
     assert scene.release() is False
-    right, wrong = (
+    replies = {
         scene.ask(copy.name, 2, body_of(copy.with_an_event_of(user), copy.seeds))
-        for user in ("came", "stayed away")
-    )
-    return right != wrong
+        for user in ("came", "stayed away", "nor did this one", "nor this")
+    }
+    return len(replies) > 1
 
 
 _PARTS = """
