@@ -103,5 +103,7 @@ class ReadingGame:
 def _masked_plan(drawing: Plan, reading: Reading) -> Plan:
     tables = (_TABLE,) * len(reading.tables)
     layout = Layout(0, _TABLE.slots, False, tables, arcs=WHOLE, final_readings=(reading,))
-    plan = replace(drawing, allowance=Allowance.of(0, PRICE))
+    assert drawing.terms
+    terms = replace(drawing.terms, state_nanos=0)
+    plan = replace(drawing, allowance=Allowance.of(0, PRICE), terms=terms)
     return plan.narrowed(replace(plan.groups[0], layout=layout))
