@@ -17,6 +17,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--estimates", type=int, default=1200, help="of each figure")
     parser.add_argument("--events", type=int, default=10_000_000, help="in each backlog")
+    parser.add_argument("--days", type=int, nargs="+", default=[1, 7], help="of each backlog")
     parser.add_argument("--runs", type=int, default=3, help="of each backlog and of the contests")
     contests.add_argument(parser)
     options = parser.parse_args()
@@ -39,7 +40,8 @@ def main() -> None:
             if "month" in options.only:
                 resources.months_end(kafka, Path(folder), options.events // 10)
             if "backlog" in options.only:
-                resources.backlog(kafka, Path(folder), options.events, options.runs)
+                for days in options.days:
+                    resources.backlog(kafka, Path(folder), options.events, days, options.runs)
 
 
 if __name__ == "__main__":

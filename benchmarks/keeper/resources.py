@@ -33,37 +33,36 @@ _BUSIEST_DAY = 92
 _PROBE_SECONDS = 0.1
 
 
-def backlog(kafka: ApacheKafka, folder: Path, events: int, runs: int) -> None:
+def backlog(kafka: ApacheKafka, folder: Path, events: int, days: int, runs: int) -> None:
     """The keeper's CPU and that of the processes that seal pads count as the daemon's."""
-    for days in (1, 7):
-        with workloads.loaded(kafka, workloads.product_events(events, days=days)) as topic:
-            peer = [sys.executable, "-m", "benchmarks.peers.hll", topic.address, topic.name]
-            rounds = [
-                [
-                    measure([*peer, str(events), "product"]),
-                    _with_keeper(folder, topic),
-                    _without(folder, topic),
-                ]
-                for _ in range(runs)
-            ]
-        medians = [sorted(own)[runs // 2] for own in zip(*rounds, strict=True)]
-        print_table(
+    with workloads.loaded(kafka, workloads.product_events(events, days=days)) as topic:
+        peer = [sys.executable, "-m", "benchmarks.peers.hll", topic.address, topic.name]
+        rounds = [
             [
-                f"{events:,} events of 1 KB, over {days} d",
-                "CPU-seconds",
-                "Seconds",
-                "Speed per CPU-second",
-            ],
-            (
-                [
-                    name,
-                    f"{u.cpu_seconds:.1f}",
-                    f"{u.seconds:.1f}",
-                    f"{medians[0].cpu_seconds / u.cpu_seconds:.2f}",
-                ]
-                for name, u in zip((PEER, "With a keeper", "Without"), medians, strict=True)
-            ),
-        )
+                measure([*peer, str(events), "product"]),
+                _with_keeper(folder, topic),
+                _without(folder, topic),
+            ]
+            for _ in range(runs)
+        ]
+    medians = [sorted(own)[runs // 2] for own in zip(*rounds, strict=True)]
+    print_table(
+        [
+            f"{events:,} events of 1 KB, over {days} d",
+            "CPU-seconds",
+            "Seconds",
+            "Speed per CPU-second",
+        ],
+        (
+            [
+                name,
+                f"{u.cpu_seconds:.1f}",
+                f"{u.seconds:.1f}",
+                f"{medians[0].cpu_seconds / u.cpu_seconds:.2f}",
+            ]
+            for name, u in zip((PEER, "With a keeper", "Without"), medians, strict=True)
+        ),
+    )
 
 
 def months_end(kafka: ApacheKafka, folder: Path, events: int) -> None:

@@ -193,7 +193,7 @@ class MaskedWindow(UserWindow):
         """Begin a reading. The cells get one more pad, and then stand still until its answer."""
         masking, last = self._masking, self._registration.last
         number = last if final else sequence
-        if masking.asked == number:
+        if self.is_asked and masking.asked == number:
             return
         if sequence <= self._sequence or not (final or sequence < last):
             raise OverspendError(f"query {self._plan.query!r} has no reading {sequence} to make")
