@@ -1,7 +1,7 @@
 """The peer: OpenDP's Gaussian noise on exact counts, which need every id.
 
-It has the same budget and the same questions, and splits rho as the planner does: for the least mean
-relative variance, with a floor for each query.
+It has the same budget and the same questions, and splits rho as the planner does: for the least
+mean relative variance, with a floor for each query.
 """
 
 import math

@@ -15,7 +15,7 @@ from panstream.state import hygiene, snapshot
 from panstream.state.snapshot import Outbox
 from panstream.state.store import Store
 from panstream.windows.partitions import Partition
-from panstream.windows.stream import Streams
+from panstream.windows.streams import Streams
 
 log = logging.getLogger(__name__)
 

@@ -23,7 +23,7 @@ from panstream.state import hygiene
 from panstream.state.recovery import strictly
 from panstream.state.store import Store
 from panstream.windows.partitions import Partition
-from panstream.windows.stream import Streams
+from panstream.windows.streams import Streams
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,8 @@ from panstream.daemon.kafka.connection import KafkaUnavailableError
 from panstream.daemon.poller import Poller
 from panstream.daemon.status import Ownership
 from panstream.planning.budget.spent import spent_of
-from panstream.windows.stream import Stream, Streams
+from panstream.windows.stream import Stream
+from panstream.windows.streams import Streams
 
 _ENDS_SECONDS = 5
 

@@ -23,7 +23,7 @@ from panstream.input.registry.client import RegistryUnavailableError
 from panstream.state.hygiene import wipe_thread
 from panstream.windows.batch import Tally
 from panstream.windows.partitions import Chunk, Partition, Run, Turn
-from panstream.windows.stream import Streams
+from panstream.windows.streams import Streams
 
 log = logging.getLogger(__name__)
 

@@ -24,7 +24,8 @@ from panstream.state.published import Published
 from panstream.state.snapshot import Outbox, PlansMark
 from panstream.state.store import Store
 from panstream.windows.partitions import Partition
-from panstream.windows.stream import Stream, Streams
+from panstream.windows.stream import Stream
+from panstream.windows.streams import Streams
 
 
 class Restored(NamedTuple):

@@ -13,7 +13,7 @@ from panstream.core.cells.density import Density
 from panstream.core.cells.incidence import Incidence
 from panstream.core.plan import AnySketch, Measurement
 from panstream.core.prices import NoisySums
-from panstream.numerics.masked import counting_bins
+from panstream.numerics.masked.levels import counting_bins
 
 Floats = NDArray[np.float64]
 Interval = tuple[float, float]

@@ -8,7 +8,7 @@ import numpy as np
 
 from panstream.core.cells.density import Density, Guard
 from panstream.core.plan import Measurement
-from panstream.numerics.masked import Occupancy, occupancy
+from panstream.numerics.masked.levels import Occupancy, occupancy
 from panstream.numerics.readings import Floats, empty_share
 
 # Even a level that has no noise and no empty cell cannot be sure of more users per cell.

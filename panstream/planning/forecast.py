@@ -18,7 +18,7 @@ from panstream.config.values import Span
 from panstream.core.epsilon import NANOS
 from panstream.core.plan import KINDS, Group, Plan
 from panstream.numerics.intervals import certainty
-from panstream.numerics.masked_noise import MaskedModel
+from panstream.numerics.masked.noise import MaskedModel
 from panstream.planning.budget.shares import is_resized
 from panstream.planning.planner import make_plan
 from panstream.questions.catalogue import statistics, variances

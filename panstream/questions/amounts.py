@@ -21,9 +21,9 @@ from panstream.core.keeper.readings import CappedSum, Histogram
 from panstream.core.plan import Plan
 from panstream.core.prices import NoisySums
 from panstream.core.samplers import Entropy
-from panstream.numerics.capped import amount_digits, masked_amount
 from panstream.numerics.intervals import BOUNDLESS, ERRORS, Normal, around, bounded, ratio
 from panstream.numerics.lp import at_least_rows, monotone_histogram
+from panstream.numerics.masked.capped import amount_digits, masked_amount
 from panstream.numerics.noise import NoiseModel
 from panstream.numerics.quantiles import quantiles
 from panstream.numerics.readings import Floats, Gaussian, at_most

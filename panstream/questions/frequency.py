@@ -14,7 +14,7 @@ from panstream.core.keeper.readings import Histogram
 from panstream.core.prices import Rho
 from panstream.numerics import starts
 from panstream.numerics.cells import typical_shares
-from panstream.numerics.masked_noise import MaskedModel
+from panstream.numerics.masked.noise import MaskedModel
 from panstream.numerics.noise import JUDGED_COUNTS, NoiseModel, noise_per_cell
 from panstream.numerics.pbd.fitting import fit_pbd
 from panstream.numerics.readings import Floats, blocks_of

@@ -15,7 +15,7 @@ from panstream.config.query import QueryConfig
 from panstream.config.section import KeyedError
 from panstream.core.keeper.readings import Pattern
 from panstream.core.plan import Measurement, Plan
-from panstream.numerics.patterns import funnel_users
+from panstream.numerics.masked.patterns import funnel_users
 from panstream.numerics.readings import Gaussian
 from panstream.questions.counts import Count, key_of
 from panstream.questions.figures import Figure, Form, Place

@@ -22,8 +22,8 @@ from panstream.core.keeper.readings import Pattern
 from panstream.core.names import Role, query_of, table_name
 from panstream.core.plan import Measurement
 from panstream.numerics.intervals import Normal, around, bounded, quotient, ratio
-from panstream.numerics.masked import at_best_level
-from panstream.numerics.patterns import unions
+from panstream.numerics.masked.levels import at_best_level
+from panstream.numerics.masked.patterns import unions
 from panstream.numerics.readings import empty_share
 from panstream.questions.counts import Count, Counts, GrowthCells, key_of
 from panstream.questions.figures import Figure, Form, Place

@@ -17,7 +17,7 @@ from panstream.core.keeper.readings import Reading
 from panstream.core.names import Role
 from panstream.core.plan import Allowance, AnySketch, Filter, Measurement, Plan
 from panstream.core.samplers import Entropy
-from panstream.numerics.masked_noise import MaskedModel
+from panstream.numerics.masked.noise import MaskedModel
 from panstream.numerics.noise import NoiseModel
 from panstream.numerics.population import Population
 from panstream.numerics.readings import Floats

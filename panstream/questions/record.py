@@ -6,7 +6,7 @@ from panstream.core.epsilon import NANOS
 from panstream.core.names import Unit
 from panstream.core.plan import Measurement
 from panstream.numerics.lp import monotone_histogram, nearest_histogram
-from panstream.numerics.masked import at_best_level
+from panstream.numerics.masked.levels import at_best_level
 from panstream.numerics.population import Population
 from panstream.numerics.users import UserEstimate, estimate_users, total_alone
 from panstream.questions.catalogue import QUESTIONS, statistics

@@ -11,7 +11,7 @@ import msgspec
 from panstream.config.query import QueryConfig
 from panstream.core.names import Role, Unit, query_of
 from panstream.core.plan import Measurement
-from panstream.numerics.masked import at_best_level
+from panstream.numerics.masked.levels import at_best_level
 from panstream.numerics.readings import Interval
 from panstream.numerics.total import rough_total
 from panstream.planning.budget.shares import is_resized, users_of

@@ -21,7 +21,7 @@ from panstream.sharding.windows.reports import from_record, to_line, to_record
 from panstream.state.snapshot import Outbox, Unsent, capture
 from panstream.windows.batch import Tally
 from panstream.windows.partitions import Chunk, Partition
-from panstream.windows.stream import Streams
+from panstream.windows.streams import Streams
 from tests.support.core import DAY, MARCH, offer
 from tests.support.daemon import write_config
 from tests.support.system import wait_for

@@ -22,7 +22,7 @@ from panstream.core.ledger import Ledger
 from panstream.core.names import Role, query_of
 from panstream.core.plan import Group, Plan
 from panstream.errors import ConfigError
-from panstream.numerics.masked_noise import reading_variance
+from panstream.numerics.masked.noise import reading_variance
 from panstream.planning.budget.allocator import Allocator, afforded
 from panstream.planning.budget.refusals import SkippedError, loss
 from panstream.planning.budget.shares import Demand, users_of

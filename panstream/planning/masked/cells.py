@@ -10,7 +10,7 @@ from panstream.core.cells.masked import Masked
 from panstream.core.keeper.readings import CappedSum, Reading
 from panstream.core.keeper.registration import MOST_TABLE_BYTES
 from panstream.core.plan import Allowance, Layout
-from panstream.numerics.masked_noise import reading_variance
+from panstream.numerics.masked.noise import reading_variance
 from panstream.planning.masked.shares import Needs, reading_prices
 from panstream.questions.question import Wanted
 

@@ -17,7 +17,8 @@ from panstream.state import hygiene
 from panstream.windows.batch import Needs, Partitioner, Tally
 from panstream.windows.engine import Engine
 from panstream.windows.partitions import Progress, Turn
-from panstream.windows.stream import Stream, Streams
+from panstream.windows.stream import Stream
+from panstream.windows.streams import Streams
 
 REMEDY = "use `scale: single`, or re-key the topic by user id"
 

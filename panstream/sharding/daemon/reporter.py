@@ -19,7 +19,8 @@ from panstream.sharding.windows import reports
 from panstream.sharding.windows.reports import to_line, to_record
 from panstream.state.snapshot import Outbox, PlansMark, Unsent
 from panstream.windows.batch import Reason
-from panstream.windows.stream import Stream, Streams
+from panstream.windows.stream import Stream
+from panstream.windows.streams import Streams
 
 log = logging.getLogger(__name__)
 
