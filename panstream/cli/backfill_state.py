@@ -62,7 +62,7 @@ class BackfillState:
             asyncio.run(self._run_errands())
         except KeeperUnavailableError as error:
             raise PanstreamError(
-                f"{error}. What has been counted is saved; run this again, or the daemon, to go on"
+                f"{error}. Nothing is lost: run this again, with the same files, once it answers"
             ) from None
 
     def save(self, outbox: Outbox) -> Receipt:

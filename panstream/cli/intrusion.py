@@ -44,8 +44,7 @@ def _outcome(config: DaemonConfig, stores: Sequence[Store]) -> str:
     if not config.keeper:
         return "The open windows are re-randomised and checkpointed. Each is charged `state` again."
     text = "The masked windows have a fresh pad and are checkpointed, at no cost."
-    if not all(query.masked for query in config.queries):
-        text += " The others are re-randomised, and each is charged `state` again."
+    text += " Any window with noisy tables is re-randomised, and is charged `state` again."
     receipts = filter(None, (store.load_receipt() for store in stores))
     if frozen := sum(receipt.frozen or 0 for receipt in receipts):
         text += (

@@ -12,7 +12,7 @@ from panstream.clock import UNIT_MS
 from panstream.config import values
 from panstream.config.query import QueryConfig
 from panstream.config.section import Section
-from panstream.config.sketches import MOST_WINDOW_CELLS
+from panstream.config.sketches import FEWEST_MASKED_CELLS, MOST_WINDOW_CELLS
 from panstream.config.values import Period, Span, months_ms
 from panstream.core.budget.terms import Limit
 from panstream.core.epsilon import to_nanos
@@ -104,6 +104,10 @@ def least_bytes(query: QueryConfig) -> int:
     """The memory that one window needs under any plan. `panstream plan` gives the exact figure."""
     if query.unit is Unit.EVENT:
         return 8 * query.steps * len(query.groups)
+    if query.masked:
+        settings, bytes_per_cell = query.sketches, 6 if query.amount else 2
+        sizes = ((settings.cells_per_user or FEWEST_MASKED_CELLS) * n for n in query.users_by_group)
+        return int(bytes_per_cell * sum(min(size, settings.max_cells) for size in sizes))
     per_user, groups = query.sketches.cells_per_user or 1, len(query.groups)
     cells = [query.dense_size or per_user * users for users in query.users_by_group]
     if query.draws:

@@ -15,8 +15,10 @@ from panstream.config.query import QueryConfig
 from panstream.config.section import KeyedError
 from panstream.core.keeper.readings import Pattern
 from panstream.core.plan import Measurement, Plan
+from panstream.numerics.masked.levels import at_best_level
 from panstream.numerics.masked.patterns import funnel_users
-from panstream.numerics.readings import Gaussian
+from panstream.numerics.readings import Gaussian, Interval
+from panstream.numerics.total import rough_total
 from panstream.questions.counts import Count, key_of
 from panstream.questions.figures import Figure, Form, Place
 from panstream.questions.question import Answers, Asked, Comparison, Question, Wanted
@@ -91,6 +93,16 @@ def step_users(measurement: Measurement) -> Gaussian | None:
     if place is None or not (users := funnel_users(measurement)):
         return None
     return users.through(np.eye(1, users.mean.size, place))
+
+
+def own_users(measurement: Measurement, errors: float) -> Interval:
+    """A quick interval of one group's users, which for a funnel's step are not all in its cells."""
+    if not (
+        measurement.plan.questions.nested and (users := step_users(at_best_level(measurement)))
+    ):
+        return rough_total(measurement).interval(errors)
+    value, margin = float(users.mean[0]), errors * float(users.errors[0])
+    return value - margin, max(value, 0) + margin
 
 
 def earlier_steps(group: Comparison, labels: dict[str, str]) -> tuple[Count, Count] | None:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 from panstream.config.query import QueryConfig
 from panstream.config.ratios import RatioConfig
-from panstream.config.sketches import SketchesConfig
+from panstream.config.sketches import FEWEST_MASKED_CELLS, SketchesConfig
 from panstream.core.cells.sketch import Indices
 from panstream.core.keeper.readings import Reading
 from panstream.core.names import Role
@@ -79,7 +79,7 @@ class Wanted(NamedTuple):
     # The relative variance of its figures at a rho of 1, summed over its groups.
     variance: float
     # The fewest cells for each user that keep collisions harmless.
-    cells_per_user: float = 2.5
+    cells_per_user: float = FEWEST_MASKED_CELLS
     # Amounts need wider cells than counts.
     bits: int = 16
 

@@ -11,12 +11,10 @@ import msgspec
 from panstream.config.query import QueryConfig
 from panstream.core.names import Role, Unit, query_of
 from panstream.core.plan import Measurement
-from panstream.numerics.masked.levels import at_best_level
-from panstream.numerics.readings import Interval
 from panstream.numerics.total import rough_total
 from panstream.planning.budget.shares import is_resized, users_of
 from panstream.planning.planner import sizing_key
-from panstream.questions.funnels import step_users
+from panstream.questions.funnels import own_users
 
 _FLOOR = 100
 # Too small a table loses far more than too large a one, so one quiet window may shrink it little.
@@ -75,7 +73,10 @@ def resized(query: QueryConfig, sizes: Sizes | None, finals: Sequence[Measuremen
         return None
     before = expected_users(query, sizes)
     intervals = [rough_total(final).interval(errors=2) for final in finals]
-    counts = list(map(_own_users, finals, intervals)) if plan.questions.nested else intervals
+    # A funnel's cells must also hold the users of its other steps.
+    counts = (
+        [own_users(final, errors=2) for final in finals] if plan.questions.nested else intervals
+    )
     if is_flagged:
         # A part of a window can show that a masked table is too small, but not too large.
         intervals = [(low, max(2 * low, n)) for (low, _), n in zip(intervals, before, strict=True)]
@@ -91,14 +92,6 @@ def resized(query: QueryConfig, sizes: Sizes | None, finals: Sequence[Measuremen
     groups = zip(known.typical_by_group or before, counts, floors, strict=False)
     typical = tuple(_next_typical(*group, weight) for group in groups)
     return Sizes(key, users, typical, known.releases + (not is_flagged))
-
-
-def _own_users(final: Measurement, in_cells: Interval) -> Interval:
-    """The users of a funnel's step. Its cells must also hold those of the other steps."""
-    if not (users := step_users(at_best_level(final))):
-        return in_cells
-    value, margin = float(users.mean[0]), 2 * float(users.errors[0])
-    return value - margin, max(value, 0) + margin
 
 
 def _next_size(size: int, interval: tuple[float, float]) -> int:

@@ -17,7 +17,7 @@ keeper.token_file: A file with that token. It is read again for each request.
 keeper.tls: The authorities to trust for an `https` address, with the same keys as `kafka.tls`.
 keeper.pad_every: >-
   How often the cells get a fresh pad. Two copies of the daemon with no pad between them show who
-  came between them.
+  came between them. Each pad makes a reading slower, and nothing is counted during one.
 
 queries: What to count, and over which windows of time.
 queries.name: The name under which the query is published and charged.

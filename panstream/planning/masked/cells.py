@@ -22,6 +22,9 @@ _GUARD_STRIDE = 16
 _USUAL_CELLS_PER_USER, MOST_CELLS_PER_USER, _COLLISION_PART = 16, 32, 0.25
 # Where memory allows, all shards together have this many cells, however few users are expected.
 AMPLE_CELLS, _FEWEST_CELLS = 1 << 16, 1 << 10
+# Noise must not make a table look full. So it has the first number of cells for each standard error
+# of its sums where memory allows, and the second in any case, up to the third in all.
+_AMPLE_ERRORS, _FEWEST_ERRORS, _MOST_FOR_NOISE = 50, 8, 1 << 19
 
 
 class Lane(NamedTuple):
@@ -60,7 +63,9 @@ class Tables:
         pairs = zip(self._lanes, sizes, strict=True)
         return self._shards * sum(a.bytes_per_cell * self._with_guard(a, n) for a, n in pairs)
 
-    def layouts(self, allowance: Allowance, spare_bytes: float) -> list[Layout]:
+    def layouts(
+        self, allowance: Allowance, spare_bytes: float, most_per_user: float
+    ) -> list[Layout]:
         """Each group's tables and readings, in about this much more than the least memory."""
         interim = self._priced(self._needs.interim, allowance.interim_nanos)
         final = self._priced(self._needs.final, allowance.final_nanos)
@@ -71,14 +76,8 @@ class Tables:
         )
         layouts = {}
         for lane in self._lanes:
-            wanted = min(
-                self._useful_cells(lane, final[lane.groups]), lane.least_cells + spare_cells
-            )
-            main = max(
-                min(max(int(wanted), lane.least_cells), most_cells),
-                min(_FEWEST_CELLS, most_cells),
-                1,
-            )
+            main = self._cells(lane, final[lane.groups], spare_cells, most_per_user)
+            main = max(min(main, most_cells), 1)
             size = self._with_guard(lane, main)
             for group in lane.groups:
                 widths = (self._bits.get((group, place)) for place in range(2))
@@ -108,22 +107,21 @@ class Tables:
         """Add a guard cell for each user. The few users that those take cost next to nothing."""
         return main + (min(max(lane.users, 256), main // 4) if self._query.sketches.guards else 0)
 
-    def _useful_cells(self, lane: Lane, readings: Sequence[Reading]) -> float:
+    def _cells(
+        self, lane: Lane, readings: Sequence[Reading], spare_cells: float, most_per_user: float
+    ) -> int:
+        """The size of the main level."""
         if self._query.sketches.cells_per_user:
             return lane.least_cells
         counting = [item for item in readings if not isinstance(item, CappedSum)]
-        noise = min(map(reading_variance, counting))
-        balanced = lane.users * max(
-            lane.users / (2 * _COLLISION_PART * noise), _USUAL_CELLS_PER_USER
-        )
-        # Noise must not be able to make a table look full.
-        roomy = 50 * max(math.sqrt(item.bins * reading_variance(item)) for item in counting)
-        most = MOST_CELLS_PER_USER * lane.users
-        return max(
-            min(balanced, most) if self._query.has_guess else most,
-            roomy,
-            AMPLE_CELLS / self._shards,
-        )
+        balanced = lane.users / (2 * _COLLISION_PART * min(map(reading_variance, counting)))
+        per_user = max(balanced, _USUAL_CELLS_PER_USER) if self._query.has_guess else math.inf
+        noise = max(math.sqrt(item.bins * reading_variance(item)) for item in counting)
+        useful = min(per_user, MOST_CELLS_PER_USER) * lane.users
+        useful = max(useful, _AMPLE_ERRORS * noise, AMPLE_CELLS / self._shards)
+        least = min(lane.least_cells, max(most_per_user * lane.users, _FEWEST_CELLS))
+        least = max(least, min(_FEWEST_ERRORS * noise, _MOST_FOR_NOISE))
+        return int(max(min(useful, least + spare_cells), least))
 
     def _priced(
         self, wanted: Sequence[Wanted], rho_nanos: int

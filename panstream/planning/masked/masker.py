@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from panstream.config.budget import windows_open
 from panstream.config.query import QueryConfig
+from panstream.config.sketches import FEWEST_MASKED_CELLS
 from panstream.config.values import Span
 from panstream.core.budget.circle import WHOLE
 from panstream.core.budget.spending import Cost, Spending
@@ -27,8 +28,9 @@ from panstream.planning.planner import MaskedGrant
 
 # Tables grow past the least that they need until all that can be open at once take this much.
 _AMPLE_BYTES = 88_000_000
-# A run over files has many windows open. Beyond this, its tables get only the least.
-_CROWDED_BYTES = 1 << 29
+# A run over files has many windows open. Beyond the first, its tables get no spare memory. Beyond
+# the second they get the fewest cells that still count users, so amounts have wider intervals.
+_CROWDED_BYTES, _PACKED_BYTES = 1 << 29, 1 << 31
 # A window that could afford less than this part of its price is skipped.
 _LEAST_PART = 1 / 400
 # Equal windows make one line of the ledger. So a price stays while it is at least the first part
@@ -75,7 +77,9 @@ class Masker:
         allowance = Allowance.of(0, Rho(nanos - each * interims), each, interims)
         is_crowded = inputs.open_bytes > _CROWDED_BYTES
         spare_bytes = 0 if is_crowded else self._spare_bytes(inputs, prices)[query.name]
-        return MaskedGrant(allowance, self._sized(query, inputs).layouts(allowance, spare_bytes))
+        per_user = FEWEST_MASKED_CELLS if inputs.open_bytes > _PACKED_BYTES else math.inf
+        layouts = self._sized(query, inputs).layouts(allowance, spare_bytes, per_user)
+        return MaskedGrant(allowance, layouts)
 
     def _price(
         self,

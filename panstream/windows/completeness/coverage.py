@@ -18,7 +18,9 @@ from panstream.config.values import Span
 from panstream.core.cells.density import Density, Guard
 from panstream.core.names import Unit
 from panstream.core.plan import Measurement, Plan
+from panstream.numerics.masked.levels import occupancy
 from panstream.numerics.total import levels, rough_total
+from panstream.questions.funnels import own_users
 from panstream.windows.batch import Times
 from panstream.windows.completeness.holes import COMPARED_MS, QUARTER_MS, Holes, QuarterCounts
 from panstream.windows.completeness.records import WindowRecords
@@ -29,7 +31,7 @@ from panstream.windows.times import Grain, Spans, shared
 MOST_UNSEEN = 0.1
 # Below that, it is `partial` if the share is above both this and the figure's relative error.
 _LEAST_UNSEEN = 0.002
-# Stands in for that error where a release reads no density bits.
+# Stands in for that error where a release reads no empty cells.
 _UNKNOWN_ERROR = 0.01
 # A window is `uncounted` if more than this share of its records could not be counted.
 MOST_UNCOUNTED = 0.01
@@ -109,6 +111,9 @@ def _relative_error(measurement: Measurement) -> float:
     """One standard error of the count of users. A count of events has next to none."""
     if measurement.plan.unit is Unit.EVENT:
         return 0
+    if occupancy(measurement):
+        low, high = own_users(measurement, errors=1)
+        return (high - low) / max(high + low, 2)
     if not levels(measurement, Density, Guard):
         return _UNKNOWN_ERROR
     total = rough_total(measurement)
