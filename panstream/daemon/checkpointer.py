@@ -149,6 +149,7 @@ class Checkpointer:
         if keeper := self._context.config.keeper:
             now_ms, windows = self._clock.now_ms(), self._streams.masked_windows
             add_pads(windows, self._context.sealer, now_ms, keeper.pad_every_ms)
+            hygiene.wipe_thread()  # AES leaves its round keys in the registers
             self._padded_ms = now_ms
 
     @property

@@ -45,6 +45,7 @@ STORAGE_ERRORS = (OSError, sqlite3.Error, FencedError)
 _MOST_READING_BYTES = MOST_TABLE_BYTES + MOST_SEEDS * SEALED_BYTES
 # A sender that stalls for the first loses its turn. No request gets longer than the second.
 _STALL_SECONDS, _LONGEST_SECONDS = 30, 3600
+_CLOSING_SECONDS = 0.02
 
 
 class CutOffError(Exception):
@@ -60,6 +61,7 @@ class Routes:
         self._threads = {"folder": JobThread("folder"), "readings": JobThread("readings")}
         # One body of each sort is in memory at a time.
         self._turns = {name: asyncio.Lock() for name in self._threads}
+        self._scrubs: set[asyncio.Task[None]] = set()
 
     def table(self) -> list[web.RouteDef]:
         readings = protocol.READINGS.format(
@@ -115,11 +117,15 @@ class Routes:
         self, kind: str, handler: Callable[[web.Request], Awaitable[Reply]]
     ) -> Callable[[web.Request], Awaitable[web.Response]]:
         async def guarded(request: web.Request) -> web.Response:
+            connection = request.transport and request.transport.get_extra_info("socket")
             outcome, response = await self._respond(request, handler)
             self._metrics.requests.labels(kind, outcome).inc()
             if kind == "reading" or outcome not in ("answered", "refused"):
                 # The connection's buffers hold the end of the request for as long as it is open.
-                await _reply_and_close(request, response)
+                await _reply_and_close(request, response, connection)
+            if kind == "reading" and outcome != "unauthorized":
+                self._scrubs.add(scrub := asyncio.create_task(_scrub_once_closed(connection)))
+                scrub.add_done_callback(self._scrubs.discard)
             return response
 
         return guarded
@@ -206,10 +212,19 @@ class Routes:
         self.problem = problem
 
 
-async def _reply_and_close(request: web.Request, response: web.Response) -> None:
+async def _scrub_once_closed(connection: socket.socket | None) -> None:
+    """Frees, and so wipes, the buffers of a connection that only cycles still hold."""
+    while connection and connection.fileno() >= 0:
+        await asyncio.sleep(_CLOSING_SECONDS)
+    await asyncio.sleep(_CLOSING_SECONDS)  # its handler lets go of it last
+    hygiene.scrub()
+
+
+async def _reply_and_close(
+    request: web.Request, response: web.Response, connection: socket.socket | None
+) -> None:
     """Closes without waiting for the sender to, as TLS otherwise would for half a minute."""
     response.force_close()
-    connection = request.transport and request.transport.get_extra_info("socket")
 
     def stop_reading() -> None:
         if connection:

@@ -223,3 +223,19 @@ def test_a_window_is_restored_only_with_its_own_terms_and_cells():
         restored(window, plan=replace(PLAN, allowance=replace(PLAN.allowance, interims=3)))
     with pytest.raises(UnsoundPlanError, match="cells are not its own"):
         restored(window, arrays=window.arrays[::-1])
+
+
+def test_a_window_that_has_a_key_is_never_kept_in_memory():
+    window = window_at("breached")
+    window.note_checkpointed()
+
+    with pytest.raises(OutOfOrderError):
+        window.keep_in_memory()
+
+
+def test_a_window_that_is_wiped_counts_nothing():
+    window = window_at("padded")
+    window.wipe()
+
+    with pytest.raises(OutOfOrderError):
+        count(window)

@@ -1,6 +1,7 @@
 """No change at one place moves a reading's sums further than its sensitivity, and some does."""
 
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -111,3 +112,16 @@ def test_an_id_has_one_cell_which_depends_on_no_other_id(users, guard, stride):
 
     assert cells == [table.cells_of(word.copy())[0] for word in words[:, None]]
     assert all(0 <= cell < table.size for cell in cells)
+
+
+@pytest.mark.parametrize("reading", READINGS.values(), ids=READINGS)
+def test_the_memory_that_a_reading_takes_does_not_show_how_many_cells_are_occupied(reading):
+    peaks = []
+    for value in (0, 3):
+        parts = [np.full(100_000, value, np.uint16) for _ in reading.tables]
+        tracemalloc.start()
+        reading.sums(parts)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+
+    assert peaks[0] == pytest.approx(peaks[1], abs=5000)

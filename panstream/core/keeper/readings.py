@@ -78,8 +78,10 @@ class Histogram(_Reading, frozen=True, tag="histogram"):
         return super().is_well_formed and is_rising and bool(self.edges)
 
     def sums(self, parts: Sequence[Cells]) -> Sums:
-        cells = _signed(parts[0]) if self.signed else parts[0]
-        places = np.array(self.edges).searchsorted(cells[cells > 0], side="right")
+        # Empty cells are placed too, or the memory that this takes would show how many there are.
+        cells = (_signed(parts[0]) if self.signed else parts[0]).astype(np.int64)
+        places = np.array(self.edges, np.int64).searchsorted(cells, side="right")
+        cells.fill(0)
         return _tally(places, self.bins)
 
 

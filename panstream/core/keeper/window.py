@@ -51,7 +51,7 @@ class Masking(msgspec.Struct, frozen=True):
 
     # The registration, as the very bytes that every attempt sends.
     terms: bytes
-    # It gives each id its cells, and is wiped with them.
+    # It gives each id its cells, and is dropped when they are wiped.
     salt: bytes
     public_key: bytes = b""
     # One for each pad. The window has cells to save exactly when it has one of these.
@@ -105,7 +105,8 @@ class MaskedWindow(UserWindow):
         return window
 
     def keep_in_memory(self) -> None:
-        self._require(self._is_new and not self._is_checkpointed)
+        is_unused = self._masking.salt and not (self._masking.public_key or self._cells)
+        self._require(bool(is_unused) and self._is_new and not self._is_checkpointed)
         self._in_memory, self._cells = True, self._zeros()
 
     @property
@@ -181,7 +182,7 @@ class MaskedWindow(UserWindow):
         """Add each event's weight to its id's one cell in this table of the group."""
         if self._masking.refusal:
             return
-        self._require(not (self.need or self.is_asked))
+        self._require(not (self.need or self.is_asked or self._is_over))
         place = self._first_tables[group] + table
         rules = self._registration.tables[place]
         words = self._words(users, rules.lane)

@@ -168,7 +168,7 @@ class Recorder(Relay):
 
 AWAITS_THE_SENDER = """
 from panstream.keeper import routes
-async def reply(_request, response): response.force_close()
+async def reply(_request, response, _connection): response.force_close()
 routes._reply_and_close = reply
 """
 
