@@ -215,12 +215,19 @@ SWEEPS_NOTHING = """
 from panstream.state import hygiene
 hygiene.scrub = lambda: None
 """
+# numpy keeps the copy of the guards' level for its next array of that size.
+COPIES_AND_FREES = """
+from panstream.core.keeper.readings import Occupied
+real = Occupied.sums
+Occupied.sums = lambda self, parts: real(self, [parts[0].copy()])
+"""
 
 
-def test_without_the_sweep_the_scan_finds_exact_cells(start_keeper):
-    window = Window(start_keeper(SWEEPS_NOTHING))
+@pytest.mark.parametrize("planted", ["", SWEEPS_NOTHING], ids=["swept", "not swept"])
+def test_only_the_sweep_clears_a_small_copy_that_was_freed(start_keeper, planted):
+    window = Window(start_keeper(NO_TIMED_SWEEP + COPIES_AND_FREES + planted))
 
-    assert "exact cells" in window.left_after("sums", window.last)
+    assert ("exact cells" in window.left_after("sums", window.last)) == bool(planted)
 
 
 KEEPS = """
