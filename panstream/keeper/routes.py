@@ -117,7 +117,7 @@ class Routes:
         self, kind: str, handler: Callable[[web.Request], Awaitable[Reply]]
     ) -> Callable[[web.Request], Awaitable[web.Response]]:
         async def guarded(request: web.Request) -> web.Response:
-            connection = request.transport and request.transport.get_extra_info("socket")
+            connection = request.transport.get_extra_info("socket") if request.transport else None
             outcome, response = await self._respond(request, handler)
             self._metrics.requests.labels(kind, outcome).inc()
             if kind == "reading" or outcome not in ("answered", "refused"):
