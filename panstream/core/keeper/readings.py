@@ -147,4 +147,5 @@ def _tally(places: NDArray[np.intp], bins: int) -> Sums:
     """How many of these are 1, 2 and so on. It wipes them."""
     counts = np.bincount(places, minlength=bins + 1)
     places.fill(0)
+    counts[0] = 0
     return counts[1:]
