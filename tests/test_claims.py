@@ -43,8 +43,7 @@ def test_a_real_cell_of_the_readmes_config_shows_what_the_readme_says():
 
 
 def test_the_readmes_errors_are_those_of_the_accuracy_page():
-    table = README.partition("## What error to expect")[2].partition("## ")[0]
-    rows = [line for line in table.splitlines() if line.startswith("|")]
+    rows = [line for line in README.splitlines() if line.startswith("|")]
     shown = {figure for row in rows for figure in re.findall(r"[\d.]+(?:%| points)", row)}
 
     assert len(shown) > 10
