@@ -174,7 +174,7 @@ class Routes:
             body = await _body(request, MOST_TERMS_BYTES)
             try:
                 names = msgspec.json.decode(body.data, type=Contact).names
-            except (msgspec.DecodeError, RecursionError) as error:
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
                 raise RequestError(f"the contact is malformed: {error}") from None
             unknown = await self._threads["folder"].run(self._keeper.contact, names)
         return Greeting(self._metrics.version, tuple(unknown), machine_mark())

@@ -46,7 +46,7 @@ class Registration(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
         _require(len(terms) <= MOST_TERMS_BYTES, f"they are over {MOST_TERMS_BYTES >> 20} MiB long")
         try:
             registration = msgspec.json.decode(terms, type=cls)
-        except (msgspec.DecodeError, RecursionError) as error:
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise UnsoundTermsError(f"the terms are malformed: {error}") from None
         registration._check()
         return registration

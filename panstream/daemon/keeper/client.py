@@ -97,7 +97,7 @@ class KeeperClient:
             )
         try:
             return msgspec.json.decode(reply, type=kind)
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, UnicodeDecodeError):
             raise self.misunderstood() from None
 
 
