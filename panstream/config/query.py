@@ -270,6 +270,10 @@ class QueryConfig(Section):
         return query
 
     @property
+    def is_funnel(self) -> bool:
+        return bool(self.group_by and self.group_by.funnel)
+
+    @property
     def has_guess(self) -> bool:
         return "expected_users" in self.model_fields_set
 

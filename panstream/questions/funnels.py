@@ -37,13 +37,13 @@ class FunnelQuestion(Question):
     )
 
     def check(self, query: QueryConfig) -> None:
-        for key in ("statistics", "interim_statistics") if _is_funnel(query) else ():
+        for key in ("statistics", "interim_statistics") if query.is_funnel else ():
             if {*getattr(query, key)} != {"distinct_users"}:
                 raise KeyedError((key,), "a `funnel` gives distinct_users alone")
 
     def check_together(self, config: Asked) -> None:
         for index, query in enumerate(config.queries):
-            if _is_funnel(query) and not query.masked:
+            if query.is_funnel and not query.masked:
                 reason = (
                     "it needs a `keeper`, and a query with no `epsilon` of its own. Without one, "
                     "`steps` counts each step on its own"
@@ -52,13 +52,13 @@ class FunnelQuestion(Question):
 
     def settings(self, query: QueryConfig) -> dict[str, Any]:
         steps = query.group_by.step_names if query.group_by else ()
-        return {"steps": steps, "nested": _is_funnel(query)}
+        return {"steps": steps, "nested": query.is_funnel}
 
     def readings(
         self, query: QueryConfig, names: Collection[str], users: Sequence[float]
     ) -> Iterator[Wanted]:
         funnels: dict[str, list[int]] = {}
-        for place, group in enumerate(query.groups if _is_funnel(query) else ()):
+        for place, group in enumerate(query.groups if query.is_funnel else ()):
             if group.labels:
                 funnels.setdefault(key_of(group.labels | {STEP: ""}), []).append(place)
         for places in funnels.values():
@@ -76,10 +76,6 @@ class FunnelQuestion(Question):
         nested = group.plan.questions.nested
         from_first, from_previous = (group.count.share_of(item, nested=nested) for item in earlier)
         return {"conversion": Conversion(from_first=from_first, from_previous=from_previous)}
-
-
-def _is_funnel(query: QueryConfig) -> bool:
-    return bool(query.group_by and query.group_by.funnel)
 
 
 def step_of(plan: Plan, labels: dict[str, str]) -> int | None:

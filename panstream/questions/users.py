@@ -95,9 +95,8 @@ class UserQuestion(Question):
         self, query: QueryConfig, names: Collection[str], users: Sequence[float]
     ) -> Iterator[Wanted]:
         """Every figure rests on the users, so they are read even where they are not released."""
-        is_funnel = query.group_by and query.group_by.funnel
         for place, group in enumerate(query.groups if query.role is Role.MAIN else ()):
-            if not (is_funnel and group.labels):
+            if not (query.is_funnel and group.labels):
                 yield Wanted(Occupied, ((place, 0),), 0.5 / users[place] ** 2)
 
     def answer(self, seen: Observation) -> Answers:

@@ -38,7 +38,7 @@ def page(history: ReleaseHistory, request: PageRequest) -> tuple[int, str]:
     zones = {query.name: query.timezone for query in request.config.queries}
     zones |= {ratio.name: zones[ratio.of] for ratio in request.config.ratios}
     stepped = (q for q in request.config.queries if q.group_by and q.group_by.step_names)
-    nested = {query.name: bool(query.group_by and query.group_by.funnel) for query in stepped}
+    nested = {query.name: query.is_funnel for query in stepped}
     spent = ledger_total(request.config)
     live = Live(request.verdict, spent, zones, request.filters, nested=nested)
     try:

@@ -84,7 +84,7 @@ class Outlook:
             f"It draws on the budget of {self._budget.epsilon:g} in any {self._budget.period}, "
             "which covers all queries together. Its releases are priced in rho."
         )
-        if query.masked and query.group_by and query.group_by.funnel:
+        if query.masked and query.is_funnel:
             summary += " Each step counts the users who did all the steps up to it."
         if text := unguessed_in_words(query):
             summary += f" {text[0].upper()}{text[1:]}"
