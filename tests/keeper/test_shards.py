@@ -43,16 +43,22 @@ def test_shards_that_lose_their_state_share_one_more_charge(simulated, simulatio
     assert (users([release]), release["flags"]) == (pytest.approx([90], **NEARLY), ["data_loss"])
 
 
-def test_starts_that_fail_before_their_checkpoint_pay_once_for_one_loss(
-    simulated, simulation, monkeypatch
-):
-    simulated.configure([masked()], 3, kafka=SHARDED, state={"on_missing": "start_fresh"})
+def lose_a_shard(simulated, simulation, query):
+    """Counts 90 users in three shards, and removes the first one's folder. Returns the config."""
+    simulated.configure([query], 3, kafka=SHARDED, state={"on_missing": "start_fresh"})
     simulated.produce(events(range(90), FIRST))
     simulation.start()
     simulation.wait_records(90)
     simulation.stop()
     config = simulation.context.config
     shutil.rmtree(ShardFolders(config.state).store(0).folder)
+    return config
+
+
+def test_starts_that_fail_before_their_checkpoint_pay_once_for_one_loss(
+    simulated, simulation, monkeypatch
+):
+    config = lose_a_shard(simulated, simulation, masked())
 
     def fail(*_):
         raise MemoryError
@@ -71,13 +77,7 @@ def test_starts_that_fail_before_their_checkpoint_pay_once_for_one_loss(
 
 def test_a_shard_that_cannot_pay_again_gives_its_window_up(simulated, simulation):
     whole_budget = masked(window={"start": "2026-01-01", "end": "2026-03-02"})
-    simulated.configure([whole_budget], 3, kafka=SHARDED, state={"on_missing": "start_fresh"})
-    simulated.produce(events(range(90), FIRST))
-    simulation.start()
-    simulation.wait_records(90)
-    simulation.stop()
-    config = simulation.context.config
-    shutil.rmtree(ShardFolders(config.state).store(0).folder)
+    config = lose_a_shard(simulated, simulation, whole_budget)
 
     simulated.produce(events(range(90), FIRST))
     simulated.restart(finalize=True)
