@@ -97,6 +97,9 @@ class Pbd(_Record, frozen=True, kw_only=True):
     probabilities: list[float]
     pmf: list[Mass]
     distance: float
+    # The interval of the curve's distance from the true shares. Releases before 0.5.0 have none.
+    distance_low: float | None = None
+    distance_high: float | None = None
     fits: bool
     # It fits, but so much is noise that a very different distribution would too.
     inconclusive: bool = False

@@ -64,7 +64,7 @@ class Crowd:
             names: list[str | None] = [group.labels[label] for group in query.groups]
             fields["event" if label == STEP else label] = Texts(self._groups, names)
         if query.amount:
-            fields[query.amount.field] = Texts(self._bought, list(map(str, self._prices)))
+            fields[query.amount.field[0]] = Texts(self._bought, list(map(str, self._prices)))
         times: dict[TimeField, NDArray[np.int64]] = {}
         if query.cohort:
             joined = [slide_at(query, start_ms, -age).start_ms for age in query.cohort.ages]

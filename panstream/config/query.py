@@ -24,6 +24,7 @@ from panstream.config.section import (
     Duration,
     FieldPath,
     KeyedError,
+    OneOrMore,
     PositiveDuration,
     Section,
     Zone,
@@ -86,8 +87,16 @@ class UniverseConfig(Section):
 
 
 class AmountConfig(Section):
-    field: FieldPath
+    field: Annotated[tuple[FieldPath, ...], Field(min_length=1, max_length=20), OneOrMore]
     cap: Annotated[float, Field(gt=0, le=1e18)]
+    scale: Annotated[float, Field(ge=-1e18, le=1e18)] = 1.0
+
+    @field_validator("scale")
+    @classmethod
+    def _not_zero(cls, value: float) -> float:
+        if not value:
+            raise ValueError("0 would leave no amount; use 0.01 for cents, or -1 for refunds")
+        return value
 
 
 class QueryConfig(Section):

@@ -174,6 +174,9 @@ class Questions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     # The field that an event's weight is read from, and the most that a user's weights count for.
     weight_path: str | None = msgspec.field(default=None, name="amount_path")
     cap: float | None = None
+    # The fields that are tried where that one has no number, and what the number is multiplied by.
+    later_paths: tuple[str, ...] = ()
+    scale: float = 1
     # Set in the table of lost users: events from `next_ms` on clear their cells.
     clears: bool = False
     steps: tuple[str, ...] = ()
@@ -190,6 +193,10 @@ class Questions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     share: float = 1
     # The kinds of cell that each statistic reads, unless `IMPLIED_READS` has them.
     reads: tuple[tuple[str, tuple[str, ...]], ...] = ()
+
+    @property
+    def weight_paths(self) -> tuple[str, ...]:
+        return (self.weight_path, *self.later_paths) if self.weight_path else ()
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):

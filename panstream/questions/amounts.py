@@ -154,12 +154,16 @@ class AmountQuestion(Question):
             raise KeyedError(("statistics",), "list amount or amount_quantiles, or drop `amount`")
 
     def fields(self, query: QueryConfig) -> Fields:
-        return Fields(numbers=frozenset(filter(None, [self.settings(query).get("weight_path")])))
+        return Fields(
+            numbers=frozenset(query.amount.field if self.settings(query) and query.amount else ())
+        )
 
     def settings(self, query: QueryConfig) -> dict[str, Any]:
         if not (query.amount and NAMES & {*query.statistics}):
             return {}
-        return {"weight_path": query.amount.field, "cap": query.amount.cap}
+        first, *later = query.amount.field
+        paths = {"weight_path": first, "later_paths": tuple(later)}
+        return paths | {"cap": query.amount.cap, "scale": query.amount.scale}
 
     def weigher(self, plan: Plan) -> Weigher | None:
         cap, caps = plan.questions.cap, (-_MOST_CAPS, _MOST_CAPS) if plan.masked else (0, 1)

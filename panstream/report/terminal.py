@@ -29,6 +29,8 @@ FLAGS = {
     "or a keeper refused to read it",
     "uncounted": "over 1% of the records of the window, or of one that a figure rests on, were "
     "rejected or too late, so its counts may be too low",
+    "capped": "the cap cuts off much of the amount, so the total is far below the real one",
+    "no_amounts": "there are users but no amounts; check the amount's field and scale",
 }
 UNREAD = "The keeper refused to read this window, so there is no figure."
 _BAR_WIDTH = 20

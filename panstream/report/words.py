@@ -40,6 +40,8 @@ _TITLES = {
     "rerandomised": "Intrusion announced",
     "data_loss": "Data lost",
     "uncounted": "Uncounted records",
+    "capped": "Cap too low",
+    "no_amounts": "No amounts",
     "withheld": "Withheld",
     "solver_failed": "Cruder values",
     "late": "Late data",

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,7 +38,7 @@ def plan_needs(plan: Plan) -> Needs:
     conditions, questions = set(plan.where).union(*filters), plan.questions
     fields = {item.path for item in conditions if reads_text(item) or not item.zone}
     return Needs(
-        fields=frozenset(fields | {*filter(None, [questions.weight_path])}),
+        fields=frozenset(fields | {*questions.weight_paths}),
         dense_numbers=plan.groups[0].layout.dense or questions.ids_below is not None,
         coarse_hashes=plan.shares_circle,
         masked=plan.masked,
@@ -73,6 +73,16 @@ class Matcher:
         """The number in this field of each row, or NaN."""
         codes, column = self._coded(path)
         return np.fromiter(map(number_of, codes), float, len(codes)).take(column)
+
+    def amounts(self, paths: Sequence[str], scale: float) -> NDArray[np.float64]:
+        """For each row, the number in the first of these fields that has one, or NaN."""
+        amounts = self.numbers(paths[0])
+        for path in paths[1:]:
+            np.copyto(amounts, others := self.numbers(path), where=np.isnan(amounts))
+            others.fill(0)
+        with np.errstate(over="ignore"):
+            amounts *= scale
+        return amounts
 
     def _holds(self, condition: Condition) -> Mask:
         if reads_text(condition):

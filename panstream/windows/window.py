@@ -140,8 +140,10 @@ class OpenUserWindow(OpenWindow, UserWindow):
         wipe(weights)
 
     def _weights(self, matcher: Matcher, unweighed: int) -> Weights:
-        if (path := self.plan.questions.weight_path) and self._weigher:
-            return self._weigher(matcher.numbers(path), self._entropy)
+        questions = self.plan.questions
+        if questions.weight_paths and self._weigher:
+            amounts = matcher.amounts(questions.weight_paths, questions.scale)
+            return self._weigher(amounts, self._entropy)
         return unweighed
 
     def _members(

@@ -55,7 +55,10 @@ queries.min_users: >-
 queries.unit: With `event`, the query counts events, and protects single events instead of users.
 
 queries.amount: A number to add up for each user, such as a price.
-queries.amount.field: The path of the amount.
+queries.amount.field: The path of the amount, or several. The first that holds a number is used.
+queries.amount.scale: >-
+  Each amount is multiplied by this before the cap applies: 0.01 turns cents into units, and -1 turns
+  negative refunds into amounts.
 queries.amount.cap: The most that one user counts for in a window.
 
 queries.where: >-
