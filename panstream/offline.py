@@ -10,7 +10,8 @@ from panstream.core.names import query_of
 from panstream.core.plan import Measurement
 from panstream.errors import ConfigError, PanstreamError
 from panstream.input import advice
-from panstream.input.columns import BatchBuilder, ranged_paths
+from panstream.input.checking.builder import CheckingBuilder
+from panstream.input.checking.check import Severity
 from panstream.input.files.parts import Input, ignore
 from panstream.input.files.reading import read_batches
 from panstream.windows.batch import Tally
@@ -27,7 +28,7 @@ class Offline:
         self._engine = engine = Engine(queries, budget=config.budget, in_order=False)
         self._feed, self._times = FileFeed(engine), Bulk(engine.coverage.grain.length_ms)
         self.tally = Tally()
-        self._builder = BatchBuilder(config.events, self._engine.needs, ranged_paths(queries))
+        self._builder = CheckingBuilder(config.events, self._engine.needs, queries)
 
     def read(self, source: Input, name: str, on_read: Callable[[int], None] = ignore) -> None:
         for batch in read_batches(source, name, self._builder, on_read):
@@ -61,10 +62,11 @@ def require_times(config: Config) -> None:
         )
 
 
-def reading_warnings(builder: BatchBuilder, tally: Tally) -> Iterator[str]:
+def reading_warnings(builder: CheckingBuilder, tally: Tally) -> Iterator[str]:
     """Warnings for whoever holds the files. Raises PanstreamError if no record could be used."""
     yield from builder.warnings.values()
     warning = advice.warning(tally, advice.FILE_ADVICE)
     if tally.records == tally.rejected.total():
         raise PanstreamError(warning or "there are no records in the input")
     yield from filter(None, [warning])
+    yield from builder.remarks(*Severity)

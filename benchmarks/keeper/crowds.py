@@ -10,7 +10,7 @@ from panstream.config.calendar import slide_at
 from panstream.config.groups import AGE, STEP
 from panstream.config.query import QueryConfig
 from panstream.release import Estimate, Release
-from panstream.windows.batch import Batch, Texts, TimeField
+from panstream.windows.batch import Batch, Quantities, Texts, TimeField
 
 # The share of a window's users who come back in the next.
 _RETAINED = 0.7
@@ -63,14 +63,25 @@ class Crowd:
         for label in query.groups[0].labels.keys() - {AGE}:
             names: list[str | None] = [group.labels[label] for group in query.groups]
             fields["event" if label == STEP else label] = Texts(self._groups, names)
-        if query.amount:
-            fields[query.amount.field[0]] = Texts(self._bought, list(map(str, self._prices)))
+        amounts = {
+            path: Quantities(self._bought, list(map(float, self._prices)))
+            for path in (query.amount.field if query.amount else ())
+        }
         times: dict[TimeField, NDArray[np.int64]] = {}
         if query.cohort:
             joined = [slide_at(query, start_ms, -age).start_ms for age in query.cohort.ages]
             times[TimeField(query.cohort.field, query.timezone)] = np.array(joined)[self._groups]
         reasons, times_ms = np.zeros(size, np.uint8), np.full(size, start_ms)
-        return Batch(reasons, times_ms, hashes, None, fields, coarse_hashes=hashes, times=times)
+        return Batch(
+            reasons,
+            times_ms,
+            hashes,
+            None,
+            fields,
+            coarse_hashes=hashes,
+            times=times,
+            quantities=amounts,
+        )
 
     def truths(self, release: Release) -> Iterator[Truth]:
         place = [group.labels for group in self._query.groups].index(release.group)

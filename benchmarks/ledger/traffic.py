@@ -10,7 +10,7 @@ import numpy as np
 import yaml
 
 from panstream.core.plan import Measurement
-from panstream.windows.batch import Batch, Texts, TimeField
+from panstream.windows.batch import Batch, Quantities, Texts, TimeField
 from tests.support.core import DAY, HOUR, MARCH, batch, chunk
 from tests.support.saved import Life
 from tests.support.system import ROOT
@@ -87,10 +87,12 @@ def app(users: int, yearly: float = 1.6) -> Traffic:
         odds = np.array([8, 6, 4, 3, 2 * growth, 200])
         fields = {path: Texts(ids % len(listed), listed) for path, listed in values.items()}
         fields["event"] = Texts(random.choice(len(steps), ids.size, p=odds / odds.sum()), [*steps])
-        fields["amount"] = Texts(ids % 2, ["5", "20"])
+        amounts = {"amount": Quantities(ids % 2, [5.0, 20.0])}
         signed_up = START_MS + (day - ids % 100) * DAY
         times = {TimeField("signed_up", "UTC"): signed_up}
-        return dataclasses.replace(_at_noon(ids, day), fields=fields, times=times)
+        return dataclasses.replace(
+            _at_noon(ids, day), fields=fields, times=times, quantities=amounts
+        )
 
     return Traffic(config["queries"], config["budget"], events)
 

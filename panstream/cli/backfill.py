@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from panstream.cli.backfill_checks import FieldSurvey, require_sound
+from panstream.cli.backfill_checks import require_sound
 from panstream.cli.backfill_state import BackfillState
 from panstream.cli.replay import check_for_files, input_of, label, say, total_bytes
 from panstream.clock import UNIT_MS, now_ms
@@ -24,7 +24,8 @@ from panstream.daemon.publish.latest import Exposed, Latest
 from panstream.daemon.publish.sinks import make_sink, sink_name
 from panstream.errors import ConfigError, PanstreamError
 from panstream.input import advice
-from panstream.input.columns import BatchBuilder, ranged_paths
+from panstream.input.checking.builder import CheckingBuilder
+from panstream.input.columns import BatchBuilder
 from panstream.input.files.parts import size_bytes
 from panstream.input.files.reading import read_batches
 from panstream.offline import reading_warnings
@@ -146,7 +147,7 @@ async def _send(config: DaemonConfig, unsent: list[Unsent], *, as_json: bool) ->
 
 class BackfillFiles:
     def __init__(self, config: Config, engine: Engine, names: Sequence[str], now_ms: int) -> None:
-        self._builder = BatchBuilder(config.events, engine.needs, ranged_paths(config.queries))
+        self._builder = BatchBuilder(config.events, engine.needs)
         self._latest_ms = now_ms + UNIT_MS["h"]
         self._total_bytes = total_bytes(names)
         # By its real path, so that a file that is named twice is read once.
@@ -156,7 +157,7 @@ class BackfillFiles:
             path: FileSurvey(label(self._names[path]), path, size, engine.coverage.grain)
             for path, size in self._sizes.items()
         }
-        self.fields = FieldSurvey(config.queries, self._builder)
+        self.fields = CheckingBuilder(config.events, engine.needs, config.queries)
         # A pipe cannot be read again, so its decoded records are kept in memory.
         self._piped: dict[str, list[Batch]] = {}
 
@@ -165,14 +166,13 @@ class BackfillFiles:
         tally = Tally()
         with progress_bar("reading", self._total_bytes) as on_read:
             for path, survey in self.surveys.items():
-                for batch in self._batches(path, on_read):
+                for batch in self._batches(path, self.fields, on_read):
                     tally.count(batch)
                     survey.note(batch)
-                    self.fields.note(batch)
                     if self._sizes[path] is None:
                         self._piped.setdefault(path, []).append(batch)
         say(advice.summary(tally))
-        for warning in reading_warnings(self._builder, tally) if tally.records else ():
+        for warning in reading_warnings(self.fields, tally) if tally.records else ():
             say(f"warning: {warning}")
 
     def count(self, backfill: Backfill) -> None:
@@ -180,7 +180,8 @@ class BackfillFiles:
         with progress_bar("counting", self._total_bytes) as on_read:
             for path, survey in self.surveys.items():
                 is_file = self._sizes[path] is not None
-                for batch in self._batches(path, on_read) if is_file else self._piped.pop(path, []):
+                batches = self._batches(path, self._builder, on_read)
+                for batch in batches if is_file else self._piped.pop(path, []):
                     was_usable = batch.reasons == 0
                     backfill.add(survey, batch)
                     turned_away.update(batch.reasons[was_usable & (batch.reasons != 0)].tolist())
@@ -193,9 +194,11 @@ class BackfillFiles:
             if records := turned_away[reason]:
                 say(f"some query did not count {records:,} records, since they {cause}")
 
-    def _batches(self, path: str, on_read: Callable[[int], None]) -> Iterator[Batch]:
+    def _batches(
+        self, path: str, builder: BatchBuilder, on_read: Callable[[int], None]
+    ) -> Iterator[Batch]:
         name = self._names[path]
-        for batch in read_batches(input_of(name), label(name), self._builder, on_read):
+        for batch in read_batches(input_of(name), label(name), builder, on_read):
             is_future = (batch.times_ms > self._latest_ms) & (batch.reasons == 0)
             batch.reasons[is_future] = Reason.FUTURE
             yield batch

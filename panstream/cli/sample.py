@@ -3,8 +3,6 @@
 It shows the traffic's shape and the types of fields. It shows no value, and counts no match.
 """
 
-import math
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -16,35 +14,32 @@ from numpy.typing import NDArray
 from panstream.cli.replay import input_of, label
 from panstream.clock import MIN_MS, NEVER_MS, UNIT_MS, now_ms, to_text
 from panstream.config.model import Config
-from panstream.config.values import NESTED, is_nothing
+from panstream.config.values import DecimalMark
 from panstream.errors import PanstreamError
 from panstream.input import advice
-from panstream.input.columns import BatchBuilder, ranged_paths
+from panstream.input.checking.builder import CheckingBuilder
+from panstream.input.checking.check import Severity
 from panstream.input.decoder import Decoder
 from panstream.input.files.reading import read_batches
-from panstream.input.values import Float32, without_union
-from panstream.windows.batch import Batch, Reason, Tally, Times
+from panstream.input.values import Float32, first_of, without_union
+from panstream.windows.batch import Batch, Needs, Reason, Tally, Times
 from panstream.windows.engine import Engine
-from panstream.windows.filters import number_of
 
 _ENOUGH_RECORDS = 100_000
 _MOST_PLACES = 3
 _ONE_RECORD = "one Kafka record"
 _TYPES = {str: "text", int: "numbers", float: "numbers", Float32: "numbers", bool: "booleans"}
-_BASE64 = re.compile(r"(?:[\w+/]{4})*(?:[\w+/]{4}|[\w+/]{3}=|[\w+/]{2}==)", re.ASCII)
 
 
-class _SampleSurvey(BatchBuilder):
+class _SampleSurvey(CheckingBuilder):
     def __init__(self, config: Config) -> None:
-        super().__init__(config.events, Engine(config.queries).needs, ranged_paths(config.queries))
+        needs = Engine(config.queries).needs
+        self.fields = sorted({*needs.fields, *needs.quantities, *(x.path for x in needs.times)})
+        wrapper = frozenset(filter(None, [config.events.batch]))
+        super().__init__(config.events, needs | Needs(wrapper, optional=wrapper), config.queries)
         self.kind = _ONE_RECORD
         self.tally = Tally()
         self.types: dict[str, set[type]] = defaultdict(set)
-        self.texts: dict[str, set[str]] = defaultdict(set)
-        # For each field, the values that a filter or a group asks it to equal or not to equal.
-        self.compared: dict[str, set[str]] = defaultdict(set)
-        for path, item in (pair for query in config.queries for pair in query.conditions):
-            self.compared[path] |= {*(item.one_of or ()), *(item.none_of or ())}
         self.places: dict[Reason, list[int]] = defaultdict(list)
         self.earliest_ms, self.latest_ms = NEVER_MS, MIN_MS
 
@@ -53,10 +48,12 @@ class _SampleSurvey(BatchBuilder):
         columns: Mapping[str, Sequence[Any]],
         reasons: NDArray[np.uint8],
         record_times_ms: Times | None = None,
+        mark: DecimalMark = ".",
     ) -> Batch:
         for path in self.paths:
-            self.types[path] |= set(map(type, map(without_union, columns[path]))) - {type(None)}
-        return super().build(columns, reasons, record_times_ms)
+            values = map(without_union, first_of(columns[path]))
+            self.types[path] |= set(map(type, values)) - {type(None)}
+        return super().build(columns, reasons, record_times_ms, mark)
 
     def note_kind(self, kind: str) -> None:
         self.kind = kind
@@ -69,8 +66,6 @@ class _SampleSurvey(BatchBuilder):
             times_ms = batch.times_ms[batch.reasons == 0]
             self.earliest_ms = int(times_ms.min(initial=self.earliest_ms))
             self.latest_ms = int(times_ms.max(initial=self.latest_ms))
-            for path, cells in batch.fields.items():
-                self.texts[path] |= {str(text) for text in cells.distinct if not is_nothing(text)}
             self.tally.count(batch)
             batch.wipe()
             if self.tally.records >= _ENOUGH_RECORDS:
@@ -121,38 +116,11 @@ def _findings(survey: _SampleSurvey) -> Iterator[str]:
             yield f"  read as {to_text(survey.earliest_ms)} to {to_text(survey.latest_ms)}"
         if survey.latest_ms > now_ms() + UNIT_MS["h"]:
             yield f"  run would reject the latest as future: {advice.ADVICE[Reason.FUTURE]}"
-    for path in sorted(survey.needs.fields):
-        yield f"field {_field(survey, path)}"
-        yield from (f"  {text}" for text in _mismatches(survey, path))
-    yield from (f"warning: {text}" for text in survey.warnings.values())
-
-
-def _mismatches(survey: _SampleSurvey, path: str) -> Iterator[str]:
-    """Explain where the type of a field's values keeps them from meeting its conditions."""
-    texts, wanted = survey.texts[path], survey.compared[path]
-    ranged = path in survey.ranged
-    others = {text for text in texts - {NESTED} if math.isnan(number_of(text))}
-    if NESTED in texts and (wanted or ranged):
-        yield (
-            "an object or a list can never match a value, a group or a range; "
-            f"name what is inside, as in {path}.NAME or {path}.0"
-        )
-    if ranged and others:
-        yield "text that is not a number can never match a range"
-        if all(map(_BASE64.fullmatch, others)):
-            yield (
-                "if it is a decimal in base64, as Debezium writes one, "
-                "set the connector's decimal.handling.mode to string or double"
-            )
-    kinds = {_kind(text) for text in texts - {NESTED}}
-    if wanted and kinds and "text" not in kinds and kinds.isdisjoint(map(_kind, wanted)):
-        yield f"{' and '.join(sorted(kinds))} can never match the values that the config lists"
-
-
-def _kind(text: str) -> str:
-    if text.lower() in ("true", "false"):
-        return "booleans"
-    return "text" if math.isnan(number_of(text)) else "numbers"
+    if events.batch:
+        yield f"batch {_field(survey, events.batch)}"
+    yield from (f"field {_field(survey, path)}" for path in survey.fields)
+    remarks = survey.remarks(Severity.UNREADABLE, Severity.DOUBTFUL)
+    yield from (f"warning: {text}" for text in (*survey.warnings.values(), *remarks))
 
 
 def _field(survey: _SampleSurvey, path: str) -> str:
@@ -161,4 +129,4 @@ def _field(survey: _SampleSurvey, path: str) -> str:
         return f"{path!r}: {', '.join(types)}"
     if path in survey.key_paths:
         return f"{path!r}: a file has no keys"
-    return f"{path!r}: not found; check its spelling and letter case"
+    return f"{path!r}: not found; check its spelling and letter case{advice.about_lists(path)}"

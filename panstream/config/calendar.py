@@ -1,14 +1,16 @@
 """Where a query's windows begin and end."""
 
 from datetime import date, datetime, time
+from typing import get_args
 from zoneinfo import ZoneInfo
 
 from panstream.clock import MIN_MS, NEVER_MS, to_datetime, to_ms
 from panstream.config.query import QueryConfig
-from panstream.config.values import Period, Span
+from panstream.config.values import Period, Span, Weekday
 
 _EPOCH_DAY = date(1970, 1, 1).toordinal()
-_EPOCH_MONDAY = date(1969, 12, 29).toordinal()
+# Where week 0 starts. The first of these days was a Monday.
+_EPOCH_WEEK = {name: day for day, name in enumerate(get_args(Weekday), _EPOCH_DAY - 3)}
 
 
 def span_from(query: QueryConfig, instant_ms: int) -> Span | None:
@@ -58,10 +60,10 @@ def slide_number(query: QueryConfig, instant_ms: int) -> int:
         return 0
     if period.unit == "ms":
         return instant_ms // period.count
-    zone = ZoneInfo(query.timezone)
-    number = _number(period, to_datetime(instant_ms).astimezone(zone).date())
+    day = to_datetime(instant_ms).astimezone(ZoneInfo(query.timezone)).date()
+    number = _number(query, period, day)
     # Where clocks go back across midnight, an instant with yesterday's date follows today's start.
-    return number + (_start_ms(period, number + 1, zone) <= instant_ms)
+    return number + (_start_ms(query, period, number + 1) <= instant_ms)
 
 
 def _slides(query: QueryConfig, instant_ms: int, first: int, count: int) -> Span | None:
@@ -71,26 +73,26 @@ def _slides(query: QueryConfig, instant_ms: int, first: int, count: int) -> Span
         return period if instant_ms < period.end_ms else None
     if not isinstance(period, Period):
         return Span(MIN_MS, NEVER_MS)
-    number, zone = slide_number(query, instant_ms) + first, ZoneInfo(query.timezone)
-    return Span(_start_ms(period, number, zone), _start_ms(period, number + count, zone))
+    number = slide_number(query, instant_ms) + first
+    return Span(_start_ms(query, period, number), _start_ms(query, period, number + count))
 
 
-def _number(period: Period, day: date) -> int:
+def _number(query: QueryConfig, period: Period, day: date) -> int:
     if period.unit == "mo":
         return (day.year * 12 + day.month - 1) // period.count
     if period.unit == "w":
-        return (day.toordinal() - _EPOCH_MONDAY) // (7 * period.count)
+        return (day.toordinal() - _EPOCH_WEEK[query.week_starts]) // (7 * period.count)
     return (day.toordinal() - _EPOCH_DAY) // period.count
 
 
-def _start_ms(period: Period, number: int, zone: ZoneInfo) -> int:
+def _start_ms(query: QueryConfig, period: Period, number: int) -> int:
     if period.unit == "ms":
         return number * period.count
     if period.unit == "mo":
         year, month = divmod(number * period.count, 12)
         day = date(year, month + 1, 1)
     elif period.unit == "w":
-        day = date.fromordinal(_EPOCH_MONDAY + number * 7 * period.count)
+        day = date.fromordinal(_EPOCH_WEEK[query.week_starts] + number * 7 * period.count)
     else:
         day = date.fromordinal(_EPOCH_DAY + number * period.count)
-    return to_ms(datetime.combine(day, time(), zone))
+    return to_ms(datetime.combine(day, time(), ZoneInfo(query.timezone)))

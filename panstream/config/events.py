@@ -8,7 +8,7 @@ from uuid import UUID
 
 from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 
-from panstream.config.section import FieldPath, KeyedError, LocalPath, OneOrMore, Section, Zone
+from panstream.config.section import KeyedError, LocalPath, OneOrMore, Section, SinglePath, Zone
 from panstream.config.values import DecimalMark, Dialect
 
 # Of the rules that turn a value into an id. A window keeps the edition that it began under.
@@ -89,15 +89,15 @@ Size = Annotated[int, BeforeValidator(_size_bytes, json_schema_input_type=int | 
 
 class EventsConfig(Section):
     format: Literal["json", "avro", "protobuf"] = "json"
-    user: Annotated[tuple[FieldPath, ...], Field(min_length=1, max_length=20), OneOrMore]
+    user: Annotated[tuple[SinglePath, ...], Field(min_length=1, max_length=20), OneOrMore]
     placeholder_ids: Annotated[tuple[str, ...], OneOrMore, BeforeValidator(_texts)] = (
         PLACEHOLDER_IDS
     )
     id_spelling: Literal["exact", "loose"] = "exact"
-    time: FieldPath | None = None
+    time: SinglePath | None = None
     time_format: str | None = None
     timezone: Zone = "UTC"
-    batch: FieldPath | None = None
+    batch: SinglePath | None = None
     key_format: Literal["text", "json", "integer", "avro", "protobuf"] = "text"
     max_record_bytes: Size = Field(1 << 20, alias="max_record_size")
     registry: RegistryConfig | None = None

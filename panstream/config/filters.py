@@ -1,32 +1,51 @@
 """A `where`: conditions on fields, all of which must hold."""
 
 import math
+import operator
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import BeforeValidator, Field, PlainValidator, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    field_validator,
+    model_validator,
+)
 
+from panstream.config.matching import is_plainly_version, version_of
+from panstream.config.paths import EVERY, single_path
 from panstream.config.section import FieldPath, OneOrMore, Section
 from panstream.config.values import field_text, instant_ms
+from panstream.core.plan import Condition, Filter
 
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 def _bound(value: object) -> float | str | None:
-    """A number, or the text of a date or time."""
+    """A number, or the text of a date, a time or a version."""
     if value is None:
         return None
     if _DATE.match(text := str(value).strip()):
         instant_ms(text, ZoneInfo("UTC"))
+        return text
+    if is_plainly_version(text):
         return text
     try:
         if math.isfinite(number := float(text)):
             return number
     except ValueError:
         pass
-    raise ValueError(f"{value!r} is neither a number nor a date, such as 2026-03-01")
+    raise ValueError(
+        f"{value!r} is not a number, a date such as 2026-03-01, or a version such as 1.9.0"
+    )
+
+
+def _kind(bound: float | str) -> str:
+    return "number" if isinstance(bound, float) else "time" if _DATE.match(bound) else "version"
 
 
 Values = Annotated[tuple[str, ...], Field(min_length=1), OneOrMore]
@@ -53,8 +72,17 @@ class ConditionConfig(Section):
     gte: Bound = None
     lt: Bound = None
     lte: Bound = None
+    like: Values | None = None
+    not_like: Values | None = None
+    has: Values | None = None
+    not_has: Values | None = None
 
-    @field_validator("one_of", "none_of")
+    def __repr_args__(self) -> Iterable[tuple[str | None, Any]]:
+        """Leaves out the unset keys that are younger than the stored hashes of this repr."""
+        younger = {"like", "not_like", "has", "not_has"}
+        return [(key, item) for key, item in super().__repr_args__() if item or key not in younger]
+
+    @field_validator("one_of", "none_of", "has", "not_has")
     @classmethod
     def _spelled_out(cls, values: tuple[str, ...] | None) -> tuple[str, ...] | None:
         return values and with_spellings(values)
@@ -63,18 +91,22 @@ class ConditionConfig(Section):
     def _can_hold(self) -> Self:
         given = {name for name, value in self if value is not None}
         if not given:
-            raise ValueError("give a value, a list, or some of in, not, exists, gt, gte, lt, lte")
-        if self.exists is False and given - {"exists", "none_of"}:
+            keys = (field.alias or name for name, field in type(self).model_fields.items())
+            raise ValueError(f"give a value, a list, or some of {', '.join(keys)}")
+        if self.exists is False and given - {"exists", "none_of", "not_like", "not_has"}:
             raise ValueError("a field that does not exist has no value to compare")
-        if len(set(map(type, self._bounds.values()))) > 1:
-            raise ValueError("a range compares numbers or times, not both")
-        bounds = self.numeric_bounds("UTC")
+        if len(kinds := sorted(set(map(_kind, self._bounds.values())))) > 1:
+            advice = "; write each version with two points, as in 1.9.0" * ("version" in kinds)
+            raise ValueError(f"a range compares {kinds[0]}s or {kinds[1]}s, not both{advice}")
+        bounds = {
+            name: version_of(bound) if isinstance(bound, str) else bound
+            for name, bound in self._bounds_in("UTC").items()
+        }
         for low in given & {"gt", "gte"}:
             for high in given & {"lt", "lte"}:
-                width = bounds[high] - bounds[low]
-                if width < 0 or (width == 0 and (low, high) != ("gte", "lte")):
-                    kind = "time" if self.compares_times else "number"
-                    raise ValueError(f"no {kind} meets both {low} and {high}")
+                meets = operator.le if (low, high) == ("gte", "lte") else operator.lt
+                if not meets(bounds[low], bounds[high]):  # type: ignore[arg-type]
+                    raise ValueError(f"no {kinds[0]} meets both {low} and {high}")
         return self
 
     @property
@@ -84,14 +116,10 @@ class ConditionConfig(Section):
 
     @property
     def compares_times(self) -> bool:
-        return any(isinstance(bound, str) for bound in self._bounds.values())
+        return "time" in map(_kind, self._bounds.values())
 
-    @property
-    def compares_numbers(self) -> bool:
-        return bool(self._bounds) and not self.compares_times
-
-    def numeric_bounds(self, timezone: str) -> dict[str, float]:
-        """Its bounds as numbers. Times are in milliseconds, and a date stands for its whole day."""
+    def _bounds_in(self, timezone: str) -> dict[str, Any]:
+        """Its bounds, with times in milliseconds. A date stands for its whole day."""
 
         def time_ms(name: str, text: str) -> int:
             ends_day = name in ("gt", "lte") and _DATE.fullmatch(text)
@@ -101,9 +129,40 @@ class ConditionConfig(Section):
             return self._bounds
         return {name: float(time_ms(name, text)) for name, text in self._bounds.items()}
 
+    def compiled(self, path: str, timezone: str) -> Filter:
+        """What a plan keeps of it. `has` becomes a condition on every item of the list."""
+        own = Condition(
+            path,
+            self.one_of,
+            self.none_of,
+            self.exists,
+            zone=timezone if self.compares_times else None,
+            like=self.like and tuple(sorted(self.like)),
+            not_like=self.not_like and tuple(sorted(self.not_like)),
+            **self._bounds_in(timezone),
+        )
+        on_items = Condition(f"{path}.{EVERY}", self.has, self.not_has)
+        return tuple(item for item in (own, on_items) if item != Condition(item.path))
+
 
 def _bare_values(value: object) -> object:
     return {"in": value} if isinstance(value, str | list | tuple) else value
 
 
-Where = dict[FieldPath, Annotated[ConditionConfig, BeforeValidator(_bare_values)]]
+def _times_are_single(where: dict[str, ConditionConfig]) -> dict[str, ConditionConfig]:
+    for path, item in where.items():
+        if item.compares_times:
+            single_path(path)
+    return where
+
+
+Where = Annotated[
+    dict[FieldPath, Annotated[ConditionConfig, BeforeValidator(_bare_values)]],
+    AfterValidator(_times_are_single),
+]
+
+
+def filter_of(wheres: Iterable[Where], timezone: str) -> Filter:
+    """The conditions of all these, as a plan keeps them."""
+    pairs = (pair for where in wheres for pair in where.items())
+    return tuple(own for path, item in pairs for own in item.compiled(path, timezone))

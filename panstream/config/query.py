@@ -30,7 +30,7 @@ from panstream.config.section import (
     Zone,
 )
 from panstream.config.sketches import SketchesConfig
-from panstream.config.values import Period, Span
+from panstream.config.values import Period, Span, Weekday
 from panstream.core.names import NEVER_MS, Role, Unit
 
 # Those that a query has unless it lists its own.
@@ -111,6 +111,7 @@ class QueryConfig(Section):
     timezone: Zone = "UTC"
     window: Period | Span | Literal["all"]
     slide: Period | None = None
+    week_starts: Weekday = "monday"
     # Without one, the query draws on the config's budget.
     epsilon: Annotated[float, Field(gt=0, le=100)] | None = None
     weight: Annotated[float, Field(ge=1e-6, le=1e6)] = 1.0
@@ -203,6 +204,10 @@ class QueryConfig(Section):
             raise KeyedError(("sketches", "released_share"), "the budget has one split for all")
         if not self.draws and self.weight != 1:
             raise KeyedError(("weight",), "it is for a query with no `epsilon` of its own")
+        step = self.slide or self.window
+        in_days = isinstance(step, Period) and step.unit == "d" and step.count % 7 == 0
+        if in_days and "week_starts" in self.model_fields_set:
+            raise KeyedError(("week_starts",), "it moves windows in weeks, so write 1w for 7d")
         after_ms = self.provisional_after_ms
         if after_ms is not None and (after_ms >= self.grace_ms or self.window == "all"):
             raise KeyedError(("provisional_after",), "it needs a window with a longer `grace`")

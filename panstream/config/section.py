@@ -12,7 +12,7 @@ from pydantic import (
     ValidationInfo,
 )
 
-from panstream.config import values
+from panstream.config import paths, values
 
 
 def _listed(value: object) -> object:
@@ -29,7 +29,8 @@ Duration = Annotated[int, PlainValidator(values.duration_ms)]
 PositiveDuration = Annotated[int, PlainValidator(values.positive_duration_ms)]
 Zone = Annotated[str, AfterValidator(values.zone_name)]
 Topic = Annotated[str, AfterValidator(values.topic)]
-FieldPath = Annotated[str, AfterValidator(values.field_path)]
+FieldPath = Annotated[str, AfterValidator(paths.field_path)]
+SinglePath = Annotated[FieldPath, AfterValidator(paths.single_path)]
 LocalPath = Annotated[Path, AfterValidator(_beside_config)]
 
 

@@ -13,6 +13,7 @@ from panstream.clock import UNIT_MS, to_ms
 
 Dialect = Literal["standard", "backslash", "unquoted"]
 DecimalMark = Literal[".", ","]
+Weekday = Literal["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
 
 KEY = "$key"
 # An object or a list exists, but equals nothing: a spelling never begins with a space.
@@ -162,12 +163,6 @@ def brokers(value: object) -> tuple[str, ...]:
 def topic(value: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", value):
         raise ValueError(f"{value!r} is not a topic name: use letters, digits, '.', '_' and '-'")
-    return value
-
-
-def field_path(value: str) -> str:
-    if not all(value.split(".")) or re.search(r'["\\\x00-\x1f]', value):
-        raise ValueError(f"{value!r} is not a field name or a dotted path, such as context.user_id")
     return value
 
 

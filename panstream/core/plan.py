@@ -137,12 +137,15 @@ class Condition(msgspec.Struct, frozen=True, omit_defaults=True):
     one_of: tuple[str, ...] | None = None
     none_of: tuple[str, ...] | None = None
     exists: bool | None = None
-    gt: float | None = None
-    gte: float | None = None
-    lt: float | None = None
-    lte: float | None = None
+    # A bound that is text is a version.
+    gt: float | str | None = None
+    gte: float | str | None = None
+    lt: float | str | None = None
+    lte: float | str | None = None
     # Set where the bounds are times, in milliseconds: the zone of values that state none.
     zone: str | None = None
+    like: tuple[str, ...] | None = None
+    not_like: tuple[str, ...] | None = None
 
 
 # All of these must hold.

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from panstream.config.paths import forks
 from panstream.windows.batch import Reason, Tally
 
 ADVICE = {
@@ -52,6 +53,11 @@ def warning(tally: Tally, advice: Mapping[Reason, str] = ADVICE) -> str | None:
     return (
         f"{count:,} of {tally.records:,} records were rejected as {reason.label}: {advice[reason]}"
     )
+
+
+def about_lists(path: str) -> str:
+    """The end of a sentence about a path that finds nothing, which a list in it may explain."""
+    return ", and put `.*` after the name of any list in it" * ("." in path and not forks(path))
 
 
 def quoting(name: str, line: int, setting: str) -> str:

@@ -1,40 +1,57 @@
 """Builds a batch from raw columns or decoded records, whatever format they came in."""
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+import functools
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from panstream.config.events import EventsConfig
-from panstream.config.query import QueryConfig
-from panstream.config.values import KEY, field_text
+from panstream.config.paths import forks, steps_of
+from panstream.config.values import KEY, DecimalMark, field_text
 from panstream.input import advice
 from panstream.input.ids import IdChooser, Ids, id_numbers
 from panstream.input.native.spans import Spans, pick
+from panstream.input.numbers import number_of
 from panstream.input.partitioners import key_hashes
-from panstream.input.times import BAD_TIME, YEAR_1971_MS, TimeReader, in_range
-from panstream.input.values import EACH, Parts, column, embedded, plain_values, without_union
-from panstream.questions.catalogue import fields_of
-from panstream.windows.batch import Batch, Needs, Reason, Texts, Times
+from panstream.input.times import BAD_TIME, TIME_PLACES, YEAR_1971_MS, TimeReader, in_range
+from panstream.input.values import (
+    EACH,
+    Parts,
+    Several,
+    column,
+    embedded,
+    first_of,
+    places_of,
+    plain_values,
+    without_union,
+)
+from panstream.windows.batch import Batch, Needs, Quantities, Reason, Texts, Times
 
 MOST_EVENTS_PER_RECORD = 100_000
+# In a pattern for `strptime`.
+_CLOCK, _YEAR = re.compile(r"[ T,:]*%[HI].*"), re.compile("%[Yy]")
+
+Column = TypeVar("Column", Texts, Quantities)
 
 
 class BatchBuilder:
-    """Builds batches for one config. In a CSV file, the `ranged` fields are read as numbers."""
+    """Builds batches for one config."""
 
-    def __init__(self, events: EventsConfig, needs: Needs, ranged: Collection[str] = ()) -> None:
-        self.ranged = ranged
+    def __init__(self, events: EventsConfig, needs: Needs) -> None:
         self.events = events
         self.needs = needs
         # By the setting that each is about. They are for whoever reads a file, never for a log.
         self.warnings: dict[str, str] = {}
-        self.paths = {*events.user, *needs.fields, *([events.time] if events.time else [])}
-        self.paths |= {field.path for field in needs.times}
-        self.key_paths = {path for path in self.paths if path.partition(".")[0] == KEY}
+        self.paths = {*events.user, *([events.time] if events.time else [])}
+        self.paths |= {*needs.fields, *needs.quantities, *(field.path for field in needs.times)}
+        self.key_paths = {path for path in self.paths if steps_of(path)[0] == KEY}
+        needs_one = [*events.user, events.time, *(field.path for field in needs.times)]
+        self._forking = {path for path in needs_one if path and forks(path)}
         self._ids = IdChooser(events, sharded=needs.partitioner is not None)
-        self._times = TimeReader(events)
+        self._times = TimeReader(events, needs.zones)
         self._other_times = {field: _readers(events, field.zone) for field in needs.times}
 
     def build(
@@ -42,9 +59,15 @@ class BatchBuilder:
         columns: Mapping[str, Sequence[Any]],
         reasons: NDArray[np.uint8],
         record_times_ms: Times | None = None,
+        mark: DecimalMark = ".",
     ) -> Batch:
-        """Build an unfiltered batch. `columns` has a value or None for each row of each path."""
-        candidates = [columns[path] for path in self.events.user]
+        """Build an unfiltered batch. `columns` has a value or None for each row of each path.
+
+        `mark` is the decimal mark that is usual in their format.
+        """
+        single = {**columns, **{path: first_of(columns[path]) for path in self._forking}}
+        read_number = functools.partial(number_of, mark=self.events.decimal_mark or mark)
+        candidates = [single[path] for path in self.events.user]
         ids, legacy_ids = self._ids.choose(candidates), {}
         lacking = ids.reasons
         if self.needs.legacy_ids:
@@ -54,7 +77,7 @@ class BatchBuilder:
         if self._ids.met_whole_floats:
             self.warnings["id_spelling"] = advice.WHOLE_FLOATS
         if self.events.time:
-            times_ms = self._times.read(columns[self.events.time])
+            times_ms = self._times.read(single[self.events.time])
         elif record_times_ms is not None:
             times_ms = in_range(record_times_ms)
         else:
@@ -66,8 +89,12 @@ class BatchBuilder:
             reasons,
             times_ms,
             fields={path: field_texts(columns[path]) for path in self.needs.fields},
+            quantities={
+                path: _coded(Quantities, read_number, columns[path])
+                for path in self.needs.quantities
+            },
             times={
-                field: _first_read(readers, columns[field.path])
+                field: _first_read(readers, single[field.path])
                 for field, readers in self._other_times.items()
             },
             legacy_ids=legacy_ids,
@@ -99,12 +126,16 @@ class BatchBuilder:
 
 
 def _readers(events: EventsConfig, zone: str) -> list[TimeReader]:
-    # Another time in an event may be written like the event's own, or in any usual way.
-    local = events.model_copy(update={"timezone": zone})
-    if "timezone" in events.model_fields_set:
-        local = events
-    usual = TimeReader(local.model_copy(update={"time_format": None}))
-    return [TimeReader(local), usual] if "%" in (events.time_format or "") else [usual]
+    """Another time in an event may be written like the event's own, like its date, or as usual."""
+    local = events.timezone if "timezone" in events.model_fields_set else zone
+    pattern = events.time_format or ""
+    patterns = [pattern, _CLOCK.sub("", pattern)] if "%" in pattern else []
+    return [
+        TimeReader(events.model_copy(update={"timezone": local, "time_format": own}), [zone])
+        for own in dict.fromkeys(
+            [*(own for own in patterns if own == pattern or _YEAR.search(own)), None]
+        )
+    ]
 
 
 def _first_read(readers: Sequence[TimeReader], values: Sequence[Any]) -> Times:
@@ -115,18 +146,19 @@ def _first_read(readers: Sequence[TimeReader], values: Sequence[Any]) -> Times:
     return times_ms
 
 
-def ranged_paths(queries: Collection[QueryConfig]) -> frozenset[str]:
-    """The fields that are read as numbers: by a question, or by a range that compares them."""
-    compared = (path for q in queries for path, item in q.conditions if item.compares_numbers)
-    return frozenset([*compared, *(path for q in queries for path in fields_of(q).numbers)])
-
-
 def field_texts(values: Sequence[Any]) -> Texts:
-    if not isinstance(values, Spans):
-        return Texts.of(map(field_text, map(without_union, values)))
-    codes, distinct = values.coded()
-    texts = Texts.of(map(field_text, distinct))
-    return Texts(texts.codes.take(codes), texts.distinct)
+    return _coded(Texts, field_text, values)
+
+
+def _coded(kind: type[Column], read: Callable[[Any], Any], values: Sequence[Any]) -> Column:
+    if isinstance(values, Spans):
+        codes, distinct = values.coded()
+        found = kind.of(map(read, distinct))
+        return kind(found.codes.take(codes), found.distinct)
+    return kind.of(
+        tuple(map(read, map(without_union, value))) if type(value) is Several else read(value)
+        for value in map(without_union, values)
+    )
 
 
 class Rows(NamedTuple):
@@ -137,9 +169,14 @@ class Rows(NamedTuple):
 
 def value_paths(builder: BatchBuilder) -> list[Parts]:
     """Every place in a record's value that is read."""
-    paths = [path.split(".") for path in sorted(builder.paths - builder.key_paths)]
-    lists = [[], builder.events.batch.split(".")] if builder.events.batch else [[]]
-    return [*paths, *([*start, EACH, *parts] for start in lists for parts in paths or [[]])]
+    own = sorted(builder.paths - builder.key_paths)
+    paths = [parts for path in own for parts in places_of(steps_of(path))]
+    times = [builder.events.time, *(field.path for field in builder.needs.times)]
+    for path in filter(times.__contains__, own):
+        paths += [[*places_of(steps_of(path))[0], *inner] for inner in TIME_PLACES]
+    wrappers = places_of(steps_of(builder.events.batch)) if builder.events.batch else []
+    inside = [[*start, EACH, *parts] for start in [[], *wrappers] for parts in paths or [[]]]
+    return [*paths, *wrappers[1:], *inside]
 
 
 def build_rows(
@@ -150,6 +187,7 @@ def build_rows(
     *,
     typed: bool = False,
     defaults: Mapping[str, Any] | None = None,
+    mark: DecimalMark = ".",
 ) -> Rows:
     """Build a batch from records, each an object, a list of them, or the `Reason` it is bad.
 
@@ -163,7 +201,7 @@ def build_rows(
 
     columns = {}
     for path in builder.paths:
-        parts = path.split(".")
+        parts = steps_of(path)
         if path in builder.key_paths:
             values = _spread(column(keys or [None] * len(records), parts[1:]), origins)
         else:
@@ -178,7 +216,7 @@ def build_rows(
             values = [defaults[path] if own is None else own for own in values]
         columns[path] = plain_values(values) if typed else values
     times_ms = None if record_times_ms is None else record_times_ms[origins]
-    return Rows(builder.build(columns, reasons, times_ms), origins)
+    return Rows(builder.build(columns, reasons, times_ms, mark), origins)
 
 
 def unwrap(records: list[Any], path: str | None) -> tuple[list[Any], NDArray[np.intp]]:
@@ -188,7 +226,7 @@ def unwrap(records: list[Any], path: str | None) -> tuple[list[Any], NDArray[np.
     records = [embedded(record) if type(record) is str else record for record in records]
     lists = {place: record for place, record in enumerate(records) if type(record) is list}
     if path:
-        wrapped = enumerate(map(embedded, column(records, path.split("."))))
+        wrapped = enumerate(map(embedded, first_of(column(records, steps_of(path)))))
         lists = {place: items for place, items in wrapped if type(items) is list} | lists
     events: list[Any] = []
     counts, done = np.ones(len(records), np.intp), 0

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from panstream.config.events import EventsConfig
+from panstream.config.paths import steps_of
 from panstream.errors import ConfigError
 from panstream.input.columns import BatchBuilder, Rows, build_rows, value_paths
 from panstream.input.formats.json_records import json_parser
@@ -18,7 +19,7 @@ from panstream.input.native.spans import Spans, pick
 from panstream.input.registry.client import forget_lookups, shared_registry
 from panstream.input.registry.parser import Registered, Values, schema_format
 from panstream.input.times import every_zone
-from panstream.input.values import Parts, as_text
+from panstream.input.values import Parts, as_text, places_of
 from panstream.windows.batch import Batch, Reason, Times
 
 _WITH_SCHEMAS = ("avro", "protobuf")
@@ -39,7 +40,7 @@ class Decoder:
 
     def __init__(self, builder: BatchBuilder, topics: tuple[str, ...] = ()) -> None:
         events, paths = builder.events, value_paths(builder)
-        key_paths = [path.split(".")[1:] for path in builder.key_paths]
+        key_paths = [parts for path in builder.key_paths for parts in places_of(steps_of(path)[1:])]
         self._builder = builder
         if events.time or builder.needs.times:
             every_zone()  # or their being loaded would tell that a record had named one

@@ -4,8 +4,8 @@ import bisect
 import functools
 import math
 import re
-from collections.abc import Callable, Sequence
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from collections.abc import Callable, Collection, Sequence
+from datetime import UTC, datetime, time, timedelta, timezone, tzinfo
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -34,6 +34,13 @@ _UNREAD, _NUMBER, _MOMENT = range(3)
 _GROUPED = re.compile(r"\d{1,3}(?:[,.' _\xa0\u202f]\d{3}){3,}")
 # Compiled here, since `re` would cache a pattern from the first record that needed it.
 _NOT_DIGIT, _DECIMAL_COMMA, _SAYS_UTC = map(re.compile, [r"\D", r"\d+,\d+", "UTC|GMT"])
+_HAS_CLOCK, _READS_CLOCK = re.compile(r":|\d[Tt]\d"), re.compile("%[HIcXT]")
+
+# The names inside an object that is a time. One with a clock and no zone is left unread.
+_SECONDS_AND_NANOS = {"_seconds": "_nanoseconds", "seconds": "nanos", "epochSecond": "nano"}
+_DATE_PARTS, _CLOCK_PARTS = ("year", "month", "day"), ("hour", "hours")
+_PARTS = (*_SECONDS_AND_NANOS, *_SECONDS_AND_NANOS.values(), *_DATE_PARTS, *_CLOCK_PARTS)
+TIME_PLACES = [*([name] for name in _PARTS), ["$date", "$numberLong"]]
 
 # The rest is for spellings of a time that have one meaning but are not ISO 8601.
 _LONGEST = 100
@@ -84,10 +91,13 @@ class Moments(Sequence[Any]):
 
 
 class TimeReader:
-    def __init__(self, events: EventsConfig) -> None:
+    """Reads times as `events` says. A date with no time is that day in all the `day_zones`."""
+
+    def __init__(self, events: EventsConfig, day_zones: Collection[str] = ()) -> None:
         self._per_second = _PER_SECOND.get(events.time_format or "")
         self._pattern = None if self._per_second else events.time_format
-        self._zone = UTC if events.timezone == "UTC" else ZoneInfo(events.timezone)
+        self._zone = _zone_named(events.timezone)
+        self._day_zones = list(map(_zone_named, day_zones)) or [self._zone]
 
     def read(self, values: Sequence[Any]) -> Times:
         if isinstance(values, Moments):
@@ -102,13 +112,16 @@ class TimeReader:
     def _read_spans(self, values: Spans) -> Times:
         numbers, forms = np.empty(len(values)), np.empty(len(values), np.uint8)
         compiled.kernel.read_times(values.data, values.spans, self._zone is UTC, numbers, forms)
+        if self._day_zones != [UTC]:
+            forms[(forms == _MOMENT) & (values.spans["size"] == len("2026-03-01"))] = _UNREAD
         if (numeric := forms == _NUMBER).all():
             return in_range(self._numbers_ms(numbers))
         if numeric.any():
             numbers[numeric] = self._numbers_ms(numbers[numeric])
         times_ms = in_range(numbers)
         if (rows := np.flatnonzero(forms == _UNREAD)).size:
-            times_ms[rows] = self._read_any(list(values[rows]))
+            codes, distinct = values[rows].coded()
+            times_ms[rows] = self._read_any(list(distinct)).take(codes)
         return times_ms
 
     def _read_any(self, values: Sequence[Any]) -> Times:
@@ -135,6 +148,8 @@ class TimeReader:
         text = embedded(without_union(value))
         if type(text) is list:
             return self._listed_ms(text)
+        if type(text) is dict:
+            return self._object_ms(text)
         if not isinstance(text, str):
             return BAD_TIME
         try:
@@ -143,7 +158,30 @@ class TimeReader:
             moment = moment_of(text)
         if moment is None:
             return BAD_TIME
-        return to_ms(moment if moment.tzinfo else moment.replace(tzinfo=self._zone))
+        return self._placed_ms(moment, is_date=not _HAS_CLOCK.search(text))
+
+    def _placed_ms(self, moment: datetime, *, is_date: bool) -> int:
+        """Gives a zone to a time that names none. A date takes the last of its midnights."""
+        if moment.tzinfo:
+            return to_ms(moment)
+        zones = self._day_zones if is_date and moment.time() == time() else [self._zone]
+        return max(to_ms(moment.replace(tzinfo=zone)) for zone in zones)
+
+    def _object_ms(self, parts: dict[str, Any]) -> int:
+        """Read a time as Firestore, Protobuf, Java and MongoDB write one in JSON."""
+        if "$date" in parts:
+            inner = parts["$date"]
+            inner = inner.get("$numberLong") if type(inner) is dict else inner
+            if not math.isnan(time_ms := _number(inner)):
+                return int(min(max(time_ms, BAD_TIME), _LATEST_MS))
+            return self._text_ms(inner) if type(inner) is str else BAD_TIME
+        for seconds, nanos in _SECONDS_AND_NANOS.items():
+            time_ms = 1e3 * _number(parts.get(seconds)) + _number(parts.get(nanos) or 0) / 1e6
+            if 0 < time_ms < _LATEST_MS:
+                return int(time_ms)
+        if parts.keys().isdisjoint(_CLOCK_PARTS):
+            return self._listed_ms([parts.get(name) for name in _DATE_PARTS])
+        return BAD_TIME
 
     def _listed_ms(self, parts: list[Any]) -> int:
         """Read a list from the year to the nanoseconds, as Jackson writes Java's local times."""
@@ -151,24 +189,29 @@ class TimeReader:
             return BAD_TIME
         year, month, day, hour, minute, second, nanos = [*parts, 0, 0, 0, 0][:7]
         try:
-            moment = datetime(year, month, day, hour, minute, second, nanos // 1000, self._zone)
+            moment = datetime(year, month, day, hour, minute, second, nanos // 1000)  # noqa: DTZ001
         except (ValueError, OverflowError):
             return BAD_TIME
-        return to_ms(moment)
+        return self._placed_ms(moment, is_date=len(parts) == len(_DATE_PARTS))
 
     def _patterned_ms(self, value: object) -> int:
         value = without_union(value)
+        if type(value) is dict:
+            return self._object_ms(value)
         if not self._pattern or type(value) not in (str, int):
             return BAD_TIME
         try:
             moment = datetime.strptime(str(value).strip(), self._pattern)  # noqa: DTZ007 (below)
         except ValueError:
             return BAD_TIME
-        if moment.tzinfo is None:
-            # `strptime` reads "UTC" for %Z, and then forgets it.
-            stated = "%Z" in self._pattern and _SAYS_UTC.search(str(value).upper())
-            moment = moment.replace(tzinfo=UTC if stated else self._zone)
-        return to_ms(moment)
+        # `strptime` reads "UTC" for %Z, and then forgets it.
+        if not moment.tzinfo and "%Z" in self._pattern and _SAYS_UTC.search(str(value).upper()):
+            moment = moment.replace(tzinfo=UTC)
+        return self._placed_ms(moment, is_date=not _READS_CLOCK.search(self._pattern))
+
+
+def _zone_named(name: str) -> tzinfo:
+    return UTC if name == "UTC" else ZoneInfo(name)
 
 
 def in_range(times_ms: Floats | Times) -> Times:

@@ -3,16 +3,18 @@
 import contextlib
 import json
 import re
-import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import date, time
 from decimal import Decimal
+from itertools import compress
 from typing import Any
 from uuid import UUID
 
 import numpy as np
 
-from panstream.config.values import DecimalMark
+from panstream.config.matching import pattern_test
+from panstream.config.paths import Selector, path_of, selector_of, stem_of
+from panstream.config.values import field_text
 
 # In Avro's JSON encoding, a field that may be null holds its value under the name of its type.
 UNION_BRANCHES = ("string", "int", "long", "float", "double", "boolean", "bytes")
@@ -25,24 +27,18 @@ Parts = Sequence[str]
 # In a path, each item of a list. No path in a config has an empty part.
 EACH = ""
 
-# A number in a CSV cell is read as spreadsheets write it, by that cell and a decimal mark alone.
-_LONGEST = 60
-_NUMBER = re.compile(
-    r"(?P<before>[-+(]?)(?P<digits>\d+(?:[ ']\d{3})*(?:[.,]\d+)*)(?P<exponent>[eE][-+]?\d+)?"
-    r"(?P<after>[-)]?)(?: [^\W\d]+| ?%)?"
-)
-_CURRENCY = re.compile(r" ?[$£¥\u20a0-\u20bf] ?")
-EITHER_WAY = re.compile(r"(?<![\d.,])[1-9]\d{0,2}[.,]\d{3}(?![\d.,])")
-_OTHER_MARK = {".": ",", ",": "."}
-# By the decimal mark.
-_WELL_FORMED = {
-    mark: re.compile(rf"(\d+|\d{{1,3}}([{other} ']\d{{2,3}})*[{other} ']\d{{3}})([{mark}]\d+)?")
-    for mark, other in _OTHER_MARK.items()
-}
+# A list as Python and PostgreSQL write one in a cell: ['a', 'b'] or {a,"b c"}.
+_ITEM = re.compile(r""""([^"]*)"|'([^']*)'|([^,\s][^,]*)""")
 
 
 class Float32(float):
     """A float that was stored in 32 bits."""
+
+
+class Several(tuple[Any, ...]):
+    """The values that a path finds in the items of a list."""
+
+    __slots__ = ()
 
 
 def without_union(value: Any) -> Any:
@@ -64,6 +60,8 @@ def as_text(data: bytes) -> str:
 
 
 def _plain(value: object) -> object:
+    if type(value) is Several:
+        return Several(plain_values(value))
     if isinstance(value, bytes):
         return as_text(value)
     if isinstance(value, Float32):
@@ -87,20 +85,70 @@ def branches(paths: Iterable[Parts]) -> dict[str, list[Parts]]:
     return below
 
 
+def places_of(steps: Parts) -> list[Parts]:
+    """Every place in a record that is read to follow these steps."""
+    stem = stem_of(steps)
+    if len(stem) == len(steps):
+        return [steps]
+    selector, rest = selector_of(steps[len(stem)]), steps[len(stem) + 1 :]
+    inside = [*places_of(rest), *([selector.steps] if selector else [])]
+    return [[*stem, EACH, *parts] for parts in inside]
+
+
 def column(values: Sequence[Any], parts: Parts) -> Sequence[Any]:
     """What each value holds at this path, or None. A name may itself hold the remaining dots."""
     if not parts:
         return values
     first, *rest = parts
+    if not stem_of([first]):
+        return _in_items(values, selector_of(first), rest)
     inner = [value.get(first) if type(value) is dict else _step(value, first) for value in values]
     found = column(inner, rest)
     if not rest:
         return found
-    whole = ".".join(parts)
+    whole = path_of(parts)
     return [
         _step(value, whole) if item is None else item
         for item, value in zip(found, values, strict=True)
     ]
+
+
+def _in_items(values: Sequence[Any], selector: Selector | None, parts: Parts) -> list[Any]:
+    """For each value, what its items hold at this path, or those that the selector picks."""
+    lists = {row: _items(value) for row, value in enumerate(values) if value is not None}
+    rows = [row for row, items in lists.items() for _ in items]
+    items = [item for own in lists.values() for item in own]
+    if selector:
+        picks = _selection(selector.value)
+        picked = [
+            picks(field_text(without_union(key)))
+            for key in plain_values(column(items, selector.steps))
+        ]
+        rows, items = list(compress(rows, picked)), list(compress(items, picked))
+    found: dict[int, list[Any]] = {}
+    for row, item in zip(rows, column(items, parts), strict=True):
+        if item is not None:
+            found.setdefault(row, []).extend(item if type(item) is Several else [item])
+    return [Several(found[row]) if row in found else None for row in range(len(values))]
+
+
+def _selection(wanted: str) -> Callable[[str | None], bool]:
+    if "*" not in wanted:
+        return {field_text(wanted)}.__contains__
+    matches = pattern_test([wanted])
+    return lambda text: text is not None and matches(text)
+
+
+def _items(value: Any) -> list[Any]:
+    """The items of a list. A single value is a list of one, as some producers send it."""
+    value = embedded(value)
+    if type(value) is str and value[:1] + value[-1:] in ("[]", "{}"):
+        return list(map("".join, _ITEM.findall(value[1:-1])))
+    return value if type(value) is list else [] if type(value) is dict else [value]
+
+
+def first_of(values: Sequence[Any]) -> list[Any]:
+    return [value[0] if type(value) is Several else value for value in values]
 
 
 def embedded(value: Any) -> Any:
@@ -130,24 +178,3 @@ def _step(value: Any, name: str) -> Any:
 
 def is_index(name: str) -> bool:
     return name.isascii() and name.isdigit() and len(name) < 10
-
-
-def usual_mark(separator: str) -> DecimalMark:
-    # A spreadsheet separates with semicolons where the decimal mark is a comma.
-    return "," if separator == ";" else "."
-
-
-def plain_number(text: str, mark: DecimalMark) -> str:
-    """Respell a number plainly, using `mark` only if it is ambiguous. Other text stays as it is."""
-    if len(text) > _LONGEST or (text.isdigit() and text.isascii()):
-        return text
-    tidy = unicodedata.normalize("NFKC", text).replace("\u2212", "-").replace("\u2019", "'")
-    if not (match := _NUMBER.fullmatch(_CURRENCY.sub("", tidy))):
-        return text
-    digits = match["digits"]
-    fitting = [own for own, pattern in _WELL_FORMED.items() if pattern.fullmatch(digits)]
-    if not fitting:
-        return text
-    own = mark if EITHER_WAY.fullmatch(digits) else max(fitting, key=digits.rfind)
-    sign = "-" if match["before"] in ("-", "(") or match["after"] == "-" else ""
-    return sign + re.sub(rf"[^\d{own}]", "", digits).replace(",", ".") + (match["exponent"] or "")

@@ -2,14 +2,14 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from panstream.config.budget import promise_of
 from panstream.config.events import ID_EDITION
-from panstream.config.filters import Where
+from panstream.config.filters import filter_of
 from panstream.config.groups import Declared
 from panstream.config.query import QueryConfig
 from panstream.config.sketches import FEWEST_CELLS, MOST_WINDOW_CELLS
@@ -21,8 +21,6 @@ from panstream.core.plan import (
     IMPLIED_READS,
     KINDS,
     Allowance,
-    Condition,
-    Filter,
     Group,
     Layout,
     Plan,
@@ -91,7 +89,7 @@ def make_plan(
         next_ms=span.end_ms,
         grace_ms=query.grace_ms,
         publish_every_ms=query.publish_every_ms if on_grid else None,
-        where=_filter(query, [query.where]),
+        where=filter_of([query.where], query.timezone),
         statistics=() if query.unit is Unit.EVENT else query.statistics,
         interim_statistics=() if query.unit is Unit.EVENT else query.interim_statistics,
         max_count=query.max_count,
@@ -217,23 +215,8 @@ def _choose(
 
 
 def _group(query: QueryConfig, span: Span, declared: Declared, layout: Layout) -> Group:
-    where = _filter(query, declared.where)
+    where = filter_of(declared.where, query.timezone)
     for question in QUESTIONS:
         where += question.conditions(query, declared.labels, span.start_ms)
-    unless = tuple(_filter(query, [other]) for other in declared.unless)
+    unless = tuple(filter_of([other], query.timezone) for other in declared.unless)
     return Group(labels=declared.labels, where=where, unless=unless, layout=layout)
-
-
-def _filter(query: QueryConfig, wheres: Iterable[Where]) -> Filter:
-    return tuple(
-        Condition(
-            path,
-            item.one_of,
-            item.none_of,
-            item.exists,
-            zone=query.timezone if item.compares_times else None,
-            **item.numeric_bounds(query.timezone),
-        )
-        for where in wheres
-        for path, item in where.items()
-    )

@@ -8,6 +8,7 @@ import numpy as np
 
 from panstream.clock import to_text
 from panstream.config.budget import windows_open
+from panstream.config.paths import forks
 from panstream.config.query import QueryConfig
 from panstream.config.section import KeyedError
 from panstream.config.values import Span
@@ -26,6 +27,7 @@ _MOST_COUNTS_PER_WINDOW = 100_000
 _KEYS = {
     "name",
     "timezone",
+    "week_starts",
     "window",
     "epsilon",
     "weight",
@@ -79,6 +81,10 @@ class EventQuestion(Question):
             misplaced += [("group_by", key) for key in keys]
         if misplaced:
             raise KeyedError(min(misplaced), "this key is about users, and the unit is event")
+        # The noise allows for one group of each field, and no more.
+        for path in filter(forks, query.group_by.fields if query.group_by else ()):
+            reason = "an event can have several values here; give each a group under `named`"
+            raise KeyedError(("group_by", "fields", path), reason)
         if query.window == "all":
             raise KeyedError(("window",), "events are counted in a window with a start and an end")
         if (releases := query.steps * len(query.groups)) > _MOST_COUNTS_PER_WINDOW:

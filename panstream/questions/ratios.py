@@ -7,6 +7,7 @@ from panstream.config.calendar import stretch_from, window_end_ms
 from panstream.config.query import QueryConfig
 from panstream.config.ratios import RatioConfig
 from panstream.config.section import KeyedError
+from panstream.config.values import Period
 from panstream.core.names import Unit
 from panstream.core.plan import Measurement
 from panstream.numerics.intervals import Normal, ratio
@@ -54,6 +55,10 @@ def _fault(entry: RatioConfig, queries: Mapping[str, QueryConfig]) -> tuple[str,
     of, to = queries[entry.of], queries[entry.to]
     if of.timezone != to.timezone:
         return "to", "the two queries have different time zones"
+    periods = (query.slide or query.window for query in (of, to))
+    in_weeks = all(isinstance(period, Period) and period.unit == "w" for period in periods)
+    if in_weeks and of.week_starts != to.week_starts:
+        return "to", "the weeks of the two queries start on different days"
     if of.window == "all" or to.window == "all":
         if of.window != to.window:
             return "to", "only one of the two queries has the window `all`"

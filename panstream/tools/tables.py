@@ -30,12 +30,10 @@ from panstream.input.files.tables import read_pieces
 from panstream.input.files.unpacking import text_of, unpacked
 from panstream.input.formats.json_records import json_parser
 from panstream.input.native.spans import Spans
+from panstream.input.numbers import EITHER_WAY, plain_number, usual_mark
 from panstream.input.values import (
-    EITHER_WAY,
     Float32,
-    plain_number,
     plain_values,
-    usual_mark,
     without_union,
 )
 from panstream.input.values import column as at_path

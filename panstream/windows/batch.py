@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from typing import Any, Literal, NamedTuple
+from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,6 +62,11 @@ class Needs:
     legacy_ids: bool = False
     # Set where windows are masked, so that they must be opened before their rows are counted.
     masked: bool = False
+    # The paths that are read as numbers, and those of all paths that another can stand in for.
+    quantities: frozenset[str] = frozenset()
+    optional: frozenset[str] = frozenset()
+    # The time zones of the queries, in all of which an event's bare date must be that day.
+    zones: frozenset[str] = frozenset()
 
     def __or__(self, other: "Needs") -> "Needs":
         return Needs(
@@ -72,34 +77,51 @@ class Needs:
             self.times | other.times,
             self.legacy_ids or other.legacy_ids,
             self.masked or other.masked,
+            self.quantities | other.quantities,
+            self.optional | other.optional,
+            self.zones | other.zones,
         )
 
 
+Value = TypeVar("Value")
+
+
 @dataclass(frozen=True)
-class Texts:
-    """A field's column: row i holds distinct[codes[i]], which is None for no value."""
+class Coded(Generic[Value]):
+    """A field's column: row i holds distinct[codes[i]].
+
+    That is None for no value, and a tuple where the field's path leads into several items.
+    """
 
     codes: NDArray[np.intp]
-    distinct: list[str | None]
+    distinct: Sequence[Value | tuple[Value | None, ...] | None]
 
     @classmethod
-    def of(cls, texts: Iterable[str | None]) -> "Texts":
-        rows = list(texts)
-        codes = {text: code for code, text in enumerate(dict.fromkeys(rows))}
+    def of(cls, values: Iterable[Value | tuple[Value | None, ...] | None]) -> Self:
+        rows = list(values)
+        codes = {value: code for code, value in enumerate(dict.fromkeys(rows))}
         return cls(np.fromiter(map(codes.get, rows), np.intp, len(rows)), list(codes))
 
     @classmethod
-    def joined(cls, parts: Sequence["Texts"]) -> "Texts":
-        known = cls.of(text for part in parts for text in part.distinct)
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        known = cls.of(value for part in parts for value in part.distinct)
         firsts = np.cumsum([0, *(len(part.distinct) for part in parts[:-1])])
         places = [part.codes + first for part, first in zip(parts, firsts, strict=True)]
         return known[np.concatenate(places)]
 
-    def __getitem__(self, rows: slice | Rows) -> "Texts":
-        return Texts(self.codes[rows], self.distinct)
+    def __getitem__(self, rows: slice | Rows) -> Self:
+        return type(self)(self.codes[rows], self.distinct)
 
-    def __iter__(self) -> Iterator[str | None]:
+    def __iter__(self) -> Iterator[Value | tuple[Value | None, ...] | None]:
         return map(self.distinct.__getitem__, self.codes.tolist())
+
+
+class Texts(Coded[str]):
+    pass
+
+
+class Quantities(Coded[float]):
+    pass
 
 
 @dataclass(frozen=True)
@@ -119,6 +141,7 @@ class Batch:
     times: dict[TimeField, Times] = field(default_factory=dict)
     # The columns about ids once more, by their names, as the earlier `ID_EDITION` has them.
     legacy_ids: dict[str, NDArray[Any]] = field(default_factory=dict)
+    quantities: dict[str, Quantities] = field(default_factory=dict)
 
     @classmethod
     def merged(cls, batches: Sequence["Batch"], order: Rows) -> "Batch":
@@ -136,6 +159,10 @@ class Batch:
             path: Texts.joined([batch.fields[path] for batch in batches])[order]
             for path in batches[0].fields
         }
+        quantities = {
+            path: Quantities.joined([batch.quantities[path] for batch in batches])[order]
+            for path in batches[0].quantities
+        }
         times = {key: joined([batch.times[key] for batch in batches]) for key in batches[0].times}
         names = ["reasons", "times_ms", "hashes", "numbers", "key_hashes", "coarse_hashes"]
         columns = {name: joined([getattr(batch, name) for batch in batches]) for name in names}
@@ -143,7 +170,9 @@ class Batch:
             name: joined([batch.legacy_ids[name] for batch in batches])
             for name in batches[0].legacy_ids
         }
-        merged = cls(**columns, fields=fields, times=times, legacy_ids=legacy_ids)
+        merged = cls(
+            **columns, fields=fields, times=times, legacy_ids=legacy_ids, quantities=quantities
+        )
         for batch in batches:
             batch.wipe()
         return merged
@@ -162,6 +191,7 @@ class Batch:
             None if self.coarse_hashes is None else self.coarse_hashes[rows],
             {key: column[rows] for key, column in self.times.items()},
             {name: column[rows] for name, column in self.legacy_ids.items()},
+            {path: column[rows] for path, column in self.quantities.items()},
         )
 
     def under(self, edition: int, rows: Rows) -> tuple["Batch", Rows]:
@@ -172,13 +202,14 @@ class Batch:
         return batch, rows.compress((batch.hashes != NO_ID).take(rows))
 
     def wipe(self) -> None:
-        """Overwrites the columns about users. Texts are shared, and go with the last slice."""
+        """Overwrites the columns about users. Values are shared, and go with the last slice."""
         about_users = (self.hashes, self.numbers, self.key_hashes, self.coarse_hashes)
         for users in (*about_users, *self.times.values(), *self.legacy_ids.values()):
             if users is not None:
                 users.fill(0)
-        for column in self.fields.values():
-            column.codes.fill(0)
+        for columns in self.fields, self.quantities:
+            for column in columns.values():
+                column.codes.fill(0)
 
 
 @dataclass

@@ -30,7 +30,7 @@ from panstream.planning.budget.spent import state_nanos
 from panstream.questions.catalogue import tables_of
 from panstream.windows.batch import Batch, Needs, Rows
 from panstream.windows.completeness.coverage import Coverage, Gap, Shortfall, is_uncovered
-from panstream.windows.filters import plan_needs, query_needs
+from panstream.windows.needs import plan_needs, query_needs
 from panstream.windows.opening import LeftOutError, Opener
 from panstream.windows.routing import Overlap, Router, TimedRows
 from panstream.windows.sizing import Sizes, resized

@@ -1,62 +1,98 @@
-"""Finds what filters need decoded, and which rows pass them. How many do is never kept."""
+"""Finds which rows of a batch pass a filter. How many do is never kept."""
 
+import functools
 import math
-import re
-from collections.abc import Iterable, Sequence
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Generic
 
 import numpy as np
 from numpy.typing import NDArray
 
-from panstream.config.events import ID_EDITION
-from panstream.config.filters import ConditionConfig
-from panstream.config.query import QueryConfig
-from panstream.config.values import field_text, is_nothing
-from panstream.core.plan import Condition, Filter, Plan
-from panstream.questions.catalogue import fields_of
-from panstream.windows.batch import Batch, Mask, Needs, Rows, Texts, TimeField
+from panstream.config.matching import pattern_test, version_of
+from panstream.config.values import NESTED, field_text, is_nothing
+from panstream.core.plan import Condition, Filter
+from panstream.windows.batch import Batch, Coded, Mask, Rows, TimeField, Value
 
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+_Bounds = list[tuple[Callable[[Any, Any], Any], Any]]
 
 
-def query_needs(query: QueryConfig) -> Needs:
-    fields = {
-        path for path, item in query.conditions if reads_text(item) or not item.compares_times
-    }
-    times = {path for path, item in query.conditions if item.compares_times}
-    asked = fields_of(query)
-    return Needs(
-        fields=asked.numbers | fields,
-        dense_numbers=query.ids_below is not None,
-        coarse_hashes=query.draws and not query.masked,
-        masked=query.masked,
-        times=frozenset(TimeField(path, query.timezone) for path in asked.times | times),
-    )
+def reads_text(condition: Condition) -> bool:
+    tests = condition.one_of, condition.none_of, condition.like, condition.not_like
+    return any(tests) or condition.exists is not None or compares_versions(condition)
 
 
-def plan_needs(plan: Plan) -> Needs:
-    filters = [part for group in plan.groups for part in (group.where, *group.unless)]
-    conditions, questions = set(plan.where).union(*filters), plan.questions
-    fields = {item.path for item in conditions if reads_text(item) or not item.zone}
-    return Needs(
-        fields=frozenset(fields | {*questions.weight_paths}),
-        dense_numbers=plan.groups[0].layout.dense or questions.ids_below is not None,
-        coarse_hashes=plan.shares_circle,
-        masked=plan.masked,
-        legacy_ids=plan.id_edition != ID_EDITION,
-        times=frozenset(TimeField(item.path, item.zone) for item in conditions if item.zone),
-    )
+def compares_numbers(condition: Condition) -> bool:
+    return bool(_bounds(condition)) and not (condition.zone or compares_versions(condition))
 
 
-def reads_text(condition: Condition | ConditionConfig) -> bool:
-    return (condition.one_of, condition.none_of, condition.exists) != (None, None, None)
+def compares_versions(condition: Condition) -> bool:
+    return any(isinstance(bound, str) for _, bound in _bounds(condition))
+
+
+def _bounds(condition: Condition) -> _Bounds:
+    tests = operator.gt, operator.ge, operator.lt, operator.le
+    bounds = condition.gt, condition.gte, condition.lt, condition.lte
+    return [(test, bound) for test, bound in zip(tests, bounds, strict=True) if bound is not None]
+
+
+class Values(Generic[Value]):
+    """The distinct single values of a column, and the rows that have each, alone or as an item."""
+
+    def __init__(self, column: Coded[Value]) -> None:
+        if column.codes.size < len(column.distinct):
+            column = column.of(column)
+        self._codes, self._entries = column.codes, len(column.distinct)
+        self.distinct: Sequence[Any] = column.distinct
+        # For each item of each entry, that entry and the item's place among the distinct values.
+        self._items: tuple[Rows, Rows] | None = None
+        if tuple in set(map(type, column.distinct)):
+            entries = [entry if type(entry) is tuple else (entry,) for entry in column.distinct]
+            items: Coded[Any] = Coded.of(item for entry in entries for item in entry)
+            self._items = np.repeat(np.arange(len(entries)), list(map(len, entries))), items.codes
+            self.distinct = items.distinct
+
+    @functools.cached_property
+    def numbers(self) -> NDArray[np.float64]:
+        return np.array(self.distinct, float)
+
+    @functools.cached_property
+    def _places(self) -> dict[Any, int]:
+        return {value: place for place, value in enumerate(self.distinct)}
+
+    def among(self, texts: Iterable[str]) -> Mask:
+        """Which of the distinct values equal one of these."""
+        found, places = np.zeros(len(self.distinct), bool), self._places
+        found[[places[text] for text in map(field_text, texts) if text in places]] = True
+        return found
+
+    def meeting(self, test: Callable[[str], bool]) -> Mask:
+        """Which of the distinct values are texts that pass the test."""
+        passed = (text not in (None, NESTED) and test(text) for text in self.distinct)
+        return np.fromiter(passed, bool, len(self.distinct))
+
+    def rows_with(self, chosen: Mask) -> Mask:
+        """Which rows have any of the chosen values."""
+        return self.totals(chosen).astype(bool, copy=False)
+
+    def totals(self, weights: NDArray[Any]) -> NDArray[Any]:
+        """For each row, the sum of the weights of its values."""
+        if self._items:
+            entries, places = self._items
+            weights = np.bincount(entries, weights.take(places), self._entries)
+        return weights.take(self._codes)
 
 
 class Matcher:
-    """Tests each condition once on each distinct value, however many rows and groups share it."""
+    """Tests each condition once on each distinct value, however many rows and groups share it.
+
+    Where a path leads to several items, one must pass each test, and none may fail a negative one.
+    """
 
     def __init__(self, batch: Batch, rows: Rows) -> None:
         self._batch, self._rows = batch, rows
-        self._columns: dict[str, tuple[dict[str | None, int], NDArray[np.intp]]] = {}
+        self._texts: dict[str, Values[str]] = {}
+        self._quantities: dict[str, Values[float]] = {}
         self._masks: dict[Condition, Mask] = {}
 
     def passing(self, where: Filter, unless: Iterable[Filter] = ()) -> Mask:
@@ -69,78 +105,73 @@ class Matcher:
             mask &= ~self.passing(other)
         return mask
 
-    def numbers(self, path: str) -> NDArray[np.float64]:
-        """The number in this field of each row, or NaN."""
-        codes, column = self._coded(path)
-        return np.fromiter(map(number_of, codes), float, len(codes)).take(column)
-
-    def amounts(self, paths: Sequence[str], scale: float) -> NDArray[np.float64]:
-        """For each row, the number in the first of these fields that has one, or NaN."""
-        amounts = self.numbers(paths[0])
-        for path in paths[1:]:
-            np.copyto(amounts, others := self.numbers(path), where=np.isnan(amounts))
-            others.fill(0)
+    def amounts(self, paths: Sequence[str], scale: float = 1) -> NDArray[np.float64]:
+        """For each row, the sum of the numbers at the first of these paths that has any, or NaN."""
+        amounts = np.full(self._rows.size, math.nan)
+        for values in map(self.quantities, reversed(paths)):
+            sums = values.totals(np.nan_to_num(values.numbers))
+            np.copyto(amounts, sums, where=values.rows_with(~np.isnan(values.numbers)))
+            sums.fill(0)
         with np.errstate(over="ignore"):
             amounts *= scale
         return amounts
 
+    def texts(self, path: str) -> Values[str]:
+        if path not in self._texts:
+            self._texts[path] = Values(self._batch.fields[path][self._rows])
+        return self._texts[path]
+
+    def quantities(self, path: str) -> Values[float]:
+        if path not in self._quantities:
+            self._quantities[path] = Values(self._batch.quantities[path][self._rows])
+        return self._quantities[path]
+
     def _holds(self, condition: Condition) -> Mask:
         if reads_text(condition):
-            codes, column = self._coded(condition.path)
-            mask = _listed(condition, codes).take(column)
+            mask = _text_holds(condition, self.texts(condition.path))
         else:
             mask = np.ones(self._rows.size, bool)
-        tests = (np.greater, np.greater_equal, np.less, np.less_equal)
-        bounds = (condition.gt, condition.gte, condition.lt, condition.lte)
-        if bounds == (None,) * 4:
-            return mask
-        values: NDArray[np.float64 | np.int64]
         if condition.zone:
-            values = self._batch.times[TimeField(condition.path, condition.zone)].take(self._rows)
-            mask &= values >= 0
-        else:
-            values = self.numbers(condition.path)
-        for test, bound in zip(tests, bounds, strict=True):
-            if bound is not None:
-                mask &= test(values, bound)
-        values.fill(0)
+            times = self._batch.times[TimeField(condition.path, condition.zone)].take(self._rows)
+            mask &= (times >= 0) & _within(times, _bounds(condition))
+            times.fill(0)
+        elif compares_numbers(condition):
+            values = self.quantities(condition.path)
+            mask &= values.rows_with(_within(values.numbers, _bounds(condition)))
         return mask
 
-    def _coded(self, path: str) -> tuple[dict[str | None, int], NDArray[np.intp]]:
-        if path not in self._columns:
-            texts = self._batch.fields[path][self._rows]
-            if self._rows.size < len(texts.distinct):
-                texts = Texts.of(texts)
-            codes = {text: code for code, text in enumerate(texts.distinct)}
-            self._columns[path] = codes, texts.codes
-        return self._columns[path]
+
+def _within(numbers: NDArray[Any], bounds: _Bounds) -> Mask:
+    mask: Mask = np.logical_and.reduce([test(numbers, bound) for test, bound in bounds])
+    return mask
 
 
-def _listed(condition: Condition, codes: dict[str | None, int]) -> Mask:
-    listed = None if condition.one_of is None else list(map(field_text, condition.one_of))
-    holds = np.ones(len(codes), bool) if listed is None else _among(listed, codes)
-    if condition.none_of is not None:
-        holds &= ~_among(map(field_text, condition.none_of), codes)
+def _text_holds(condition: Condition, values: Values[str]) -> Mask:
+    wanted, unwanted = [], []
+    if condition.one_of:
+        wanted.append(values.among(condition.one_of))
+    if condition.none_of:
+        unwanted.append(values.among(condition.none_of))
+    if condition.like:
+        wanted.append(values.meeting(pattern_test(condition.like)))
+    if condition.not_like:
+        unwanted.append(values.meeting(pattern_test(condition.not_like)))
+    if compares_versions(condition):
+        wanted.append(values.meeting(_version_test(condition)))
     if condition.exists is not None:
         # A value that the condition itself lists, such as the country NA, is no null marker.
-        absent = np.fromiter(map(is_nothing, codes), bool, len(codes))
-        absent &= ~_among(filter(None, listed or ()), codes)
-        holds &= absent != condition.exists
-    return holds
+        present = ~np.fromiter(map(is_nothing, values.distinct), bool, len(values.distinct))
+        present |= values.among(filter(str.strip, condition.one_of or ()))
+        (wanted if condition.exists else unwanted).append(present)
+    masks = [*map(values.rows_with, wanted), *(~values.rows_with(item) for item in unwanted)]
+    return functools.reduce(operator.and_, masks)
 
 
-def _among(texts: Iterable[str | None], codes: dict[str | None, int]) -> Mask:
-    found = np.zeros(len(codes), bool)
-    found[[codes[text] for text in texts if text in codes]] = True
-    return found
+def _version_test(condition: Condition) -> Callable[[str], bool]:
+    bounds = [(test, version_of(bound)) for test, bound in _bounds(condition)]
 
+    def is_within(text: str) -> bool:
+        version = version_of(text)
+        return version is not None and all(test(version, bound) for test, bound in bounds)
 
-def number_of(text: str | None) -> float:
-    """Reads a number, also as spreadsheets write 1,250.5 and 12,5. All else is NaN, in no range."""
-    if text and "," in text:
-        text = text.replace(",", "" if _THOUSANDS.fullmatch(text) else ".")
-    try:
-        number = float(text or "")
-    except ValueError:
-        return math.nan
-    return number if math.isfinite(number) else math.nan
+    return is_within

@@ -7,11 +7,11 @@ import yaml
 from typer.testing import CliRunner
 
 from panstream.cli import backfill_checks
-from panstream.cli.backfill_checks import FieldSurvey, require_sound
+from panstream.cli.backfill_checks import require_sound
 from panstream.cli.main import app
 from panstream.config.model import Config
 from panstream.errors import PanstreamError
-from panstream.input.columns import BatchBuilder, ranged_paths
+from panstream.input.checking.builder import CheckingBuilder
 from panstream.input.files.reading import read_batches
 from panstream.planning.forecast import DROWNED
 from panstream.windows.batch import Needs
@@ -52,15 +52,14 @@ def problems(tmp_path):
         """Each file is a list of records. Gives the lines of the error, without its ending."""
         config = Config.model_validate(config)
         needs = Engine(config.queries, budget=config.budget).needs
-        builder = BatchBuilder(config.events, needs, ranged_paths(config.queries))
-        survey, path = FieldSurvey(config.queries, builder), tmp_path / "events.jsonl"
+        builder = CheckingBuilder(config.events, needs, config.queries)
+        path = tmp_path / "events.jsonl"
         for records in files:
             path.write_text("".join(json.dumps(RECORD | item) + "\n" for item in records))
             for batch in read_batches(path, path.name, builder, lambda _: None):
-                survey.note(batch)
                 batch.wipe()
         try:
-            require_sound(config, names or [query.name for query in config.queries], survey)
+            require_sound(config, names or [query.name for query in config.queries], builder)
         except PanstreamError as error:
             *lines, ending = str(error).splitlines()
         else:
@@ -115,7 +114,7 @@ def test_a_null_marker_is_no_value(problems):
     [
         ([AMOUNT], "is there, but never holds a number"),
         ([{"where": {"f": {"gt": 5}}}], "is there, but never holds a number"),
-        ([COHORT], "no record has a readable time"),
+        ([COHORT], "is there, but never holds a readable time"),
         ([COHORT, {"name": "b", "where": {"f": "x"}}], "is there, but never holds a readable time"),
     ],
 )
@@ -190,7 +189,7 @@ def test_nothing_is_planned_for_no_names(monkeypatch):
     for name in ("Outlook", "forecast"):
         monkeypatch.setattr(backfill_checks, name, lambda *given, **_: planned.append(given))
 
-    require_sound(config, (), FieldSurvey(config.queries, BatchBuilder(config.events, Needs())))
+    require_sound(config, (), CheckingBuilder(config.events, Needs(), config.queries))
 
     assert planned == []
 

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from panstream.config.calendar import span_from
 from panstream.config.values import Span
+from panstream.sharding.windows.plans import calendar_of
 from tests.support.core import at, query
 
 
@@ -21,6 +22,38 @@ from tests.support.core import at, query
 )
 def test_boundaries(window, zone, instant, start, end):
     assert span_from(query(window=window, timezone=zone), at(instant)) == Span(at(start), at(end))
+
+
+@pytest.mark.parametrize(
+    ("settings", "start", "end"),
+    [
+        ({"window": "1w", "week_starts": "sunday"}, "2026-03-01T00:00Z", "2026-03-08T00:00Z"),
+        ({"window": "1w", "week_starts": "saturday"}, "2026-02-28T00:00Z", "2026-03-07T00:00Z"),
+        (
+            {"window": "2w", "slide": "1w", "week_starts": "sunday"},
+            "2026-02-22T00:00Z",
+            "2026-03-08T00:00Z",
+        ),
+        (
+            {"window": "1w", "week_starts": "sunday", "timezone": "America/New_York"},
+            "2026-03-01T05:00Z",
+            "2026-03-08T05:00Z",
+        ),
+        ({"window": "1d", "week_starts": "sunday"}, "2026-03-04T00:00Z", "2026-03-05T00:00Z"),
+    ],
+)
+def test_weeks_start_on_the_chosen_day(settings, start, end):
+    assert span_from(query(**settings), at("2026-03-04T12:00Z")) == Span(at(start), at(end))
+
+
+def test_seven_days_are_no_week():
+    with pytest.raises(ValueError, match="write 1w for 7d"):
+        query(window="7d", week_starts="sunday")
+
+
+def test_shards_tell_the_weeks_of_two_configs_apart_and_know_those_of_earlier_releases():
+    assert calendar_of(query(window="1w", week_starts="sunday")) != calendar_of(query(window="1w"))
+    assert calendar_of(query(window="1w", week_starts="monday")) == "57ac5661b387bfc8"
 
 
 @given(

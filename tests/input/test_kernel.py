@@ -36,6 +36,11 @@ SETTINGS = [
     ({"user": ["$key", "user"]}, Needs(frozenset({"é", "a.0"}), True)),
     ({"user": ["user", "$key"]}, Needs(frozenset({"$key"}), True, "murmur2")),
     ({"user": "$key"}, Needs()),
+    (
+        {"user": "user"},
+        Needs(frozenset({"a.*", "a[id=1].b"}), quantities=frozenset({"a.id", "kind"})),
+    ),
+    ({"user": "user", "time": "time"}, Needs(zones=frozenset({"America/Lima", "UTC"}))),
 ]
 
 
@@ -53,6 +58,7 @@ def contents(batch):
     arrays = [batch.times_ms, batch.hashes, batch.numbers, batch.key_hashes]
     columns = [array.tolist() for array in arrays if array is not None]
     columns += [batch.fields[path] for path in sorted(batch.fields)]
+    columns += [batch.quantities[path] for path in sorted(batch.quantities)]
     rows = zip(batch.reasons.tolist(), *columns, strict=True)
     return [reason or row for reason, *row in rows]
 

@@ -2,9 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from panstream.input.columns import ranged_paths
-from panstream.input.values import plain_number
-from tests.support.core import query
+from panstream.input.numbers import number_of, plain_number
 
 
 @pytest.mark.parametrize(
@@ -32,7 +30,23 @@ def test_any_amount_comes_back_in_any_locale(cents, marks, mark):
     assert plain_number(cell, mark) == f"{cents / 100:.2f}"
 
 
-def test_ranges_are_found_in_filters_and_groups():
-    groups = {"named": {"big": {"b": {"gte": 0}}}}
+@pytest.mark.parametrize(
+    ("expected", "values"),
+    [
+        (1299, ["$1,299.00", "1.299,00", "1 299,00 €", "USD 1299", "1299USD", "US$1,299", 1299]),
+        (1299, ["R$ 1.299,00", "CHF 1'299.-", "1.299,- €", "Rs. 1,299", "1 299 kr.", "1299円"]),
+        (1299, [" 1299 ", "€ 1 299", "1.299e3", "+1299", "1299,0 zł", "₹1,299", "1299 US$"]),
+        (-5.5, ["-$5.50", "$-5.50", "($5.50)", "-EUR 5,50", "5,50-", "\u22125.5"]),
+        (0.99, [".99", "$.99", ",99", "0,99"]),
+        (None, [True, None, "", "free", "1.2.3", "1.2 M", "5k", "nan", "inf", 10**400, [1], {}]),
+    ],
+)
+def test_the_rule(expected, values):
+    assert [number_of(value, ".") for value in values] == [expected] * len(values)
 
-    assert ranged_paths([query(where={"a": {"lt": 1}, "c": "1"}, group_by=groups)]) == {"a", "b"}
+
+def test_the_mark_settles_only_text_that_can_be_read_both_ways():
+    values = ["1.250", "1,250", 1.25, "1.25", "1.250,5"]
+
+    assert [number_of(value, ".") for value in values] == [1.25, 1250, 1.25, 1.25, 1250.5]
+    assert [number_of(value, ",") for value in values] == [1250, 1.25, 1.25, 1.25, 1250.5]

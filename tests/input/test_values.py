@@ -21,7 +21,9 @@ from tests.support.inputs.files import as_parquet, cells_in, rows_in
 from tests.support.inputs.serializers import avro_record, descriptor_set, message_class, read, row
 from tests.support.kernels import both_ways
 
-BUILDER = BatchBuilder(EventsConfig(user="user"), Needs(frozenset({"f"})))
+BUILDER = BatchBuilder(
+    EventsConfig(user="user"), Needs(frozenset({"f"}), quantities=frozenset({"f"}))
+)
 
 
 def members(values, **settings):
@@ -102,7 +104,19 @@ def test_a_float_column_holds_ids_only_while_it_is_exact(kind, bits):
     assert rows_in(as_parquet({"user": pa.array([2.0**bits - 1], kind)})) == rows_in(data)[:1]
 
 
-@pytest.mark.parametrize("path", ["items.0.sku", "items", "items.sku", "items.0", "items.1.0.sku"])
+@pytest.mark.parametrize(
+    "path",
+    [
+        "items.0.sku",
+        "items",
+        "items.sku",
+        "items.0",
+        "items.1.0.sku",
+        "items.*.sku",
+        "items.*.*",
+        "items[key=sku].value",
+    ],
+)
 def test_no_name_that_the_config_lacks_is_decoded(path):
     """The library caches every name that it decodes, and in a map those can be ids."""
     names = {"MARKED": {"MARKED": 1}}

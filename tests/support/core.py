@@ -8,8 +8,9 @@ import numpy as np
 from panstream.clock import MIN_MS, NEVER_MS, to_ms
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
+from panstream.input.numbers import number_of
 from panstream.questions.record import make_release
-from panstream.windows.batch import Batch, Tally, Texts
+from panstream.windows.batch import Batch, Quantities, Tally, Texts
 from panstream.windows.engine import Engine
 from panstream.windows.partitions import Chunk, Run, Turn
 
@@ -84,6 +85,10 @@ def batch(users, times_ms=MARCH, **fields):
         numbers=users,
         coarse_hashes=users.copy(),
         fields={name: Texts.of(values) for name, values in fields.items()},
+        quantities={
+            name: Quantities.of(number_of(value, ".") for value in values)
+            for name, values in fields.items()
+        },
     )
 
 

@@ -104,6 +104,8 @@ def _kind(rule):
         return ["duration"]
     if pattern.startswith(r"^(\d{4}-"):
         return ["time"]
+    if pattern.startswith("^([vV]"):
+        return ["version"]
     if types == ["boolean", "string"]:
         return ["boolean"]
     if types in (["integer", "string"], ["number", "string"]):

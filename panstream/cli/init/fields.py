@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from panstream.clock import UNIT_MS, now_ms
 from panstream.config.events import EventsConfig
-from panstream.config.values import field_path, field_text, is_nothing
+from panstream.config.paths import field_path
+from panstream.config.values import field_text, is_nothing
 from panstream.input.columns import unwrap
 from panstream.input.files.headers import plain_name
 from panstream.input.times import TimeReader

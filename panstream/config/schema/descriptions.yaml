@@ -37,6 +37,7 @@ queries.epsilon: >-
   What one id may lose in each window, in place of a share of the budget. It is required if there
   is no `budget`.
 queries.timezone: The time zone of the query's days, weeks and months.
+queries.week_starts: The first day of windows that are written in weeks, such as `1w`.
 queries.slide: Starts a new window this often, so that windows overlap.
 queries.grace: >-
   How long a window waits for late events after its end. The default is a 24th of the window, but
@@ -67,10 +68,14 @@ queries.where: >-
 queries.where.in: The field equals one of these.
 queries.where.not: The field is absent, or equals none of these.
 queries.where.exists: Whether the field is present, and neither empty nor a null marker.
-queries.where.gt: The field is above this number or time.
+queries.where.gt: The field is above this number, time or version.
 queries.where.gte: The field is at least this.
 queries.where.lt: The field is below this.
 queries.where.lte: The field is at most this.
+queries.where.like: The field matches one of these patterns, in any letter case. `*` stands for any text.
+queries.where.not_like: The field is absent, or matches none of these patterns.
+queries.where.has: The field is a list with one of these among its items.
+queries.where.not_has: The field is absent, or has none of these among its items.
 
 queries.group_by: Gives each group its own release. Several ways of grouping give every combination.
 queries.group_by.fields: Maps a path to the values that each get a group.
@@ -126,7 +131,7 @@ events.time: >-
 events.time_format: >-
   The unit `s`, `ms`, `us` or `ns`, or a `strptime` pattern with a year. The default is to
   recognise the format.
-events.timezone: The zone of times that name none.
+events.timezone: The zone of times that name none. It does not apply to a date with no time.
 events.placeholder_ids: Texts that mean "no id", in any letter case.
 events.id_spelling: With `loose`, an id is trimmed, put in lower case and stripped of a final `.0`.
 events.batch: The path of a list of events that one record wraps.
@@ -136,8 +141,8 @@ events.key_format: >-
 events.max_record_size: The size of the largest record, in bytes or as in `4MiB`, from 1kB to 64MiB.
 events.dialect: How a CSV file quotes its cells.
 events.decimal_mark: >-
-  Settles CSV numbers such as `1.250`. The default is a comma in files with semicolons, and a point
-  in others.
+  Settles numbers that are written as text such as `1.250`. The default is a comma in CSV files with
+  semicolons, and a point everywhere else.
 events.schema_file: >-
   An Avro schema, a `.proto` file, or a descriptor set from `protoc --include_imports`, in place of
   a registry.

@@ -82,6 +82,7 @@ _BROKERS = any_of(
     matching(f"{_BROKER}( *, *{_BROKER})*", examples=["localhost:9092"]),
     {"type": "array", "items": matching(_BROKER), "minItems": 1},
 )
+_VERSION = matching(r"[vV]\d.*|\d+\.\d+\.\d.*", examples=["1.9.0"])
 _VALUES = _one_or_more({"type": "array", "items": TEXT, "minItems": 1})
 
 # By module and name. A validator that runs before its type's own, or in its place, must be here
@@ -93,13 +94,15 @@ FORMS: dict[str, Form] = {
     "values.positive_duration_ms": _fixed(_POSITIVE_DURATION),
     "values.period": _fixed(any_of(_PERIOD, matching(r"[1-9]\d? ?y"))),
     "values.topic": _fixed(matching("[A-Za-z0-9._-]{1,249}", "number", "boolean")),
-    "values.field_path": _fixed(matching(r'[^."\\]+(\.[^."\\]+)*', "number", "boolean")),
+    "paths.field_path": _fixed(matching(r'[^."\\]+(\.[^."\\]+)*', "number", "boolean")),
     "values.zone_name": _fixed(matching(r"[\w+/-]+", examples=["UTC", "Europe/Paris"])),
     "query.QueryConfig._window": _fixed(any_of(_PERIOD, {"const": "all"}, _SPAN)),
     "query.QueryConfig._slide": _fixed(any_of(_PERIOD, {"type": "null"})),
     "query.QueryConfig._given": _not_null,
     "query.QueryConfig._measurable": _with(minimum=0.001),
-    "filters._bound": _fixed(any_of(NUMBER, matching(r"\d{4}-\d\d-\d\d.*"), {"type": "null"})),
+    "filters._bound": _fixed(
+        any_of(NUMBER, matching(r"\d{4}-\d\d-\d\d.*"), _VERSION, {"type": "null"})
+    ),
     "filters._bare_values": lambda own: any_of(_VALUES, own),
     "model._statistic": lambda _: one_of(*statistics()),
     "sketches._prime": _fixed(one_of(*PRIMES, *map(str, PRIMES))),

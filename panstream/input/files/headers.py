@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import median_high, median_low
 from typing import NamedTuple
 
+from panstream.config.paths import path_of, steps_of
 from panstream.config.values import is_nothing
 from panstream.errors import PanstreamError
 
@@ -43,7 +44,7 @@ def find_places(names: Sequence[str], paths: Iterable[str]) -> dict[str, ColumnP
             if len(matches) > 1:
                 raise PanstreamError(f"the header names {start!r} twice")
             if matches:
-                places[path] = ColumnPath(matches[0], path[len(start) :].split(".")[1:])
+                places[path] = ColumnPath(matches[0], steps_of(path)[len(steps_of(start)) :])
                 break
     return places
 
@@ -96,8 +97,8 @@ def _spans(header: Header, below: Iterable[list[str]]) -> bool:
 
 def _beginnings(path: str) -> list[str]:
     """The names that a column holding this path can have, from the longest."""
-    parts = path.split(".")
-    return [".".join(parts[:size]) for size in range(len(parts), 0, -1)]
+    steps = steps_of(path)
+    return [path_of(steps[:size]) for size in range(len(steps), 0, -1)] or [path]
 
 
 def _rows(lines: Sequence[str], separator: str) -> Iterator[list[str]]:

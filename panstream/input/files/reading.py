@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from panstream.config.values import field_text
 from panstream.errors import PanstreamError
 from panstream.input import advice
 from panstream.input.columns import BatchBuilder, Rows, build_rows, value_paths
@@ -17,8 +16,9 @@ from panstream.input.files.tables import read_pieces
 from panstream.input.formats.json_records import json_parser
 from panstream.input.native.json_scanner import JsonScanner
 from panstream.input.native.spans import Spans, pick
-from panstream.input.values import plain_number, plain_values, usual_mark
-from panstream.windows.batch import Batch, Reason, Texts
+from panstream.input.numbers import usual_mark
+from panstream.input.values import plain_values
+from panstream.windows.batch import Batch, Reason
 
 
 def read_batches(
@@ -53,6 +53,13 @@ def read_batches(
             if piece.doubtful_line:
                 doubt = advice.quoting(part.name, piece.doubtful_line, dialect_setting)
                 builder.warnings.setdefault("dialect", doubt)
+            if (
+                builder.needs.quantities
+                and piece.separator not in (None, ",")
+                and not events.decimal_mark
+            ):
+                mark = usual_mark(piece.separator)
+                builder.warnings["decimal_mark"] = advice.numbers(mark, "events.decimal_mark")
             yield _from_columns(builder, piece)
         elif not piece.values:
             continue
@@ -66,7 +73,7 @@ def read_batches(
 
 
 def _places(builder: BatchBuilder, names: Sequence[str]) -> dict[str, ColumnPath]:
-    # Only a fall-back id may be missing, unless a column holds lists of events.
+    # Only a field that has a fall-back may be missing, unless a column holds lists of events.
     events, paths = builder.events, sorted(builder.paths - builder.key_paths)
     places = find_places(names, paths)
     if events.batch and (wrapper := find_places(names, [events.batch])):
@@ -74,10 +81,12 @@ def _places(builder: BatchBuilder, names: Sequence[str]) -> dict[str, ColumnPath
     if places.keys().isdisjoint(events.user):
         names = _either(events.user)
         raise PanstreamError(f"the header has no column {names}, which events.user names")
-    for path in paths:
-        if path not in places and (path not in events.user or path in builder.needs.fields):
-            setting = "events.time" if path == events.time else "a query's `where` or `group_by`"
-            raise PanstreamError(f"the header has no column {path!r}, which {setting} names")
+    needs = builder.needs
+    spare = {*events.user} - needs.fields - needs.quantities | needs.optional
+    if events.time and events.time not in places:
+        raise PanstreamError(f"the header has no column {events.time!r}, which events.time names")
+    if missing := [path for path in paths if path not in places and path not in spare]:
+        raise PanstreamError(f"the header has no column {_either(missing)}, which a query names")
     return places
 
 
@@ -95,23 +104,13 @@ def _any_counts(builder: BatchBuilder, values: Values) -> bool:
 
 
 def _from_columns(builder: BatchBuilder, piece: Columns) -> Batch:
-    events, values = builder.events, piece.values
+    events, values, mark = builder.events, piece.values, usual_mark(piece.separator)
     if events.batch in values:
         rows = zip(piece.reasons.tolist(), *values.values(), strict=True)
         records = [
             Reason(why) if why else dict(zip(values, row, strict=True)) for why, *row in rows
         ]
-        batch = build_rows(builder, records, typed=True).batch
-    else:
-        columns = dict.fromkeys(builder.paths - values.keys(), [None] * piece.reasons.size)
-        typed = {path: plain_values(cells) for path, cells in values.items() if type(cells) is list}
-        batch = builder.build({**columns, **values, **typed}, piece.reasons)
-    if piece.separator:
-        mark = events.decimal_mark or usual_mark(piece.separator)
-        for path in batch.fields.keys() & builder.ranged:
-            if piece.separator != "," and not events.decimal_mark:
-                builder.warnings["decimal_mark"] = advice.numbers(mark, "events.decimal_mark")
-            cells = batch.fields[path]
-            plain = (text and field_text(plain_number(text, mark)) for text in cells.distinct)
-            batch.fields[path] = Texts.of(plain)[cells.codes]
-    return batch
+        return build_rows(builder, records, typed=True, mark=mark).batch
+    columns = dict.fromkeys(builder.paths - values.keys(), [None] * piece.reasons.size)
+    typed = {path: plain_values(cells) for path, cells in values.items() if type(cells) is list}
+    return builder.build({**columns, **values, **typed}, piece.reasons, mark=mark)

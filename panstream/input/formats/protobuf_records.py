@@ -113,7 +113,7 @@ def _message_reader(kind: Descriptor, paths: Sequence[Parts]) -> Reader:
         return _field_reader(kind.fields_by_name["value"], ())
     if kind.file.name == _STRUCTS:
         return _json
-    if kind.full_name == "google.protobuf.Timestamp" and not any(paths):
+    if kind.full_name == "google.protobuf.Timestamp" and not (any(paths) and all(paths)):
         return _moment
     fields = {field.json_name: field for field in kind.fields} | dict(kind.fields_by_name)
     readers = [

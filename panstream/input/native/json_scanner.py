@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from panstream.config.paths import forks, path_of, stem_of, steps_of
 from panstream.input.columns import MOST_EVENTS_PER_RECORD, BatchBuilder, Rows
 from panstream.input.native import compiled
 from panstream.input.native.spans import ABSENT, SPAN, Spans, pick
-from panstream.input.values import column, plain_values
+from panstream.input.values import Parts, column, plain_values
 from panstream.windows.batch import Batch, Times
 
 _MOST_NAMES = 64
@@ -23,7 +24,9 @@ Declined = Callable[[NDArray[np.intp]], Rows]
 class JsonScanner:
     def __init__(self, builder: BatchBuilder) -> None:
         self._builder = builder
-        self._paths = sorted(builder.paths - builder.key_paths)
+        # The kernel leaves any record that has a list where a path forks. It need only look there.
+        self._stems = {path: stem_of(steps_of(path)) for path in builder.paths - builder.key_paths}
+        self._paths = sorted(set(map(path_of, self._stems.values())))
         # The column after those of the paths holds a record's list of events.
         self._lists = [builder.events.batch] if builder.events.batch else []
         tree = _tree([*self._paths, *self._lists])
@@ -41,7 +44,8 @@ class JsonScanner:
     @property
     def usable(self) -> bool:
         fits = len(self._names) <= _MOST_NAMES and set(self._lists).isdisjoint(self._paths)
-        return compiled.AVAILABLE and fits
+        is_plain = all(self._paths) and not any(map(forks, self._lists))
+        return compiled.AVAILABLE and fits and is_plain
 
     def rows(
         self,
@@ -61,11 +65,13 @@ class JsonScanner:
         else:
             places = np.arange(count) if taken.all() else np.flatnonzero(taken)
             cells = cells if places.size == count else cells.take(places, axis=1)
-        columns: dict[str, Sequence[Any]] = {
-            path: Spans(values.data, spans) for path, spans in zip(self._paths, cells, strict=True)
+        stems = dict(zip(self._paths, cells, strict=True))
+        columns = {
+            path: _beyond(Spans(values.data, stems[path_of(stem)]), steps_of(path)[len(stem) :])
+            for path, stem in self._stems.items()
         }
         for path in builder.key_paths:
-            found = pick(column(keys or [None] * count, path.split(".")[1:]), places)
+            found = pick(column(keys or [None] * count, steps_of(path)[1:]), places)
             columns[path] = plain_values(found) if typed else found
         times_ms = None
         if record_times_ms is not None and not builder.events.time:
@@ -110,6 +116,10 @@ class JsonScanner:
             lacking = np.flatnonzero(own["kind"] == ABSENT)
             own[lacking] = shared.take(places.take(lacking))
         return cells[:-1], places
+
+
+def _beyond(values: Spans, steps: Parts) -> Sequence[Any]:
+    return column(values, steps) if (values.spans["kind"] != ABSENT).any() else values
 
 
 def _tree(paths: Iterable[str]) -> dict[tuple[str, ...], int]:

@@ -17,7 +17,7 @@ from panstream.state.snapshot import Outbox
 from panstream.state.store import Store
 from panstream.windows.completeness.coverage import Gap
 from panstream.windows.engine import Engine
-from panstream.windows.filters import plan_needs
+from panstream.windows.needs import plan_needs
 from panstream.windows.partitions import Partition
 from panstream.windows.stream import Stream
 

@@ -26,7 +26,7 @@ from panstream.sharding.windows.plans import Plans, calendar_of
 from panstream.windows.batch import Batch, KeyHashes, Mask, Needs, Partitioner, Reason, Rows
 from panstream.windows.completeness.coverage import Coverage, Gap, Shortfall
 from panstream.windows.engine import Engine, Pending
-from panstream.windows.filters import plan_needs
+from panstream.windows.needs import plan_needs
 from panstream.windows.opening import Opener
 from panstream.windows.routing import Overlap, Router
 from panstream.windows.sizing import Sizes

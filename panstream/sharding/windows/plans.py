@@ -13,7 +13,7 @@ from panstream.core.budget.spending import Spending
 from panstream.core.ledger import Ledger
 from panstream.core.plan import Plan
 from panstream.planning.budget.arcs import HeldArcs
-from panstream.windows.filters import plan_needs
+from panstream.windows.needs import plan_needs
 from panstream.windows.sizing import Sizes
 
 
@@ -30,7 +30,8 @@ class Entry(msgspec.Struct, frozen=True):
     @classmethod
     def of(cls, plan: Plan) -> "Entry":
         closes_ms, salt = plan.end_ms + plan.grace_ms, plan.groups[0].layout.salt
-        return cls(plan.start_ms, plan.next_ms, closes_ms, salt, plan_needs(plan).fields)
+        needs = plan_needs(plan)
+        return cls(plan.start_ms, plan.next_ms, closes_ms, salt, needs.fields | needs.quantities)
 
 
 class QueryPlans(msgspec.Struct, frozen=True, kw_only=True):
@@ -85,7 +86,8 @@ class Plans(Protocol):
 
 
 def calendar_of(query: QueryConfig) -> str:
-    periods = msgspec.json.encode([query.window, query.slide, query.timezone])
+    week = [query.week_starts] * (query.week_starts != "monday")
+    periods = msgspec.json.encode([query.window, query.slide, query.timezone, *week])
     return hashlib.sha256(periods).hexdigest()[:16]
 
 

@@ -32,7 +32,7 @@ from panstream.questions import amounts
 from panstream.tools.audit.bounds import loss_at_least, rho_at_least
 from panstream.tools.audit.readings import PRICE, READING_CASES, ReadingGame
 from panstream.tools.pbd.noise import noisy_histogram
-from panstream.windows.batch import Batch, Texts
+from panstream.windows.batch import Batch, Quantities
 from panstream.windows.window import OpenEventWindow, OpenUserWindow
 
 CONFIDENCE = 0.999
@@ -144,7 +144,7 @@ class _SketchGame:
             np.zeros(events, np.uint8),
             np.zeros(events, np.int64),
             ids,
-            fields={"amount": Texts.of(["3"] * events)},
+            quantities={"amount": Quantities.of([3.0] * events)},
             coarse_hashes=ids,
         )
         self._rows = np.arange(events)

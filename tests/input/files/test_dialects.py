@@ -93,10 +93,10 @@ def test_sparks_backslashes(separator):
 @pytest.mark.parametrize(
     ("separator", "mark", "amounts"),
     [
-        (",", None, ["1.250", "1250", "12.5", "10"]),
-        (";", None, ["1250", "1.250", "12.5", "10"]),
-        (";", ".", ["1.250", "1250", "12.5", "10"]),
-        (",", ",", ["1250", "1.250", "12.5", "10"]),
+        (",", None, [1.25, 1250, 12.5, 10]),
+        (";", None, [1250, 1.25, 12.5, 10]),
+        (";", ".", [1.25, 1250, 12.5, 10]),
+        (",", ",", [1250, 1.25, 12.5, 10]),
     ],
 )
 def test_the_decimal_mark_follows_from_the_config_or_the_separator(separator, mark, amounts):

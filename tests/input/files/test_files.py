@@ -126,7 +126,7 @@ def test_one_bad_row_costs_one_row(text, reason):
         ("user_id,city\nSECRET,Oslo\n", "line 1: the header has no column 'time', which events.t"),
         (
             "user_id,time\nSECRET,1\n",
-            "no column 'city', which a query's `where` or `group_by` names",
+            "no column 'city', which a query names",
         ),
         ("user_id,time,city,user_id\n", "the header names 'user_id' twice"),
         ('[{"user_id": "SECRET"}, {"user_id": "SEC', "record 2 of this JSON document is cut off"),

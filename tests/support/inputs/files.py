@@ -40,7 +40,7 @@ def as_avro(schema, records, **options):
 def replayed(content, fields=(), ranged=(), **events):
     """The rows of a text, some bytes or a path, and the warnings about them."""
     config = EventsConfig.model_validate({"user": "user"} | events)
-    builder = BatchBuilder(config, Needs(frozenset({*fields, *ranged})), ranged)
+    builder = BatchBuilder(config, Needs(frozenset(fields), quantities=frozenset(ranged)))
     content = content.encode() if isinstance(content, str) else content
     batches = read_batches(
         content if isinstance(content, Path) else io.BytesIO(content), "events", builder

@@ -44,7 +44,10 @@ from tests.support.system import ROOT
 MARK = "MARKED"
 SETTINGS = {"user": ["user", "tags.id"], "time": "time", "batch": "more"}
 FIELDS = frozenset({"amount", "tags.id"})
-BUILDER = BatchBuilder(EventsConfig(**SETTINGS), Needs(FIELDS, dense_numbers=True), {"amount"})
+BUILDER = BatchBuilder(
+    EventsConfig(**SETTINGS),
+    Needs(FIELDS, dense_numbers=True, quantities=frozenset({"amount", "more.*.amount"})),
+)
 
 INNER = {"user": MARK, "time": 1772323200, "amount": 1.5, "tags": {"id": MARK}, "more": []}
 EVENT = INNER | {"more": [INNER]}

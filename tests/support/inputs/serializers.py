@@ -77,6 +77,7 @@ def rows_of(batch):
     """For each row its reason, or else its id's hash, its time and its fields by name."""
     columns = [batch.hashes.tolist(), batch.times_ms.tolist()]
     columns += [batch.fields[path] for path in sorted(batch.fields)]
+    columns += [batch.quantities[path] for path in sorted(batch.quantities)]
     return [
         Reason(reason) if reason else tuple(row)
         for reason, *row in zip(batch.reasons, *columns, strict=True)
