@@ -5,7 +5,13 @@ import math
 from collections import Counter
 from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import Field, model_validator
+from pydantic import (
+    Field,
+    TypeAdapter,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 
 from panstream.config.filters import ConditionConfig, Values, Where, with_spellings
 from panstream.config.section import FieldPath, KeyedError, OneOrMore, Section
@@ -16,6 +22,7 @@ MOST_GROUPS = 1000
 OTHER, TOTAL = "other", "total"
 # The labels of named groups, of a funnel's steps and of cohorts.
 NAMED, STEP, AGE = "group", "step", "age"
+Name = Annotated[str, Field(min_length=1)]
 
 
 class Declared(NamedTuple):
@@ -45,15 +52,35 @@ class CohortConfig(Section):
 
 
 class StepConfig(Section):
-    name: Annotated[str, Field(min_length=1)]
+    name: Name
     where: Where = Field({})
+
+
+class _FromMap(tuple[StepConfig, ...]):
+    """Steps that were written as a map. They equal the same steps written as a list."""
+
+    __slots__ = ()
+
+
+def _list_or_map(value: object, read_list: ValidatorFunctionWrapHandler) -> object:
+    """Read steps in either form. A union would report a bad value once for each form."""
+    if not isinstance(value, dict):
+        return read_list(value)
+    filters = TypeAdapter(dict[Name, Where]).validate_python(value)
+    return _FromMap(StepConfig.model_construct(name=n, where=w) for n, w in filters.items())
+
+
+Steps = Annotated[
+    tuple[StepConfig, ...],
+    WrapValidator(_list_or_map, json_schema_input_type=tuple[StepConfig, ...] | dict[Name, Where]),
+]
 
 
 class GroupByConfig(Section):
     fields: dict[FieldPath, Values] = Field({})
-    named: dict[Annotated[str, Field(min_length=1)], Where] = Field({})
+    named: dict[Name, Where] = Field({})
     # Sizes that earlier releases taught are filed under a hash of the repr, which lacked these.
-    steps: dict[Annotated[str, Field(min_length=1)], Where] = Field({}, repr=False)
+    steps: Steps = Field((), repr=False)
     funnel: Annotated[tuple[StepConfig, ...], Field(min_length=2, max_length=MOST_FUNNEL_STEPS)] = (
         Field((), repr=False)
     )
@@ -100,7 +127,17 @@ class GroupByConfig(Section):
 
     @property
     def step_names(self) -> tuple[str, ...]:
-        return (*self.steps, *(step.name for step in self.funnel))
+        return tuple(step.name for step in self.steps or self.funnel)
+
+    @property
+    def step_filters(self) -> dict[str, Where]:
+        """The filter of each of `steps`, as the key of learned sizes spells them."""
+        return {step.name: step.where for step in self.steps}
+
+    @property
+    def order_can_change(self) -> bool:
+        """Whether the order of the steps is only that of a map's keys, which tools may sort."""
+        return isinstance(self.steps, _FromMap) and len(self.steps) > 1
 
     @property
     def most_memberships(self) -> int:
@@ -114,10 +151,8 @@ class GroupByConfig(Section):
         ]
         if self.named:
             dimensions.append(self._dimension(NAMED, self.named))
-        if self.steps:
-            dimensions.append([Declared({STEP: name}, (w,)) for name, w in self.steps.items()])
-        if self.funnel:
-            dimensions.append([Declared({STEP: step.name}, (step.where,)) for step in self.funnel])
+        if steps := self.steps or self.funnel:
+            dimensions.append([Declared({STEP: step.name}, (step.where,)) for step in steps])
         if self.cohort:
             dimensions.append([Declared({AGE: str(age)}) for age in self.cohort.ages])
         groups = [
