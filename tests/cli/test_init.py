@@ -38,16 +38,27 @@ def init(tmp_path):
 
 
 @pytest.mark.parametrize("wrapped", [False, True])
-@pytest.mark.parametrize("name", [*PRODUCERS][:9])
-def test_the_common_producers_are_known(init, name, wrapped):
+@pytest.mark.parametrize(
+    ("name", "user"),
+    [
+        ("Segment", "anonymousId"),
+        ("Snowplow", "domain_userid"),
+        ("PostHog", "distinct_id"),
+        ("Amplitude", "device_id"),
+        ("Mixpanel", "properties.$device_id"),  # since one event here has no distinct_id
+        ("GA4", "user_pseudo_id"),
+        ("CloudEvents", "data.user.id"),
+        ("Debezium", "payload.after.id payload.before.id"),
+        ("Debezium for MongoDB, whose documents are text", "payload.after.id payload.before.id"),
+    ],
+)
+def test_the_common_producers_are_known(init, name, user, wrapped):
     settings, event = PRODUCERS[name]
     records = [event("known"), event(None)]
-    expected = [settings["user"]] if isinstance(settings["user"], str) else settings["user"]
 
     events = init([{"batch": records}] if wrapped else records).events
 
-    # Every CloudEvent here has the more telling `data.user.id`.
-    assert list(events.user) == (["data.user.id"] if name == "CloudEvents" else expected)
+    assert " ".join(events.user) == user
     assert (events.time, events.batch) == (settings["time"], "batch" if wrapped else None)
 
 
@@ -137,6 +148,7 @@ def test_cells_of_several_lines_need_no_dialect(init):
         ("secret,b\nsecret,2\n", [], "no field is named like a user id; give --user"),
         ("user,date\nsecret,01/02/2026\n", [], "--time-format '%d/%m/%Y' or '%m/%d/%Y'"),
         ("user,date\nsecret,secret\n", [], "'date' holds no times that can be read"),
+        ("user,Created,joined\nsecret,46082.5,2026-01-01\n", [], "'Created' holds no times"),
         ("user,time\nsecret,1772323200\n", ["--time", "when"], "'when' holds no times"),
         ('{"a": "secret"}', ["--user", "b"], "100% of records are rejected, most as no_user"),
         ("user,date\n1,2\n", ["--time-format", "soon"], "--time-format: 'soon' is not"),

@@ -10,6 +10,7 @@ import pytest
 from panstream.cli.init import command, sizes
 from panstream.cli.init.command import Given, write_config
 from panstream.cli.init.config_text import Findings
+from panstream.cli.init.offers import Offers
 from panstream.cli.init.samples import FileSample
 from panstream.cli.init.sizes import noisy_sizes, survey
 from panstream.config.events import EventsConfig
@@ -57,7 +58,7 @@ def loss_at_the_threshold(surveyed, times_ms, users):
     counts, entropy = [], Random(0).randbytes
     for seen in surveyed(visits(users, *times_ms)), surveyed(visits(users + 1, *times_ms)):
         found = (
-            Findings(None, EVENTS, None, None, noisy_sizes(seen, entropy)) for _ in range(RUNS)
+            Findings(None, EVENTS, None, Offers(), noisy_sizes(seen, entropy)) for _ in range(RUNS)
         )
         counts.append(sum("1d" in item.queries for item in found))
     pairs = [counts, [RUNS - count for count in counts]]
@@ -121,9 +122,42 @@ def test_noise_alone_is_not_scaled_into_a_crowd(surveyed):
         {"specversion": None},
         {"device_id": "a"},
         {"events": [{"a": 1}]},
+        {"amount": 5},
+        {"event": "purchase"},
+        {"items": [{"price": 5}]},
     ],
 )
 def test_a_field_of_a_single_record_changes_nothing(written, odd):
     records = visits(500, MARCH) + [{"time": MARCH}] * 20
 
     assert written([records[0] | odd, *records[1:]]) == written(records)
+
+
+@pytest.mark.parametrize(
+    "keyed",
+    [
+        lambda user: {"wallets": {f"secret{user % 2}": {"amount": 5}}},
+        lambda user: {"wallets": {f"secret_{'abcdefgh'[user % 8]}": {"amount": 5, "event": "a"}}},
+        lambda _: {"gifts": {"secret@example.com": {"amount": 5, "user_id": 1, "country": "NO"}}},
+        lambda _: {"total_secret1": 5, "price_secret90210": 5},
+        lambda user: {"secret": {"amount": 5}} if user == 0 else {},
+        lambda _: {"params": [{"key": "secret0", "value": {"amount": 5}}]},
+    ],
+    ids=["by user", "by others", "by address", "in a name", "of one user", "as entries"],
+)
+def test_a_name_that_may_be_an_id_is_never_written(written, capsys, keyed):
+    records = [
+        {"user": f"secret{user}", "time": MARCH, "price": 5} | keyed(user) for user in range(16)
+    ]
+
+    text = written(records * 5)
+
+    assert "field: price" in text
+    assert "secret" not in text + capsys.readouterr().err.rpartition("next:")[0]
+
+
+def test_the_values_of_offered_fields_change_nothing(written):
+    def sample(amount, event):
+        return [record | {"amount": amount, "event": event} for record in visits(50, MARCH)]
+
+    assert written(sample(1.5, "viewed")) == written(sample(250_000, "paid"))

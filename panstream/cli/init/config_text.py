@@ -1,12 +1,13 @@
 """The config that `init` writes. It holds names of fields and noisy sizes, and no value."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import yaml
 
 from panstream.cli.init.keeper_steps import TOKEN_FILE
+from panstream.cli.init.offers import Offers
 from panstream.cli.init.sizes import SAMPLE_EPSILON, Size
 from panstream.config.events import EventsConfig
 from panstream.config.kafka import KafkaConfig
@@ -23,7 +24,7 @@ class Findings(NamedTuple):
     kafka: KafkaConfig | None
     events: EventsConfig
     producer: str | None
-    grouping: str | None
+    offers: Offers
     sizes: Mapping[str, Size]
     keeper: KeeperConfig | None = None
 
@@ -70,8 +71,8 @@ def _kafka(kafka: KafkaConfig | None) -> Iterator[str]:
         yield "# kafka: {bootstrap_servers: localhost:9092, topics: [events], group_id: panstream}"
         return
     yield "kafka:"
-    yield f"  bootstrap_servers: {_flow(list(kafka.bootstrap_servers))}"
-    yield f"  topics: {_flow(list(kafka.topics))}"
+    yield f"  bootstrap_servers: {_list(kafka.bootstrap_servers)}"
+    yield f"  topics: {_list(kafka.topics)}"
     yield f"  group_id: {_flow(kafka.group_id)}"
 
 
@@ -90,21 +91,22 @@ def _events(found: Findings) -> Iterator[str]:
     events = found.events
     yield "events:" + (f"  # as {found.producer} writes them" if found.producer else "")
     if len(events.user) == 1:
-        yield f"  user: {_flow(events.user[0])}"
+        yield "  # Keep to one id. With two, whoever has both counts twice and loses privacy twice."
     else:
-        yield "  # The first that an event has is used. Someone who has two ids counts twice."
-        yield f"  user: {_flow(list(events.user))}"
+        yield "  # This is one id, since a deleted row has it only under `before`."
+    yield f"  user: {_paths(events.user)}"
     if not events.time:
         yield "  # With no `time`, Kafka dates the events. `backfill` and `replay` need one."
     for key in ("time", "time_format", "batch", "dialect"):
         if value := getattr(events, key):
             yield f"  {key}: {_flow(value)}"
-    if events.time:
-        yield "  timezone: UTC  # of any time that names no zone"
+    if "timezone" in events.model_fields_set:
+        yield "  timezone: UTC  # The times name no zone. If they are local, name theirs here."
 
 
 def _queries(found: Findings) -> Iterator[str]:
     queries = found.queries
+    yield "# Days begin at midnight UTC. For your own, give each query a `timezone`."
     yield "queries:"
     for window, name in _NAMES.items():
         if window not in queries:
@@ -118,16 +120,67 @@ def _queries(found: Findings) -> Iterator[str]:
         yield "    grace: 1h" + "  # how long to wait for late events" * is_first
         yield f"    expected_users: {users}" + "  # a guess, as the sample is shorter" * guessed
         yield f"    statistics: [distinct_users{growth}]"
-    if found.grouping:
+    if grouping := found.offers.grouping:
         yield "    # To split it, list the values that matter:"
-        yield f"    # group_by: {{fields: {{{_flow(found.grouping)}: [A, B]}}, total: true}}"
+        yield f"    # group_by: {{fields: {{{_flow(grouping)}: [A, B]}}, total: true}}"
+    yield from _offers(found)
     if "1d" in queries:
         yield ""
         yield "ratios:"
         yield "  - {name: stickiness, of: daily, to: monthly}"
 
 
-def _flow(value: object) -> str:
-    """A value as YAML on one line, quoted where needed."""
-    text = yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, width=sys.maxsize)
-    return text.strip()[1:-1]
+def _offers(found: Findings) -> Iterator[str]:
+    """Queries in comments. Each is valid as it stands, and together with the others."""
+
+    def query(name: str, statistics: str, *keys: str) -> Iterator[str]:
+        users = [] if found.keeper else [f"expected_users: {found.sizes['1mo'].users}"]
+        yield f"  # - name: {_flow(name)}"
+        for line in ("window: 1mo", *users, f"statistics: [{statistics}]", *keys):
+            yield f"  #   {line}"
+
+    if found.offers.amounts:
+        yield ""
+        yield "  # To add up an amount, uncomment its query. Set `cap` to the most that a user may"
+        yield "  # count for in a month, and for cents add `scale: 0.01`. If events other than"
+        yield "  # purchases have the field, add a `where`. No price is multiplied by a quantity."
+    for name, paths, scale in found.offers.amounts:
+        keys = f"field: {_paths(paths)}, cap: 100" + f", scale: {scale}" * bool(scale)
+        yield from query(name, "distinct_users, amount", f"amount: {{{keys}}}")
+    if path := found.offers.event_name:
+        yield ""
+        yield "  # To count each event's users, uncomment this. Replace A and B with names."
+        groups = f"group_by: {{fields: {{{_flow(path)}: [A, B]}}}}"
+        yield from query("by-event", "distinct_users", groups)
+        yield ""
+        if found.keeper:
+            yield "  # This counts the users who did A, and those of them who also did B."
+        else:
+            yield "  # This counts each step on its own. A true `funnel` needs a keeper."
+        steps = (
+            f"    - {{name: {name}, where: {{{_flow(path)}: {event}}}}}"
+            for name, event in [("started", "A"), ("finished", "B")]
+        )
+        kind = "funnel" if found.keeper else "steps"
+        yield from query("conversion", "distinct_users", "group_by:", f"  {kind}:", *steps)
+
+
+def _paths(paths: Sequence[str]) -> str:
+    return _flow(paths[0]) if len(paths) == 1 else _list(paths)
+
+
+def _list(texts: Sequence[str]) -> str:
+    return f"[{', '.join(map(_flow, texts))}]"
+
+
+def _flow(text: str) -> str:
+    """A text as YAML on one line, quoted where needed, so that it is safe in a comment too."""
+    line = yaml.safe_dump(
+        [text],
+        default_flow_style=True,
+        # Other scripts have line breaks of their own, and quotation marks that a config refuses.
+        default_style=None if text.isascii() and text.isprintable() else '"',
+        allow_unicode=text.isprintable(),
+        width=sys.maxsize,
+    )
+    return line.strip()[1:-1]

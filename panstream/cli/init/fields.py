@@ -1,4 +1,4 @@
-"""Finds where records keep their user and their time, by the fields' names and forms.
+"""The fields that a few records have, by path, for the choices that `init` makes among them.
 
 These choices have no noise, and are not private. They only pass over what few records have.
 """
@@ -6,127 +6,81 @@ These choices have no noise, and are not private. They only pass over what few r
 import contextlib
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
-from panstream.clock import UNIT_MS, now_ms
-from panstream.config.events import EventsConfig
-from panstream.config.values import field_path, field_text, is_nothing
+from panstream.config.values import KEY, field_path, field_text, is_nothing
 from panstream.input.columns import unwrap
 from panstream.input.files.headers import plain_name
-from panstream.input.times import TimeReader
 from panstream.input.values import embedded, plain_values, without_union
 
-
-class Producer(NamedTuple):
-    name: str
-    # Its records have all of these.
-    marks: tuple[str, ...]
-    users: tuple[str, ...]
-
-
-_PRODUCERS = (
-    Producer("Segment", ("anonymousId",), ("userId", "anonymousId")),
-    Producer("Snowplow", ("domain_userid",), ("user_id", "domain_userid")),
-    Producer("GA4", ("user_pseudo_id",), ("user_id", "user_pseudo_id")),
-    Producer("PostHog", ("distinct_id", "event"), ("distinct_id",)),
-    Producer("Amplitude", ("device_id", "event_type"), ("user_id", "device_id")),
-    Producer("Mixpanel", ("properties.time",), ("properties.distinct_id", "properties.$device_id")),
-    Producer("CloudEvents", ("specversion",), ()),
-    Producer("Debezium", ("payload.source.ts_ms",), ()),
-    Producer("Debezium", ("source.ts_ms",), ()),
-)
-# The likeliest first. They are compared without case, spaces, dots or underscores.
-_PEOPLE = ("user", "distinct", "customer", "member", "player", "person", "account", "visitor")
-_USERS = (*(f"{kind}{end}" for end in ("id", "uuid") for kind in _PEOPLE), "uid", *_PEOPLE)
-_STAND_INS = ("username", "anonymousid", "clientid", "deviceid", "email", "subject", "afterid")
-_TIMES = (
-    *("derivedtstamp", "eventtimestamp", "eventtime", "occurredat", "timestamp", "@timestamp"),
-    *("sourcetsms", "time", "ts", "datetime", "eventdate", "date", "createdat"),
-)
-_LIKE_A_TIME = re.compile(r"(?i:time|date|stamp)|(^|[_ .])(at|on|ts)$|[a-z](At|On)$")
-_NOT_THE_EVENTS = re.compile("sign|first|birth|join|regist|install|expir|usercreated|zone")
+EVERY_ITEM = "*"
 _WRAPPERS = ("batch", "events", "records")
-_GROUPINGS = ("country", "platform", "plan", "device", "os", "event", "eventname", "eventtype")
-_DAYS = ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y", "%d/%m/%y", "%m/%d/%y")
-_CLOCKS = (" %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p", "")
-_PATTERNS = (*(day + clock for day in _DAYS for clock in _CLOCKS), "%Y%m%d")
-_NEARLY_ALL, _MOST, _HALF, _SOME = 0.99, 0.8, 0.5, 0.01
+_SOME = 0.01
 _MOST_DEPTH = 5
-_TIMES_TRIED = 100
-_YEAR_1995_MS = 25 * 365 * UNIT_MS["d"]
-HEADER_NAMES = (*_USERS, *_STAND_INS)
+_MOST_ITEMS = 100
+# A map may be keyed by ids, addresses or dates. Such a name is a value, and is never written.
+_LIKE_A_VALUE = re.compile(r"\d{3}|\w@\w")
+# A config would read these as a variable, as the record's key, or as a way into a list.
+_MISREAD = re.compile(rf"\$\{{\w+\}}|^{re.escape(KEY)}$|(^|\.)\*(\.|$)|\[.*=.*\]")
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+")
 
 
-class FieldFinder:
-    """Finds likely fields from the values of each path in a few records."""
-
+class Fields:
     def __init__(self, records: list[Any]) -> None:
         self.batch = next((name for name in _WRAPPERS if _wraps(records, name)), None)
         events, origins = unwrap(records, self.batch)
         self.events = 0
-        self._values: defaultdict[str, list[Any]] = defaultdict(list)
+        self._values: defaultdict[str, dict[int, Any]] = defaultdict(dict)
         for event, origin in zip(events, origins.tolist(), strict=True):
             if isinstance(event, dict):
+                around = records[origin] if self.batch else {}
+                around = {**around, self.batch: None} if isinstance(around, dict) else around
+                for path, value in (*_leaves(around), *_leaves(event)):
+                    if not is_nothing(field_text(value)):
+                        self._values[path][self.events] = value
                 self.events += 1
-                around = dict(_leaves(records[origin])) if self.batch else {}
-                for path, value in (around | dict(_leaves(event))).items():
-                    self._values[path] += [] if is_nothing(field_text(value)) else [value]
-        marked = (item for item in _PRODUCERS if all(map(self._has, item.marks)))
-        self.producer = next(marked, None)
+        # Those that may be written in a config.
+        self.paths = [path for path in self._values if not _LIKE_A_VALUE.search(path)]
 
-    def users(self) -> list[str]:
-        """The fields of the user's id. A second can count a person twice, so it is rare."""
-        known = [path for path in self.producer.users if self._has(path)] if self.producer else []
-        paths = known or self._named(HEADER_NAMES)[:1]
-        if paths and "after" in paths[0].split("."):  # a deleted row has only a `before`
-            return [paths[0], re.sub(r"\bafter\b", "before", paths[0], count=1)]
-        if paths and not known:
-            paths += [path for path in self._named(("anonymousid", "deviceid")) if path != paths[0]]
-        return paths[: 1 if paths and self._has(paths[0], _NEARLY_ALL) else 2]
+    def values(self, path: str) -> dict[int, Any]:
+        """What the path holds, by the number of each event that has it."""
+        return self._values.get(path, {})
 
-    def times(self) -> list[str]:
-        """The fields that may be the event's time, likeliest first. A sign-up date is not one."""
-        alike = [path for path in self._values if _LIKE_A_TIME.search(path)]
-        paths = dict.fromkeys([*self._named(_TIMES), *alike])
-        paths = {path: None for path in paths if not _NOT_THE_EVENTS.search(_plain(path))}
-        return [path for path in paths if self._has(path, _MOST)]
+    def spelled_anyhow(self, path: str) -> dict[int, Any]:
+        """The values of a path that the user gave, since a header matches in any letter case."""
+        alike = (values for other, values in self._values.items() if plain(other) == plain(path))
+        return self.values(path) or next(alike, {})
 
-    def time_formats(self, path: str) -> list[str | None]:
-        """The formats that read this field, or only None if it needs no format."""
-        column = self._values.get(path) or self._values.get(
-            "".join(self._named([_plain(path)])[:1])
-        )
-        values = (column or [])[:: len(column or []) // _TIMES_TRIED + 1]
+    def has(self, path: str, share: float = _SOME) -> bool:
+        return len(self.values(path)) >= max(share * self.events, 1)
 
-        def reads(pattern: str | None) -> bool:
-            times_ms = TimeReader(EventsConfig(user=("any",), time_format=pattern)).read(values)
-            likely = (times_ms > _YEAR_1995_MS) & (times_ms < now_ms() + 3660 * UNIT_MS["d"])
-            return bool(likely.mean() >= _MOST)
+    def single(self, share: float = _SOME) -> list[str]:
+        """The paths that hold one value, and not one for each item, in this share of the events."""
+        outside_lists = (path for path in self.paths if EVERY_ITEM not in path.split("."))
+        return [path for path in outside_lists if self.has(path, share)]
 
-        if not values:
-            return []
-        return [None] if reads(None) else [*filter(reads, _PATTERNS)]
+    def named(self, names: Sequence[str], share: float = _SOME) -> list[str]:
+        """The paths that end in these names, in their order, and the shallowest first among equals.
 
-    def grouping(self) -> str | None:
-        return next((path for path in self._named(_GROUPINGS) if self._has(path, _HALF)), None)
-
-    def _has(self, path: str, share: float = _SOME) -> bool:
-        return len(self._values.get(path, [])) >= max(share * self.events, 1)
-
-    def _named(self, names: Sequence[str]) -> list[str]:
-        """The paths that end in one of these names, the shallowest first among equals."""
+        Names are compared without case, spaces, dots or underscores.
+        """
         ranked = []
-        for path in filter(self._has, self._values):
+        for path in self.single(share):
             parts = path.split(".")
-            endings = {_plain(parts[-1]), _plain(".".join(parts[-2:]))}
+            endings = {plain(parts[-1]), plain(".".join(parts[-2:]))}
             if places := [place for place, name in enumerate(names) if name in endings]:
                 ranked.append(("before" in parts, places[0], len(parts), path))
         return [path for *_, path in sorted(ranked)]
 
 
-def _plain(path: str) -> str:
+def plain(path: str) -> str:
     return plain_name(path).replace(".", "")
+
+
+def words(name: str) -> list[str]:
+    """The words of a name in lower case, whether it is `InvoiceDate` or `Created (UTC)`."""
+    return [word.lower() for word in _WORD.findall(name)]
 
 
 def _wraps(records: list[Any], name: str) -> bool:
@@ -137,11 +91,24 @@ def _wraps(records: list[Any], name: str) -> bool:
 
 def _leaves(node: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     node = without_union(embedded(node))
-    if isinstance(node, dict) and path.count(".") < _MOST_DEPTH:
-        for name, inner in node.items():
-            yield from _leaves(inner, f"{path}.{name}" if path else str(name))
-    elif isinstance(node, list) and node and type(node[0]) is int:  # a time, as Jackson writes it
-        yield from [(path, node)] * bool(_LIKE_A_TIME.search(path))
-    elif not isinstance(node, dict | list | bool):
+    if isinstance(node, list) and node and type(node[0]) is int:  # a time, as Jackson writes it
+        yield path, node
+    elif isinstance(node, dict | list):
+        for name, inner in _members(node) if path.count(".") < _MOST_DEPTH else ():
+            yield from _leaves(inner, f"{path}.{name}" if path else name)
+    elif not isinstance(node, bool):
         with contextlib.suppress(ValueError):  # no config could name it
             yield field_path(path), plain_values([node])[0]
+
+
+def _members(node: dict[Any, Any] | list[Any]) -> Iterator[tuple[str, Any]]:
+    """What an object or a list holds, each with the part of a path that leads there."""
+    items: Iterable[Any] = node.items() if isinstance(node, dict) else node[:_MOST_ITEMS]
+    for item in items:
+        # A list may spell a map: with pairs in Parquet, and with entries in GA4.
+        is_entry = isinstance(item, dict) and item.keys() == {"key", "value"}
+        pair = (item["key"], item["value"]) if is_entry else item
+        if not isinstance(pair, tuple):
+            yield EVERY_ITEM, item
+        elif not _MISREAD.search(str(pair[0])):
+            yield str(pair[0]), pair[1]
