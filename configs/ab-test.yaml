@@ -21,9 +21,10 @@ queries:
     group_by:
       fields:
         variant: [a, b]
+      # Each step is counted on its own. For those who did them all, see funnel.yaml.
       steps:
-        saw: {event: checkout_seen}
-        paid: {event: order_paid}
+        - {name: saw, where: {event: checkout_seen}}
+        - {name: paid, where: {event: order_paid}}
       baseline: {variant: a}
 state:
   dir: ./state

@@ -59,11 +59,12 @@ queries:
     window: 1mo
     expected_users: {opened: 80000, registered: 60000, connected: 45000, finished: 30000}
     group_by:
+      # Each step is counted on its own. For those who did them all, see funnel.yaml.
       steps:
-        opened: {event: opened}
-        registered: {event: registered}
-        connected: {event: connected}
-        finished: {event: finished}
+        - {name: opened, where: {event: opened}}
+        - {name: registered, where: {event: registered}}
+        - {name: connected, where: {event: connected}}
+        - {name: finished, where: {event: finished}}
 ratios:
   - {name: stickiness, of: daily, to: monthly}
   - {name: paying, of: revenue, to: monthly}

@@ -4,7 +4,9 @@ kafka:
   topics: [events]
   group_id: panstream-feature-adoption
 events:
-  user: userId # not with anonymousId: who logs in would count twice
+  # Name the one id that every event has. If they all have `userId`, as from a server, use that.
+  # Never list both: whoever logs in would count twice, and lose privacy twice.
+  user: anonymousId
   time: timestamp
 budget:
   epsilon: 4

@@ -21,10 +21,11 @@ queries:
     expected_users: {viewed: 150000, carted: 40000, paid: 15000}
     statistics: [distinct_users]
     group_by:
+      # Each step is counted on its own. For those who did them all, see funnel.yaml.
       steps:
-        viewed: {event: product_viewed}
-        carted: {event: added_to_cart}
-        paid: {event: order_paid}
+        - {name: viewed, where: {event: product_viewed}}
+        - {name: carted, where: {event: added_to_cart}}
+        - {name: paid, where: {event: order_paid}}
   - name: spending
     window: 1mo
     grace: 1h

@@ -24,7 +24,7 @@ def near(estimate, truth):
 
 
 def segment(number, day, **fields):
-    known = {"userId": f"u{number}"}
+    known = {"userId": f"u{number}"} if day > 2 else {}  # They log in on the third.
     time = f"2026-03-{day:02d}T12:00:00.000Z"
     return {"type": "track", "anonymousId": f"a{number}", "timestamp": time} | known | fields
 
