@@ -7,7 +7,8 @@ imagePullSecrets: []
 
 # panstream's config, which needs `kafka`, `events`, `budget` and `queries`, as in
 # ../values-example.yaml. The chart sets state.dir, state.key_dir and http.listen.
-# Helm reads NO, on and 007 as other things, so quote such text.
+# Helm sorts maps, so write `steps` as a list. It also reads NO, on, 1.10 and 007 as other things,
+# so quote such text. The chart refuses what it can see to have changed.
 config: {}
 logLevel: info
 logFormat: json

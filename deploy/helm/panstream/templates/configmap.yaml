@@ -1,4 +1,5 @@
 {{- include "panstream.checks" . -}}
+{{- include "panstream.meaning" . -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:
