@@ -134,8 +134,8 @@ class NumberCheck(_ReadingCheck):
             return f"Its values are versions. {_AS_VERSIONS}"
         if self._is_nested:
             return (
-                f"Name what is inside, as in {path}.NAME or {path}.*, since an object or a list can "
-                "never match a range or be an amount"
+                f"Name what is inside, as in {path}.NAME or {path}.*, since an object or a list "
+                "can never match a range or be an amount"
             )
         if self._is_base64 and self._passing_unread:
             return (
