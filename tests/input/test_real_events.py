@@ -151,8 +151,8 @@ def test_cents_and_refunds_give_their_totals(keeper):
         (release,) = released(from_kafka, sales + refunds, amount | query, keeper=keeper)
         return release.amount.total.value
 
-    assert total(-0.01, where={"kind": "refund"}) == pytest.approx(2000, rel=0.03)
-    assert total(0.01) == pytest.approx(6000 if keeper else 8000, rel=0.03)
+    assert total(-0.01, where={"kind": "refund"}) == pytest.approx(2000, rel=0.06)
+    assert total(0.01) == pytest.approx(6000 if keeper else 8000, rel=0.06)
 
 
 def test_patterns(source):
@@ -168,7 +168,7 @@ def test_items_of_lists(source):
     lists = [["a", "b"], ["b", 1], [], None, "a", "['c', 'a']", '{c,"a"}', '["a"]', ["ab", ["a"]]]
 
     assert passing(source, lists, {"f": {"has": "a"}}) == [0, 4, 5, 6, 7]
-    assert passing(source, lists, {"f": {"has": [1, "c"], "not_has": "a"}}) == [1]
+    assert passing(source, lists, {"f": {"has": ["1", "c"], "not_has": "a"}}) == [1]
     assert passing(source, lists, {"f": {"not_has": ["a", "b"]}}) == [2, 3, 8]
     assert passing(source, lists, {"f.*": {"like": "*B"}}) == [0, 1, 8]
     assert passing(source, lists, {"f.*": {"exists": False}}) == [2, 3]

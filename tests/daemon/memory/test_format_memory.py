@@ -47,13 +47,17 @@ QUERIES = [
     | {
         "name": "revenue",
         "where": {"plan": {"not": ["free"]}, "friend": {"exists": True}, "amount": {"gt": 1}},
-        "amount": {"field": "amount", "cap": 300_000},
+        "amount": {"field": ["plan", "note.*", "amount"], "cap": 300_000},
         "statistics": ["distinct_users", "amount"],
     },
     DAILY
     | {
         "name": "countries",
-        "where": {"friend.0.sku": {"exists": False}},
+        "where": {
+            "friend.0.sku": {"exists": False},
+            "plan": {"not_like": "*trial*", "not_has": "beta"},
+            "items[plan=*].country": {"not": "AQ"},
+        },
         "group_by": {"fields": {"country": ["DE"]}, "other": True},
         "statistics": ["distinct_users"],
     },
