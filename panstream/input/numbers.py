@@ -12,6 +12,7 @@ from typing import cast
 from panstream.config.values import DecimalMark
 
 _LONGEST = 60
+_LARGEST = 10**308
 _NUMBER = re.compile(
     r"(?P<before>[-+(]?)(?P<digits>\d+(?:[ ']\d{3})*(?:[.,]\d+)*)(?P<exponent>[eE][-+]?\d+)?"
     r"(?P<after>[-)]?)(?: [^\W\d]+| ?%)?"
@@ -44,10 +45,9 @@ def number_of(value: object, mark: DecimalMark) -> float | None:
     """The number that a value is or spells, if any. `mark` settles a text such as 1,250."""
     if isinstance(value, str):
         value = _float(value.strip(), mark)
-    if isinstance(value, int | float) and not isinstance(value, bool):
-        with contextlib.suppress(OverflowError):
-            return float(value) if math.isfinite(value) else None
-    return None
+    elif type(value) is int and abs(value) < _LARGEST:
+        value = float(value)
+    return float(value) if isinstance(value, float) and math.isfinite(value) else None
 
 
 def _float(text: str, mark: DecimalMark) -> float | None:

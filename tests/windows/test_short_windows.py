@@ -199,6 +199,17 @@ def test_a_change_of_timezone_flags_the_hours_that_are_left_over(tmp_path):
     assert flags == {MARCH: (), APRIL: ("partial",), APRIL + 4 * HOUR: ()}
 
 
+def test_a_change_of_the_weeks_first_day_counts_no_day_twice(tmp_path):
+    log = Log.even(MONDAY, MONDAY + 22 * DAY, 44_000)
+    site = Site(tmp_path, [query("1w", 14_000)]).read(log.between(MONDAY, MONDAY + 3 * DAY))
+    site.queries = [query("1w", 14_000, week_starts="sunday")]
+
+    site.read(log.between(MONDAY + 3 * DAY, MONDAY + 22 * DAY))
+
+    days = [(start_ms - MONDAY) // DAY for start_ms in site.finals()]
+    assert (days, flags_by_day(site, MONDAY)) == ([0, 7, 13], {7: ("partial",)})
+
+
 def rejecting(log, reason, shares):
     """`shares` has, for each day, the share of its records that are rejected."""
     chances = np.array(shares)[(log.times - MARCH) // DAY]

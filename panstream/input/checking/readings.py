@@ -19,7 +19,7 @@ _BASE64 = re.compile(r"(?:[\w+/]{4})*(?:[\w+/]{4}|[\w+/]{3}=|[\w+/]{2}==)", re.A
 _NAMES_A_VERSION = re.compile(r"version|(?:^|[._])v(?:er)?$", re.IGNORECASE)
 _AS_VERSIONS = "A number puts 1.10 below 1.9, so write the bound as a version, such as 1.9.0"
 # So many values of each batch are looked at for how they are written.
-_MOST_LOOKED_AT = 1000
+_MOST_LOOKED_AT = 200
 
 
 class _ReadingCheck:
