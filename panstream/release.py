@@ -47,6 +47,15 @@ class Change(_Record, frozen=True, kw_only=True):
     relative: Difference | None = None
 
 
+class Contrast(Change, frozen=True, kw_only=True):
+    """A group against its baseline: in conversion where there are steps, and otherwise in users."""
+
+    # What the baseline's users were multiplied by, to allow for an uneven `split`.
+    scale: float | None = None
+    # Of the total for each user: each of the first step, where there are steps.
+    amount: Change | None = None
+
+
 class Growth(_Record, frozen=True, kw_only=True):
     """Against the window before. `retention` is the share of that window's users who came back."""
 
@@ -66,7 +75,17 @@ class Amount(_Record, frozen=True, kw_only=True):
     at_cap: Estimate | None = None
 
 
+class Step(_Record, frozen=True, kw_only=True):
+    """A group's place among the steps, from 1. Only those of a `funnel` are `nested`."""
+
+    number: int
+    count: int
+    nested: bool
+
+
 class Conversion(_Record, frozen=True, kw_only=True):
+    """A share is above 1 only under the flag `not_nested`."""
+
     from_first: Estimate
     from_previous: Estimate
 
@@ -170,8 +189,9 @@ class Release(_Record, frozen=True, kw_only=True):
     growth: Growth | None = None
     # Of a cohort, against its size at age 0.
     retention: Estimate | None = None
+    step: Step | None = None
     conversion: Conversion | None = None
-    versus_baseline: Change | None = None
+    versus_baseline: Contrast | None = None
     # Of distinct users, against the window before.
     change: Change | None = None
     ratio: Estimate | None = None

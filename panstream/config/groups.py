@@ -86,6 +86,7 @@ class GroupByConfig(Section):
     )
     cohort: CohortConfig | None = Field(None, repr=False)
     baseline: Annotated[dict[str, str], Field(max_length=1)] = Field({}, repr=False)
+    split: dict[str, Annotated[float, Field(ge=1e-6, le=1e12)]] = Field({}, repr=False)
     other: bool = False
     total: bool = False
     unit: Literal["user", "user_in_group"] = "user"
@@ -123,7 +124,20 @@ class GroupByConfig(Section):
             if value not in dimensions.get(label, ()) or (label == STEP and self.step_names):
                 reason = f"no group under `fields` or `named` has {label}: {value}"
                 raise KeyedError(("baseline",), reason)
+        if self.split:
+            self._check_split(dimensions)
         return self
+
+    def _check_split(self, dimensions: dict[str, tuple[str, ...]]) -> None:
+        if not self.baseline:
+            raise KeyedError(("split",), "it needs a `baseline`, such as {variant: a}")
+        ((label, baseline),) = self.baseline.items()
+        for arm in self.split:
+            if arm not in dimensions[label]:
+                raise KeyedError(("split", arm), f"no group has {label}: {arm}")
+        for arm in dimensions[label]:
+            if arm not in self.split and (arm != OTHER or arm == baseline):
+                raise KeyedError(("split",), f"give a share for {arm!r} too")
 
     @property
     def step_names(self) -> tuple[str, ...]:
@@ -176,6 +190,11 @@ class GroupByConfig(Section):
             return groups
         listed = [{label: _equals(list(members))}] if label in self.fields else members.values()
         return [*groups, Declared({label: OTHER}, unless=tuple(listed))]
+
+
+def first_step(steps: tuple[str, ...]) -> dict[str, str]:
+    """The label that turns a group's labels into those of its first step, if there are steps."""
+    return {STEP: steps[0]} if steps else {}
 
 
 def _equals(values: list[str], listed: tuple[str, ...] = ()) -> ConditionConfig:

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from panstream.clock import UNIT_MS
 from panstream.config.budget import most_epsilons, windows_open
-from panstream.config.groups import STEP
 from panstream.config.query import UNGUESSED_USERS, QueryConfig
 from panstream.config.values import Span
 from panstream.core.epsilon import NANOS
@@ -20,9 +19,12 @@ from panstream.core.plan import KINDS, Group, Plan
 from panstream.numerics.intervals import certainty
 from panstream.numerics.masked.noise import MaskedModel
 from panstream.planning.budget.shares import is_resized
+from panstream.planning.lift import arm_sizes, smallest_lift
 from panstream.planning.planner import make_plan
+from panstream.questions.arms import intended_ratio
 from panstream.questions.catalogue import statistics, variances
-from panstream.questions.funnels import step_of
+from panstream.questions.counts import key_of
+from panstream.questions.funnels import ON_ITS_OWN, step_of
 
 PERIOD_DAYS = {"day": 1, "month": 31, "year": 366}
 # Past this error the 95% interval is wider than the thing that it measures.
@@ -30,9 +32,6 @@ DROWNED = 0.25
 
 # Relative RMS errors. That of `incidence` is of one count's users, relative to all users.
 Errors = dict[str, float]
-
-# A difference is found four times in five when it is this many standard errors large.
-_DETECTED_ERRORS = 2.8
 
 
 class SketchForecast(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -78,6 +77,8 @@ class Forecast(msgspec.Struct, frozen=True, kw_only=True):
     # The most that one id can lose in any stretch of time this long.
     loss: dict[str, float]
     summary: str
+    # What a reader of its releases must know.
+    notes: list[str] | UnsetType = UNSET
     warnings: list[str]
 
     @property
@@ -157,6 +158,7 @@ def forecast_of(
         groups=groups,
         loss=loss,
         summary=summary,
+        notes=[*_notes(query)] or UNSET,
         warnings=[*filter(None, [query.warning(), only_noise(query, groups)])],
     )
 
@@ -247,20 +249,29 @@ def _groups(query: QueryConfig, plan: Plan, shards: int) -> list[GroupForecast]:
         )
         for group, users in zip(plan.groups, query.users_by_group, strict=True)
     ]
-    return [replace(item, smallest_lift=_smallest_lift(plan, item, groups)) for item in groups]
+    if not (plan.questions.baseline and "distinct_users" in groups[0].final_error):
+        return groups
+    tables, sizes = {key_of(group.labels): group for group in plan.groups}, arm_sizes(query)
+
+    def noise(labels: dict[str, str], users: float) -> float:
+        found = errors(plan, tables[key_of(labels)], users, ("distinct_users",), shards, final=True)
+        return found["distinct_users"]
+
+    return [
+        replace(item, smallest_lift=smallest_lift(query, item.group, sizes, noise))
+        for item in groups
+    ]
 
 
-def _smallest_lift(plan: Plan, own: GroupForecast, groups: list[GroupForecast]) -> float | None:
-    steps, baseline = plan.questions.steps, plan.questions.baseline
-    if not baseline or own.group.get(baseline[0], baseline[1]) == baseline[1]:
-        return None
-    compared = [own.group, own.group | dict([baseline])]
-    if steps:
-        if own.group[STEP] == steps[0]:
-            return None
-        compared += [labels | {STEP: steps[0]} for labels in compared]
-    errors = [item.final_error.get("distinct_users") for item in groups if item.group in compared]
-    return float(f"{_DETECTED_ERRORS * math.hypot(*filter(None, errors)):.3g}") or None
+def _notes(query: QueryConfig) -> Iterator[str]:
+    if not query.group_by:
+        return
+    if query.group_by.steps:
+        yield ON_ITS_OWN
+    compared = [g.labels for g in query.groups if g.labels != g.labels | query.group_by.baseline]
+    has_sizes = query.group_by.step_names and not query.cohort
+    if compared and has_sizes and not intended_ratio(query, compared[0]):
+        yield "If this is an experiment, give `group_by.split` to have its arms' sizes checked."
 
 
 def _drowning(

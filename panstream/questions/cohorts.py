@@ -43,7 +43,7 @@ class CohortQuestion(Question):
         for size in group.past.of(query.name, labels | {AGE: "0"}):
             is_own = (size.start_ms, size.end_ms) == joined and group.count.is_filtered_like(size)
             if is_own and group.rests_on(size):
-                return {"retention": group.count.share_of(size)}
+                return {"retention": group.share_of(size)}
         return {}
 
     def keeps_ms(self, query: QueryConfig, labels: dict[str, str], config: Asked) -> int:

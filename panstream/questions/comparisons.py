@@ -1,16 +1,38 @@
 """Comparisons: a group against the baseline's group, and a window against the one before."""
 
-import math
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+from panstream.config.groups import first_step
 from panstream.config.query import QueryConfig
-from panstream.numerics.intervals import ERRORS, Normal, change
+from panstream.numerics.chance import (
+    Skewed,
+    contrast,
+    drawn_count,
+    drawn_share,
+    is_off_ratio,
+    most_squares,
+)
+from panstream.numerics.intervals import BOUNDLESS, ERRORS, Normal, change, ratio
+from panstream.numerics.masked.capped import amount_digits
+from panstream.questions.arms import declared_ratio, intended_ratio, is_experiment
 from panstream.questions.counts import Count, key_of
 from panstream.questions.figures import Figure, Form, Place
-from panstream.questions.funnels import earlier_steps
 from panstream.questions.question import Answers, Comparison, Question
-from panstream.release import Change
+from panstream.release import Amount, Change, Contrast, Estimate
+
+# Rare conversions differ only in their later digits.
+_SHARE_DIGITS = 6
+# Amounts are taken to vary by at least this part of the most that the cap allows.
+_LEAST_SPREAD = 0.01
+
+
+class _Arm(NamedTuple):
+    """One of the two groups of a comparison."""
+
+    count: Count
+    # The arm's first step. Without steps, it is the count itself.
+    size: Count
+    amount: Amount | None
 
 
 class ComparisonQuestion(Question):
@@ -22,6 +44,16 @@ class ComparisonQuestion(Question):
                 "versus_baseline.relative",
                 Form.SHARE,
                 "That difference as a share of the baseline's figure",
+            ),
+            (
+                "versus_baseline.amount.difference",
+                Form.QUANTITY,
+                "The group's capped amount for each user less the baseline's",
+            ),
+            (
+                "versus_baseline.amount.relative",
+                Form.SHARE,
+                "That difference as a share of the baseline's amount for each user",
             ),
             ("change.difference", Form.COUNT, "Distinct users less those of the window before"),
             ("change.relative", Form.SHARE, "That change as a share of the window before's users"),
@@ -50,28 +82,98 @@ def _change(group: Comparison) -> Change | None:
     return change(now.users, before.users, together)
 
 
-def _versus_baseline(group: Comparison) -> Change | None:
-    """The difference in users, or for a funnel in the conversion from its first step."""
-    labels, questions, count = group.release.group, group.plan.questions, group.count
-    if not (questions.baseline and labels):
+def _versus_baseline(group: Comparison) -> Contrast | None:
+    """The difference in users, or with steps in the conversion from the first, and in amounts."""
+    labels, questions = group.release.group, group.plan.questions
+    if not (questions.baseline and labels) or labels == labels | dict([questions.baseline]):
         return None
-    base_labels = labels | dict([questions.baseline])
-    if base_labels == labels or not (base := group.beside.get(key_of(base_labels))):
+    own, base = _arm(group, labels), _arm(group, labels | dict([questions.baseline]))
+    if not (own and base):
         return None
-    if not questions.steps:
-        return (
-            change(count.users, base.users, count.covariance(base))
-            if group.rests_on(base)
-            else None
-        )
-    own, theirs = earlier_steps(group, labels), earlier_steps(group, base_labels)
-    if not (own and theirs and group.rests_on(base, own[0], theirs[0])):
+    query = _query_of(group)
+    intended = query and intended_ratio(query, labels)
+    if intended and is_off_ratio(own.size.users, base.size.users, intended):
+        group.flags.add("split_mismatch")
+    if questions.steps and (
+        own.count is own.size or any(arm.count.exceeds(arm.size) for arm in (own, base))
+    ):
         return None
-    rate = partial(_rate, nested=questions.nested)
-    return change(rate(count, own[0]), rate(base, theirs[0]), digits=4)
+    group.rests_on(base.count, own.size, base.size)
+    scale = None
+    if questions.steps:
+        rates = [_rate(arm, nested=questions.nested) for arm in (own, base)]
+        found = contrast(rates[0], rates[1], digits=_SHARE_DIGITS)
+    else:
+        scale = query and declared_ratio(query, labels)
+        # No user is in two arms of an experiment.
+        together = own.count.covariance(base.count, 0 if query and is_experiment(query) else None)
+        expected = drawn_count(base.count.users).times(scale or 1)
+        found = contrast(drawn_count(own.count.users), expected, together * (scale or 1))
+    return Contrast(
+        difference=found.difference,
+        relative=found.relative,
+        scale=None if scale == 1 else scale,
+        amount=_amounts(own, base),
+    )
 
 
-def _rate(part: Count, whole: Count, *, nested: bool) -> Normal:
-    """A share with its error from before it was held below 1, which would shrink that."""
-    free = part.share_of(whole, most=math.inf, nested=nested)
-    return Normal(min(free.value, 1), min(Normal.of(free).variance, 1 / ERRORS**2))
+def _arm(group: Comparison, labels: dict[str, str]) -> _Arm | None:
+    """None if one of its counts is withheld or saturated."""
+    first = labels | first_step(group.plan.questions.steps)
+    count, size = (group.beside.get(key_of(item)) for item in (labels, first))
+    if not (count and size) or count.saturated or size.saturated:
+        return None
+    return _Arm(count, size, group.releases[key_of(labels)].amount)
+
+
+def _query_of(group: Comparison) -> QueryConfig | None:
+    """The query, unless an edit has given it other steps or another baseline than this window's."""
+    questions, groups = group.plan.questions, group.query and group.query.group_by
+    if not groups or [*groups.baseline.items()] != [questions.baseline]:
+        return None
+    return group.query if groups.step_names[:1] == questions.steps[:1] else None
+
+
+def _rate(arm: _Arm, *, nested: bool) -> Skewed:
+    together = arm.count.shared_with(arm.size, nested=nested)
+    return drawn_share(_over(arm.count.users, arm.size, together), arm.size.value)
+
+
+def _over(part: Normal, whole: Count, covariance: float) -> Normal:
+    """A share with its noise from before it is held below 1, which would shrink that."""
+    return Normal.of(ratio(part, whole.users, covariance, digits=2 * _SHARE_DIGITS))
+
+
+def _amounts(own: _Arm, base: _Arm) -> Change | None:
+    if not (own.amount and (mine := _mean(own)) and (theirs := _mean(base))):
+        return None
+    return contrast(mine, theirs, digits=amount_digits(own.amount.cap) + 2)
+
+
+def _mean(arm: _Arm) -> Skewed | None:
+    """The arm's total for each of its users.
+
+    Amounts vary the most if each is nothing or the cap, and their mean is then a share of the cap.
+    Quantiles can show that they vary less, which is as good as having more users.
+    """
+    if not (arm.amount and arm.amount.total and arm.amount.mean):
+        return None
+    cap, buyers, users = arm.amount.cap, max(arm.count.value, 1), max(arm.size.value, 1)
+    caps = _in_caps(arm.amount.total, cap)
+    if arm.count is arm.size:
+        share = _in_caps(arm.amount.mean, cap)
+        if arm.amount.mean.high >= cap:
+            share = Normal(share.value, max(share.variance, caps.variance / users**2))
+    else:
+        share = _over(caps, arm.size, arm.count.shared_with(arm.size) * caps.value / buyers)
+    spread = 1.0
+    if arm.amount.quantiles and 0 < share.value < 1:
+        squares = most_squares(arm.amount.mean.high, cap, arm.amount.quantiles) / cap**2
+        spread = (squares * buyers / users - share.value**2) / (share.value * (1 - share.value))
+    return drawn_share(share, users / min(max(spread, _LEAST_SPREAD), 1)).times(cap)
+
+
+def _in_caps(amount: Estimate, cap: float) -> Normal:
+    """By the longer side of its interval, since either can have been cut off."""
+    reach = max(amount.high - amount.value, amount.value - amount.low) / cap
+    return Normal(amount.value / cap, min((reach / ERRORS) ** 2, BOUNDLESS))

@@ -1,5 +1,6 @@
 """Released counts of users, kept for as long as later releases refer to them. They are public."""
 
+import math
 import zlib
 from collections.abc import Iterable
 
@@ -8,7 +9,8 @@ from msgspec.structs import replace
 
 from panstream.core.budget.circle import POINTS, Arcs, folded, length, union
 from panstream.core.plan import Condition, Plan
-from panstream.numerics.intervals import Normal, ratio
+from panstream.numerics.chance import FLAG_ERRORS
+from panstream.numerics.intervals import Normal, bounded, quotient, ratio
 from panstream.release import Estimate
 
 # The flags that pass from a count to every release with a figure that rests on it. A count keeps
@@ -61,11 +63,30 @@ class Count(msgspec.Struct, frozen=True, array_like=True):
         in_turn = earlier.next_ms == self.start_ms and long < _ALIKE * short
         return in_turn and self.is_filtered_like(earlier)
 
-    def share_of(self, whole: "Count", most: float = 1, *, nested: bool = False) -> Estimate:
-        """With `nested`, the whole is this count and some more bins, so it has this one's noise."""
+    def exceeds(self, whole: "Count") -> bool:
+        """Whether it clearly has more users than a count that should hold all of them."""
+        variance = self.variance + whole.variance - 2 * min(self.shared_with(whole), 0)
+        return self.value - whole.value > FLAG_ERRORS * math.sqrt(variance)
+
+    def share_of(self, whole: "Count", *, nested: bool = False) -> Estimate:
+        """Its share of the whole, or the plain ratio where it `exceeds` that.
+
+        If noise took the share above 1, its whole margin lies below.
+        """
+        together = self.shared_with(whole, nested=nested)
+        if self.exceeds(whole):
+            value, low, high = quotient(self.users, whole.users, together)
+            return bounded(max(value, low), low, high)
+        inside = Normal(min(self.value, whole.value), self.variance)
+        return ratio(inside, whole.users, together, most=1)
+
+    def shared_with(self, whole: "Count", *, nested: bool = False) -> float:
+        """Its covariance with a count that holds all its users.
+
+        With `nested`, the whole is this count and some more bins, so it has this one's noise.
+        """
         together = self.covariance(whole, min(self.value, whole.value))
-        together += nested * min(self.variance, whole.variance) * _SHARED_NOISE
-        return ratio(self.users, whole.users, together, most)
+        return together + nested * min(self.variance, whole.variance) * _SHARED_NOISE
 
     def covariance(self, other: "Count", common: float | None = None) -> float:
         """The covariance of the two sampling errors, if so many users are in both.

@@ -21,9 +21,14 @@ from panstream.numerics.readings import Gaussian, Interval
 from panstream.numerics.total import rough_total
 from panstream.questions.counts import Count, key_of
 from panstream.questions.figures import Figure, Form, Place
-from panstream.questions.question import Answers, Asked, Comparison, Question, Wanted
-from panstream.release import Conversion
+from panstream.questions.question import Answers, Asked, Comparison, Observation, Question, Wanted
+from panstream.release import Conversion, Step
 
+# Said wherever `steps` is shown.
+ON_ITS_OWN = (
+    "Each step is counted on its own, whether or not its users did the earlier ones. "
+    "To count only those who did, use `funnel`, which needs a keeper."
+)
 _MEANING = "A step's users as a share of the {} step's"
 _CELLS_PER_USER = 8
 # The reading that undoes collisions needs only this much of the rho of the steps' own.
@@ -68,13 +73,20 @@ class FunnelQuestion(Question):
             yield Wanted(partial(Pattern, leading=True), tables, variance, _CELLS_PER_USER)
             yield Wanted(Pattern, tables, _PART_FOR_COLLISIONS**2 * variance, _CELLS_PER_USER)
 
+    def answer(self, seen: Observation) -> Answers:
+        plan = seen.measurement.plan
+        steps, labels = plan.questions.steps, plan.groups[0].labels
+        if not (steps and labels):
+            return {}
+        number = steps.index(labels[STEP]) + 1
+        return {"step": Step(number=number, count=len(steps), nested=plan.questions.nested)}
+
     def compare(self, group: Comparison) -> Answers:
         if not (
             (earlier := earlier_steps(group, group.release.group)) and group.rests_on(*earlier)
         ):
             return {}
-        nested = group.plan.questions.nested
-        from_first, from_previous = (group.count.share_of(item, nested=nested) for item in earlier)
+        from_first, from_previous = map(group.share_of, earlier)
         return {"conversion": Conversion(from_first=from_first, from_previous=from_previous)}
 
 

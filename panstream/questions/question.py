@@ -151,10 +151,12 @@ class Comparison:
     count: Count
     # By `key_of` their labels.
     beside: Mapping[str, Count]
+    # The same groups' releases, with the figures that rest on their own sums alone.
+    releases: Mapping[str, Release]
     past: Counts
     # None once the config has dropped it.
     query: QueryConfig | None
-    # The flags of the other counts that the answers rest on.
+    # The flags of the other counts that the answers rest on, and those that comparing raises.
     flags: set[str] = field(default_factory=set)
 
     def rests_on(self, *others: Count) -> bool:
@@ -163,6 +165,12 @@ class Comparison:
             return False
         self.flags.update(flag for item in others for flag in item.flags)
         return True
+
+    def share_of(self, whole: Count) -> Estimate:
+        """Its users as a share of these, with a flag if they clearly cannot all be among them."""
+        if self.count.exceeds(whole):
+            self.flags.add("not_nested")
+        return self.count.share_of(whole, nested=self.plan.questions.nested)
 
     @property
     def before(self) -> Count | None:

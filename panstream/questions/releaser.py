@@ -59,8 +59,9 @@ def complete(drafts: Sequence[Draft], config: Asked, past: Counts) -> list[Relea
     query = queries.get(first.plan.query)
     counted = [(item.release.group, item.users) for item in drafts if item.release and item.users]
     beside = {key_of(labels): count for labels, count in counted}
+    drafted = {key_of(item.release.group): item.release for item in drafts if item.release}
     releases = [
-        _compared(Comparison(release, measurement.plan, count, beside, past, query))
+        _compared(Comparison(release, measurement.plan, count, beside, drafted, past, query))
         if count
         else release
         for measurement, release, count in drafts

@@ -11,10 +11,12 @@ from zoneinfo import ZoneInfo
 from msgspec.structs import replace
 
 from panstream.clock import MILLISECOND, MIN_MS, NEVER_MS, UNIT_MS, to_datetime, to_ms, to_text
+from panstream.config.groups import STEP
 from panstream.config.values import Span
 from panstream.questions.catalogue import figures
 from panstream.questions.figures import Form, Place
 from panstream.release import Estimate, Release, Window
+from panstream.report.steps import step_order
 
 _DAY_MS, _HOUR_MS = UNIT_MS["d"], UNIT_MS["h"]
 # An hour of UTC is midnight on both sides of the date line. Hawaii and New Zealand get theirs.
@@ -177,11 +179,23 @@ def arrange(releases: Iterable[Release], zones: Mapping[str, str]) -> list[Query
         for release in local:
             groups[frozenset(release.group.items())].append(release)
         total = groups.pop(frozenset(), None)
-        grouped = list(map(_series, groups.values()))
+        grouped = _by_step(map(_series, groups.values()))
         histories.append(
             QueryHistory(name, source, _series(total) if total else None, grouped, zone)
         )
     return sorted(histories, key=_place)
+
+
+def _by_step(groups: Iterable[Series]) -> list[Series]:
+    """The groups in their order, but with the steps of each funnel together and in theirs."""
+    funnels: defaultdict[frozenset[tuple[str, str]], list[Series]] = defaultdict(list)
+    for series in groups:
+        funnels[frozenset(item for item in series.group.items() if item[0] != STEP)].append(series)
+    return [
+        steps[place]
+        for steps in funnels.values()
+        for place in step_order([series.leading for series in steps])
+    ]
 
 
 def _place(query: QueryHistory) -> tuple[object, ...]:

@@ -13,6 +13,7 @@ from panstream.config.values import Period, Span, period_ms
 from panstream.core.names import Role, Unit
 from panstream.planning.budget.spent import Spent
 from panstream.questions.catalogue import fields_of, statistics
+from panstream.questions.funnels import ON_ITS_OWN
 from panstream.report import words
 from panstream.report.html import render
 from panstream.state.store import Store
@@ -92,6 +93,8 @@ def _published(query: QueryConfig, period: str) -> QueryFacts:
     what += ", in some events only" * bool(query.where)
     if query.group_by:
         what += f", in {words.counted(len(query.groups), 'group')}"
+    if query.group_by and query.group_by.steps and query.unit is Unit.USER:
+        what += f". {ON_ITS_OWN}"
     cost = "shares the budget"
     if query.epsilon and query.unit is Unit.EVENT:
         cost = f"{query.epsilon:g} for each event"

@@ -14,6 +14,7 @@ from rich.text import Text
 
 from panstream.questions.catalogue import estimates
 from panstream.questions.figures import Form, Place
+from panstream.questions.funnels import ON_ITS_OWN
 from panstream.release import CountEstimate, Estimate, Pbd, Release
 
 FLAGS = {
@@ -30,6 +31,11 @@ FLAGS = {
     "uncounted": "over 1% of the records of the window, or of one that a figure rests on, were "
     "rejected or too late, so its counts may be too low",
     "capped": "the cap cuts off much of the amount, so the total is far below the real one",
+    "not_nested": "a later step or age clearly has more users than an earlier one, so the one "
+    "count over the other is no share of them",
+    "split_mismatch": "this arm and the baseline clearly do not have the intended sizes, which are "
+    "even unless group_by.split says otherwise; if users were assigned at random, look for a fault "
+    "in the assignment or the logging before you trust the comparison",
     "no_amounts": "there are users but no amounts; check the amount's field and scale",
 }
 UNREAD = "The keeper refused to read this window, so there is no figure."
@@ -86,6 +92,8 @@ def number(value: float) -> str:
 def percent(share: float) -> str:
     if math.isinf(share):
         return number(share)
+    if 1 < share < 1.01:
+        return f"{100 * share:.2f}%"
     return f"{100 * share:,.0f}%" if abs(share) >= 1 else f"{100 * share:.3g}%"
 
 
@@ -144,6 +152,8 @@ def _parts(release: Release) -> Iterator[RenderableType]:
     span = f"{window.start} to {window.end}" if window.start else "all events"
     stage = "final" if release.final else f"interim {release.sequence}, as of {release.as_of}"
     title = " ".join([release.query, *(f"{key}={value}" for key, value in release.group.items())])
+    if release.step:
+        stage = f"step {release.step.number} of {release.step.count}, {stage}"
     yield Text.assemble((printable(title), "bold"), f"  {span}  ({stage})")
     if (answers := _answers(release)).rows:
         yield answers
@@ -155,6 +165,8 @@ def _parts(release: Release) -> Iterator[RenderableType]:
     if release.pbd:
         yield Text()
         yield Text(verdict(release.pbd))
+    if release.step and not (release.step.nested or release.events):
+        yield Text(ON_ITS_OWN, style="dim")
     privacy = release.privacy
     shared = f" for all queries in any {privacy.period}" if privacy.period else ""
     split = f": spent {privacy.state:.4g} on state and {privacy.released:.4g} on releases"

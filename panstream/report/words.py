@@ -42,6 +42,8 @@ _TITLES = {
     "uncounted": "Uncounted records",
     "capped": "Cap too low",
     "no_amounts": "No amounts",
+    "not_nested": "Not nested",
+    "split_mismatch": "Sizes not as intended",
     "withheld": "Withheld",
     "solver_failed": "Cruder values",
     "late": "Late data",
@@ -118,6 +120,16 @@ def figure(release: Release, measure: Measure) -> Value:
     if "below_noise" in release.flags:
         return Value(f"≤ {write(estimate.high)}", bounds(estimate, write))
     return plain(estimate, write)
+
+
+def share(release: Release, measure: Measure) -> Value:
+    """A conversion or a retention. One that is clearly above 1 is not shown as a percentage."""
+    estimate = measure.of(release)
+    if not (estimate and estimate.value > 1):
+        return figure(release, measure)
+    if math.isinf(estimate.high) or estimate.value < 1.1:
+        return Value("no share", "more users")
+    return Value("no share", f"{estimate.value:,.1f} times as many users")
 
 
 def _missing(release: Release) -> str:

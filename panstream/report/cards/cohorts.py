@@ -7,6 +7,7 @@ from panstream.clock import UNIT_MS, to_datetime, to_ms
 from panstream.config.values import Span
 from panstream.release import Release
 from panstream.report import words
+from panstream.report.cards.funnels import STEP_NOTES
 from panstream.report.cards.groups import Member, slices
 from panstream.report.cards.parts import CardRow, CardTable, Fold, Part
 from panstream.report.history import QueryHistory
@@ -44,10 +45,10 @@ def _triangle(name: str, members: Sequence[Member]) -> Part:
     shares = [
         x.retention.value for s in spans for age, x in found[s].items() if age and x.retention
     ]
-    rows = []
+    rows, highest = [], max((share for share in shares if share <= 1), default=0)
     for span in spans:
         by_age = found[span]
-        cells = [_cell(by_age.get(age), max(shares, default=0)) for age in ages]
+        cells = [_cell(by_age.get(age), highest) for age in ages]
         flags = dict.fromkeys(flag for item in by_age.values() for flag in item.flags)
         rows.append(CardRow(words.window(span), [words.figure(by_age[0], USERS), *cells], [*flags]))
     unit = "Month" if spans and _months(spans[-1]) == 1 else "Window"
@@ -58,7 +59,10 @@ def _triangle(name: str, members: Sequence[Member]) -> Part:
         title=f"Retention by cohort{name and ': '}{name}",
         kind="cohorts",
         table=CardTable(headings, rows[-_NEWEST:]),
-        notes=["Each cell is the share of those who signed up that was active so much later."],
+        notes=[
+            "Each cell is the share of those who signed up that was active so much later.",
+            *([STEP_NOTES[step.nested]] if (step := members[0].release.step) else []),
+        ],
         folds=[Fold("Earlier cohorts", [earlier])] if rows[:-_NEWEST] else [],
     )
 
@@ -66,7 +70,7 @@ def _triangle(name: str, members: Sequence[Member]) -> Part:
 def _cell(release: Release | None, highest: float) -> Value:
     if not release or not (release.retention or "withheld" in release.flags):
         return Value("", "")
-    figure = words.figure(release, _RETENTION)
+    figure = words.share(release, _RETENTION)
     if release.retention and highest and not release.flags:
         return figure._replace(
             tone=f"shade-{round((_SHADES - 1) * release.retention.value / highest)}"

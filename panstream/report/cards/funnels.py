@@ -1,5 +1,9 @@
-"""The steps of a funnel, in the order in which they were released."""
+"""The steps of a funnel, each with its share of the first and of the one before."""
 
+import re
+
+from panstream.config.groups import STEP
+from panstream.questions.funnels import ON_ITS_OWN
 from panstream.report import words
 from panstream.report.cards.groups import bars, over_time, present, slices
 from panstream.report.cards.parts import CardRow, CardTable, Part
@@ -9,40 +13,40 @@ from panstream.report.measures import USERS, measure_at
 from panstream.report.terminal import is_unread
 from panstream.report.words import Value
 
-_STEP = "step"
 _SHARES = (
     measure_at("conversion.from_first", "Of first step"),
     measure_at("conversion.from_previous", "Of step before"),
 )
 
 
-# By whether the steps are those of a `funnel`. A release does not say, so a file's may be either.
-_NOTES = {
-    False: "Each step counts everyone who did it in the window, in whatever order.",
+# By whether the steps are those of a `funnel`, which a release before 0.5.0 does not say.
+STEP_NOTES = {
+    False: re.sub("`(.*)`", r"“\1”", ON_ITS_OWN),
     True: "Each step counts those who did it and all the steps above it, in whatever order.",
     None: "Under “funnel”, a step counts those who did it and all the steps above it. Under "
-    "“steps”, it counts everyone who did it. The order of their events does not matter.",
+    "“steps”, each is counted on its own. The order of their events does not matter.",
 }
 
 
 def is_funnel(query: QueryHistory) -> bool:
-    stepped = all(_STEP in series.group for series in query.groups)
-    releases = (member.release for member in present(query))
-    return stepped and any(release.conversion or is_unread(release) for release in releases)
+    stepped = all(STEP in series.group for series in query.groups)
+    releases = (member.release for member in present(query) if not member.release.events)
+    return stepped and any(item.step or item.conversion or is_unread(item) for item in releases)
 
 
 def funnels(
     query: QueryHistory, periods: Periods, most_charted: int, nested: bool | None
 ) -> list[Part]:
-    """`nested` says whether the config has them as a `funnel`, and is None if that is unknown."""
-    parts, note = [], _NOTES[query.leading.privacy.keeper and nested]
-    for name, members in slices(present(query), _STEP).items():
+    """`nested` is for older releases: whether the config has a `funnel`, or None if unknown."""
+    step = next((release.step for _, release in present(query) if release.step), None)
+    parts, note = [], STEP_NOTES[step.nested if step else query.leading.privacy.keeper and nested]
+    for name, members in slices(present(query), STEP).items():
         drawn = bars([member.release for member in members], USERS)
         rows = []
         for (series, release), bar in zip(members, drawn, strict=True):
-            shares = [words.figure(release, m) if m.of(release) else Value("", "") for m in _SHARES]
+            shares = [words.share(release, m) if m.of(release) else Value("", "") for m in _SHARES]
             cells = [words.figure(release, USERS), *shares]
-            rows.append(CardRow(series.group[_STEP], cells, release.flags, bar=bar))
+            rows.append(CardRow(series.group[STEP], cells, release.flags, bar=bar))
         charted, most_charted = members[:most_charted], max(most_charted - len(members), 0)
         parts.append(
             Part(
