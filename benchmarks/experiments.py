@@ -81,7 +81,7 @@ class Trial(NamedTuple):
             }
             ids = generator.integers(1 << 63, size=self.users, dtype=np.uint64)[users]
             times_ms, reasons = np.zeros(ids.size, np.int64), np.zeros(ids.size, np.uint8)
-            engine = Engine(config.queries, budget=config.budget, entropy=entropy)
+            engine = Engine(config.queries, budget=config.budget, entropy=entropy, in_order=False)
             engine.add(Batch(reasons, times_ms, ids, None, fields, None, ids))
             yield list(releases_of(engine.close_all(), config, Counts()))
 
