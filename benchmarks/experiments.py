@@ -58,12 +58,6 @@ class Trial(NamedTuple):
             {"events": {"user": "user"}, "budget": budget, "queries": [query], **keeper}
         )
 
-    def smallest_lift(self) -> float:
-        config = self.config()
-        lift = Outlook(config, 1, 0).forecast(config.queries[0]).groups[-1].smallest_lift
-        assert lift
-        return lift
-
     def runs(
         self, count: int, lift: float = 0, entropy: Entropy = SYSTEM_ENTROPY
     ) -> Iterator[list[Release]]:
@@ -86,6 +80,13 @@ class Trial(NamedTuple):
             yield list(releases_of(engine.close_all(), config, Counts()))
 
 
+def smallest_lift(config: Config) -> float:
+    """What `plan` gives for the last group."""
+    lift = Outlook(config, 1, 0).forecast(config.queries[0]).groups[-1].smallest_lift
+    assert lift
+    return lift
+
+
 def side(change: Change | None) -> int:
     """1 if it is clearly higher, -1 if it is clearly lower, and otherwise 0."""
     return (change.difference.low > 0) - (change.difference.high < 0) if change else 0
@@ -97,7 +98,7 @@ def _row(trial: Trial, runs: int) -> list[str]:
         found = releases[-1].versus_baseline
         clear += abs(side(found.amount if found and trial.amounts else found))
         flagged += any({"not_nested", "split_mismatch"} & {*item.flags} for item in releases)
-    lift, power = trial.smallest_lift(), ["", ""]
+    lift, power = smallest_lift(trial.config()), ["", ""]
     if not trial.amounts and 0 < trial.rate * (1 + lift) < 1:
         hits = sum(side(run[-1].versus_baseline) > 0 for run in trial.runs(runs, lift))
         power = [f"{lift:.1%}", f"{hits / runs:.0%}"]
@@ -122,7 +123,7 @@ def trials() -> Iterator[Trial]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=400)
+    parser.add_argument("--runs", type=int, default=100)
     runs = parser.parse_args().runs
     headings = ["Compared", "Keeper", "Epsilon", "Users", "Rate", "A/A looks clear"]
     headings += ["False flags", "Smallest lift", "Found"]

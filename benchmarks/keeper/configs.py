@@ -54,4 +54,4 @@ def _with_steps(query: Query) -> Query:
     """Without a keeper, the nearest thing to a funnel counts each step on its own."""
     if not (steps := query.get("group_by", {}).get("funnel")):
         return query
-    return query | {"group_by": {"steps": {step["name"]: step["where"] for step in steps}}}
+    return query | {"group_by": {"steps": steps}}

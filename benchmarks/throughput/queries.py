@@ -47,5 +47,10 @@ REPORT_QUERIES = [
     _query(
         "cohorts", "1w", {"0": 20_000, "1": 8000, "2": 6000, "default": 5000}, group_by=_COHORTS
     ),
-    _query("onboarding", "1mo", _STEP_USERS, group_by={"steps": {s: {"event": s} for s in STEPS}}),
+    _query(
+        "onboarding",
+        "1mo",
+        _STEP_USERS,
+        group_by={"steps": [{"name": s, "where": {"event": s}} for s in STEPS]},
+    ),
 ]

@@ -112,7 +112,7 @@ def _versus_baseline(group: Comparison) -> Contrast | None:
     return Contrast(
         difference=found.difference,
         relative=found.relative,
-        scale=None if scale == 1 else scale,
+        scale=float(f"{scale:.6g}") if scale and scale != 1 else None,
         amount=_amounts(own, base),
     )
 

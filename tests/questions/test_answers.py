@@ -112,7 +112,7 @@ def test_a_funnel_for_each_arm_is_compared_with_the_baseline(run):
     for variant, first, counts in (("a", 0, (1000, 500, 200)), ("b", 1000, (800, 400, 240))):
         for step, count in zip(("saw", "began", "paid"), counts, strict=True):
             events += visits(range(first, first + count), 0, variant=variant, event=step)
-    steps = {step: {"event": step} for step in ("saw", "began", "paid")}
+    steps = [{"name": step, "where": {"event": step}} for step in ("saw", "began", "paid")]
     groups = {"fields": {"variant": ["a", "b"]}, "steps": steps, "baseline": {"variant": "a"}}
 
     found = {"/".join(item.group.values()): item for item in run(events, {"group_by": groups})}

@@ -32,7 +32,7 @@ QUERY = {
 }
 GROWTH = {"statistics": ["distinct_users", "growth"]}
 CROWD = range(10**6, 10**6 + 300_000)
-STEPS = {step: {"event": step} for step in ("saw", "began", "paid")}
+STEPS = [{"name": step, "where": {"event": step}} for step in ("saw", "began", "paid")]
 SHORT = ["partial", "data_loss", "uncounted"]
 
 every_short_count = pytest.mark.parametrize("flag", SHORT)
@@ -101,7 +101,7 @@ def funnels(**sizes):
     return [
         Visits(sizes.get(f"{variant}_{step}", range(count)), 0, step, variant)
         for variant, counts in usual.items()
-        for step, count in zip(STEPS, counts, strict=True)
+        for step, count in zip((step["name"] for step in STEPS), counts, strict=True)
     ]
 
 

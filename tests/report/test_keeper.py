@@ -109,9 +109,9 @@ def test_a_funnels_note_says_what_its_steps_count():
         return words_of(render_page(steps, live))
 
     assert "Each step counts those who did it and all the steps above" in note(True, **KEPT)
-    assert "Each step counts everyone who did it" in note(False, **KEPT)
+    assert "Each step is counted on its own" in note(False, **KEPT)
     assert "Under “funnel”, a step counts" in note(None, **KEPT)
-    assert "Each step counts everyone who did it" in note(None)
+    assert "Each step is counted on its own" in note(None)
     assert "A keeper added their noise" in note(None, **KEPT)
 
 

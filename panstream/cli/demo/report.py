@@ -38,7 +38,7 @@ _QUERIES: dict[str, dict[str, Any]] = {
     },
     "onboarding": {
         "expected_users": 8500,
-        "group_by": {"steps": {step: {"event": step} for step in STEPS}},
+        "group_by": {"steps": [{"name": step, "where": {"event": step}} for step in STEPS]},
     },
     "revenue": {
         "expected_users": 9500,

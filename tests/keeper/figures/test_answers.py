@@ -128,7 +128,7 @@ def test_the_size_need_not_be_guessed():
         (config(masked(group_by={"funnel": FUNNEL}, epsilon=1)), "it needs a `keeper`"),
         (config(masked(group_by={"funnel": FUNNEL}, statistics=["pbd"])), "distinct_users alone"),
         (config(masked(group_by={"funnel": FUNNEL[:1] * 2})), "two groups called 'view'"),
-        (config(masked(group_by={"funnel": FUNNEL, "steps": {"a": {}}})), "not both"),
+        (config(masked(group_by={"funnel": FUNNEL, "steps": FUNNEL})), "not both"),
     ],
 )
 def test_a_config_that_cannot_work_is_refused_with_its_cause(keys, message):
