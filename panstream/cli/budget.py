@@ -68,7 +68,7 @@ def overview(
     else:
         yield from (Text(), _noisy_guarantee(config, outlook))
     for item in forecasts:
-        if text := lift_in_words(item):
+        for text in filter(None, [lift_in_words(item), *(item.notes or ())]):
             yield Text(f"{printable(item.query)}: {text}")
         yield from (Text(f"warning: {item.query!r}: {text}", "yellow") for text in item.warnings)
     if not choice:

@@ -78,8 +78,6 @@ def print_plans(
         of_users = [item for item in forecasts if isinstance(item, Forecast)]
         console.print(*overview(config, outlook, of_users, choice), sep="\n")
         if not detail:
-            for text, names in _noted(of_users).items():
-                console.print(Text(f"\n{', '.join(names)}: {text}"))
             return
         console.print()
     for item in forecasts:
@@ -138,15 +136,6 @@ def _parts(item: Forecast) -> Iterator[RenderableType]:
     if text := lift_in_words(item):
         yield Text(text)
     yield from map(Text, item.notes or ())
-
-
-def _noted(forecasts: list[Forecast]) -> dict[str, list[str]]:
-    """Each note, with the queries that have it."""
-    noted: dict[str, list[str]] = {}
-    for item in forecasts:
-        for text in item.notes or ():
-            noted.setdefault(text, []).append(printable(item.query))
-    return noted
 
 
 def _event_parts(item: EventForecast) -> Iterator[RenderableType]:

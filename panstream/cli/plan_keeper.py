@@ -60,7 +60,7 @@ class Choice:
     def changes(self) -> Iterator[RenderableType]:
         """What adding or removing a keeper costs: by the ledger if there is one, and in general."""
         if rule := self._rule():
-            yield Text("\n" + " ".join(rule))
+            yield Text(" ".join(rule))
         if self.adding:
             verb = "get" if self.outlook.masked else "would get, with a keeper"
             yield from _switch(self.adding, "noisy", verb)

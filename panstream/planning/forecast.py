@@ -24,7 +24,7 @@ from panstream.planning.planner import make_plan
 from panstream.questions.arms import intended_ratio
 from panstream.questions.catalogue import statistics, variances
 from panstream.questions.counts import key_of
-from panstream.questions.funnels import ON_ITS_OWN, step_of
+from panstream.questions.funnels import step_of
 
 PERIOD_DAYS = {"day": 1, "month": 31, "year": 366}
 # Past this error the 95% interval is wider than the thing that it measures.
@@ -267,11 +267,11 @@ def _notes(query: QueryConfig) -> Iterator[str]:
     if not query.group_by:
         return
     if query.group_by.steps:
-        yield ON_ITS_OWN
+        yield "each step is counted on its own, unlike the steps of a `funnel`."
     compared = [g.labels for g in query.groups if g.labels != g.labels | query.group_by.baseline]
     has_sizes = query.group_by.step_names and not query.cohort
     if compared and has_sizes and not intended_ratio(query, compared[0]):
-        yield "If this is an experiment, give `group_by.split` to have its arms' sizes checked."
+        yield "if this is an experiment, give `group_by.split` to have its arms' sizes checked."
 
 
 def _drowning(

@@ -1,6 +1,7 @@
 """Comparisons: a group against the baseline's group, and a window against the one before."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from panstream.config.groups import first_step
 from panstream.config.query import QueryConfig
@@ -26,7 +27,8 @@ _SHARE_DIGITS = 6
 _LEAST_SPREAD = 0.01
 
 
-class _Arm(NamedTuple):
+@dataclass(frozen=True)
+class _Arm:
     """One of the two groups of a comparison."""
 
     count: Count

@@ -229,7 +229,7 @@ def test_a_saturated_cohort_has_no_retention():
 
 @every_short_count
 def test_a_conversion_and_its_comparison_carry_the_flags_of_their_steps(flag):
-    config = grouped(steps=STEPS, **ARMS)
+    config = grouped(steps=STEPS, split={"a": 1000, "b": 800}, **ARMS)
 
     found = by_group(released(config, funnels(), flag, in_group(variant="a", step="began")))
 
@@ -253,7 +253,10 @@ def test_a_saturated_step_gives_no_conversion_and_no_comparison():
 
 @every_short_count
 def test_a_comparison_carries_a_flag_of_the_baseline(flag):
-    _, other = released(grouped(**ARMS), funnels(), flag, in_group(variant="a"))
+    groups = ARMS | {"unit": "user_in_group"}
+    config = configured({"group_by": groups, "expected_users": {"a": 1000, "b": 800}})
+
+    _, other = released(config, funnels(), flag, in_group(variant="a"))
 
     assert other.flags == [flag]
     assert near(other.versus_baseline.difference, -200, 0.2)

@@ -37,7 +37,7 @@ from tests.report.samples import words_of
 from tests.support.keeper import masked
 
 AS_MAP = {step["name"]: step["where"] for step in STEPS}
-ALONE = "Each step is counted on its own"
+ALONE = "each step is counted on its own"
 
 
 def query(group_by):
@@ -168,5 +168,5 @@ def test_steps_are_said_to_be_counted_on_their_own_and_a_funnel_is_not(
         plan.print_plans(tmp_path / "c.yaml", **options)
         texts.append(capsys.readouterr().out)
 
-    assert [ALONE in text for text in texts] == [key == "steps"] * 6
+    assert [ALONE in text.lower() for text in texts] == [key == "steps"] * 6
     assert releases[0].step.nested == (key == "funnel")
