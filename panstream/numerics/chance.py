@@ -55,9 +55,11 @@ def contrast(own: Skewed, base: Skewed, covariance: float = 0, digits: int = 0) 
         change(Normal(own.value, mine), Normal(base.value, theirs), covariance, digits)
         for mine, theirs in ((own.below, base.above), (own.above, base.below))
     )
-    relative = (
-        lower.relative and upper.relative and replace(lower.relative, high=upper.relative.high)
-    )
+    relative = None
+    if lower.relative and upper.relative:
+        # A base whose interval was cut off at 0 can stay above that by a rounding error.
+        could_be_zero = math.isclose(base.value**2, ERRORS**2 * base.below)
+        relative = replace(lower.relative, high=math.inf if could_be_zero else upper.relative.high)
     return Change(
         difference=replace(lower.difference, high=upper.difference.high), relative=relative
     )

@@ -129,7 +129,7 @@ def share(release: Release, measure: Measure) -> Value:
         return figure(release, measure)
     if math.isinf(estimate.high) or estimate.value < 1.1:
         return Value("no share", "more users")
-    return Value("no share", f"{estimate.value:,.1f} times as many users")
+    return Value("no share", f"{estimate.value:,.1f} times as many")
 
 
 def _missing(release: Release) -> str:

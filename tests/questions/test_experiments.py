@@ -61,6 +61,12 @@ def test_an_interval_without_noise_is_newcombes():
         assert (found.low, found.high) == ends
 
 
+def test_a_baseline_that_could_be_zero_leaves_the_lift_unbounded():
+    for share in np.linspace(0.01, 0.1, 20).tolist():
+        base = drawn_share(Normal(share, 0.01), 100).times(50)
+        assert contrast(Skewed(40, 1, 1), base).relative.high == np.inf
+
+
 def claims(trial, runs, lift=0):
     return [side(run[-1].versus_baseline) for run in trial.runs(runs, lift, seeded(0))]
 

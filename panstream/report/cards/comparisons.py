@@ -45,11 +45,13 @@ def _notes(compared: list[Release]) -> Iterator[str]:
             "The groups' sizes are clearly not as intended. Do not trust this comparison until you "
             "know why. If the split is uneven on purpose, say so in group_by.split."
         )
+    if has_steps := any(release.conversion for release in compared):
+        yield "A conversion is the share of the first step's users that a later step has."
     contrasts = [item.versus_baseline for item in compared if item.versus_baseline]
     amount = next((item.amount for item in compared if item.amount), None)
     if amount and any(item.amount for item in contrasts):
         whose = "the group's users"
-        if any(release.conversion for release in compared):
+        if has_steps:
             whose = "all the users of the group's first step, whether or not they went on"
         yield (
             f"The amount for each user is the total divided by {whose}. "
@@ -77,8 +79,7 @@ def _rows(release: Release) -> Iterator[CardRow]:
     if amount and "no_amounts" in release.flags and not _is_clear(amount):
         amount = None
     if release.conversion:
-        what = "conversion from the first step"
-        yield _row(release, found, what, lambda share: f"{100 * share:.3g}", " points")
+        yield _row(release, found, "conversion", lambda share: f"{100 * share:.3g}", " points")
     elif not amount or _is_clear(found):
         yield _row(release, found, "users", number, " users")
     if amount:
