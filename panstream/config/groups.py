@@ -80,10 +80,10 @@ class GroupByConfig(Section):
     fields: dict[FieldPath, Values] = Field({})
     named: dict[Name, Where] = Field({})
     # Sizes that earlier releases taught are filed under a hash of the repr, which lacked these.
-    steps: Steps = Field((), repr=False)
     funnel: Annotated[tuple[StepConfig, ...], Field(min_length=2, max_length=MOST_FUNNEL_STEPS)] = (
         Field((), repr=False)
     )
+    steps: Steps = Field((), repr=False)
     cohort: CohortConfig | None = Field(None, repr=False)
     baseline: Annotated[dict[str, str], Field(max_length=1)] = Field({}, repr=False)
     split: dict[str, Annotated[float, Field(ge=1e-6, le=1e12)]] = Field({}, repr=False)
