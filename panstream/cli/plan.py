@@ -135,6 +135,7 @@ def _parts(item: Forecast) -> Iterator[RenderableType]:
     yield _errors(item)
     if text := lift_in_words(item):
         yield Text(text)
+    yield from map(Text, item.notes or ())
 
 
 def _event_parts(item: EventForecast) -> Iterator[RenderableType]:
