@@ -70,7 +70,7 @@ def comparisons(runs: int, generator: np.random.Generator) -> Rows:
         users = np.concatenate([np.arange(2 * seen), np.arange(2 * paid)])
         fields = {"variant": np.array(["a", "b"])[users % 2].tolist()}
         fields["event"] = ["saw"] * (2 * seen) + ["paid"] * (2 * paid)
-        steps = {step: {"event": step} for step in ("saw", "paid")}
+        steps = [{"name": step, "where": {"event": step}} for step in ("saw", "paid")]
         groups = {"fields": {"variant": ["a", "b"]}, "baseline": {"variant": "a"}}
         query = {
             "statistics": ["distinct_users"],

@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from panstream.config.filters import ConditionConfig, Values, Where, with_spellings
-from panstream.config.section import FieldPath, KeyedError, OneOrMore, Section
+from panstream.config.section import FieldPath, KeyedError, OneOrMore, Section, SinglePath
 from panstream.config.values import field_text
 from panstream.core.names import MOST_FUNNEL_STEPS
 
@@ -39,7 +39,7 @@ class Declared(NamedTuple):
 
 
 class CohortConfig(Section):
-    field: FieldPath
+    field: SinglePath
     ages: Annotated[
         tuple[Annotated[int, Field(ge=0, le=1000)], ...], Field(min_length=1), OneOrMore
     ]

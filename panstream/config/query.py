@@ -353,6 +353,11 @@ class QueryConfig(Section):
             return "group_by.unit: it has no effect, since the budget covers all groups together"
         if self.epsilon and self.epsilon > WEAK_EPSILON:
             return f"epsilon: {self.epsilon:g} is above {WEAK_EPSILON}, which protects very little"
+        if self.group_by and self.group_by.order_can_change:
+            return (
+                "group_by.steps: tools such as Helm sort a map, which would change the order of "
+                "the steps; write them as a list, as in [{name: viewed, where: {event: view}}]"
+            )
         has_total = not self.group_by or self.group_by.total
         if self.unit is Unit.EVENT and not self.where and has_total:
             return (

@@ -111,7 +111,7 @@ def make_plan(
 def sizing_key(query: QueryConfig) -> str:
     counted: tuple[object, ...] = (query.window, query.where, query.group_by, query.expected_users)
     if query.group_by and (query.group_by.steps or query.cohort):
-        counted += (query.group_by.steps, query.cohort)
+        counted += (query.group_by.step_filters, query.cohort)
     if query.group_by and query.group_by.funnel:
         counted += (query.group_by.funnel,)
     return hashlib.sha256(repr(counted).encode()).hexdigest()[:16]

@@ -83,6 +83,7 @@ WEEKLY = [exact(name="a", window="1w"), exact(name="b", window="1w", week_starts
     ("config", "reason"),
     [
         ({"events": {"user": "ids.*"}}, "one value is needed"),
+        ({"queries": [exact(group_by={"cohort": {"field": "a.*", "ages": [0]}})]}, "one value"),
         ({"queries": [exact(where={"days.*": {"gte": "2026-03-01"}})]}, "one value is needed"),
         ({"queries": [exact(where={"v": {"gte": 1.9, "lt": "2.0.0"}})]}, "with two points"),
         ({"queries": [exact(where={"v": {"gte": "1.10.0", "lt": "1.9.0"}})]}, "no version meets"),

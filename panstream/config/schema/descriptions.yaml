@@ -80,7 +80,9 @@ queries.where.not_has: The field is absent, or has none of these among its items
 queries.group_by: Gives each group its own release. Several ways of grouping give every combination.
 queries.group_by.fields: Maps a path to the values that each get a group.
 queries.group_by.named: Maps a group's name to a filter like `where`. These groups may overlap.
-queries.group_by.steps: Maps each step, in order, to its filter. Each step is counted on its own.
+queries.group_by.steps: >-
+  Steps with a `name` and a `where`, as under `funnel`, but each is counted on its own. A map from
+  each name to its filter works too, though tools that sort YAML change its order.
 queries.group_by.funnel: >-
   The steps of a funnel, each of which counts the users who did it and all the earlier ones. It needs
   a `keeper`.
@@ -90,6 +92,9 @@ queries.group_by.cohort: Groups users by how many windows ago they signed up.
 queries.group_by.cohort.field: The path of the sign-up time.
 queries.group_by.cohort.ages: The ages to follow, in windows. They must include 0.
 queries.group_by.baseline: "The group that others are compared with, such as `{variant: a}`."
+queries.group_by.split: >-
+  The share of the users that each arm of an experiment is meant to get, such as `{a: 90, b: 10}`.
+  By default the split is even.
 queries.group_by.other: Adds a group `other` to each field and to `named`, for the remaining events.
 queries.group_by.total: Adds a release over all events that pass `where`.
 queries.group_by.unit: >-

@@ -23,6 +23,7 @@ from panstream.planning.budget.spent import spent_of
 from panstream.release import (
     Amount,
     Change,
+    Contrast,
     Conversion,
     CroppedMean,
     Difference,
@@ -125,7 +126,7 @@ def test_the_manual_names_every_metric_and_no_other(everything):
         "retention": count,
         "ratio": count,
         "change": change,
-        "versus_baseline": change,
+        "versus_baseline": Contrast(difference=difference, relative=difference, amount=change),
     }
     release = replace(release, events=counted, flags=["x"], **answers)
     everything.ownership.latest.note(Exposed.of(release))
