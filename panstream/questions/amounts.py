@@ -1,8 +1,4 @@
-"""Amounts: the total, the mean and the quantiles of what each user spent, up to a cap.
-
-The counters' values are pooled into bins. A bin's sum averages over its values, which is as if
-every total were rounded at random to the edge of a bin. So the sums are read like counts of events.
-"""
+"""Amounts: the total, the mean and the quantiles of what each user spent, up to a cap."""
 
 import math
 from collections.abc import Collection, Iterator, Sequence
@@ -18,16 +14,15 @@ from panstream.core.cells.amounts import Amounts
 from panstream.core.cells.sketch import Indices
 from panstream.core.epsilon import HEAVY, light_weight
 from panstream.core.keeper.readings import CappedSum, Histogram
-from panstream.core.plan import Plan
-from panstream.core.prices import NoisySums
+from panstream.core.plan import Measurement, Plan
 from panstream.core.samplers import Entropy
-from panstream.numerics.intervals import BOUNDLESS, ERRORS, Normal, around, bounded, ratio
-from panstream.numerics.lp import at_least_rows, monotone_histogram
-from panstream.numerics.masked.capped import amount_digits, masked_amount
+from panstream.numerics.amounts.counters import counted_totals
+from panstream.numerics.amounts.quantiles import quantiles
+from panstream.numerics.amounts.totals import Totals
+from panstream.numerics.intervals import Normal
+from panstream.numerics.masked.capped import amount_digits, masked_totals
 from panstream.numerics.noise import NoiseModel
-from panstream.numerics.quantiles import quantiles
-from panstream.numerics.readings import Floats, Gaussian, at_most
-from panstream.numerics.users import undo_collisions
+from panstream.numerics.readings import Floats
 from panstream.questions.figures import Figure, Form, Place
 from panstream.questions.question import (
     Answers,
@@ -41,9 +36,11 @@ from panstream.questions.question import (
     Weigher,
 )
 from panstream.questions.users import DENSITY
-from panstream.release import Amount, Estimate, Quantile
+from panstream.release import Amount
 
 NAMES = {"amount", "amount_quantiles"}
+# These flags say nothing against a release's other figures.
+AMOUNT_FLAGS = frozenset({"capped", "no_amounts"})
 # An amount is counted in this many units of the cap. The cell's weights still fit in one draw.
 UNITS = 1024
 _MOST_BINS, _QUANTILE_BINS = 32, 16
@@ -53,11 +50,8 @@ _CELLS_PER_USER = 32
 _TYPICAL = 0.4
 # With a keeper, one event counts for at most this many caps, so that a refund can undo it.
 _MOST_CAPS = 2**15
-# Amounts that share a cell add up before they are rounded, and not after as the correction for
-# collisions assumes. This much of the correction, over the number of bins, is taken as error.
-_DOUBT = 0.3
-# A falling fit pools neighbouring bins, and so errs about this much of what one bin does.
-_POOLING = 0.7
+# What the count at the cap weighs among a window's readings. It gets an eighth of their rho.
+_AT_CAP_WEIGHT = 0.12
 
 
 def _counters(room: Room) -> list[Amounts]:
@@ -68,6 +62,10 @@ def _counters(room: Room) -> list[Amounts]:
     bins = _QUANTILE_BINS if room.required.asks("amount_quantiles") else 1
     if noise < room.size:
         bins = max(bins, 2)
+    # Four bins tell the users at the cap far better than two, and cost the total under 8% here.
+    noisiest = room.allowance.interim if NAMES & {*room.required.interim} else room.allowance.final
+    if 20 * max(noise, noisiest.variance(sketch)) < room.size:
+        bins = max(bins, 4)
     while bins < _MOST_BINS and 2 * bins * noise < 0.05 * room.size:
         bins *= 2
     return [replace(sketch, bins=bins)]
@@ -122,14 +120,16 @@ class AmountQuestion(Question):
             Form.QUANTITY,
             "The sum of the users' capped amounts",
             Place.HEADLINE,
-            title="Total",
+            label="amount total (up to {release.amount.cap:,.15g} a user)",
+            title="Total (up to {release.amount.cap:,.15g} a user)",
         ),
         Figure(
             "amount.mean",
             Form.QUANTITY,
             "The mean capped amount of the users seen",
             Place.BESIDE_TREND,
-            title="For each user",
+            label="amount mean (up to {release.amount.cap:,.15g})",
+            title="For each user (up to {release.amount.cap:,.15g})",
         ),
         Figure(
             "amount.quantiles",
@@ -145,7 +145,10 @@ class AmountQuestion(Question):
         ),
     )
     title = "Amount for each user"
-    note = "If many users are at the cap, the total is too low by what they had beyond it."
+    note = (
+        "The total leaves out what users had beyond the cap. "
+        "Without a keeper, users just under the cap can count as at it."
+    )
 
     def check(self, query: QueryConfig) -> None:
         if NAMES & {*query.statistics, *query.interim_statistics} and not query.amount:
@@ -179,16 +182,21 @@ class AmountQuestion(Question):
             if "amount_quantiles" in names:
                 # Each bin adds noise to the running totals, so few users get few bins.
                 bins = 16 if count < 2_000 else 32 if count < 20_000 else 64
-                edges = (*range(UNITS // bins // 2, UNITS, UNITS // bins), UNITS)
+                edges = (1, *range(UNITS // bins // 2, UNITS, UNITS // bins), UNITS)
                 yield wanted(partial(Histogram, edges=edges, signed=True), variance=6 / count**2)
+            elif "amount" in names:
+                ends = partial(Histogram, edges=(1, UNITS), signed=True)
+                yield wanted(ends, variance=_AT_CAP_WEIGHT / count**2)
 
     def answer(self, seen: Observation) -> Answers:
         if not NAMES & {*seen.wanted}:
             return {}
-        if seen.measurement.plan.masked:
-            return {"amount": masked_amount(seen.measurement, Normal.of(seen.users))}
-        read = seen.measurement.read(Amounts)
-        return {"amount": _estimate(seen, *read[0])} if read else {}
+        users, cap = Normal.of(seen.users), seen.measurement.plan.questions.cap
+        if not (cap and (totals := _totals(seen.measurement, users))):
+            return {}
+        raised = {"capped": totals.is_capped, "no_amounts": totals.is_empty(users)}
+        flags = [name for name, holds in raised.items() if holds]
+        return {"amount": _amount(totals, seen, cap), "flags": flags or None}
 
 
 def _in_units(cap: float, caps: tuple[int, int], amounts: Floats, entropy: Entropy) -> Indices:
@@ -202,65 +210,19 @@ def _in_units(cap: float, caps: tuple[int, int], amounts: Floats, entropy: Entro
     return units
 
 
-def _estimate(seen: Observation, sketch: Amounts, sums: NoisySums) -> Amount:
-    plan, wanted, users = seen.measurement.plan, seen.wanted, Normal.of(seen.users)
-    assert plan.questions.cap
-    cap, bins, spread = plan.questions.cap, sketch.bins, plan.layout.spread(sketch)
-    below = at_most(sketch, sums)
-    # Cells with 1, 2, ... bins' worth, and with the cap last.
-    steps = np.eye(bins, k=1) - np.eye(bins)
-    cells = below.through(steps)
-    cells.mean[-1] += 1
-    per_slot, sizes = cells, np.arange(1, bins + 1) / bins
-    full = not plan.layout.dense and below.mean[0] < 3 * below.errors[0] and users.value > spread
-    if not plan.layout.dense:
-        per_slot = undo_collisions(cells, monotone_histogram(cells, 0.95))
-    histogram = per_slot.through(spread * np.eye(bins))
-
-    value = float(sizes @ histogram.mean)
-    likely = monotone_histogram(histogram, max(users.value, 1))
-    squares = max(
-        float(sizes**2 @ likely) - users.value / 4 / bins**2, value**2 / max(users.value, 1)
-    )
-    own = squares - plan.layout.dense * value**2 / spread
-    variance = float(sizes @ histogram.covariance @ sizes)
-    doubt = _DOUBT / bins * (value - spread * float(sizes @ cells.mean))
-    variance = max(variance - own, 0.02 * variance) + doubt**2
-    total = Normal(cap * min(value, users.value), BOUNDLESS if full else cap**2 * variance)
-
-    digits = amount_digits(cap)
-    together = -total.value * (1 - plan.layout.dense * users.value / spread)
-    sums_wanted, spread_wanted = "amount" in wanted, "amount_quantiles" in wanted
-    above = histogram.through(at_least_rows(bins))
-    return Amount(
-        cap=cap,
-        total=around(total, cap * (users.value + users.margin), max(digits - 2, 0))
-        if sums_wanted
-        else None,
-        mean=ratio(total, users, together, cap, digits) if sums_wanted else None,
-        quantiles=_quantiles(above, users, cap, digits) if spread_wanted else None,
-        at_cap=_at_cap(above, users) if spread_wanted else None,
-    )
+def _totals(measurement: Measurement, users: Normal) -> Totals | None:
+    if measurement.plan.masked:
+        return masked_totals(measurement, users)
+    read = measurement.read(Amounts)
+    return counted_totals(measurement.plan.layout, *read[0], users) if read else None
 
 
-def _quantiles(above: Gaussian, users: Normal, cap: float, digits: int) -> list[Quantile]:
-    """`above` has the users whose total is above the middle of each bin."""
-    count = max(users.value, 1)
-    shares = np.clip(above.mean / count, 0, 1)
-    variances = np.diag(above.covariance) - count * shares * (1 - 2 * shares)
-    errors = np.sqrt(np.maximum(variances + shares**2 * users.variance, 0))
-    return quantiles(above.mean / count, _POOLING * ERRORS * errors / count, cap, digits)
-
-
-def _at_cap(above: Gaussian, users: Normal) -> Estimate:
-    """The users at the cap, by a line through the last two quarters: one bin is too noisy."""
-    quarter = above.mean.size // 4
-    third, fourth = np.repeat(np.eye(4)[2:], quarter, axis=1) / quarter
-    fall = (third - fourth) / 2
-    at_cap = above.through((fourth - fall)[None, :])
-    value, variance = float(at_cap.mean[0]), float(at_cap.covariance[0, 0])
-    # Prices come in steps, so the line is only roughly right.
-    sure_fall = float(fall @ above.mean) ** 2 - float(fall @ above.covariance @ fall)
-    variance = max(variance - max(value, 0), 0.02 * variance) + max(sure_fall, 0) / 4
-    found = around(Normal(value, variance))
-    return bounded(min(found.value, users.value), found.low, found.high, digits=0)
+def _amount(totals: Totals, seen: Observation, cap: float) -> Amount:
+    users, wanted, digits = seen.users, seen.wanted, amount_digits(cap)
+    amount = Amount(cap=cap, at_cap=totals.users_at_cap(users))
+    if "amount" in wanted:
+        total = totals.estimate(users, cap, max(digits - 2, 0))
+        amount = replace(amount, total=total, mean=totals.mean(users, cap, digits))
+    if "amount_quantiles" in wanted and totals.above:
+        amount = replace(amount, quantiles=quantiles(totals.above, cap, digits))
+    return amount

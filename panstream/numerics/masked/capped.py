@@ -1,57 +1,90 @@
 """Users' capped totals, from the keeper's sums of cells that users may share."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import scipy
-from msgspec.structs import replace
 
 from panstream.core.keeper.readings import CappedSum, Histogram
 from panstream.core.plan import Layout, Measurement
 from panstream.core.prices import NoisySums
-from panstream.numerics.intervals import BOUNDLESS, ERRORS, Normal, around, ratio
+from panstream.numerics.amounts.totals import Bracket, Shares, Totals
+from panstream.numerics.intervals import BOUNDLESS, ERRORS, Normal
 from panstream.numerics.lp import at_least_rows, monotone_histogram
-from panstream.numerics.quantiles import quantiles
 from panstream.numerics.readings import Gaussian
 from panstream.numerics.users import undo_collisions
-from panstream.release import Amount
 
-_MOST_SHARERS = 60
+_MOST_SHARERS, _MOST_LOAD, _ROUNDS = 60, 20, 8
 # The standard error that collisions leave, as a share of the range that their loss can have.
 _DOUBT = 0.3
+# Amounts are rounded at random, to about this share of the cap.
+_ROUNDING = 0.001
 
 
 def amount_digits(cap: float) -> int:
     return max(4 - math.floor(math.log10(cap)), 0)
 
 
-def masked_amount(measurement: Measurement, users: Normal) -> Amount:
-    """Each figure of the amounts that the keeper read, at one level."""
-    layout, cap = measurement.plan.layout, measurement.plan.questions.cap
-    assert cap
-    amount, digits = Amount(cap=cap), amount_digits(cap)
-    for reading, sums in measurement.answered(CappedSum):
-        caps = _capped_total(layout, reading, sums, users.value)
-        total = Normal(cap * caps.value, min(cap**2 * caps.variance, BOUNDLESS))
-        found = around(total, cap * (users.value + users.margin), max(digits - 2, 0))
-        amount = replace(amount, total=found, mean=ratio(total, users, 0, cap, digits))
-    for sums in (sums for reading, sums in measurement.answered(Histogram) if reading.signed):
-        above, at_cap = _spread_of_totals(layout, sums)
-        count = max(users.value, 1)
-        shares = above.mean / count
-        errors = np.sqrt(above.errors**2 + np.clip(shares, 0, 1) ** 2 * users.variance) / count
-        found_quantiles = quantiles(shares, ERRORS * errors, cap, digits)
-        amount = replace(amount, quantiles=found_quantiles, at_cap=around(at_cap))
-    return amount
+def masked_totals(measurement: Measurement, users: Normal) -> Totals | None:
+    """What the keeper read of the amounts, at one level.
+
+    A histogram's last edge is the cap. Its first is 1, except in windows opened before 0.5.0, which
+    also have no histogram unless quantiles were asked for. Any other edges are the middles of bins.
+    """
+    layout, totals = measurement.plan.layout, None
+    for summed, sums in measurement.answered(CappedSum):
+        totals = Totals(_capped_total(layout, summed, sums, users.value))
+    for reading, sums in measurement.answered(Histogram):
+        if not reading.signed:
+            continue
+        from_one = reading.edges[0] == 1
+        with_any = _users_in(layout, sums.values, sums.noise_variance) if from_one else None
+        if totals and with_any and reading.bins == 2:
+            at_cap = _at_cap(layout, sums, with_any.value, totals.total)
+            return Totals(totals.total, at_cap=at_cap, near_cap=at_cap.least, with_any=with_any)
+        binned = _binned_totals(layout, sums.values[from_one:], sums.noise_variance, users)
+        return binned._replace(total=(totals or binned).total, with_any=with_any)
+    return totals
 
 
-def _spread_of_totals(layout: Layout, sums: NoisySums) -> tuple[Gaussian, Normal]:
-    """The users above the middle of each bin, and those at the cap, which has the last sum."""
-    size, spread, bins = layout.sketches[0].size, layout.spread(), len(sums.values) - 1
+def _users_in(layout: Layout, cells: Sequence[int], noise_variance: float) -> Normal:
+    """The users who fill the cells of these sums together, if each is enough to fill one."""
+    size, spread = layout.sketches[0].size, layout.spread()
+    filled, variance = sum(cells) / size, len(cells) * noise_variance / size**2
+    if 1 - filled < 3 * math.sqrt(variance) + 1 / size:
+        return Normal(spread, BOUNDLESS)
+    load = -math.log1p(-filled)
+    # Chance decides who shares a cell, and who has a cell at this level.
+    by_chance = spread**2 / size * math.expm1(max(load, 0)) - spread * max(load, 0)
+    return Normal(spread * load, spread**2 * variance / (1 - filled) ** 2 + by_chance)
+
+
+def _at_cap(layout: Layout, sums: NoisySums, with_any: float, total: Normal) -> Bracket:
+    """The users at the cap. Others who share a cell can reach it together, as their mean limits."""
+    size, spread = layout.sketches[0].size, layout.spread()
+    most = _users_in(layout, sums.values[1:], sums.noise_variance)
+    least = most.value
+    for _ in range(_ROUNDS):  # Each one who is not at the cap is one more below it.
+        below = max(with_any - least, 1)
+        mean, load = min(max(total.value - least, 0) / below, 1), min(below / spread, _MOST_LOAD)
+        shared = -math.expm1(-load) - load * math.exp(-load)
+        most_reaching = min(shared, mean * load * -math.expm1(-load))
+        least = max(most.value + spread * math.log1p(-most_reaching), min(most.value, 0))
+    # Two totals that are spread evenly about their mean reach the cap about this often.
+    value = most.value + spread * math.log1p(-min(2 * mean**2 * shared, most_reaching))
+    return Bracket(Normal(least, most.variance + spread**2 / size * most_reaching), value, most)
+
+
+def _binned_totals(
+    layout: Layout, values: Sequence[int], noise_variance: float, users: Normal
+) -> Totals:
+    """From the cells above the middle of each bin, of which those at the cap have the last sum."""
+    size, spread, bins = layout.sketches[0].size, layout.spread(), len(values) - 1
     pool = np.eye(bins, bins + 1)
     pool[-1, -1] = 1
-    noise = sums.noise_variance * np.eye(bins + 1) / size**2
-    cells = Gaussian(np.array(sums.values) / size, noise).through(pool)
+    noise = noise_variance * np.eye(bins + 1) / size**2
+    cells = Gaussian(np.array(values) / size, noise).through(pool)
     histogram = undo_collisions(cells, monotone_histogram(cells, 0.95))
     above = histogram.through(spread * at_least_rows(bins))
     moved = above.mean - spread * at_least_rows(bins) @ cells.mean
@@ -59,10 +92,20 @@ def _spread_of_totals(layout: Layout, sums: NoisySums) -> tuple[Gaussian, Normal
     counts, load = np.maximum(above.mean, 0), max(above.mean[0], 0) / spread
     doubt = counts * (spread / size * (1 + 2 * load) - 1) + spread / size * np.abs(moved)
     doubt += (_DOUBT / bins * moved) ** 2
-    above = Gaussian(above.mean, above.covariance + np.diag(doubt))
-    at_cap = spread / size * sums.values[-1] + moved[-1]
     gain = (spread / size * math.exp(load)) ** 2
-    return above, Normal(at_cap, gain * sums.noise_variance + doubt[-1] + (moved[-1] / bins) ** 2)
+    at_cap = Normal(
+        spread / size * values[-1] + moved[-1],
+        gain * noise_variance + doubt[-1] + (moved[-1] / bins) ** 2,
+    )
+    count = max(users.value, 1)
+    shares = above.mean / count
+    errors = np.sqrt(above.errors**2 + doubt + np.clip(shares, 0, 1) ** 2 * users.variance)
+    return Totals(
+        total=Normal(float(above.mean.mean()), float(above.covariance.mean() + doubt.mean())),
+        at_cap=Bracket(at_cap, at_cap.value, at_cap),
+        near_cap=at_cap,
+        above=Shares(shares, ERRORS * errors / count, blur=_ROUNDING),
+    )
 
 
 def _capped_total(layout: Layout, reading: CappedSum, sums: NoisySums, users: float) -> Normal:

@@ -1,0 +1,1 @@
+"""Estimators of users' capped totals. Those for a keeper's sums are in `masked/capped.py`."""
