@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from panstream.questions.amounts import AMOUNT_FLAGS
 from panstream.questions.catalogue import QUESTIONS, figures
-from panstream.questions.figures import Figure, Place
+from panstream.questions.figures import Figure, Form, Place
 from panstream.release import Estimate, Release
 from panstream.report.history import users_of
 from panstream.report.terminal import WRITERS, number
@@ -16,11 +17,36 @@ class Measure(NamedTuple):
     write: Callable[[float], str] = number
     # The figures that stand beside its trend.
     beside: tuple[Figure, ...] = ()
+    # The counts that stand beside it in a table of groups.
+    columns: tuple[Figure, ...] = ()
+    # Set where each release words the label, as with the cap of its amounts.
+    title_of: Callable[[Release, Estimate], str] | None = None
+    # The flags that are about other figures of its release.
+    foreign_flags: frozenset[str] = AMOUNT_FLAGS
+
+    def label_in(self, release: Release) -> str:
+        item = self.of(release)
+        return self.title_of(release, item) if self.title_of and item else self.label
+
+    def labelled(self, releases: Iterable[Release]) -> "Measure":
+        """With the label of the first of these releases that has it."""
+        first = next(filter(self.of, releases), None)
+        return self._replace(label=self.label_in(first)) if first else self
+
+    def other_label(self, release: Release) -> str:
+        """The release's own label, if that differs, as after an edit of the cap."""
+        return "" if (label := self.label_in(release)) == self.label else label
+
+    def flags(self, release: Release) -> list[str]:
+        return [flag for flag in release.flags if flag not in self.foreign_flags]
 
 
 def measure_at(path: str, label: str = "") -> Measure:
     (figure,) = (item for item in figures() if item.path == path)
-    return Measure(label or figure.title or path.capitalize(), figure.of, WRITERS[figure.form])
+    measure = Measure(label or figure.title or path.capitalize(), figure.of, WRITERS[figure.form])
+    if "{" in measure.label:
+        measure = measure._replace(label=path.split(".")[-1].capitalize(), title_of=figure.title_of)
+    return measure._replace(foreign_flags=frozenset()) if path.startswith("amount.") else measure
 
 
 USERS = Measure("Users", lambda release: None if release.events else users_of(release))
@@ -36,7 +62,9 @@ def headline_measures() -> list[Measure]:
         if own in ([], ["distinct_users"]):
             users = users._replace(beside=users.beside + beside)
         else:
-            others += [measure_at(path)._replace(beside=beside) for path in own]
+            on_card = (item for item in question.figures if item.place is Place.DEFAULT_CARD)
+            columns = tuple(item for item in on_card if item.form is Form.COUNT)
+            others += [measure_at(path)._replace(beside=beside, columns=columns) for path in own]
     return [users, *others]
 
 

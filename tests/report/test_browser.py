@@ -129,8 +129,8 @@ def test_a_year_of_a_teams_questions(visit):
     seen = visit(page)
 
     assert seen.texts(".headlines .what") == [
-        *("daily users", "weekly users", "monthly users", "revenue users", "revenue total"),
-        *("paying ratio", "stickiness ratio"),
+        *("daily users", "weekly users", "monthly users", "revenue users"),
+        *("revenue total (up to 100 a user)", "paying ratio", "stickiness ratio"),
     ]
     assert seen.texts(".cards h2 > bdi") == [
         *("Growth", "Users by country", "Users by feature", "Users by variant"),

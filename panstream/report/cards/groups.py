@@ -67,13 +67,16 @@ def rankings(query: QueryHistory, periods: Periods, room: PageRoom) -> Iterator[
     seen = {id(member.series) for member in members}
     absent = [Member(series, series.leading) for series in query.groups if id(series) not in seen]
     fields = ", ".join(dict.fromkeys(name for series in query.groups for name in series.group))
-    for measure in measures_in((member.release for member in members + absent), RETURNING):
+    releases = [member.release for member in members + absent]
+    for measure in (item.labelled(releases) for item in measures_in(releases, RETURNING)):
         members.sort(key=lambda member: _size(member.release, measure), reverse=True)
         first, rest = members[:_MOST_RANKED], members[_MOST_RANKED:] + absent
         changes = measure.of is USERS.of and any(member.release.change for member in members)
-        headings = [fields, measure.label, *["Change"] * changes]
+        columns = _columns(measure, releases)
+        headings = [fields, measure.label, *["Change"] * changes, *(item.label for item in columns)]
         drawn = bars([member.release for member in first], measure)
-        rows = [_row(query, member, measure, changes) for member in first + rest[: room.listed]]
+        listed = first + rest[: room.listed]
+        rows = [_row(query, member, measure, changes, columns) for member in listed]
         rows[: len(first)] = [row._replace(bar=bar) for row, bar in zip(rows, drawn, strict=False)]
         folds = []
         if rest:
@@ -101,7 +104,14 @@ def over_time(members: Sequence[Member], measure: Measure, periods: Periods) -> 
     return [Fold("Group by group", parts)] if parts else []
 
 
-def _row(query: QueryHistory, member: Member, measure: Measure, changes: bool) -> CardRow:
+def _columns(measure: Measure, releases: Sequence[Release]) -> list[Measure]:
+    columns = (Measure("", item.of, title_of=item.title_of) for item in measure.columns)
+    return [item.labelled(releases) for item in columns if any(map(item.of, releases))]
+
+
+def _row(
+    query: QueryHistory, member: Member, measure: Measure, changes: bool, columns: Sequence[Measure]
+) -> CardRow:
     series, release = member
     note = ""
     if (span_of(release), as_of_ms(release)) != (span_of(query.leading), as_of_ms(query.leading)):
@@ -109,7 +119,11 @@ def _row(query: QueryHistory, member: Member, measure: Measure, changes: bool) -
     elif release.final and series.current and measure.of(series.current):
         note = f"so far {words.in_full(words.figure(series.current, measure))}"
     cells = [words.figure(release, measure), *[words.change(release) or Value("", "")] * changes]
-    return CardRow(words.group(series.group), cells, release.flags, note)
+    cells += [
+        words.figure(release, item) if item.of(release) else Value("", "") for item in columns
+    ]
+    note = ", ".join(filter(None, [note, measure.other_label(release).lower()]))
+    return CardRow(words.group(series.group), cells, measure.flags(release), note)
 
 
 def _size(release: Release, measure: Measure) -> tuple[bool, float]:

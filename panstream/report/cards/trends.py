@@ -32,16 +32,17 @@ def headlines(query: QueryHistory, periods: Periods) -> Iterator[Headline]:
         part = trend(series, measure, periods)
         yield Headline(
             query=query,
-            label=measure.label + ("" if release.final else " so far"),
+            label=_labelled(series, measure).label + ("" if release.final else " so far"),
             figure=words.figure(release, measure),
             change=words.change(release) if measure.of is USERS.of else None,
             when=words.covered(release),
-            flags=release.flags,
+            flags=measure.flags(release),
             trend=replace(part, facts=list(_facts(series, measure))),
         )
 
 
 def trend(series: Series, measure: Measure, periods: Periods) -> Part:
+    measure = _labelled(series, measure)
     title = f"{measure.label} over time"
     if not (plots := periods.plots(series, lambda part: timeline(part, measure))):
         return Part(title, instead="A chart appears once there are two figures to compare.")
@@ -49,13 +50,24 @@ def trend(series: Series, measure: Measure, periods: Periods) -> Part:
         CardRow(
             words.covered(window.newest),
             [words.figure(window.newest, measure)],
-            window.newest.flags,
+            measure.flags(window.newest),
+            note=measure.other_label(window.newest).lower(),
             periods=hidden,
         )
         for window, hidden in periods.newest_first(series)
     ]
     table = CardTable(["Window", measure.label], rows)
-    return Part(title, plots=plots, folds=[numbers_behind(table, len(series.windows) - len(rows))])
+    others = dict.fromkeys(measure.other_label(window.newest) for window in series.windows)
+    return Part(
+        title,
+        plots=plots,
+        notes=[f"Some windows show the {label.lower()} instead." for label in others if label],
+        folds=[numbers_behind(table, len(series.windows) - len(rows))],
+    )
+
+
+def _labelled(series: Series, measure: Measure) -> Measure:
+    return measure.labelled([series.leading, *(item.newest for item in reversed(series.windows))])
 
 
 def _facts(series: Series, measure: Measure) -> Iterator[Fact]:

@@ -1,0 +1,56 @@
+"""Wherever an amount is shown, its cap is too. Its flags stay off the count of users."""
+
+import io
+
+from msgspec.structs import replace
+from rich.console import Console
+
+from panstream.release import Amount, Estimate
+from panstream.report import terminal
+from panstream.report.cards.periods import Periods
+from panstream.report.cards.trends import headlines
+from panstream.report.history import arrange
+from panstream.report.page import render_page
+from tests.report.samples import release, words_of
+
+SOME = Estimate(value=40, low=30, high=50)
+
+
+def spent(day=0, cap=1250, **fields):
+    amount = Amount(cap=cap, total=SOME, mean=SOME, at_cap=Estimate(value=7, low=5, high=9))
+    return replace(release(day=day, **fields), amount=amount)
+
+
+def test_the_terminal_gives_the_cap_with_each_amount():
+    console = Console(file=io.StringIO(), width=80)
+    console.print(terminal.render(spent()))
+
+    lines = [line for line in console.file.getvalue().splitlines() if "1,250" in line]
+    assert [line.split()[1] for line in lines] == ["total", "mean", "at"]
+
+
+def test_the_page_gives_the_cap_of_each_window():
+    text = words_of(render_page([spent(0, cap=80), spent(1), spent(2)]))
+
+    assert "Total (up to 1,250 a user) over time" in text
+    assert "For each user (up to 1,250)" in text
+    assert "Some windows show the total (up to 80 a user) instead." in text
+
+
+def test_a_table_of_groups_gives_the_cap_and_the_users_at_it():
+    text = words_of(render_page([spent(group={"plan": name}) for name in ("free", "team")]))
+
+    assert "Total (up to 1,250 a user) by plan" in text
+    assert "Users at the cap of 1,250" in text
+    assert text.count("7 5 to 9") == 2
+
+
+def test_only_the_amounts_tile_has_the_amounts_flags():
+    queries = arrange([spent(flags=["partial", "capped"])], {})
+
+    tiles = headlines(queries[0], Periods.spanning(queries, 10))
+
+    assert [(tile.label, tile.flags) for tile in tiles] == [
+        ("Users", ["partial"]),
+        ("Total (up to 1,250 a user)", ["partial", "capped"]),
+    ]
