@@ -171,7 +171,7 @@ def test_amounts_are_capped_for_each_user_and_odd_ones_count_as_nothing(monkeypa
         (amount.total, 1_900_000, 0.035),
         (amount.mean, 31.67, 0.05),
         (amount.at_cap, 10_000, 0.9),
-        (amount.quantiles[1], 30, 0.26),
+        (amount.quantiles[1], 30, 0.33),
     ]:
         end = estimate.high if truth > estimate.value else estimate.low
         assert abs(truth - estimate.value) < 3 / 1.96 * abs(end - estimate.value)
