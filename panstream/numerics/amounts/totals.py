@@ -68,7 +68,8 @@ class Totals(NamedTuple):
             max(users.high - users.value, users.value - users.low),
         )
         count = Normal(users.value, min((reach / ERRORS) ** 2, BOUNDLESS))
-        return bounded(*(cap * x for x in quotient(total, count, self.covariance)), cap, digits)
+        value, low, high = quotient(total, count, self.covariance)
+        return bounded(cap * value, cap * low, cap * high, cap, digits)
 
     def users_at_cap(self, users: Estimate) -> Estimate | None:
         if not self.at_cap:
