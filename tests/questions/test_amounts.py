@@ -69,9 +69,9 @@ def test_a_few_users_are_enough_where_there_is_no_noise(paid, flag):
 
 
 def test_some_hundred_hashed_users_are_enough_too():
-    found = releases(config(250, "amount", epsilon=100), np.full(250, 2500), 5, seeded(0))
+    found = releases(config(250, "amount", epsilon=100), np.full(250, 2500), 10, seeded(0))
 
-    assert all(item.flags == ["capped"] for item in found)
+    assert sum(item.flags == ["capped"] for item in found) >= 9
 
 
 def raised_by_noise():

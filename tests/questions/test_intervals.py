@@ -5,8 +5,9 @@ import pytest
 
 from benchmarks.scores import Score
 from panstream.config.model import Config
+from panstream.numerics.amounts import counters
 from panstream.numerics.intervals import Normal, change, ratio
-from panstream.questions import amounts, growth
+from panstream.questions import growth
 from panstream.questions.counts import Counts
 from panstream.questions.releaser import releases_of
 from panstream.windows.engine import Engine
@@ -54,7 +55,7 @@ def test_growth_amounts_and_change_cover_without_bias():
 def test_that_check_catches_collisions_left_in(monkeypatch):
     real = growth._lost
     monkeypatch.setattr(growth, "_lost", lambda table, _: real(table, 0))
-    monkeypatch.setattr(amounts, "undo_collisions", lambda cells, _: cells)
+    monkeypatch.setattr(counters, "undo_collisions", lambda cells, _: cells)
 
     found = scores(40)
 
