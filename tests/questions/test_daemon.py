@@ -61,6 +61,34 @@ def test_the_answers_span_a_restart(apache, tmp_path, start, write):
     second.stop()
 
 
+@pytest.mark.parametrize("write", [write_config, sharded_config], ids=["single", "sharded"])
+def test_a_window_reads_lists_patterns_and_versions_alike_after_a_restart(
+    apache, tmp_path, start, write
+):
+    where = {"url": {"like": "/paid*"}, "tags": {"has": "web"}, "app": {"gte": "1.9.0"}}
+    amount = {"field": ["total", "items.*.cents"], "scale": 0.01, "cap": 30}
+    query = nearly_exact(where=where, amount=amount, statistics=["distinct_users", "amount"])
+    order = {"url": "/Paid?n=1", "tags": ["web"], "app": "1.10", "items": [{"cents": "1,200"}] * 2}
+    topic = Topic(apache, partitions=2)
+    config = write(tmp_path, topic, [query], budget=VAST)
+    produce_by_user(topic, events(range(500), START, **order))
+    first = start(config)
+    first.wait_records(500)
+    first.stop()
+    # The open window keeps its own filter and fields, though the config now names none of them.
+    write(tmp_path, topic, [nearly_exact()], budget=VAST)
+    old = events(range(1000, 1500), START + HOUR, **order | {"app": "1.8.9"})
+    produce_by_user(topic, events(range(500, 1000), START + HOUR, **order) + old)
+    produce_by_user(topic, events(range(20), START + 2 * DAY))
+
+    second = start(config)
+    second.wait(lambda: second.releases, "the day")
+
+    assert second.releases[0]["distinct_users"]["value"] == pytest.approx(1000, abs=220)
+    assert second.releases[0]["amount"]["total"]["value"] == pytest.approx(24_000, rel=0.25)
+    second.stop()
+
+
 def test_a_rename_cannot_overspend_and_reading_goes_on(broker, tmp_path, start):
     topic, month = Topic(broker), {"start": "2026-03-01", "end": "2026-04-01"}
     query = {"name": "before", "window": month, "epsilon": 1, "expected_users": 100}
