@@ -48,14 +48,12 @@ def counted_at_cap(
     limits = combined(count, 1), Normal(total.value, 2 * total.variance)
     most = min(limits, key=lambda limit: limit.value + limit.margin)
 
-    # Dense cells that have all fired leave next to no noise, so they need no coarse part.
-    parts = 2 * max(count, 2)
-    while (
-        not dense
-        and parts > 2
-        and _within(parts, total, users).variance > (_TELLING * users.value) ** 2
-    ):
-        parts -= 1
+    # A wide part passes high prices for the cap, so it is taken only where the line is too noisy.
+    # Dense cells that have all fired leave next to no noise, and never need one.
+    parts, telling = 2 * max(count, 2), (_TELLING * users.value) ** 2
+    if not dense and (count == 1 or combined(count, 1.5, -0.5).variance > telling):
+        while parts > 2 and _within(parts, total, users).variance > telling:
+            parts -= 1
     at, near = [_within(5 * max(count, 2), total, users)], [_within(parts, total, users)]
     if count > 1:
         line, earlier = combined(count, 1.5, -0.5), 1 / (count - 1.5)
