@@ -23,6 +23,7 @@ from panstream.config.values import field_text, instant_ms
 from panstream.core.plan import Condition, Filter
 
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_DATE_WITH_POINTS = re.compile(r"\d\d?\.\d\d?\.(19|20)\d\d|(19|20)\d\d\.\d\d\.\d\d")
 
 
 def _bound(value: object) -> float | str | None:
@@ -32,6 +33,8 @@ def _bound(value: object) -> float | str | None:
     if _DATE.match(text := str(value).strip()):
         instant_ms(text, ZoneInfo("UTC"))
         return text
+    if _DATE_WITH_POINTS.fullmatch(text):
+        raise ValueError(f"{text!r} may be a date or a version: write it as 2026-03-01 or v{text}")
     if is_plainly_version(text):
         return text
     try:

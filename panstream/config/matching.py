@@ -10,7 +10,7 @@ _VERSION = re.compile(
     r"v?(?P<numbers>\d+(?:\.\d+)*)"
     r"(?:(?:-|\.?(?=a|b|rc|dev|pre))(?P<preview>[a-z\d.-]+))?"
     # A build, as in 1.9.0+17 and 1.9.0 (17), does not order versions.
-    r"(?:[+ (_].*)?",
+    r"(?:[+ (_].*|\.(?:release|final|ga))?",
     re.ASCII,
 )
 _IDENTIFIER = re.compile(r"\d+|[a-z]+", re.ASCII)
@@ -26,12 +26,14 @@ def pattern_test(patterns: Iterable[str]) -> Callable[[str], bool]:
     place, so the time is linear in the length of the text.
     """
     pieces = [(field_text(pattern) or "").casefold().split("*") for pattern in patterns]
+    with_points = [own for own in pieces if "." in "".join(own)]
 
     def test(text: str) -> bool:
         folded = text.casefold()
         # The version 2.0 has become 2 by now, and must still match 2.*.
-        spellings = (folded, f"{folded}.0") if folded.isdigit() else (folded,)
-        return any(_matches(own, spelling) for own in pieces for spelling in spellings)
+        return any(_matches(own, folded) for own in pieces) or (
+            folded.isdigit() and any(_matches(own, f"{folded}.0") for own in with_points)
+        )
 
     return test
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 # The step into every item of a list.
 EVERY = "*"
+MOST_FORKS = 4
 
 _SELECTOR = r"\[[^\[\]=]+=[^\[\]]*\]"
 # A selector's value may hold dots. Other brackets belong to a name, as in `user[id]`.
@@ -50,6 +51,8 @@ def field_path(value: str) -> str:
     steps = steps_of(value)
     if not steps or path_of(steps) != value or re.search(r'["\\\x00-\x1f]', value):
         raise ValueError(f"{value!r} is not a field name or a dotted path, such as context.user_id")
+    if sum(not stem_of([step]) for step in steps) > MOST_FORKS:
+        raise ValueError(f"{value!r} leads into more than {MOST_FORKS} lists")
     return value
 
 

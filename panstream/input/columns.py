@@ -19,6 +19,7 @@ from panstream.input.partitioners import key_hashes
 from panstream.input.times import BAD_TIME, TIME_PLACES, YEAR_1971_MS, TimeReader, in_range
 from panstream.input.values import (
     EACH,
+    IF_SET,
     Parts,
     Several,
     column,
@@ -155,10 +156,15 @@ def _coded(kind: type[Column], read: Callable[[Any], Any], values: Sequence[Any]
         codes, distinct = values.coded()
         found = kind.of(map(read, distinct))
         return kind(found.codes.take(codes), found.distinct)
-    return kind.of(
+    # The events of one record can all share one long list or text, which must be read only once.
+    rows = list(values)
+    objects = dict(zip(map(id, rows), rows, strict=True))
+    found = kind.of(
         tuple(map(read, map(without_union, value))) if type(value) is Several else read(value)
-        for value in map(without_union, values)
+        for value in map(without_union, objects.values())
     )
+    places = dict(zip(objects, found.codes.tolist(), strict=True))
+    return kind(np.fromiter(map(places.get, map(id, rows)), np.intp, len(rows)), found.distinct)
 
 
 class Rows(NamedTuple):
@@ -172,8 +178,9 @@ def value_paths(builder: BatchBuilder) -> list[Parts]:
     own = sorted(builder.paths - builder.key_paths)
     paths = [parts for path in own for parts in places_of(steps_of(path))]
     times = [builder.events.time, *(field.path for field in builder.needs.times)]
-    for path in filter(times.__contains__, own):
-        paths += [[*places_of(steps_of(path))[0], *inner] for inner in TIME_PLACES]
+    for path in own:
+        inner = TIME_PLACES * (path in times) + [[IF_SET]] * (path in builder.needs.optional)
+        paths += [[*places_of(steps_of(path))[0], *parts] for parts in inner]
     wrappers = places_of(steps_of(builder.events.batch)) if builder.events.batch else []
     inside = [[*start, EACH, *parts] for start in [[], *wrappers] for parts in paths or [[]]]
     return [*paths, *wrappers[1:], *inside]
@@ -199,22 +206,25 @@ def build_rows(
     for row in [] if plain else [at for at, event in enumerate(events) if type(event) is not dict]:
         reasons[row] = events[row] if isinstance(events[row], Reason) else Reason.MALFORMED
 
+    def found(values: Sequence[Any], parts: Parts) -> Sequence[Any]:
+        return plain_values(column(values, parts)) if typed else column(values, parts)
+
     columns = {}
     for path in builder.paths:
         parts = steps_of(path)
         if path in builder.key_paths:
-            values = _spread(column(keys or [None] * len(records), parts[1:]), origins)
+            values = _spread(found(keys or [None] * len(records), parts[1:]), origins)
         else:
-            values = column(events, parts)
+            values = found(events, parts)
             if builder.events.batch:
-                shared = _spread(column(records, parts), origins)
+                shared = _spread(found(records, parts), origins)
                 values = [
                     inherited if own is None else own
                     for own, inherited in zip(values, shared, strict=True)
                 ]
         if defaults and path in defaults:
             values = [defaults[path] if own is None else own for own in values]
-        columns[path] = plain_values(values) if typed else values
+        columns[path] = values
     times_ms = None if record_times_ms is None else record_times_ms[origins]
     return Rows(builder.build(columns, reasons, times_ms, mark), origins)
 

@@ -17,7 +17,7 @@ _NUMBER = re.compile(
     r"(?P<before>[-+(]?)(?P<digits>\d+(?:[ ']\d{3})*(?:[.,]\d+)*)(?P<exponent>[eE][-+]?\d+)?"
     r"(?P<after>[-)]?)(?: [^\W\d]+| ?%)?"
 )
-_CURRENCY = re.compile(r" ?[$¢£¥฿\u20a0-\u20cf] ?")
+_CURRENCY = re.compile(r" ?[$£¥฿\u20a0-\u20cf] ?")
 EITHER_WAY = re.compile(r"(?<![\d.,])[1-9]\d{0,2}[.,]\d{3}(?![\d.,])")
 _OTHER_MARK = {".": ",", ",": "."}
 # By the decimal mark.
@@ -25,20 +25,30 @@ _WELL_FORMED = {
     mark: re.compile(rf"(\d+|\d{{1,3}}([{other} ']\d{{2,3}})*[{other} ']\d{{3}})([{mark}]\d+)?")
     for mark, other in _OTHER_MARK.items()
 }
-# What is written around an amount's digits, beside a sign such as $, and what stands in for it.
-_AROUND = [
+_CODES = (
+    "AED|ARS|AUD|BRL|CAD|CHF|CLP|CNY|COP|CZK|DKK|EGP|EUR|GBP|HKD|HUF|IDR|ILS|INR|JPY|KRW|MXN|MYR|NGN|"
+    "NOK|NZD|PHP|PLN|RON|RUB|SAR|SEK|SGD|THB|TRY|TWD|UAH|USD|VND|ZAR|kr|R[psM]|Fr|zł|Kč|Ft|円|元|원"
+)
+# Other ways to write an amount of money, each with the plainer one that stands in for it.
+_MONEY = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
-        # A currency before them, as in USD 12, US$12, R$ 12 and Rs. 12, or right after them.
-        (r"^([-+(]?)(?:[A-Z]{1,3}\$|(?:[A-Z]{3}|kr|R[psM]?|Fr|zł)\.?) ?(?=[-+(\d])", r"\1"),
-        (r"(?<=\d)(?:[A-Z]{3}|kr|zł|Kč|Ft|円|元|원)$|(?<=[^\W\d])[.$]$", ""),
-        # No cents, as in 12,-, and no units, as in $.99.
+        ("^\u2013", "-"),
+        # A currency's name, as in US$12, 12USD, R 12 and Rs. 12.
+        (r"(?<![^\W\d])[A-Z]{1,3}\$", "$"),
+        (rf" ?(?<![^\W\d])(?:{_CODES})(?![^\W\d])\.? ?|^(?:[A-Z]{{3}}|R) ", "$"),
+        # A sign in place of the decimal mark, no cents, and no units: 12€50, 12,- and $.99.
+        (rf"(?<=\d){_CURRENCY.pattern}(?=\d\d$)", "."),
         (r"(?<=\d[.,])[-\u2013]+", "00"),
         (r"(?<![\d.,])(?=[.,]\d)", "0"),
     ]
 ]
+# What multiplies or divides the digits, or a sign that would run two numbers together.
+_UNREAD = re.compile(
+    r"\d\s(?:[kKMB]|(?i:[mb]n|mio|mrd|[mb]illions?|thousands?|lakhs?|crores?|cents?))\b"
+    rf"|{_CURRENCY.pattern}[\d.,]+ [mb]\b|\d{_CURRENCY.pattern}\d"
+)
 _DECIMALS = re.compile(r"\d([.,])(?:\d\d?|\d{4,})(?![\d.,])")
-_MULTIPLE = re.compile(r"\d\s(?:[kKM]|[mb]n|[Mm]io|[mb]illion|thousand)\b")
 
 
 def number_of(value: object, mark: DecimalMark) -> float | None:
@@ -54,13 +64,13 @@ def _float(text: str, mark: DecimalMark) -> float | None:
     if mark == "." or not EITHER_WAY.search(text):
         with contextlib.suppress(ValueError):
             return float(text)
-    if len(text) > _LONGEST or _MULTIPLE.search(text):
+    if len(text) > _LONGEST:
         return None
     text = unicodedata.normalize("NFKC", text)
-    for pattern, replacement in _AROUND:
+    for pattern, replacement in _MONEY:
         text = pattern.sub(replacement, text)
     try:
-        return float(plain_number(text, mark))
+        return None if _UNREAD.search(text) else float(plain_number(text, mark))
     except ValueError:
         return None
 

@@ -36,9 +36,11 @@ _GROUPED = re.compile(r"\d{1,3}(?:[,.' _\xa0\u202f]\d{3}){3,}")
 _NOT_DIGIT, _DECIMAL_COMMA, _SAYS_UTC = map(re.compile, [r"\D", r"\d+,\d+", "UTC|GMT"])
 _HAS_CLOCK, _READS_CLOCK = re.compile(r":|\d[Tt]\d"), re.compile("%[HIcXT]")
 
-# The names inside an object that is a time. One with a clock and no zone is left unread.
+# The names inside an object that is a time. A date with a clock is left unread, since
+# it has many ways to name its zone.
 _SECONDS_AND_NANOS = {"_seconds": "_nanoseconds", "seconds": "nanos", "epochSecond": "nano"}
-_DATE_PARTS, _CLOCK_PARTS = ("year", "month", "day"), ("hour", "hours")
+_DATE_PARTS = ("year", "month", "day")
+_CLOCK_PARTS = ("hour", "hours", "minute", "minutes", "seconds")
 _PARTS = (*_SECONDS_AND_NANOS, *_SECONDS_AND_NANOS.values(), *_DATE_PARTS, *_CLOCK_PARTS)
 TIME_PLACES = [*([name] for name in _PARTS), ["$date", "$numberLong"]]
 
@@ -175,12 +177,13 @@ class TimeReader:
             if not math.isnan(time_ms := _number(inner)):
                 return int(min(max(time_ms, BAD_TIME), _LATEST_MS))
             return self._text_ms(inner) if type(inner) is str else BAD_TIME
+        if parts.get("year") is not None:
+            is_date = parts.keys().isdisjoint(_CLOCK_PARTS)
+            return self._listed_ms([parts.get(name) for name in _DATE_PARTS if is_date])
         for seconds, nanos in _SECONDS_AND_NANOS.items():
             time_ms = 1e3 * _number(parts.get(seconds)) + _number(parts.get(nanos) or 0) / 1e6
             if 0 < time_ms < _LATEST_MS:
                 return int(time_ms)
-        if parts.keys().isdisjoint(_CLOCK_PARTS):
-            return self._listed_ms([parts.get(name) for name in _DATE_PARTS])
         return BAD_TIME
 
     def _listed_ms(self, parts: list[Any]) -> int:

@@ -26,6 +26,8 @@ Parts = Sequence[str]
 
 # In a path, each item of a list. No path in a config has an empty part.
 EACH = ""
+# After a path that has a fall-back: a format's default for a field is no value.
+IF_SET = '"'
 
 # A list as Python and PostgreSQL write one in a cell: ['a', 'b'] or {a,"b c"}.
 _ITEM = re.compile(r""""([^"]*)"|'([^']*)'|([^,\s][^,]*)""")
@@ -92,7 +94,7 @@ def places_of(steps: Parts) -> list[Parts]:
         return [steps]
     selector, rest = selector_of(steps[len(stem)]), steps[len(stem) + 1 :]
     inside = [*places_of(rest), *([selector.steps] if selector else [])]
-    return [[*stem, EACH, *parts] for parts in inside]
+    return [[*stem, *each, *parts] for each in ([EACH], []) for parts in inside]
 
 
 def column(values: Sequence[Any], parts: Parts) -> Sequence[Any]:
@@ -144,7 +146,7 @@ def _items(value: Any) -> list[Any]:
     value = embedded(value)
     if type(value) is str and value[:1] + value[-1:] in ("[]", "{}"):
         return list(map("".join, _ITEM.findall(value[1:-1])))
-    return value if type(value) is list else [] if type(value) is dict else [value]
+    return value if type(value) is list else [] if value == {} else [value]
 
 
 def first_of(values: Sequence[Any]) -> list[Any]:

@@ -41,7 +41,8 @@ class Values(Generic[Value]):
 
     def __init__(self, column: Coded[Value]) -> None:
         if column.codes.size < len(column.distinct):
-            column = column.of(column)
+            used, codes = np.unique(column.codes, return_inverse=True)
+            column = Coded(codes, [column.distinct[code] for code in used.tolist()])
         self._codes, self._entries = column.codes, len(column.distinct)
         self.distinct: Sequence[Any] = column.distinct
         # For each item of each entry, that entry and the item's place among the distinct values.

@@ -31,6 +31,7 @@ def plan_needs(plan: Plan) -> Needs:
         masked=plan.masked,
         legacy_ids=plan.id_edition != ID_EDITION,
         quantities=frozenset(plan.questions.weight_paths),
+        optional=frozenset(plan.questions.weight_paths if plan.questions.later_paths else ()),
     )
 
 

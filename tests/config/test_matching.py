@@ -20,6 +20,7 @@ def test_a_pattern_matches_what_a_shell_would(pattern, text):
 def test_only_the_star_is_special():
     assert pattern_test(["/a?b=[1]*"])("/A?b=[1].")
     assert not pattern_test(["/a?b", "a.c", "a%"])("/axb")
+    assert list(map(pattern_test(["*0"]), ["200", "404"])) == [True, False]
     assert pattern_test(["STRASSE*"])("Straße 1")
 
 
@@ -40,7 +41,7 @@ def test_versions_are_ordered_by_their_parts():
         ["1.9.0-rc.1", "1.9.0rc1"],
         ["1.9", "1.9.0", "v1.9", "V1.9.0.0", "1.9.0+17", "1.9.0 (17)", "1.09"],
         ["1.9.0.1"],
-        ["1.10"],
+        ["1.10", "1.10.0.RELEASE"],
         ["2", "2.0.0"],
         ["10.0.0"],
     ]
@@ -82,6 +83,8 @@ WEEKLY = [exact(name="a", window="1w"), exact(name="b", window="1w", week_starts
 @pytest.mark.parametrize(
     ("config", "reason"),
     [
+        ({"queries": [exact(where={"d": {"gte": "01.03.2026"}})]}, "a date or a version"),
+        ({"queries": [exact(where={"a.*.*.*.*.*": "x"})]}, "more than 4 lists"),
         ({"events": {"user": "ids.*"}}, "one value is needed"),
         ({"queries": [exact(group_by={"cohort": {"field": "a.*", "ages": [0]}})]}, "one value"),
         ({"queries": [exact(where={"days.*": {"gte": "2026-03-01"}})]}, "one value is needed"),

@@ -10,13 +10,16 @@ import fastavro
 import pyarrow as pa
 import pytest
 
+from panstream.config.events import EventsConfig
 from panstream.config.model import Config
 from panstream.config.values import instant_ms
+from panstream.input import columns
 from panstream.input.columns import BatchBuilder
 from panstream.input.decoder import Decoder
 from panstream.input.files.reading import read_batches
 from panstream.questions.counts import Counts
 from panstream.questions.releaser import releases_of
+from panstream.windows.batch import Needs
 from panstream.windows.engine import Engine
 from panstream.windows.filters import Matcher
 from tests.support.core import MARCH, at, exact, nearly_exact, seeded
@@ -136,8 +139,8 @@ def test_the_amounts_of_a_lists_items_add_up(source):
     records = [{"items": items} for items in ([book, pen, book], [pen, {}], [], None, [{}], book)]
     boxes = [{"boxes": [{"items": [book, pen]}, {"items": [pen]}]}]
 
-    assert amounts(source, records, {"field": "items.*.price"}) == [27, 2, *[None] * 4]
-    assert amounts(source, records, {"field": "items[kind=book].price"}) == [25, *[None] * 5]
+    assert amounts(source, records, {"field": "items.*.price"}) == [27, 2, *[None] * 3, 12.5]
+    assert amounts(source, records, {"field": "items[kind=book].price"}) == [25, *[None] * 4, 12.5]
     assert amounts(source, boxes, {"field": "boxes.*.items.*.price"}) == [16.5]
 
 
@@ -241,6 +244,30 @@ def test_lists_in_the_formats_that_have_a_schema(kind, tmp_path):
     assert amounts(source, records, {"field": "items[kind=a].price"}, **events) == [39.98, None]
     matcher, plan = matcher_and_plan(source, records, {"where": {"f": {"has": "y"}}}, **events)
     assert matcher.passing(plan.where).tolist() == [True, False]
+
+
+def test_an_unset_protobuf_amount_gives_way_to_the_next(tmp_path):
+    fields = "int64 user = 1; int64 time = 2; double a = 3; optional int32 b = 4; int32 c = 5;"
+    sources = {"e.proto": f'syntax = "proto3"; message E {{ {fields} }}'}
+    (schema := tmp_path / "schema").write_bytes(descriptor_set(sources))
+    kind, events = message_class(sources, "E"), {"format": "protobuf", "schema_file": schema}
+
+    def source(builder, records):
+        return [Decoder(builder).decode([kind(**x).SerializeToString() for x in records]).batch]
+
+    records = [{"a": 1, "c": 3}, {"c": 3}, {"b": 0, "c": 3}]
+
+    assert amounts(source, records, {"field": ["a", "b", "c"]}, **events) == [1, 3, 0]
+
+
+def test_a_list_that_all_of_a_records_events_inherit_is_read_once(monkeypatch):
+    reads = []
+    monkeypatch.setattr(columns, "field_text", lambda value: reads.append(value) or value)
+    builder = BatchBuilder(EventsConfig(user="user", batch="events"), Needs(frozenset({"tags.*"})))
+
+    (batch,) = from_kafka(builder, [{"user": 1, "tags": ["a", "b"] * 150, "events": [{}] * 300}])
+
+    assert (len(batch), len(reads)) == (300, 300)
 
 
 COHORT = {"group_by": {"cohort": {"field": "joined", "ages": [0, 1]}}}

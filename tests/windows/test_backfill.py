@@ -6,7 +6,7 @@ import pytest
 from panstream.errors import PanstreamError
 from panstream.questions.counts import Counts
 from panstream.questions.releaser import releases_of
-from panstream.windows.batch import Reason, Texts
+from panstream.windows.batch import Quantities, Reason, Texts
 from panstream.windows.files.overlaps import Likeness, TimeSample
 from tests.support.core import DAY, HOUR, MARCH
 from tests.support.site import AMPLE, Log, Site, query, watch_windows
@@ -130,10 +130,14 @@ def test_a_file_that_holds_anothers_records_among_more_stops_the_run(tmp_path, l
         site.backfill({"part": log.only(slice(None, None, 2)), "all": log})
 
 
-def test_another_kind_of_event_at_the_same_times_is_no_copy(log):
+@pytest.mark.parametrize("differs", ["text", "amount"])
+def test_another_kind_of_event_at_the_same_times_is_no_copy(log, differs):
     def sample(own, kind):
         rows, times = own.batch(), TimeSample()
-        rows.fields["kind"] = Texts.of([kind] * len(rows))
+        if differs == "text":
+            rows.fields["kind"] = Texts.of([kind] * len(rows))
+        else:
+            rows.quantities["price"] = Quantities.of([float(len(kind))] * len(rows))
         times.note_rows(rows, np.arange(len(rows)))
         return times
 

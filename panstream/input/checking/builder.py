@@ -14,7 +14,8 @@ from panstream.config.query import QueryConfig
 from panstream.config.values import DecimalMark
 from panstream.core.plan import Condition, Filter
 from panstream.input.checking.check import Check, Finding, Severity, Usable
-from panstream.input.checking.readings import NumberCheck, TimeCheck
+from panstream.input.checking.numbers import AmountCheck, NumberCheck, RangeCheck
+from panstream.input.checking.readings import TimeCheck
 from panstream.input.checking.steps import StepCheck
 from panstream.input.checking.texts import TextCheck
 from panstream.input.columns import BatchBuilder
@@ -70,14 +71,16 @@ def _checks(query: QueryConfig) -> Iterator[Check]:
         if any(map(reads_text, conditions)):
             yield TextCheck(path, conditions)
         if any(map(compares_numbers, conditions)):
-            yield NumberCheck((path,), beside(path), is_range=True)
+            yield RangeCheck(path, beside(path))
     for field in sorted(query_needs(query).times):
         yield TimeCheck(field, beside(field.path))
-    if numbers := fields_of(query).numbers:
-        amount = query.amount
-        drops = bool(amount and amount.scale > 0 and not query.masked)
-        paths = amount.field if amount else tuple(sorted(numbers))
-        yield NumberCheck(paths, where, is_range=False, drops_negatives=drops)
+    if amount := query.amount:
+        # Views and early steps have no amount. GA4 puts one in either of two typed fields.
+        has_steps = bool(query.group_by and query.group_by.step_names)
+        is_expected = not has_steps and (bool(where) or amount.field[0].endswith("double_value"))
+        yield AmountCheck(amount, where, subtracts=query.masked, is_expected=is_expected)
+    for path in sorted(fields_of(query).numbers.difference(amount.field if amount else ())):
+        yield NumberCheck((path,), where)
     yield from _step_checks(query, where)
 
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from panstream.config.matching import version_of
+from panstream.config.paths import EVERY
 from panstream.config.values import NESTED, field_text, is_nothing
 from panstream.core.plan import Condition
 from panstream.input.checking.check import Finding, Usable, absent
@@ -13,6 +14,8 @@ from panstream.windows.filters import compares_versions
 
 _URL_ENDING = re.compile("[?#]")
 _LIKE_A_PATTERN = re.compile(r".*\*.*|%.+|/.+/i|\^.+", re.DOTALL)
+_OTHER_SYNTAX = re.compile(r"^%|[^\d]%$|^\.\*|^\^")
+_SEPARATOR = re.compile("[,;|]")
 _MOST_NAMED = 5
 
 
@@ -39,14 +42,16 @@ class TextCheck:
         lists = (own for item in conditions for own in (item.one_of, item.none_of) if own)
         self._listed = dict.fromkeys(filter(None, (field_text(x) for own in lists for x in own)))
         self._wants_versions = any(map(compares_versions, conditions))
-        has_patterns = any(item.like or item.not_like for item in conditions)
-        self._compares = bool(self._listed) or self._wants_versions or has_patterns
+        self._patterns = [
+            x for item in conditions for x in (*(item.like or ()), *(item.not_like or ()))
+        ]
+        self._compares = bool(self._listed) or self._wants_versions or bool(self._patterns)
         # For each way to miss, the first listed value that has each common form.
         self._forms = [{form(text): text for text in reversed(self._listed)} for form, *_ in _NEAR]
         self._met: set[str] = set()
         self._missed: defaultdict[int, set[str]] = defaultdict(set)
         self._kinds: set[str] = set()
-        self._has_versions = False
+        self._has_versions = self._has_odd_versions = self._is_joined = False
 
     def note(self, rows: Usable) -> None:
         # A listed value, such as the country NA, is no null marker.
@@ -55,10 +60,14 @@ class TextCheck:
         others = texts - self._listed.keys()
         if "text" not in self._kinds:
             self._kinds |= {_kind(text) for text in others if not is_nothing(text)}
-        if NESTED in others:
+        if NESTED in others or any(text[:1] + text[-1:] == "[]" for text in others):
             self._kinds.add(NESTED)
-        if self._wants_versions and not self._has_versions:
-            self._has_versions = any(map(version_of, texts))
+        for text in others if self._wants_versions else ():
+            self._has_versions |= bool(version := version_of(text))
+            self._has_odd_versions |= not version and text[:1].isdigit()
+        if self._path.endswith(EVERY) and not self._is_joined:
+            parts = (part.strip() for text in others for part in _SEPARATOR.split(text))
+            self._is_joined = not self._listed.keys().isdisjoint(parts)
         for way, forms in enumerate(self._forms if self._listed else ()):
             self._missed[way] |= {forms[x] for x in forms.keys() & map(_NEAR[way][0], others)}
 
@@ -75,6 +84,19 @@ class TextCheck:
             )
         if self._wants_versions and kinds and not self._has_versions:
             yield Finding(f"the field {path!r} never holds a version, such as 1.9.0")
+        elif self._has_odd_versions:
+            yield Finding(
+                f"some versions in the field {path!r} cannot be read, and are in no range"
+            )
+        if self._is_joined:
+            yield Finding(
+                f"the field {path!r} has items that are joined in one text, which is no list. Send "
+                "a list, or use `like`"
+            )
+        for pattern in filter(_OTHER_SYNTAX.search, self._patterns):
+            yield Finding(
+                f"in the pattern {pattern!r}, only `*` is special. It stands for any text"
+            )
         is_unlike = kinds and "text" not in kinds and kinds.isdisjoint(map(_kind, self._listed))
         if self._listed and is_unlike and not self._met:
             yield Finding(

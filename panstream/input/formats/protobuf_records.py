@@ -13,7 +13,7 @@ from panstream.config.events import EventsConfig
 from panstream.input.formats.parsing import FRAME_BYTES, Parse, SchemaError, schema_id
 from panstream.input.formats.protobuf_schemas import as_descriptors, file_schemas, registry_schema
 from panstream.input.registry.client import RegistrySchema
-from panstream.input.values import EACH, Float32, Parts, branches, is_index
+from panstream.input.values import EACH, IF_SET, Float32, Parts, branches, is_index
 
 _MOST_INDEXES = 100
 
@@ -147,6 +147,8 @@ def _field_reader(field: FieldDescriptor, paths: Sequence[Parts]) -> Reader:
     read = _value_reader(field, paths)
     if field.has_presence:
         return lambda message: read(get(message)) if message.HasField(name) else None
+    if IF_SET in below:
+        return lambda message: read(get(message)) or None
     return get if read is _unchanged else lambda message: read(get(message))
 
 

@@ -71,8 +71,8 @@ class JsonScanner:
             for path, stem in self._stems.items()
         }
         for path in builder.key_paths:
-            found = pick(column(keys or [None] * count, steps_of(path)[1:]), places)
-            columns[path] = plain_values(found) if typed else found
+            found = column(keys or [None] * count, steps_of(path)[1:])
+            columns[path] = pick(plain_values(found) if typed else found, places)
         times_ms = None
         if record_times_ms is not None and not builder.events.time:
             times_ms = np.take(record_times_ms, places)

@@ -7,13 +7,14 @@ span the same time, but only a copy has the very same times, each with as many r
 
 from collections.abc import Sequence
 from enum import Enum, auto
+from typing import Any
 
 import numpy as np
 
 from panstream.clock import MIN_MS, NEVER_MS, UNIT_MS
 from panstream.config.values import Span
 from panstream.errors import PanstreamError
-from panstream.windows.batch import Batch, Mask, Rows, Times
+from panstream.windows.batch import Batch, Coded, Mask, Rows, Times
 from panstream.windows.completeness.coverage import Coverage, KnownFile
 from panstream.windows.completeness.holes import QUARTER_MS, QuarterCounts
 from panstream.windows.completeness.strays import Bulk, RowOrder
@@ -59,7 +60,8 @@ class TimeSample(Bulk):
 
     def note_rows(self, batch: Batch, rows: Rows) -> None:
         hashes = batch.hashes[rows].view(np.int64)
-        for column in batch.fields.values():
+        columns: list[Coded[Any]] = [*batch.fields.values(), *batch.quantities.values()]
+        for column in columns:
             hashes += np.fromiter(map(hash, column.distinct), np.int64)[column.codes[rows]]
         self.note(batch.times_ms[rows], [hashes])
 
