@@ -53,9 +53,13 @@ def release_and_users(measurement: Measurement) -> tuple[Release, Estimate | Non
 
 
 def with_answers(release: Release, answers: Answers) -> Release:
-    """Put each answer in the field of its name, or in `extra` if a release has no such field."""
+    """Put each answer in the field of its name, or in `extra` if a release has no such field.
+
+    An answer named `flags` adds to the release's own.
+    """
     given = {name: item for name, item in answers.items() if item is not None}
     own = {name: item for name, item in given.items() if hasattr(release, name)}
+    own["flags"] = [*release.flags, *own.get("flags", ())]
     extra = (release.extra or {}) | {name: item for name, item in given.items() if name not in own}
     return replace(release, **own, extra=extra or None)
 

@@ -30,13 +30,15 @@ FLAGS = {
     "or a keeper refused to read it",
     "uncounted": "over 1% of the records of the window, or of one that a figure rests on, were "
     "rejected or too late, so its counts may be too low",
-    "capped": "the cap cuts off much of the amount, so the total is far below the real one",
+    "capped": "much of the total comes from users at or near the cap, so the real total may be far "
+    "higher; check the amount's cap and scale",
     "not_nested": "a later step or age clearly has more users than an earlier one, so the one "
     "count over the other is no share of them",
     "split_mismatch": "this arm and the baseline clearly do not have the intended sizes, which are "
     "even unless group_by.split says otherwise; if users were assigned at random, look for a fault "
     "in the assignment or the logging before you trust the comparison",
-    "no_amounts": "there are users but no amounts; check the amount's field and scale",
+    "no_amounts": "there are users, but no amounts show above the noise; check the amount's field "
+    "and scale, and that its cap is not far too high",
 }
 UNREAD = "The keeper refused to read this window, so there is no figure."
 _BAR_WIDTH = 20

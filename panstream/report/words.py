@@ -40,8 +40,8 @@ _TITLES = {
     "rerandomised": "Intrusion announced",
     "data_loss": "Data lost",
     "uncounted": "Uncounted records",
-    "capped": "Cap too low",
-    "no_amounts": "No amounts",
+    "capped": "Cap reached",
+    "no_amounts": "No amounts seen",
     "not_nested": "Not nested",
     "split_mismatch": "Sizes not as intended",
     "withheld": "Withheld",
@@ -234,5 +234,7 @@ def covered(release: Release) -> str:
 def summary(release: Release, measure: Measure) -> str:
     """One line, for a tooltip."""
     parts = [in_full(figure(release, measure))]
-    parts += [flag(name).title for name in release.flags if name != "withheld"]
+    if measure.title_of and measure.of(release):
+        parts = [f"{measure.label_in(release)} {parts[0]}"]
+    parts += [flag(name).title for name in measure.flags(release) if name != "withheld"]
     return f"{covered(release)}: {'; '.join(parts)}"

@@ -5,6 +5,7 @@ import io
 from msgspec.structs import replace
 from rich.console import Console
 
+from panstream.daemon.publish.latest import Exposed
 from panstream.release import Amount, Estimate
 from panstream.report import terminal
 from panstream.report.cards.periods import Periods
@@ -43,6 +44,16 @@ def test_a_table_of_groups_gives_the_cap_and_the_users_at_it():
     assert "Total (up to 1,250 a user) by plan" in text
     assert "Users at the cap of 1,250" in text
     assert text.count("7 5 to 9") == 2
+
+
+def test_tooltips_and_metrics_give_the_cap():
+    page = render_page([spent(0, cap=80), spent(1, flags=["capped"])])
+
+    assert "Total (up to 80 a user) 40 (30 to 50)" in page
+    assert "Total (up to 1,250 a user) 40 (30 to 50); Cap reached" in page
+    assert "1,000 (990 to 1,010); Cap reached" not in page
+    samples = Exposed.of(spent()).samples
+    assert samples["panstream_amount_cap"] == 'panstream_amount_cap{query="daily"} 1250.0\n'
 
 
 def test_only_the_amounts_tile_has_the_amounts_flags():

@@ -27,7 +27,11 @@ _SUFFIXES = {
     "_as_of_timestamp_seconds": "The event time that the value is as of.",
     "_window_end_timestamp_seconds": "The end of the window that the value is about.",
 }
-_FLAG = "panstream_release_flag"
+_FLAG, _CAP = "panstream_release_flag", "panstream_amount_cap"
+_OTHER_HELPS = {
+    _FLAG: "1 for each flag on the latest release.",
+    _CAP: "The most that one user counts for in the latest amounts.",
+}
 
 Key = tuple[str, frozenset[tuple[str, str]]]
 # Ours, and those that Prometheus gives a meaning.
@@ -104,7 +108,7 @@ class Latest:
                 f"{name}{suffix}": text.format(meaning=figure.meaning)
                 for name, figure in _metrics().items()
                 for suffix, text in _SUFFIXES.items()
-            } | {_FLAG: "1 for each flag on the latest release."}
+            } | _OTHER_HELPS
             parts: dict[str, list[str]] = {name: [] for name in helps}
             for key, newest in self._newest.items():
                 for name, text in (self._final.get(key, newest).samples | newest.samples).items():
@@ -129,6 +133,8 @@ def _keys(config: Config) -> set[Key]:
 def _samples(release: Release) -> Iterator[tuple[str, str]]:
     group = {"query": release.query} | group_labels(release.group)
     yield _metric(_FLAG, [(group | {"flag": flag}, 1) for flag in sorted(set(release.flags))])
+    if release.amount:
+        yield _metric(_CAP, [(group, release.amount.cap)])
     for name, figure in _metrics().items():
         if not (rows := [(group | _place(item), item) for item in figure.estimates(release)]):
             continue

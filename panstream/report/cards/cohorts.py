@@ -71,7 +71,7 @@ def _cell(release: Release | None, highest: float) -> Value:
     if not release or not (release.retention or "withheld" in release.flags):
         return Value("", "")
     figure = words.share(release, _RETENTION)
-    if release.retention and highest and not release.flags:
+    if release.retention and highest and not _RETENTION.flags(release):
         return figure._replace(
             tone=f"shade-{round((_SHADES - 1) * release.retention.value / highest)}"
         )

@@ -49,7 +49,7 @@ def growth_chart(series: Series) -> Chart | None:
         }
         for kind, (top, bottom) in heights.items():
             chart.draw(kind, [box(left + gap, right - gap, y(top), y(bottom))], kind)
-        if window.newest.flags:
+        if RETURNING.flags(window.newest):
             chart.draw("flagged", [f"M{left},{SIDE}H{right}"], "flagged")
         if len(windows) <= _MOST_TOOLTIPS:
             counts = (f"{k} {words.in_full(words.plain(getattr(growth, k)))}" for k in heights)
@@ -68,7 +68,8 @@ def growth(whole: Series, periods: Periods) -> Part | None:
         assert release.growth
         counts = release.growth.gained, release.growth.retained, release.growth.lost
         cells = [*map(words.plain, counts), words.figure(release, RETURNING)]
-        rows.append(CardRow(words.covered(release), cells, release.flags, periods=hidden))
+        flags = RETURNING.flags(release)
+        rows.append(CardRow(words.covered(release), cells, flags, periods=hidden))
     table = CardTable(["Window", "Gained", "Retained", "Lost", RETURNING.label], rows)
     return Part(
         title="Growth",

@@ -118,7 +118,7 @@ def _draw_steps(
     joins_at = None
     for step in steps:
         left, right = axis.x(step.span.start_ms), axis.x(step.span.end_ms)
-        flags = {flag for release in step.releases for flag in release.flags}
+        flags = {flag for release in step.releases for flag in measure.flags(release)}
         if step.estimate:
             top, bottom = scale.y(step.estimate.high), scale.y(step.estimate.low)
             name = words.range_name(step.releases[0])
