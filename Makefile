@@ -26,6 +26,8 @@ kafka: $(VENV)/dev.installed ## Run the tests' Apache Kafka on 127.0.0.1:9092 un
 benchmarks: $(VENV)/dev.installed
 	$(BIN)/python -m benchmarks.accuracy
 	$(BIN)/python -m benchmarks.keeper
+	$(BIN)/python -m benchmarks.caps
+	$(BIN)/python -m benchmarks.experiments
 	$(BIN)/python -m benchmarks.ledger
 	$(PYTHON) -m venv .cache/quix && .cache/quix/bin/pip install --quiet '.[benchmarks]'
 	$(BIN)/python -m benchmarks.throughput --quix-python .cache/quix/bin/python

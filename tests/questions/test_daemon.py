@@ -89,6 +89,19 @@ def test_a_window_reads_lists_patterns_and_versions_alike_after_a_restart(
     second.stop()
 
 
+def test_the_log_names_the_field_of_an_amount_that_no_event_has(broker, tmp_path, start):
+    query = nearly_exact(statistics=["amount"], amount={"field": "prise", "cap": 10})
+    topic = Topic(broker, partitions=1)
+    topic.produce(events(range(2000), price=5) + events([1], MARCH + DAY))
+
+    daemon = start(write_config(tmp_path, topic, [query], budget=VAST))
+    daemon.wait(lambda: daemon.releases, "the day")
+
+    assert "no_amounts" in daemon.releases[0]["flags"]
+    daemon.wait_log("check the field 'prise'")
+    daemon.stop()
+
+
 def test_a_rename_cannot_overspend_and_reading_goes_on(broker, tmp_path, start):
     topic, month = Topic(broker), {"start": "2026-03-01", "end": "2026-04-01"}
     query = {"name": "before", "window": month, "epsilon": 1, "expected_users": 100}

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass
 
+from panstream.config.model import Config
 from panstream.config.sinks import SinkConfig
 from panstream.core.plan import Measurement
 from panstream.daemon.context import Context
@@ -207,6 +208,7 @@ class Publisher:
     def _record(self, lines: Sequence[str]) -> list[Exposed]:
         items = _exposed(lines)
         self._context.history.add(zip((item.release for item in items), lines, strict=True))
+        _warn_of_missing_amounts(self._context.config, [item.release for item in items])
         return items
 
     def _expose(self, items: Iterable[Exposed]) -> None:
@@ -229,6 +231,18 @@ class Publisher:
             if not self._uncleared:
                 self._uncleared_since = self._clock.monotonic()
             self._uncleared.extend(Outgoing(release.to_json(), set()) for release in releases)
+
+
+def _warn_of_missing_amounts(config: Config, releases: Sequence[Release]) -> None:
+    """Names the field. It rests on releases that are about to go out, and so shows nothing new."""
+    flagged = {item.query for item in releases if item.final and "no_amounts" in item.flags}
+    for query in config.queries:
+        if query.name in flagged and query.amount:
+            log.warning(
+                "a release is flagged no_amounts: check the field %s with `check --sample`",
+                " or ".join(map(repr, query.amount.field)),
+                extra={"query": query.name},
+            )
 
 
 def _exposed(lines: Iterable[str]) -> list[Exposed]:

@@ -25,7 +25,8 @@ queries:
   - {<<: *masked, name: growth, statistics: [distinct_users, growth]}
   - <<: *masked
     name: revenue
-    amount: {field: price, cap: 4}
+    where: {country: {like: [d*, f*]}, price: {gte: v1}} # every event passes
+    amount: {field: [items.*.price, price], cap: 4}
     statistics: [distinct_users, amount, amount_quantiles]
   - <<: *masked
     name: funnel

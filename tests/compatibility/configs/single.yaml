@@ -26,7 +26,8 @@ queries:
   - &amounts
     <<: *drawing
     name: revenue
-    amount: {field: price, cap: 4}
+    where: {country: {like: [d*, f*]}, price: {gte: v1}} # every event passes
+    amount: {field: [items.*.price, price], cap: 4}
     statistics: [distinct_users, amount, amount_quantiles]
   - {<<: *drawing, name: cohorts, group_by: {cohort: {field: signed_up, ages: [0, 1]}}}
   - <<: *drawing
