@@ -12,12 +12,13 @@ import numpy as np
 
 from panstream.core.plan import Plan
 from panstream.numerics.lp import Projection, at_least_rows, monotone_histogram
-from panstream.numerics.readings import COUNTING, Floats, Interval
+from panstream.numerics.readings import COUNTING, Floats, Gaussian, Interval
 from panstream.numerics.users import UserEstimate
 from panstream.release import CONFIDENCE, CountEstimate, CroppedMean, Estimate, Statistics
 
 _ERRORS = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
-# A claim that sets or clears a flag must stand this many standard errors clear.
+# A claim that sets or clears a flag, or that a count has any users, must stand this many standard
+# errors clear.
 _FLAG_ERRORS = 3.5
 
 
@@ -48,6 +49,14 @@ class Population:
             seen = self.histogram.sum() * sum(item.size for item in sketches) / plan.layout.spread()
             self._errors *= 1 + 1.5 / math.sqrt(max(seen, 25))
         self._at_least = at_least_rows(self.histogram.size)
+
+    @property
+    def unconstrained(self) -> Gaussian | None:
+        """The unbiased histogram, with the intervals' errors. None if only a total is known."""
+        if self._users.vague:
+            return None
+        mean, covariance = self._users.histogram
+        return Gaussian(mean, (self._errors / _ERRORS) ** 2 * covariance)
 
     def counts(self, wanted: Collection[str]) -> Statistics:
         mean = self._mean_over_seen() if "cropped_mean" in wanted else None
@@ -119,8 +128,12 @@ class Population:
         if self._users.vague:
             return 0, math.inf
         sum_ = self._users.histogram.through(row[None, :])
-        centre, margin = float(sum_.mean[0]), self._errors * float(sum_.errors[0])
-        return centre - margin, max(centre, 0) + margin + self._others * float(row.max())
+        centre, error = float(sum_.mean[0]), float(sum_.errors[0])
+        margin = self._errors * error
+        # A release has many counts, and most of a tail is often empty. At 95% each, one release in
+        # twelve would be sure of users who do not exist.
+        low = centre - margin if centre > _FLAG_ERRORS * error else 0
+        return low, max(centre, 0) + margin + self._others * float(row.max())
 
     @property
     def _cropped_row(self) -> Floats:

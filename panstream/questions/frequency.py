@@ -235,4 +235,4 @@ class PbdQuestion(Question):
     def answer(self, seen: Observation) -> Answers:
         if not ("pbd" in seen.wanted and seen.population):
             return {}
-        return {"pbd": fit_pbd(seen.measurement, seen.population.histogram)}
+        return {"pbd": fit_pbd(seen.measurement, seen.population)}

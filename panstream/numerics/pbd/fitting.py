@@ -1,53 +1,69 @@
 """The `pbd` object of a release."""
 
+from functools import cache
+
 import numpy as np
 
 from panstream.core.plan import Measurement, Plan
 from panstream.numerics.forward import Forward
-from panstream.numerics.pbd.mixture import best_mixture
+from panstream.numerics.pbd.mixture import Blend, best_mixture
 from panstream.numerics.pbd.shapes import Shape, grid
-from panstream.numerics.pbd.single import best_fit, judge
+from panstream.numerics.pbd.shares import Nearest, Shares
+from panstream.numerics.pbd.single import best_fit
+from panstream.numerics.population import Population
 from panstream.numerics.readings import Floats, take_readings
 from panstream.release import Component, Mass, Mixture, Pbd
 
+# A curve fits if it misplaces at most this share of the users.
+CLOSE = 0.1
 _DIGITS = 6
 # The listed masses stop once no more than this is left.
 _UNLISTED = 1e-5
 
 
-def fit_pbd(measurement: Measurement, histogram: Floats) -> Pbd:
-    """Fit a PBD to the sums, and measure it against `histogram`, the users by their events."""
+def fit_pbd(measurement: Measurement, users: Population) -> Pbd:
+    """Fit a PBD to the sums, and say how far it is from the users' true shares."""
     plan, readings = measurement.plan, take_readings(measurement, for_fitting=True)
     forward = Forward(readings, plan)
     shapes = grid(highest_mean=0.95 * forward.reach)
-    fit = best_fit(forward, shapes, load=histogram.sum() / plan.layout.spread())
-    fits, inconclusive = judge(forward, fit)
+    fit = best_fit(forward, shapes, load=users.histogram.sum() / plan.layout.spread())
+    alone = Blend([(1.0, fit.shape)], fit.load, fit.misfit)
+    blend = cache(lambda: best_mixture(forward, shapes, fit))
 
-    def pmf_of(shape: Shape) -> Floats:
-        masses = shape.pmf(max(3 * forward.reach, histogram.size + 1))
+    def pmf_of(mixed: Blend) -> Floats:
+        size = max(3 * forward.reach, users.histogram.size + 1)
+        parts = np.array([shape.pmf(size) for _, shape in mixed.weights_and_shapes])
         if plan.universe_size is None:
-            masses[0] = 0
-        return masses / float(masses.sum())
+            parts[:, 0] = 0
+        weights = np.array([weight for weight, _ in mixed.weights_and_shapes])
+        masses: Floats = weights / parts.sum(axis=1) @ parts
+        return masses
 
-    mixture = None
-    if not fits:
-        components = best_mixture(forward, shapes, fit).weights_and_shapes
-        mixed = np.sum([weight * pmf_of(shape) for weight, shape in components], axis=0)
+    best = alone if forward.explains(fit.misfit, fit.parameters) else blend()
+    terms = [weight * forward.term(shape) for weight, shape in best.weights_and_shapes]
+    nearest = Nearest(best.load * np.sum(terms, axis=0), best.load, pmf_of(best))
+    shares = Shares(users, plan.universe_size, readings, forward, nearest)
+
+    single, masses = _component(1, fit.shape), pmf_of(alone)
+    distance, mixture = shares.distance(masses), None
+    if distance.high > CLOSE:
+        mixed = pmf_of(blend())
         mixture = Mixture(
-            components=[_component(weight, shape) for weight, shape in components],
+            components=[_component(*component) for component in blend().weights_and_shapes],
             pmf=_listed(mixed, plan),
-            distance=_distance(mixed, histogram, plan),
+            distance=shares.from_histogram(mixed),
         )
-    single, masses = _component(1, fit.shape), pmf_of(fit.shape)
     return Pbd(
         form=single.form,
         mean=single.mean,
         variance=single.variance,
         probabilities=single.probabilities,
         pmf=_listed(masses, plan),
-        distance=_distance(masses, histogram, plan),
-        fits=fits,
-        inconclusive=inconclusive,
+        distance=distance.value,
+        distance_low=distance.low,
+        distance_high=distance.high,
+        fits=distance.high <= CLOSE,
+        inconclusive=distance.low <= CLOSE < distance.high,
         mixture=mixture,
     )
 
@@ -66,13 +82,3 @@ def _listed(masses: Floats, plan: Plan) -> list[Mass]:
     last = max(plan.max_count, int(np.searchsorted(np.cumsum(masses), 1 - _UNLISTED)))
     first = 0 if plan.universe_size else 1
     return [Mass(k=k, p=round(float(masses[k]), _DIGITS)) for k in range(first, last + 1)]
-
-
-def _distance(masses: Floats, histogram: Floats, plan: Plan) -> float:
-    """Total variation, with the counts that the histogram pools taken as one."""
-    absent = max(plan.universe_size - histogram.sum(), 0) if plan.universe_size else 0
-    seen = np.concatenate([[absent], histogram])
-    if not seen.any():
-        return 1.0
-    fitted = np.append(masses[: histogram.size], masses[histogram.size :].sum())
-    return round(float(np.abs(fitted - seen / seen.sum()).sum() / 2), 4)

@@ -26,6 +26,7 @@ class _Mix(NamedTuple):
 
 class Blend(NamedTuple):
     weights_and_shapes: list[tuple[float, Shape]]
+    load: float
     misfit: float
 
 
@@ -55,10 +56,11 @@ def _blend(forward: Forward, shapes: Sequence[Shape], single: Fit) -> Blend:
         mix = smaller
 
     if not mix.loads.any():
-        return Blend([(1.0, single.shape)], single.misfit)
+        return Blend([(1.0, single.shape)], single.load, single.misfit)
     weights = mix.loads / mix.loads.sum()
     components = [(float(weights[index]), shapes[index]) for index in np.flatnonzero(weights)]
-    return Blend(sorted(components, key=lambda component: component[1].mean), mix.misfit)
+    components.sort(key=lambda component: component[1].mean)
+    return Blend(components, float(mix.loads.sum()), mix.misfit)
 
 
 def _improve(forward: Forward, terms: Points, mix: _Mix) -> _Mix:

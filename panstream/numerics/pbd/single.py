@@ -18,11 +18,6 @@ _TRIALS_PER_MEAN = 4
 _MOST_PARAMETERS = 4
 _LEAST = 1e-6
 _MOST_LOAD = 50
-# A true PBD's misfit is this much above a rival's about once in 10,000 releases, and the reverse.
-_CLEAR_MISFIT = 14
-# A rival nearer than this in total variation is no different answer.
-_FAR = 0.2
-_RIVALS = 40
 
 
 class Fit(NamedTuple):
@@ -135,25 +130,3 @@ def _coins(angles: Floats) -> tuple[float, ...]:
 
 def _angles(coins: Sequence[float] | Floats) -> Floats:
     return np.array([math.asin(math.sqrt(min(max(coin, 1e-4), 0.98))) for coin in coins])
-
-
-class Judgement(NamedTuple):
-    fits: bool
-    inconclusive: bool
-
-
-def judge(forward: Forward, fit: Fit) -> Judgement:
-    if not forward.explains(fit.misfit, fit.parameters):
-        return Judgement(fits=False, inconclusive=False)
-    seen = 1 - fit.shape.absent
-    load = fit.load * (seen if forward.known_load else 1)
-    stops = 1 / np.geomspace(1.2, forward.reach, _RIVALS)[:, None]
-    terms = stops * forward.points / (1 - (1 - stops) * forward.points) - 1
-    lead = np.array([forward.misfit(load * term) for term in terms]) - fit.misfit
-    if lead.min() < -_CLEAR_MISFIT:
-        return Judgement(fits=False, inconclusive=False)
-
-    masses = fit.shape.pmf(3 * forward.reach)[1:] / max(seen, 1e-9)
-    shared = np.minimum(masses, stops * (1 - stops) ** np.arange(masses.size)).sum(axis=1)
-    far_but_as_good = (shared < 1 - _FAR) & (lead < _CLEAR_MISFIT)
-    return Judgement(fits=True, inconclusive=bool(far_but_as_good.any()))
