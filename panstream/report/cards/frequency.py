@@ -1,14 +1,22 @@
 """How often users came, where the noise lets it be seen."""
 
+import math
+
+from panstream.numerics.pbd.fitting import CLOSE
+from panstream.release import Pbd
 from panstream.report import words
 from panstream.report.cards.parts import CardRow, CardTable, Part, Plot, numbers_behind
-from panstream.report.charts.histogram import has_histogram, histogram
+from panstream.report.charts.histogram import has_histogram, histogram, is_drawn
 from panstream.report.history import Series
 
 _MOST_ROWS = 100
 _TOO_NOISY = (
     "Too noisy to show. Telling users apart by their number of events takes more users, "
     "a longer window or more of the privacy budget than counting them does."
+)
+_PBD = (
+    "A Poisson binomial distribution (PBD) is the shape to expect if all users are alike, "
+    "each with the same few chances to come."
 )
 
 
@@ -39,6 +47,53 @@ def frequency(series: Series) -> Part | None:
         flags=release.flags,
         instead="" if chart else _TOO_NOISY,
         plots=[Plot(chart)] if chart else [],
-        notes=[words.fit(release.pbd)] if chart and release.pbd else [],
+        notes=[fit(release.pbd)] if chart and release.pbd else [],
         folds=[numbers_behind(table, len(rows) - _MOST_ROWS)] if chart else [],
     )
+
+
+def fit(pbd: Pbd) -> str:
+    """What a PBD is, and how close this one is to the truth."""
+    text = f"{_PBD} {_verdict(pbd)}"
+    if not is_drawn(pbd):
+        return f"{text} It is not drawn."
+    if mixture := pbd.mixture:
+        kinds = words.counted(len(mixture.components), "kind")
+        text += (
+            f" A mixture of {kinds} of user was fitted to the bars, noise included,"
+            f" and differs from them by {mixture.distance:.0%}."
+        )
+    return text
+
+
+def _verdict(pbd: Pbd) -> str:
+    if pbd.distance_low is None or pbd.distance_high is None:
+        return _unbounded_verdict(pbd)
+    misplaced = f"misplaces {_range(pbd.distance_low, pbd.distance_high)} of users"
+    if pbd.fits:
+        return f"One fits here, with a mean of {pbd.mean:.2f} events: it {misplaced}."
+    if pbd.inconclusive:
+        return (
+            f"This release is too noisy to say whether one fits: the best {misplaced},"
+            f" and to fit it may misplace {CLOSE:.0%}."
+        )
+    return f"None fits here: the best {misplaced}."
+
+
+def _unbounded_verdict(pbd: Pbd) -> str:
+    """Before 0.5.0 a distance had no interval, and `fits` said only that noise could explain it."""
+    if pbd.inconclusive:
+        return "This release is too noisy to say whether one fits."
+    gap = f"differs from the bars by {pbd.distance:.0%} of users"
+    if pbd.fits:
+        return (
+            f"The best has a mean of {pbd.mean:.2f} events and {gap}. Noise could explain that,"
+            " but this release does not say how close the curve is to the truth."
+        )
+    return f"None fits exactly: the best {gap}, which is more than noise explains."
+
+
+def _range(low: float, high: float) -> str:
+    """In whole percent, rounded outward."""
+    least, most = math.floor(round(100 * low, 2)), math.ceil(round(100 * high, 2))
+    return f"{least}% to {most}%"

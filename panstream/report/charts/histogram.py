@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from panstream.release import CountEstimate, Mass, Release
+from panstream.release import CountEstimate, Mass, Pbd, Release
 from panstream.report import words
 from panstream.report.charts.canvas import SIDE, Chart, Scale, Tick, Tooltip, box, dot, level, line
 from panstream.report.history import has_value, users_of
@@ -16,6 +16,8 @@ _MOST_BARS = 40
 _LEAST_COUNTS = 10
 # A PBD that is drawn alone stops where this much of it is left.
 _UNDRAWN = 0.005
+# An inconclusive curve is still worth drawing if it misplaces at most this share of the users.
+_ROUGHLY_RIGHT = 0.2
 
 
 @dataclass(frozen=True)
@@ -48,10 +50,15 @@ def has_histogram(release: Release) -> bool:
     return bool(release.incidence or release.heavy_hitters or release.pbd)
 
 
+def is_drawn(pbd: Pbd) -> bool:
+    """Whether more than noise has shaped the curve."""
+    return not pbd.inconclusive or (pbd.distance_high or 1) <= _ROUGHLY_RIGHT
+
+
 def histogram(release: Release) -> Chart | None:
     """Draw a release's counts by k, or return None if none can be trusted."""
     bins = release.incidence or release.heavy_hitters or []
-    has_shape = _stand_out(bins) if bins else release.pbd and not release.pbd.inconclusive
+    has_shape = _stand_out(bins) if bins else release.pbd and is_drawn(release.pbd)
     if not has_shape or not has_value(release):
         return None
     axis = _CountAxis(max(item.k for item in bins) if bins else _last_likely(release))
@@ -74,13 +81,19 @@ def histogram(release: Release) -> Chart | None:
         if not axis.logarithmic:
             chart.draw(f"{kind}-dots", itertools.starmap(dot, points))
     if release.incidence and release.heavy_hitters and len(release.heavy_hitters) > 1:
-        tail = release.heavy_hitters[-1]
-        chart.notes.append(
-            f"{number(tail.value)} users ({words.bounds(tail)}) had {tail.k:,} events or more."
-        )
+        chart.notes.append(_tail_note(release.heavy_hitters[-1]))
     if curves and bins and not _universe(release) and not users_of(release):
         chart.notes.append("Without distinct_users, the curves are scaled to the sum of the bars.")
     return chart
+
+
+def _tail_note(tail: CountEstimate) -> str:
+    events = f"{tail.k:,} events or more"
+    if tail.low > 0:
+        return f"{number(tail.value)} users ({words.bounds(tail)}) had {events}."
+    if math.isinf(tail.high):
+        return f"The noise hides whether any user had {events}."
+    return f"At most {number(tail.high)} users had {events}, and perhaps none did."
 
 
 def _stand_out(bins: Sequence[CountEstimate]) -> bool:
@@ -124,7 +137,7 @@ def _draw_bins(
 
 def _curves(release: Release, last: int) -> dict[str, dict[int, float]]:
     """What each distribution expects of the bins: in users, or in percent if there are none."""
-    if not release.pbd or release.pbd.inconclusive:
+    if not release.pbd or not is_drawn(release.pbd):
         return {}
     pmfs = {"fit": release.pbd.pmf}
     if release.pbd.mixture:
