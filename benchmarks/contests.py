@@ -1,4 +1,4 @@
-"""A year of LeetCode's contests: who took part, their score, and when they were first seen."""
+"""Real logs of events, and above all a year of LeetCode's contests, with scores and first days."""
 
 import argparse
 from datetime import datetime
@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import csv
 
@@ -20,16 +19,32 @@ def add_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--contests", type=Path, metavar="FILE", help=text)
 
 
-class Contests:
+class Log:
+    """A CSV file with the columns user_id and timestamp. Rows without a user are left out."""
+
     def __init__(self, path: Path) -> None:
-        self._table = csv.read_csv(path)
-        self.users, self.scores = (self._table[name].to_numpy() for name in ("user_id", "score"))
-        self.times_ms, self.first_seen_ms = (
-            self._table[name]
-            .cast(pa.timestamp("ms", "UTC" if name == "timestamp" else None))
-            .cast(pa.int64())
-            .to_numpy()
-            for name in ("timestamp", "first_seen")
+        table = csv.read_csv(path)
+        self._table = table.filter(table["user_id"].is_valid())
+        self.users, self.times_ms = self._table["user_id"].to_numpy(), self._times_ms("timestamp")
+
+    def events_per_user(self, *, by_month: bool) -> list[NDArray[np.int64]]:
+        """Each user's number of events, in each month or in the whole log."""
+        months = self.times_ms.astype("datetime64[ms]").astype("datetime64[M]")
+        parts = [self.users[months == month] for month in np.unique(months)]
+        return [np.unique_counts(users).counts for users in (parts if by_month else [self.users])]
+
+    def _times_ms(self, name: str) -> NDArray[np.int64]:
+        """A column of times, of days, or of seconds since 1970."""
+        times: NDArray[np.int64] = self._table[name].to_numpy().astype("datetime64[s]").view("i8")
+        return 1000 * times
+
+
+class Contests(Log):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.scores, self.first_seen_ms = (
+            self._table["score"].to_numpy(),
+            self._times_ms("first_seen"),
         )
 
     def releases(self, epsilon: float, queries: list[dict[str, Any]], **keys: Any) -> list[Release]:
