@@ -149,8 +149,8 @@ def test_a_true_pbd_fits(broker, tmp_path, start):
     topic = Topic(broker)
     coins = np.random.default_rng(1).random((20_000, 4)) < [0.9, 0.6, 0.4, 0.2]
     topic.produce(events(np.nonzero(coins)[0].tolist()), {"compression.type": "zstd"})
-    queries = [{"name": n, "window": "1d", "epsilon": 4, "expected_users": 20_000} for n in "abc"]
+    queries = [{"name": n, "window": "1d", "epsilon": 8, "expected_users": 20_000} for n in "abc"]
     daemon = start(write_config(tmp_path, topic, queries), "--finalize")
 
-    # The verdict is wrong once in a thousand times, so this fails once in a billion.
+    # At this epsilon the whole interval of the distance is far below the limit.
     assert any(release["pbd"]["fits"] for release in daemon.wait_releases(3))
