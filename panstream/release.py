@@ -107,6 +107,8 @@ class Mixture(_Record, frozen=True, kw_only=True):
     components: list[Component]
     pmf: list[Mass]
     distance: float
+    distance_low: float | None = None
+    distance_high: float | None = None
 
 
 class Pbd(_Record, frozen=True, kw_only=True):
@@ -119,8 +121,9 @@ class Pbd(_Record, frozen=True, kw_only=True):
     # The interval of the curve's distance from the true shares. Releases before 0.5.0 have none.
     distance_low: float | None = None
     distance_high: float | None = None
+    # The whole interval is close. Where there is none, noise could explain the distance.
     fits: bool
-    # It fits, but so much is noise that a very different distribution would too.
+    # The curve could be close or distant.
     inconclusive: bool = False
     mixture: Mixture | None = None
 

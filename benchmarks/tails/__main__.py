@@ -34,6 +34,7 @@ _SETTINGS: dict[str, Callable[[int], Config]] = {
 _HEADINGS = [
     *("Log", "Privacy", "Runs", "Worst count", "Width of counts", "Invented users", "PBDs"),
     *("True distance", "Coverage", "Width", "`fits`", "`inconclusive`", "Wrong verdicts"),
+    "Mixture's coverage",
 ]
 
 
@@ -57,7 +58,7 @@ def _rows(options: argparse.Namespace, low: list[str]) -> Iterator[list[str]]:
             windows, name = log.events_per_user(by_month=span != "whole"), path.name.split(".")[0]
             config = _SETTINGS[privacy](int(np.median([counts.size for counts in windows])))
             tails, fits = _scores(config, windows, options)
-            if min(tails.worst, fits.coverage) < _LEAST_COVERAGE:
+            if min(tails.worst, fits.worst) < _LEAST_COVERAGE:
                 low.append(f"{name}, {span}, {privacy}")
             yield [f"{name}, {span}", privacy, *_cells(tails, fits)]
 
@@ -68,14 +69,14 @@ def _scores(
     tails, fits = Tails(), Fits()
     runs = measurements(config, windows, seeded(options.seed))
     for _ in range(_MOST_ROUNDS):
-        fitted = options.fits if not fits.held or fits.coverage < _LEAST_COVERAGE else 0
+        fitted = options.fits if not fits.held or fits.worst < _LEAST_COVERAGE else 0
         for measurement, counts in itertools.islice(runs, fitted):
             release = make_release(measurement)
             tails.add(release, counts)
             fits.add(release, counts)
         for measurement, counts in itertools.islice(runs, max(options.runs - fitted, 0)):
             tails.add(*without_pbd(Run(measurement, counts)))
-        if min(tails.worst, fits.coverage) >= _LEAST_COVERAGE:
+        if min(tails.worst, fits.worst) >= _LEAST_COVERAGE:
             break
     return tails, fits
 
@@ -87,6 +88,7 @@ def _cells(tails: Tails, fits: Fits) -> list[str]:
         *(f"{len(fits.held)}", f"{np.median(fits.truths):.2f}", f"{fits.coverage:.1%}"),
         *(f"{np.median(fits.widths):.3f}", f"{fits.fitting}", f"{fits.inconclusive}"),
         f"{fits.wrong_fits} and {fits.wrong_misfits}",
+        f"{fits.mixture_coverage:.1%}",
     ]
 
 

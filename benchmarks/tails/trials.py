@@ -19,7 +19,7 @@ from panstream.core.plan import Measurement
 from panstream.core.samplers import Entropy
 from panstream.core.window import UserWindow
 from panstream.numerics.pbd.fitting import CLOSE
-from panstream.release import Mass, Release
+from panstream.release import Mass, Mixture, Pbd, Release
 from panstream.windows.engine import Engine
 
 # Each user's number of events.
@@ -107,6 +107,7 @@ class Fits:
     truths: list[float] = field(default_factory=list)
     held: list[bool] = field(default_factory=list)
     widths: list[float] = field(default_factory=list)
+    mixtures_held: list[bool] = field(default_factory=list)
     fitting: int = 0
     inconclusive: int = 0
     # Curves that were said to fit and are not close, and the reverse.
@@ -120,7 +121,9 @@ class Fits:
         assert pbd.distance_high is not None
         truth = true_distance(pbd.pmf, counts)
         self.truths.append(truth)
-        self.held.append(pbd.distance_low <= truth <= pbd.distance_high)
+        self.held.append(_holds(pbd, counts))
+        if pbd.mixture:
+            self.mixtures_held.append(_holds(pbd.mixture, counts))
         self.widths.append(pbd.distance_high - pbd.distance_low)
         self.fitting += pbd.fits
         self.inconclusive += pbd.inconclusive
@@ -130,3 +133,17 @@ class Fits:
     @property
     def coverage(self) -> float:
         return float(np.mean(self.held))
+
+    @property
+    def mixture_coverage(self) -> float:
+        return float(np.mean(self.mixtures_held or [True]))
+
+    @property
+    def worst(self) -> float:
+        return min(self.coverage, self.mixture_coverage)
+
+
+def _holds(curve: Pbd | Mixture, counts: Counts) -> bool:
+    assert curve.distance_low is not None
+    assert curve.distance_high is not None
+    return curve.distance_low <= true_distance(curve.pmf, counts) <= curve.distance_high

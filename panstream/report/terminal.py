@@ -15,7 +15,7 @@ from rich.text import Text
 from panstream.questions.catalogue import estimates
 from panstream.questions.figures import Form, Place
 from panstream.questions.funnels import ON_ITS_OWN
-from panstream.release import CountEstimate, Estimate, Pbd, Release
+from panstream.release import CountEstimate, Estimate, Mixture, Pbd, Release
 
 FLAGS = {
     "below_noise": "the noise is large beside the count; trust the interval, not the value",
@@ -137,14 +137,21 @@ def table(*headings: str) -> Table:
 def verdict(pbd: Pbd) -> str:
     shape = f"{_FORMS.get(pbd.form, pbd.form)}, mean {pbd.mean:.2f}, variance {pbd.variance:.2f}"
     if pbd.inconclusive:
-        return "PBD: too noisy to tell one shape from another"
+        return f"PBD: too noisy to say whether one fits ({_distance(pbd)})"
     if pbd.fits:
-        return f"PBD: fits ({shape}; distance {pbd.distance:.2f})"
-    text = f"PBD: does not fit (distance {pbd.distance:.2f})"
+        how = " within the noise" if pbd.distance_high is None else ""
+        return f"PBD: fits{how} ({shape}; {_distance(pbd)})"
+    text = f"PBD: does not fit ({_distance(pbd)})"
     if pbd.mixture:
-        parts = len(pbd.mixture.components)
-        text += f"; a mixture of {parts} is at distance {pbd.mixture.distance:.2f}"
+        text += f"; a mixture of {len(pbd.mixture.components)} is at {_distance(pbd.mixture)}"
     return text
+
+
+def _distance(curve: Pbd | Mixture) -> str:
+    text = f"distance {curve.distance:.2f}"
+    if curve.distance_low is None or curve.distance_high is None:
+        return text
+    return f"{text}, from {curve.distance_low:.2f} to {curve.distance_high:.2f}"
 
 
 def _parts(release: Release) -> Iterator[RenderableType]:

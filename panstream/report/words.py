@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from panstream.clock import MIN_MS, NEVER_MS, UNIT_MS, to_datetime
 from panstream.config.values import Span
-from panstream.release import Estimate, Pbd, Release
+from panstream.release import Estimate, Release
 from panstream.report.history import as_of_ms, has_value, span_of
 from panstream.report.measures import Measure
 from panstream.report.terminal import FLAGS, number
@@ -162,22 +162,6 @@ def change(release: Release) -> Value | None:
 
 def in_full(figure: Value) -> str:
     return f"{figure.text} ({figure.detail})" if figure.detail else figure.text
-
-
-def fit(pbd: Pbd) -> str:
-    text = (
-        "A Poisson binomial distribution (PBD) is the shape to expect if all users are alike, "
-        "each with the same few chances to come. "
-    )
-    if pbd.inconclusive:
-        return text + "This release is too noisy to say whether one fits, so none is drawn."
-    if pbd.fits:
-        return text + f"One fits here, with a mean of {pbd.mean:.2f} events."
-    text += f"None fits here: the best misplaces {pbd.distance:.0%} of users."
-    if mixture := pbd.mixture:
-        kinds = counted(len(mixture.components), "kind")
-        text += f" A mixture of {kinds} of user misplaces {mixture.distance:.0%}."
-    return text
 
 
 def group(fields: dict[str, str]) -> str:

@@ -48,10 +48,13 @@ def fit_pbd(measurement: Measurement, users: Population) -> Pbd:
     distance, mixture = shares.distance(masses), None
     if distance.high > CLOSE:
         mixed = pmf_of(blend())
+        apart = shares.distance(mixed)
         mixture = Mixture(
             components=[_component(*component) for component in blend().weights_and_shapes],
             pmf=_listed(mixed, plan),
-            distance=shares.from_histogram(mixed),
+            distance=apart.value,
+            distance_low=apart.low,
+            distance_high=apart.high,
         )
     return Pbd(
         form=single.form,

@@ -63,10 +63,10 @@ class Shares:
         It is raised to the low end where the histogram hides what the sums show.
         """
         low, high = self._bounds(masses)
-        value = max(self.from_histogram(masses), low)
+        value = max(self._from_histogram(masses), low)
         return bounded(value, low, high, most=1, digits=_DIGITS)
 
-    def from_histogram(self, masses: Floats) -> float:
+    def _from_histogram(self, masses: Floats) -> float:
         """The users whom the histogram pools are spread as the nearest fit has them."""
         if not self._seen.any():
             return 1.0

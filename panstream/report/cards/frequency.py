@@ -3,7 +3,7 @@
 import math
 
 from panstream.numerics.pbd.fitting import CLOSE
-from panstream.release import Pbd
+from panstream.release import Mixture, Pbd
 from panstream.report import words
 from panstream.report.cards.parts import CardRow, CardTable, Part, Plot, numbers_behind
 from panstream.report.charts.histogram import has_histogram, histogram, is_drawn
@@ -59,32 +59,28 @@ def fit(pbd: Pbd) -> str:
         return f"{text} It is not drawn."
     if mixture := pbd.mixture:
         kinds = words.counted(len(mixture.components), "kind")
-        text += (
-            f" A mixture of {kinds} of user was fitted to the bars, noise included,"
-            f" and differs from them by {mixture.distance:.0%}."
-        )
+        text += f" A mixture of {kinds} of user {_gap(mixture)}."
     return text
 
 
 def _verdict(pbd: Pbd) -> str:
-    if pbd.distance_low is None or pbd.distance_high is None:
+    if pbd.distance_high is None:
         return _unbounded_verdict(pbd)
-    misplaced = f"misplaces {_range(pbd.distance_low, pbd.distance_high)} of users"
     if pbd.fits:
-        return f"One fits here, with a mean of {pbd.mean:.2f} events: it {misplaced}."
+        return f"One fits here, with a mean of {pbd.mean:.2f} events: it {_gap(pbd)}."
     if pbd.inconclusive:
         return (
-            f"This release is too noisy to say whether one fits: the best {misplaced},"
+            f"This release is too noisy to say whether one fits: the best {_gap(pbd)},"
             f" and to fit it may misplace {CLOSE:.0%}."
         )
-    return f"None fits here: the best {misplaced}."
+    return f"None fits here: the best {_gap(pbd)}."
 
 
 def _unbounded_verdict(pbd: Pbd) -> str:
     """Before 0.5.0 a distance had no interval, and `fits` said only that noise could explain it."""
     if pbd.inconclusive:
         return "This release is too noisy to say whether one fits."
-    gap = f"differs from the bars by {pbd.distance:.0%} of users"
+    gap = _gap(pbd)
     if pbd.fits:
         return (
             f"The best has a mean of {pbd.mean:.2f} events and {gap}. Noise could explain that,"
@@ -93,7 +89,9 @@ def _unbounded_verdict(pbd: Pbd) -> str:
     return f"None fits exactly: the best {gap}, which is more than noise explains."
 
 
-def _range(low: float, high: float) -> str:
-    """In whole percent, rounded outward."""
-    least, most = math.floor(round(100 * low, 2)), math.ceil(round(100 * high, 2))
-    return f"{least}% to {most}%"
+def _gap(curve: Pbd | Mixture) -> str:
+    """How far a curve is from the truth, rounded outward, or else from the noisy bars."""
+    if curve.distance_low is None or curve.distance_high is None:
+        return f"differs from the bars by {curve.distance:.0%} of users"
+    low, high = (round(100 * end, 2) for end in (curve.distance_low, curve.distance_high))
+    return f"misplaces {math.floor(low)}% to {math.ceil(high)}% of users"
