@@ -75,6 +75,7 @@ def test_a_curve_can_be_distant_among_the_counts_that_the_histogram_pools(counts
     found = fits_of(counts, config, 1)
 
     assert found.truths[0] > 0.4
+    assert found.mixtures_held == [True]
     assert (found.fitting, found.inconclusive, found.coverage) == (0, 0, 1)
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from panstream.report.cards.frequency import fit
 from panstream.report.charts.histogram import histogram
+from panstream.report.terminal import verdict
 from tests.report.samples import by_count, estimate, pbd, release
 
 UNSURE = {"fits": False, "inconclusive": True}
@@ -44,3 +45,21 @@ def test_a_tail_that_may_be_empty_is_given_by_its_upper_end():
 
     assert note(50) == "At most 130 users had 2 events or more, and perhaps none did."
     assert note(400) == "400 users (320 to 480) had 2 events or more."
+
+
+def test_the_terminal_and_the_page_give_both_intervals():
+    mixture = {
+        "components": [],
+        "pmf": [],
+        "distance": 0.04,
+        "distance_low": 0,
+        "distance_high": 0.37,
+    }
+    shown = release(pbd=between(0.5, 0.7, fits=False, mixture=mixture)).pbd
+
+    assert verdict(shown) == (
+        "PBD: does not fit (distance 0.50, from 0.50 to 0.70);"
+        " a mixture of 0 is at distance 0.04, from 0.00 to 0.37"
+    )
+    assert fit(shown).endswith("of user misplaces 0% to 37% of users.")
+    assert verdict(release(pbd=pbd(1)).pbd).startswith("PBD: fits within the noise")
