@@ -10,8 +10,9 @@ import argparse
 import numpy as np
 
 from benchmarks import contests
-from benchmarks.accuracy import budget, cases, report, sweep, tables
+from benchmarks.accuracy import budget, cases, report, tables
 from benchmarks.accuracy.real_events import real_events
+from benchmarks.accuracy.sweep.table import whole_sweep
 from benchmarks.accuracy.trials import Rows
 from benchmarks.scores import print_table
 
@@ -23,7 +24,7 @@ PAGE = {
 }
 CHECKS = {
     "coverage": tables.coverage,
-    "sweep": sweep.sweep,
+    "sweep": whole_sweep,
     "large-counts": tables.large_counts,
     "amounts": cases.amounts,
     "comparisons": cases.comparisons,

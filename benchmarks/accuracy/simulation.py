@@ -13,8 +13,6 @@ from numpy.typing import NDArray
 from scipy.linalg import circulant
 from scipy.stats import poisson
 
-from panstream.config.calendar import slide_at
-from panstream.config.model import Config
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.core.cells.cropped import Cropped
@@ -27,7 +25,6 @@ from panstream.core.prices import NoisySums, Price, Rho
 from panstream.numerics.readings import Floats
 from panstream.planning.planner import make_plan
 from panstream.questions.catalogue import sizings
-from panstream.windows.engine import Engine
 
 Counts = NDArray[np.int64]
 Generator = np.random.Generator
@@ -44,18 +41,6 @@ def plan_for(**settings: Any) -> Plan:
     return make_plan(query, Span(0, 1), bytes)
 
 
-def drawing_plan_for(epsilon: float, **settings: Any) -> Plan:
-    """Of a weekly query that has a thin arc of a yearly budget, beside a larger one."""
-    query = {"name": "q", "window": "1w"} | settings
-    other = query | {"name": "other", "weight": 100}
-    budget = {"epsilon": epsilon, "period": "12mo"}
-    config = Config.model_validate(
-        {"events": {"user": "u"}, "budget": budget, "queries": [query, other]}
-    )
-    opener = Engine(config.queries, budget=config.budget).opener
-    return opener.plan(config.queries[0], slide_at(config.queries[0], 0), {})
-
-
 def simulate(plan: Plan, users: float, shape: Floats, generator: Generator) -> Run:
     layout, depth = plan.layout, max(plan.crop, plan.max_count) + 1
     capped = _pooled(shape, np.minimum(np.arange(shape.size), depth), depth + 1)
@@ -69,8 +54,8 @@ def simulate(plan: Plan, users: float, shape: Floats, generator: Generator) -> R
             cells, drawn = _fill_bits(sketch.size, load, capped, generator)
         truth += drawn
         unsampled -= load * sketch.size
-        exact = _exact_sums(sketch, cells, generator)
-        sums.append(_released(sketch, exact, plan.allowance.final, plan.statistics, generator))
+        exact = exact_sums(sketch, cells, generator)
+        sums.append(released(sketch, exact, plan.allowance.final, plan.statistics, generator))
     truth += generator.poisson(max(unsampled, 0) * capped)
     measurement = Measurement(
         id="",
@@ -133,7 +118,7 @@ def _fill(
     return waiting, np.append(users[:depth], users[depth:].sum())
 
 
-def _exact_sums(sketch: AnySketch, cells: Counts, generator: Generator) -> Counts:
+def exact_sums(sketch: AnySketch, cells: Counts, generator: Generator) -> Counts:
     if isinstance(sketch, Incidence):
         start = np.array(sketch.weights, float)
         residues = np.bincount(np.arange(cells.size) % sketch.modulus, cells).astype(np.int64)
@@ -150,7 +135,7 @@ def _exact_sums(sketch: AnySketch, cells: Counts, generator: Generator) -> Count
     return np.asarray((2 * ones - by_counter).sum(axis=0))
 
 
-def _released(
+def released(
     sketch: AnySketch,
     exact: Counts,
     price: Price,
@@ -161,8 +146,17 @@ def _released(
         return None
     nanos = price.nanos
     if isinstance(price, Rho):
-        noise = np.round(generator.normal(0, price.variance(sketch) ** 0.5, exact.size))
-        values = tuple((exact + noise.astype(np.int64)).tolist())
+        noise = gaussian_noise(price.variance(sketch), exact.size, generator)
+        values = tuple((exact + noise).tolist())
         return NoisySums(values, sketch.squared_sensitivity, 0, rho_nanos=nanos)
     up, down = generator.geometric(-np.expm1(-nanos / NANOS / sketch.sensitivity), (2, exact.size))
     return NoisySums(tuple((exact + up - down).tolist()), sketch.sensitivity, nanos)
+
+
+def gaussian_noise(variance: float, size: int, generator: Generator) -> Counts:
+    """Discrete Gaussian noise. Rounding a normal draw would add a twelfth to its variance."""
+    if variance > 25:
+        return np.round(generator.normal(0, variance**0.5, size)).astype(np.int64)
+    values = np.arange(-40, 41)
+    up_to = np.cumsum(np.exp(-(values**2) / (2 * variance)))
+    return values[up_to.searchsorted(up_to[-1] * generator.random(size))]

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from benchmarks.accuracy.simulation import Counts, Generator, Run, simulate
-from panstream.core.plan import Plan
+from panstream.core.plan import Measurement, Plan
 from panstream.numerics.readings import Floats
 from panstream.questions.record import make_release
 from panstream.release import Estimate, Release
@@ -56,11 +56,15 @@ def score(results: Iterable[tuple[Release, Counts]]) -> dict[str, Score]:
     return scores
 
 
-def without_pbd(run: Run) -> tuple[Release, Counts]:
-    """The fit changes no other number, and takes most of the time."""
-    plan = run.measurement.plan
+def without_fit(measurement: Measurement) -> Measurement:
+    """The fit of the PBD changes no other number, and takes most of the time."""
+    plan = measurement.plan
     plan = replace(plan, statistics=tuple(name for name in plan.statistics if name != "pbd"))
-    return make_release(replace(run.measurement, plan=plan)), run.truth
+    return replace(measurement, plan=plan)
+
+
+def without_pbd(run: Run) -> tuple[Release, Counts]:
+    return make_release(without_fit(run.measurement)), run.truth
 
 
 def trials(

@@ -1,0 +1,1 @@
+"""Looks for any size, epsilon and wrong guess at which intervals cover too seldom."""

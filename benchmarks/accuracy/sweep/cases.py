@@ -1,0 +1,184 @@
+"""The sweep's cases: a config, a crowd, and whether each interval of one release held the truth."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from benchmarks.accuracy import shapes
+from benchmarks.accuracy.simulation import Counts, Generator
+from benchmarks.accuracy.sweep.placing import People, measured, points_of
+from benchmarks.accuracy.trials import without_fit
+from benchmarks.keeper.configs import KEEPER
+from benchmarks.workloads import START_MS
+from panstream.clock import MIN_MS
+from panstream.config.calendar import slide_at
+from panstream.config.model import Config
+from panstream.core.names import Role, query_of
+from panstream.core.plan import Measurement
+from panstream.numerics.readings import Floats
+from panstream.questions import counts
+from panstream.questions.amounts import UNITS
+from panstream.questions.releaser import releases_of
+from panstream.release import Estimate, Release
+from panstream.windows.engine import Engine
+from tests.support.core import batch, seeded
+
+PRICINGS = ("own", "budget", "keeper")
+SIZES = (0, 3, 30, 300, 10_000)
+EPSILONS = (0.1, 1, 15, 60, 100)
+GUESSES = (0.001, 0.03, 1, 70, 1000)
+
+_CAP = 100
+_AMOUNT = {"amount": {"field": "paid", "cap": _CAP}}
+_TOTAL = _AMOUNT | {"statistics": ["distinct_users", "amount"]}
+_SPREAD = _AMOUNT | {"statistics": ["distinct_users", "amount", "amount_quantiles"]}
+_GROWTH = {"statistics": ["distinct_users", "growth"]}
+_FREQUENCY = ["distinct_users", "incidence", "heavy_hitters", "cropped_mean", "pbd"]
+_UP_TO_EVENTS = np.cumsum(shapes.ZIPF)
+
+
+class Crowd(NamedTuple):
+    """What a query asks for, and how its users behave."""
+
+    part: str
+    settings: dict[str, Any]
+    # Each user's amount.
+    paid: Callable[[Generator, int], Floats] | None = None
+    # The lost and the gained users, as shares of the first window's.
+    turnover: tuple[float, float] | None = None
+
+
+CROWDS = {
+    "users alone": Crowd("users", {"statistics": ["distinct_users"]}),
+    "five statistics": Crowd("frequency", {"statistics": _FREQUENCY}),
+    "log-normal amounts": Crowd("amounts", _SPREAD, lambda draw, n: draw.lognormal(3, 1, n)),
+    "three prices": Crowd("amounts", _SPREAD, lambda draw, n: draw.choice([9.99, 39, 250], n)),
+    "a low cap": Crowd("amounts", _TOTAL, lambda draw, n: draw.lognormal(5, 1, n)),
+    "a third leave": Crowd("growth", _GROWTH, turnover=(1 / 3, 1 / 3)),
+    # Under so long a grace, a table without a keeper counts the union of the two windows.
+    "few leave, late events": Crowd("growth", _GROWTH | {"grace": "2d"}, turnover=(0.03, 0.5)),
+}
+PARTS = tuple(dict.fromkeys(crowd.part for crowd in CROWDS.values()))
+Figures = Iterator[tuple[str, Estimate | None, float]]
+
+
+class Case(NamedTuple):
+    crowd: str
+    pricing: str
+    users: int
+    epsilon: float
+    expected: int
+
+    def __str__(self) -> str:
+        sizes = f"{self.users:,} users of {self.expected:,} expected"
+        return f"{self.crowd}, {self.pricing}, {sizes}, epsilon {self.epsilon:g}"
+
+    def figures(self, generator: Generator) -> Figures:
+        """One run: each figure's name, its estimate if it was given, and its true value."""
+        crowd = CROWDS[self.crowd]
+        config, templates = _planned(self.crowd, self.pricing, self.epsilon, self.expected)
+        if crowd.turnover:
+            return _growth(config, templates, self.users, crowd.turnover, generator)
+        events = np.ones(self.users, np.int64)
+        if crowd.part == "frequency":
+            events = _UP_TO_EVENTS.searchsorted(generator.random(self.users))
+        paid = crowd.paid(generator, self.users) if crowd.paid else np.zeros(self.users)
+        units = (paid * UNITS / _CAP + generator.random(self.users)).astype(np.int64)
+        people = People(points_of(self.users, generator), events, units)
+        (release,) = releases_of(
+            [measured(templates[0], people, generator)], config, counts.Counts()
+        )
+        return _amounts(release, paid.clip(0, _CAP)) if crowd.paid else _counts(release, events)
+
+
+def all_cases() -> list[Case]:
+    grid = itertools.product(CROWDS, PRICINGS, SIZES, EPSILONS, GUESSES)
+    return list(
+        dict.fromkeys(
+            Case(crowd, pricing, users, epsilon, max(round(max(users, 1) * guess), 1))
+            for crowd, pricing, users, epsilon, guess in grid
+        )
+    )
+
+
+def config_of(crowd: str, pricing: str, epsilon: float, expected: int) -> Config:
+    """Without a keeper, the query has a thin arc of the budget, so it sees a sample of the users.
+
+    With one, it has the whole budget, so that its noise goes down to less than one user.
+    """
+    query = {"name": "q", "window": "1w", "grace": "1h", "expected_users": expected}
+    query |= CROWDS[crowd].settings
+    budget = {"epsilon": epsilon, "period": "12mo"}
+    keys: dict[str, dict[str, Any]] = {
+        "own": {"queries": [query | {"epsilon": epsilon}]},
+        "budget": {"budget": budget, "queries": [query, query | {"name": "other", "weight": 100}]},
+        "keeper": {"budget": budget, "keeper": KEEPER, "queries": [query | {"window": "1mo"}]},
+    }
+    return Config.model_validate({"events": {"user": "u"}} | keys[pricing])
+
+
+@cache
+def _planned(
+    crowd: str, pricing: str, epsilon: float, expected: int
+) -> tuple[Config, list[Measurement]]:
+    """The real measurements of the first window, or for growth of two and the table between."""
+    config = config_of(crowd, pricing, epsilon, expected)
+    query, windows = config.queries[0], 2 if CROWDS[crowd].turnover else 1
+    engine, found = Engine(config.queries, budget=config.budget, entropy=seeded(0)), []
+    engine.expect_files(MIN_MS, lambda table, _: query_of(table.name) == query.name)
+    starts_ms = [slide_at(query, START_MS, turn).start_ms for turn in range(windows + 1)]
+    for start_ms in starts_ms:
+        if start_ms < starts_ms[-1]:
+            engine.add(batch([0], start_ms, paid=["1"]), start_ms)
+        found += engine.release_due(start_ms + query.grace_ms)
+        engine.opener.unerased.clear()
+    return config, [without_fit(item) for item in found if item.plan.start_ms >= starts_ms[0]]
+
+
+def _counts(release: Release, events: Counts) -> Figures:
+    yield "users", release.distinct_users, events.size
+    if release.incidence and release.heavy_hitters:
+        yield "users with 1 event", release.incidence[0], int(np.sum(events == 1))
+        yield "users with 3 or more", release.heavy_hitters[2], int(np.sum(events >= 3))
+    if (mean := release.cropped_mean) and events.size:
+        yield "cropped mean", mean, round(float(np.minimum(events, mean.crop).mean()), 4)
+
+
+def _amounts(release: Release, totals: Floats) -> Figures:
+    assert release.amount
+    yield "total", release.amount.total, float(totals.sum())
+    yield "at the cap", release.amount.at_cap, int(np.sum(totals == _CAP))
+    if totals.size:
+        yield "mean", release.amount.mean, float(totals.mean())
+        for item in release.amount.quantiles or ():
+            yield f"quantile {item.q}", item, np.quantile(totals, item.q, method="inverted_cdf")
+
+
+def _growth(
+    config: Config,
+    templates: list[Measurement],
+    users: int,
+    turnover: tuple[float, float],
+    generator: Generator,
+) -> Figures:
+    lost, gained = (round(share * users) for share in turnover)
+    points, ids = points_of(users + gained, generator), np.arange(users + gained)
+    first, second = (ids < users).astype(np.int64), (ids >= lost).astype(np.int64)
+    windows = iter([slice(users), slice(lost, None)])
+    measurements = []
+    for template in templates:
+        people = People(points, first, second)
+        if template.plan.role is Role.MAIN:
+            own = points[next(windows)]
+            people = People(own, np.ones(own.size, np.int64), np.zeros(own.size, np.int64))
+        measurements.append(measured(template, people, generator))
+    *_, release = releases_of(measurements, config, counts.Counts())
+    if growth := release.growth:
+        yield "gained", growth.gained, gained
+        yield "retained", growth.retained, users - lost
+        yield "lost", growth.lost, lost
+        if users:
+            yield "retention", growth.retention, 1 - lost / users
