@@ -30,6 +30,9 @@ def nearest_histogram(noisy: Gaussian, most: float | None) -> Floats:
     rounded up, and nothing would take the surplus off again.
     """
     size = noisy.mean.size
+    is_possible = noisy.mean.min() >= 0 and (most is None or noisy.mean.sum() <= most)
+    if np.isfinite(noisy.mean).all() and (is_possible or size == 1):
+        return np.clip(noisy.mean, 0, most)
     rows = np.vstack([at_least_rows(size), np.eye(size)])
     targets = noisy.through(rows)
     unit = max(float(targets.errors.max()), 1e-9 * float(np.abs(noisy.mean).sum()), 1e-12)

@@ -18,6 +18,8 @@ _LEAST_NOISE = 0.01
 # Sketches that say little of distinct users leave the others more to stand for, up to this many.
 _MOST_SKEW = 2
 _GRID, _ZOOMS = 400, 3
+# Where a grid's points lie between its ends, and those of each closer look.
+_UP, _DOWN, _CLOSER = (np.linspace(0, 1, size) for size in (_GRID, _GRID // 2, 41))
 
 
 class Level(NamedTuple):
@@ -42,17 +44,24 @@ class Total:
         seen = np.clip(self._empties, 0, 1)
         self._noises = errors**2 - seen * (1 - seen) / self._cells
         self._noises = np.maximum(self._noises, _LEAST_NOISE / self._cells**2)
+        # A level's variance is (hit + shift) * (1 + shift - hit) / cells.
+        per_cell = self._noises * self._cells
+        self._shifts = per_cell / (0.5 + np.sqrt(0.25 + per_cell))
         least, most = 1e-2, _MOST_LOAD * float(self._spreads.max())
         # Below zero the estimate is still unbiased, and says how far noise has gone.
-        below = np.geomspace(least, max(3 * float(self._spreads.min()), 1), _GRID // 2)
-        self._grid = np.concatenate([-below[::-1], [0], np.geomspace(least, most, _GRID)])
-        grid = self._grid
-        for _ in range(_ZOOMS + 1):
-            best = int(np.argmin(self._misfit(grid)))
-            self.value = float(grid[best])
-            grid = np.linspace(grid[max(best - 1, 0)], grid[min(best + 1, grid.size - 1)], 41)
-        self._grid = np.sort(np.append(self._grid, self.value))
-        self._least = float(self._misfit(np.array([self.value]))[0])
+        below = least * (max(3 * float(self._spreads.min()), 1) / least) ** _DOWN
+        coarse = np.concatenate([-below[::-1], [0], least * (most / least) ** _UP])
+        grid, misfits = coarse, (coarse_misfits := self._misfit(coarse))
+        for _ in range(_ZOOMS):
+            best = int(misfits.argmin())
+            grid = _between(grid[max(best - 1, 0)], grid[min(best + 1, grid.size - 1)])
+            misfits = self._misfit(grid)
+        self.value, self._least = float(grid[misfits.argmin()]), float(misfits.min())
+        place = int(coarse.searchsorted(self.value))
+        self._grid = np.concatenate([coarse[:place], [self.value], coarse[place:]])
+        self._misfits = np.concatenate(
+            [coarse_misfits[:place], [self._least], coarse_misfits[place:]]
+        )
 
         users = max(self.value, 0)
         empty = np.exp(-users / self._spreads)
@@ -63,12 +72,12 @@ class Total:
 
     def interval(self, errors: float) -> tuple[float, float]:
         limit = errors**2 * self._own_share
-        low = self._edge(self._grid[::-1], self._least + limit)
+        low = self._edge(self._grid[::-1], self._misfits[::-1], self._least + limit)
         # An estimate below zero must not shorten the reach upward.
         if self.value < 0:
             to_zero = max(float(self._misfit(np.zeros(1))[0]) - self._least, 0)
             limit = (math.sqrt(to_zero) + errors) ** 2
-        high = self._edge(self._grid, self._least + limit)
+        high = self._edge(self._grid, self._misfits, self._least + limit)
         if high == self._grid[-1]:
             return low, math.inf
         # Users are counted whole, and each that the cells took stands for this many others.
@@ -79,25 +88,27 @@ class Total:
     def _misfit(self, users: Floats) -> Floats:
         """Twice the integral of (expected - seen) / variance, from all cells being empty."""
         hit, seen = -np.expm1(-users[:, None] / self._spreads), 1 - self._empties
-        # A level's variance is (hit + shift) * (1 + shift - hit) / cells.
-        shift = self._noises * self._cells / (0.5 + np.sqrt(0.25 + self._noises * self._cells))
-        above, below = np.maximum(hit, 0), np.minimum(hit, 0)
+        above, below, shift = np.maximum(hit, 0), np.minimum(hit, 0), self._shifts
         logs = (seen + shift) * np.log1p(above / shift)
         logs += (1 + shift - seen) * np.log1p(-above / (1 + shift))
         parts = below * (below - 2 * seen) / self._noises - 2 * self._cells * logs / (1 + 2 * shift)
         misfit: Floats = parts.sum(axis=1)
         return misfit
 
-    def _edge(self, grid: Floats, limit: float) -> float:
+    def _edge(self, grid: Floats, misfits: Floats, limit: float) -> float:
         """The last point, in the order of `grid`, whose misfit is within the limit."""
-        for _ in range(_ZOOMS + 1):
-            inside = np.flatnonzero(self._misfit(grid) <= limit + 1e-9)
+        for zoom in range(_ZOOMS + 1):
+            (inside,) = (misfits <= limit + 1e-9).nonzero()
             last = int(inside[-1]) if inside.size else 0
-            edge = float(grid[last])
-            if last == grid.size - 1:
+            if last == grid.size - 1 or zoom == _ZOOMS:
                 break
-            grid = np.linspace(edge, grid[last + 1], 41)
-        return edge
+            grid = _between(grid[last], grid[last + 1])
+            misfits = self._misfit(grid)
+        return float(grid[last])
+
+
+def _between(first: float, last: float) -> Floats:
+    return first + (last - first) * _CLOSER
 
 
 def levels(measurement: Measurement, *kinds: type[Density]) -> list[Level]:
