@@ -103,8 +103,8 @@ def take_readings(
         for row, group in zip(poolings[-1], groups, strict=False):
             row[group.start : group.stop] = 1
         parts.append(
-            _incidence(sketch, sums, least_variance, expected, for_fitting=for_fitting).through(
-                poolings[-1]
+            _incidence(
+                sketch, sums, poolings[-1], least_variance, expected, for_fitting=for_fitting
             )
         )
     pooling = scipy.linalg.block_diag(*poolings) if poolings else np.zeros((0, 0))
@@ -220,12 +220,13 @@ def at_most(
 def _incidence(
     sketch: Incidence,
     sums: NoisySums,
+    pooling: Floats,
     least_variance: float,
     expected: Floats | None,
     *,
     for_fitting: bool,
 ) -> Gaussian:
-    """The shares of cells by their events. Dividing by the start's spectrum takes the start off."""
+    """Pooled shares of cells by their events. Dividing by the start's spectrum takes it off."""
     size, modulus = sketch.size, sketch.modulus
     # Each re-randomisation has added one more start.
     spectrum = np.fft.fft(np.array(sketch.weights, float) / sum(sketch.weights))
@@ -253,6 +254,6 @@ def _incidence(
     inverse = 1 / np.where(np.abs(spectrum) < _FAINTEST, _FAINTEST, spectrum)
     inverse[0] = 0  # the total is known to be one; the noisy total is not needed
     centred = Gaussian(shares, covariance).through(
-        scipy.linalg.circulant(np.fft.ifft(inverse).real)
+        pooling @ scipy.linalg.circulant(np.fft.ifft(inverse).real)
     )
-    return Gaussian(centred.mean + 1 / modulus, centred.covariance)
+    return Gaussian(centred.mean + pooling.sum(axis=1) / modulus, centred.covariance)
