@@ -21,15 +21,19 @@ from panstream.core.cells.density import Density
 from panstream.core.keeper.readings import Pattern
 from panstream.core.names import Role, query_of, table_name
 from panstream.core.plan import Measurement
-from panstream.numerics.intervals import Normal, around, bounded, quotient, ratio
+from panstream.numerics.intervals import Normal, around, bounded, quotient
 from panstream.numerics.masked.levels import at_best_level
 from panstream.numerics.masked.patterns import unions
-from panstream.numerics.readings import empty_share
+from panstream.numerics.readings import Gaussian, empty_share
 from panstream.questions.counts import Count, Counts, GrowthCells, key_of
 from panstream.questions.figures import Figure, Form, Place
 from panstream.questions.question import Answers, Asked, Comparison, Question, Statistic, Wanted
 from panstream.questions.users import DENSITY, users_variance
 from panstream.release import Estimate, Growth, Release
+
+# With this much more standard error, a part that few cells show reaches as far up as an exact
+# Poisson interval would.
+_UNSEEN_CELLS = 2.5
 
 
 class GrowthTable(QueryConfig):
@@ -134,8 +138,10 @@ def _cells(measurement: Measurement) -> GrowthCells:
         return _masked_cells(at_best_level(measurement))
     plan, ((sketch, sums),) = measurement.plan, measurement.read(Density)
     empty, error = empty_share(sketch, sums)
-    count = Count.of(plan, Normal(1 - empty, error**2), measurement.flags)
-    return GrowthCells(count, plan.layout.spread(), plan.layout.dense, plan.questions.clears)
+    spread = plan.layout.spread()
+    variance = error**2 + _unseen(spread / sketch.size) / spread**2
+    count = Count.of(plan, Normal(1 - empty, variance), measurement.flags)
+    return GrowthCells(count, spread, plan.layout.dense, plan.questions.clears)
 
 
 def _masked_cells(measurement: Measurement) -> GrowthCells:
@@ -145,7 +151,8 @@ def _masked_cells(measurement: Measurement) -> GrowthCells:
         return GrowthCells(count, 0, dense=False, clears=False)
     # From the users of the first window, of the second and of either.
     parts = found.through(np.array([[0, -1, 1], [1, 1, -1], [-1, 0, 1]]))
-    rows = tuple(map(tuple, np.vstack([parts.mean, parts.covariance]).tolist()))
+    covariance = parts.covariance + _unseen(float(found.slopes.max())) * np.eye(3)
+    rows = tuple(map(tuple, np.vstack([parts.mean, covariance]).tolist()))
     return GrowthCells(count, measurement.plan.layout.spread(), False, False, rows)
 
 
@@ -158,26 +165,14 @@ def _from_parts(before: Count, now: Count, table: GrowthCells) -> Growth:
     design = np.vstack([np.eye(3), [[1, 1, 0], [0, 1, 1]]])
     weighted = np.linalg.solve(covariance + 1e-6 * np.eye(5), design)
     kept = np.linalg.solve(design.T @ weighted, weighted.T)[1]
-    retained = round(min(max(float(kept @ seen), 0), before.value, now.value))
-    *_, before_row, now_row = np.eye(5)
-
-    def users(value: float, row: np.ndarray) -> Normal:
-        return Normal(value, float(row @ covariance @ row))
-
-    together = float(kept @ covariance @ before_row)
-    return Growth(
-        gained=around(users(now.value - retained, now_row - kept)),
-        retained=around(users(retained, kept)),
-        lost=around(users(before.value - retained, before_row - kept)),
-        retention=ratio(users(retained, kept), before.users, together, most=1),
-    )
+    before_row, now_row = np.eye(5)[3:]
+    rows = np.array([before_row, now_row, before_row - kept])
+    lost = before.value - float(kept @ seen)
+    return _growth(Gaussian(np.array([before.value, now.value, lost]), rows @ covariance @ rows.T))
 
 
 def estimate_growth(before: Count, now: Count, table: GrowthCells) -> Growth | None:
-    """Estimate growth from two counts and their table, or None where the table is saturated.
-
-    Gained and retained add up to this window's users, and retained and lost to the earlier one's.
-    """
+    """Estimate growth from two counts and their table, or None where the table is saturated."""
     if not (found := _lost(table, now.value)):
         return None
     lost, own_variance, by_now = found
@@ -196,24 +191,46 @@ def estimate_growth(before: Count, now: Count, table: GrowthCells) -> Growth | N
             [on_before, on_now, own_variance],
         ]
     )
-    lost_row, before_row, now_row = np.array([[0, by_now, 1], [1, 0, 0], [0, 1, 0]])
+    rows = np.array([[1, 0, 0], [0, 1, 0], [0, by_now, 1]])
+    return _growth(Gaussian(np.array([before.value, now.value, lost]), rows @ covariance @ rows.T))
 
-    def users(value: float, row: np.ndarray) -> Estimate:
-        return around(Normal(value, float(row @ covariance @ row)))
 
-    share, low, high = quotient(
-        Normal(lost, float(lost_row @ covariance @ lost_row)),
-        before.users,
-        float(lost_row @ covariance @ before_row),
-    )
-    retention = retained / before.value if before.value else 0
-    shift = retention - (1 - share) if math.isfinite(high) else 0
+def _growth(users: Gaussian) -> Growth:
+    """The figures, from the users of the earlier window, those of this one, and the lost ones.
+
+    Gained and retained add up to this window's users, and retained and lost to the earlier one's.
+    That can move a part by the error of a count, which may be far larger than its own. So an
+    interval has its margin both around the value and around what was measured.
+    """
+    before, now, lost = users.mean.tolist()
+    possible = min(max(before - lost, 0), before, now)
+    retained, moved = round(possible), possible - (before - lost)
+
+    def part(value: float, row: list[int], shift: float) -> Estimate:
+        measured = Normal(float(row @ users.mean), float(row @ users.covariance @ row))
+        one, other = around(measured), around(measured._replace(value=measured.value + shift))
+        return bounded(value, min(one.low, other.low), max(one.high, other.high), digits=0)
+
+    (of_before, _, together), _, (*_, of_lost) = users.covariance.tolist()
+    share, low, high = quotient(Normal(lost, of_lost), Normal(before, of_before), together)
+    shift = possible / before - (1 - share) if math.isfinite(high) else 0
+    # Users are lost whole, so the errors among a few of them come in steps.
+    step = 0.5 / max(before, 1)
+    low, high = 1 - high + min(shift, 0) - step, 1 - low + max(shift, 0) + step
     return Growth(
-        gained=users(now.value - retained, now_row - before_row + lost_row),
-        retained=users(retained, before_row - lost_row),
-        lost=users(before.value - retained, lost_row),
-        retention=bounded(retention, 1 - high + min(shift, 0), 1 - low + max(shift, 0), most=1),
+        gained=part(now - retained, [-1, 1, 1], -moved),
+        retained=part(retained, [1, 0, -1], moved),
+        lost=part(before - retained, [0, 0, 1], -moved),
+        retention=bounded(retained / before if before else 0, low, high, most=1),
     )
+
+
+def _unseen(users_per_cell: float) -> float:
+    """A variance to add where each cell that shows a user stands for so many.
+
+    A part's own variance follows from the cells that show it, so none of those would look sure.
+    """
+    return (_UNSEEN_CELLS * max(users_per_cell - 1, 0)) ** 2
 
 
 def _lost(table: GrowthCells, users_now: float) -> tuple[float, float, float] | None:
@@ -236,4 +253,4 @@ def _lost(table: GrowthCells, users_now: float) -> tuple[float, float, float] | 
     by_now = -1 if not table.clears else 0 if table.dense else hit / (1 - hit)
     own += by_now**2 * users_now * table.clears
     variance = max(slope**2 * variance - own, 0.01 * slope**2 * variance * (not table.dense))
-    return users - users_now * (not table.clears), variance, by_now
+    return users - users_now * (not table.clears), variance + _unseen(slope / spread), by_now
