@@ -237,9 +237,10 @@ def _incidence(
     if expected is not None:
         low = expected.size - 1
         residues = np.append(expected[:-1], np.full(modulus - low, expected[-1] / (modulus - low)))
-        likely = np.maximum(
-            scipy.linalg.circulant(start) @ residues, likely * (np.arange(modulus) >= low)
-        )
+        even = scipy.linalg.circulant(start) @ residues
+        # A high residue may hold more than its even part, but takes none from the low ones.
+        high = np.maximum(even[low:], likely[low:])
+        likely = np.append(even[:low], high * even[low:].sum() / high.sum())
     if for_fitting:
         # Or the fit would lean to the bins that came out low, since they would look the surest.
         usual = float(np.median(likely))
