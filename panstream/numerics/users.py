@@ -8,14 +8,16 @@ import scipy
 
 from panstream.core.cells.density import Density, Guard
 from panstream.core.plan import Measurement
-from panstream.numerics.cells import estimate_cells, typical_shares
+from panstream.numerics.cells import CellEstimate, estimate_cells, typical_shares
 from panstream.numerics.lp import Projection, monotone_histogram
 from panstream.numerics.primes import HighCounts, solve_primes
-from panstream.numerics.readings import Floats, Gaussian, take_readings
+from panstream.numerics.readings import Floats, Gaussian, Readings, take_readings
 from panstream.numerics.total import Level, Total, levels, rough_total
 
 # With empty cells fewer than this many standard errors above none, the main sketches are full.
 _SATURATION_ERRORS = 4
+# Variances are set anew until they would change by less than this share, or for so many rounds.
+_SETTLED, _MOST_ROUNDS = 0.02, 3
 
 
 class UserEstimate(NamedTuple):
@@ -47,11 +49,7 @@ def estimate_users(measurement: Measurement, project: Projection) -> UserEstimat
     if len(readings.moduli) > 1:
         per_cell, main, high_counts = solve_primes(readings, measurement)
     else:
-        per_cell, aliased = estimate_cells(readings)
-        if readings.on_counts.shape[0] > 1:
-            rough = monotone_histogram(per_cell, 1)
-            expected = np.append(1 - rough.sum(), rough)
-            per_cell, aliased = estimate_cells(take_readings(measurement, expected))
+        per_cell, aliased = _settled_cells(measurement, readings)
         main = Level(spread, 1 - float(per_cell.mean.sum()), _total_error(per_cell), readings.cells)
         if not layout.dense:
             per_cell = undo_collisions(per_cell, project(per_cell, 1 - min(main.error, 0.5)))
@@ -67,6 +65,22 @@ def estimate_users(measurement: Measurement, project: Projection) -> UserEstimat
     users = _with_total(users, total)
     users = _less(users, np.diag(monotone_histogram(users, None)))
     return UserEstimate(users, total, aliased=aliased, high_counts=high_counts)
+
+
+def _settled_cells(measurement: Measurement, readings: Readings) -> CellEstimate:
+    """The events per cell, with the variances that this very estimate implies.
+
+    The first estimate leans to the sketch that saw the fewest. Variances that were set from it can
+    be less than the users' own variation, which would leave no error once that is taken off.
+    """
+    found = estimate_cells(readings)
+    for _ in range(_MOST_ROUNDS if readings.on_counts.shape[0] > 1 else 0):
+        rough = monotone_histogram(found.histogram, 1)
+        found = estimate_cells(take_readings(measurement, np.append(1 - rough.sum(), rough)))
+        moved = np.abs(monotone_histogram(found.histogram, 1) - rough).sum()
+        if moved / readings.cells < _SETTLED * found.histogram.covariance.sum():
+            break
+    return found
 
 
 def total_alone(measurement: Measurement) -> UserEstimate:
