@@ -173,10 +173,14 @@ def blocks_of(first: int, modulus: int) -> list[range]:
 
 def _with_noise(per_cell: Floats, size: int, sums: NoisySums, least_variance: float) -> Floats:
     """The covariance of sums / size, given that of one cell's part in them."""
-    added = np.maximum(least_variance - size * np.diag(per_cell), 0)
-    added = np.maximum(added, max(sums.noise_variance, 1e-3))
+    added = _added_noise(size * np.diag(per_cell), sums, least_variance)
     covariance: Floats = (size * per_cell + np.diag(added)) / size**2
     return covariance
+
+
+def _added_noise(from_cells: Floats, sums: NoisySums, least_variance: float) -> Floats:
+    """The variance that each sum has beyond that of its cells."""
+    return np.maximum(least_variance - from_cells, max(sums.noise_variance, 1e-3))
 
 
 def _density(
@@ -249,12 +253,11 @@ def _incidence(
         )
         likely[alike] = likely[alike].mean()
     likely /= likely.sum()
-    per_cell = np.diag(likely) - np.outer(likely, likely)
-    covariance = _with_noise(per_cell, size, sums, least_variance)
+    variances = likely + _added_noise(size * likely * (1 - likely), sums, least_variance) / size
 
     inverse = 1 / np.where(np.abs(spectrum) < _FAINTEST, _FAINTEST, spectrum)
     inverse[0] = 0  # the total is known to be one; the noisy total is not needed
-    centred = Gaussian(shares, covariance).through(
-        pooling @ scipy.linalg.circulant(np.fft.ifft(inverse).real)
-    )
-    return Gaussian(centred.mean + pooling.sum(axis=1) / modulus, centred.covariance)
+    readers = pooling @ scipy.linalg.circulant(np.fft.ifft(inverse).real)
+    means = readers @ likely
+    covariance = (readers * variances @ readers.T - np.outer(means, means)) / size
+    return Gaussian(readers @ shares + pooling.sum(axis=1) / modulus, covariance)
