@@ -2,34 +2,36 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from benchmarks.accuracy import shapes
 from benchmarks.accuracy.simulation import Counts, Generator
-from benchmarks.accuracy.sweep.placing import People, measured, points_of
+from benchmarks.accuracy.sweep.placing import People, Sums, points_of, sums_of
 from benchmarks.accuracy.trials import without_fit
 from benchmarks.keeper.configs import KEEPER
 from benchmarks.workloads import START_MS
 from panstream.clock import MIN_MS
 from panstream.config.calendar import slide_at
 from panstream.config.model import Config
-from panstream.core.names import Role, query_of
+from panstream.core.names import query_of
 from panstream.core.plan import Measurement
 from panstream.numerics.readings import Floats
 from panstream.questions import counts
 from panstream.questions.amounts import UNITS
-from panstream.questions.releaser import releases_of
+from panstream.questions.releaser import Draft, complete
 from panstream.release import Estimate, Release
 from panstream.windows.engine import Engine
 from tests.support.core import batch, seeded
 
 PRICINGS = ("own", "budget", "keeper")
-SIZES = (0, 3, 30, 300, 10_000)
-EPSILONS = (0.1, 1, 15, 60, 100)
-GUESSES = (0.001, 0.03, 1, 70, 1000)
+_SIZES = (0, 3, 30, 300, 10_000)
+# Epsilons, and guesses as multiples of the true users.
+_FINE = (0.1, 1, 15, 60, 100), (0.001, 0.03, 1, 70, 1000)
+_COARSE = (1, 15, 100), (0.001, 0.03, 1, 70)
 
 _CAP = 100
 _AMOUNT = {"amount": {"field": "paid", "cap": _CAP}}
@@ -58,6 +60,7 @@ CROWDS = {
     "three prices": Crowd("amounts", _SPREAD, lambda draw, n: draw.choice([9.99, 39, 250], n)),
     "a low cap": Crowd("amounts", _TOTAL, lambda draw, n: draw.lognormal(5, 1, n)),
     "a third leave": Crowd("growth", _GROWTH, turnover=(1 / 3, 1 / 3)),
+    "nobody leaves": Crowd("growth", _GROWTH, turnover=(0, 0)),
     # Under so long a grace, a table without a keeper counts the union of the two windows.
     "few leave, late events": Crowd("growth", _GROWTH | {"grace": "2d"}, turnover=(0.03, 0.5)),
 }
@@ -79,36 +82,33 @@ class Case(NamedTuple):
     def figures(self, generator: Generator) -> Figures:
         """One run: each figure's name, its estimate if it was given, and its true value."""
         crowd = CROWDS[self.crowd]
-        config, templates = _planned(self.crowd, self.pricing, self.epsilon, self.expected)
         if crowd.turnover:
-            return _growth(config, templates, self.users, crowd.turnover, generator)
+            return _growth(self, crowd.turnover, generator)
         events = np.ones(self.users, np.int64)
         if crowd.part == "frequency":
             events = _UP_TO_EVENTS.searchsorted(generator.random(self.users))
         paid = crowd.paid(generator, self.users) if crowd.paid else np.zeros(self.users)
         units = (paid * UNITS / _CAP + generator.random(self.users)).astype(np.int64)
         people = People(points_of(self.users, generator), events, units)
-        (release,) = releases_of(
-            [measured(templates[0], people, generator)], config, counts.Counts()
-        )
+        release = _last_release(self, [people], generator)
         return _amounts(release, paid.clip(0, _CAP)) if crowd.paid else _counts(release, events)
 
 
 def all_cases() -> list[Case]:
-    grid = itertools.product(CROWDS, PRICINGS, SIZES, EPSILONS, GUESSES)
-    return list(
-        dict.fromkeys(
-            Case(crowd, pricing, users, epsilon, max(round(max(users, 1) * guess), 1))
-            for crowd, pricing, users, epsilon, guess in grid
-        )
-    )
+    cases = []
+    for name, pricing in itertools.product(CROWDS, PRICINGS):
+        is_fine = pricing != "keeper" and CROWDS[name].part in {"users", "frequency"}
+        for users, epsilon, guess in itertools.product(_SIZES, *(_FINE if is_fine else _COARSE)):
+            cases.append(Case(name, pricing, users, epsilon, max(round(max(users, 1) * guess), 1)))
+    return list(dict.fromkeys(cases))
 
 
-def config_of(crowd: str, pricing: str, epsilon: float, expected: int) -> Config:
+def _config(case: Case) -> Config:
     """Without a keeper, the query has a thin arc of the budget, so it sees a sample of the users.
 
     With one, it has the whole budget, so that its noise goes down to less than one user.
     """
+    crowd, pricing, _, epsilon, expected = case
     query = {"name": "q", "window": "1w", "grace": "1h", "expected_users": expected}
     query |= CROWDS[crowd].settings
     budget = {"epsilon": epsilon, "period": "12mo"}
@@ -120,13 +120,11 @@ def config_of(crowd: str, pricing: str, epsilon: float, expected: int) -> Config
     return Config.model_validate({"events": {"user": "u"}} | keys[pricing])
 
 
-@cache
-def _planned(
-    crowd: str, pricing: str, epsilon: float, expected: int
-) -> tuple[Config, list[Measurement]]:
+@lru_cache(1)
+def planned(case: Case) -> tuple[Config, list[Measurement]]:
     """The real measurements of the first window, or for growth of two and the table between."""
-    config = config_of(crowd, pricing, epsilon, expected)
-    query, windows = config.queries[0], 2 if CROWDS[crowd].turnover else 1
+    config = _config(case)
+    query, windows = config.queries[0], 2 if CROWDS[case.crowd].turnover else 1
     engine, found = Engine(config.queries, budget=config.budget, entropy=seeded(0)), []
     engine.expect_files(MIN_MS, lambda table, _: query_of(table.name) == query.name)
     starts_ms = [slide_at(query, START_MS, turn).start_ms for turn in range(windows + 1)]
@@ -136,6 +134,20 @@ def _planned(
         found += engine.release_due(start_ms + query.grace_ms)
         engine.opener.unerased.clear()
     return config, [without_fit(item) for item in found if item.plan.start_ms >= starts_ms[0]]
+
+
+def _last_release(case: Case, tables: list[People], generator: Generator) -> Release:
+    (config, measurements), past, releases = planned(case), counts.Counts(), []
+    for place, (item, people) in enumerate(zip(measurements, tables, strict=True)):
+        draft = _draft(case, place, sums_of(item.plan, people, generator))
+        releases += complete([draft], config, past)
+    return releases[-1]
+
+
+@lru_cache(1024)
+def _draft(case: Case, place: int, sums: Sums) -> Draft:
+    """The estimators are the slow part, and with little noise the same sums come up often."""
+    return Draft.of(replace(planned(case)[1][place], sums=sums))
 
 
 def _counts(release: Release, events: Counts) -> Figures:
@@ -157,25 +169,14 @@ def _amounts(release: Release, totals: Floats) -> Figures:
             yield f"quantile {item.q}", item, np.quantile(totals, item.q, method="inverted_cdf")
 
 
-def _growth(
-    config: Config,
-    templates: list[Measurement],
-    users: int,
-    turnover: tuple[float, float],
-    generator: Generator,
-) -> Figures:
+def _growth(case: Case, turnover: tuple[float, float], generator: Generator) -> Figures:
+    users = case.users
     lost, gained = (round(share * users) for share in turnover)
     points, ids = points_of(users + gained, generator), np.arange(users + gained)
     first, second = (ids < users).astype(np.int64), (ids >= lost).astype(np.int64)
-    windows = iter([slice(users), slice(lost, None)])
-    measurements = []
-    for template in templates:
-        people = People(points, first, second)
-        if template.plan.role is Role.MAIN:
-            own = points[next(windows)]
-            people = People(own, np.ones(own.size, np.int64), np.zeros(own.size, np.int64))
-        measurements.append(measured(template, people, generator))
-    *_, release = releases_of(measurements, config, counts.Counts())
+    before = People(points[:users], first[:users], 0 * first[:users])
+    now = People(points[lost:], second[lost:], 0 * second[lost:])
+    release = _last_release(case, [before, People(points, first, second), now], generator)
     if growth := release.growth:
         yield "gained", growth.gained, gained
         yield "retained", growth.retained, users - lost

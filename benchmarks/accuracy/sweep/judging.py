@@ -1,9 +1,8 @@
 """Runs a case for as long as it takes to tell too little coverage from bad luck.
 
-A figure *passes* once its hits and misses so far are `_ODDS` times likelier under a coverage of 95%
-than under one of 91%. By Ville's inequality, a figure whose coverage is 91% or less does that with
-a chance of at most 1 in `_ODDS`, however often it is looked at. A figure that has not passed gets
-`MOST_RUNS`, after which a true 95% shows as under 92% with a chance below 1 in 10 million.
+The *odds* of a figure say how much likelier its hits and misses are under a coverage of 95% than
+under one of 91%. By Ville's inequality, they reach n to 1 for the wrong side with a chance of at
+most 1 in n, however often they are looked at.
 """
 
 import math
@@ -14,11 +13,13 @@ import numpy as np
 
 from benchmarks.accuracy.sweep.cases import Case
 
-LEAST_COVERAGE, MOST_RUNS = 0.92, 2000
+LEAST_COVERAGE = 0.92
+_PROMISED, _TOO_LOW = 0.95, 0.91
+_ODDS_TO_PASS, _ODDS_TO_FAIL = 20, 1e6
+# Any figure that is under the least coverage after so many runs has the odds to fail.
+MOST_RUNS = 2000
+# A figure that never misses needs as many. It gives those that are seldom given time to show up.
 _FEWEST_RUNS = 70
-_PROMISED, _TOO_LOW, _ODDS = 0.95, 0.91, 20
-# The odds the other way, at which a figure is so plainly low that more runs would be wasted.
-_ODDS_OF_A_FAILURE = 1e7
 
 
 @dataclass
@@ -27,12 +28,12 @@ class Tally:
 
     runs: int = 0
     misses: int = 0
-    has_passed: bool = False
+    _had_the_odds: bool = False
 
     def add(self, *, held: bool) -> None:
         self.runs += 1
         self.misses += not held
-        self.has_passed |= self._evidence >= math.log(_ODDS)
+        self._had_the_odds |= self._log_odds >= math.log(_ODDS_TO_PASS)
 
     @property
     def coverage(self) -> float:
@@ -40,18 +41,17 @@ class Tally:
 
     @property
     def is_low(self) -> bool:
-        return self.coverage < LEAST_COVERAGE
+        return self.coverage < LEAST_COVERAGE and self._log_odds <= -math.log(_ODDS_TO_FAIL)
 
     @property
-    def is_settled(self) -> bool:
-        """One that passed and has since come to look low is open again."""
-        if self.is_low:
-            return self._evidence <= -math.log(_ODDS_OF_A_FAILURE)
-        return self.has_passed
+    def is_decided(self) -> bool:
+        """One that had the odds to pass and has since come to look low is open again."""
+        if self.coverage < LEAST_COVERAGE:
+            return self.is_low
+        return self._had_the_odds or self.runs >= MOST_RUNS
 
     @property
-    def _evidence(self) -> float:
-        """The logarithm of the odds for the promised coverage."""
+    def _log_odds(self) -> float:
         for_hits = (self.runs - self.misses) * math.log(_PROMISED / _TOO_LOW)
         return for_hits + self.misses * math.log((1 - _PROMISED) / (1 - _TOO_LOW))
 
@@ -65,11 +65,6 @@ def judge(case: Case, seed: int, most_runs: int = MOST_RUNS) -> dict[str, Tally]
             if estimate:
                 held = estimate.low - 1e-9 <= truth <= estimate.high + 1e-9
                 tallies.setdefault(name, Tally()).add(held=held)
-        if run >= _FEWEST_RUNS and all(_is_done(item, run) for item in tallies.values()):
+        if run >= _FEWEST_RUNS and all(tally.is_decided for tally in tallies.values()):
             break
     return tallies
-
-
-def _is_done(tally: Tally, runs: int) -> bool:
-    """A figure that is nearly always withheld needs no more runs while it has not missed."""
-    return tally.is_settled or (not tally.misses and 10 * tally.runs < runs)

@@ -17,8 +17,10 @@ from panstream.core.cells.incidence import Incidence
 from panstream.core.cells.masked import Masked
 from panstream.core.names import Role
 from panstream.core.placement import Words
-from panstream.core.plan import AnySketch, Measurement, Plan
+from panstream.core.plan import AnySketch, Plan
 from panstream.core.prices import NoisySums
+
+Sums = tuple[NoisySums | None, ...]
 
 
 class People(NamedTuple):
@@ -36,10 +38,9 @@ def points_of(users: int, generator: Generator) -> Words:
     return generator.integers(POINTS, size=users, dtype=np.uint64)
 
 
-def measured(template: Measurement, people: People, generator: Generator) -> Measurement:
-    """The same measurement of these people, under a new salt and with new noise."""
-    sums = (_masked_sums if template.plan.masked else _noisy_sums)(template.plan, people, generator)
-    return replace(template, sums=tuple(sums))
+def sums_of(plan: Plan, people: People, generator: Generator) -> Sums:
+    """Those of the final reading, under a new salt and with new noise."""
+    return tuple((_masked_sums if plan.masked else _noisy_sums)(plan, people, generator))
 
 
 def _noisy_sums(plan: Plan, people: People, generator: Generator) -> list[NoisySums | None]:

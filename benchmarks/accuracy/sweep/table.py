@@ -3,6 +3,7 @@
 import itertools
 import sys
 from collections.abc import Sequence
+from statistics import fmean
 
 from benchmarks.accuracy.simulation import Generator
 from benchmarks.accuracy.sweep.cases import CROWDS, Case, all_cases
@@ -16,32 +17,36 @@ class Sweep:
         self._low = 0
 
     def rows(self) -> Rows:
-        """A figure that is too low is also printed at once, to standard error."""
-        below = f"Below {LEAST_COVERAGE:.0%}"
-        yield ["Part", "Pricing", "Cases", "Figures", below, "Least", "Overall", "The least is"]
+        """A figure is undecided if it was given too seldom, or the runs were limited.
+
+        Those, and the figures that are too low, are also printed at once, to standard error.
+        """
+        counts = ["Cases", "Figures", "Undecided", f"Below {LEAST_COVERAGE:.0%}"]
+        yield ["Part", "Pricing", *counts, "Mean coverage", "Least coverage"]
         for (part, pricing), group in itertools.groupby(self._cases, _row):
             cases = list(group)
             found = {name: tally for case in cases for name, tally in self._judged(case).items()}
-            worst = min(found, key=lambda name: found[name].coverage, default=None)
-            if worst:
-                low = sum(tally.is_low for tally in found.values())
-                mean = sum(tally.coverage for tally in found.values()) / len(found)
-                yield [
-                    *(part, pricing, str(len(cases)), str(len(found)), str(low)),
-                    *(f"{found[worst].coverage:.1%}", f"{mean:.1%}", worst),
-                ]
+            decided = {name: tally.coverage for name, tally in found.items() if tally.is_decided}
+            low, coverages = sum(tally.is_low for tally in found.values()), ["", ""]
+            if decided:
+                worst = min(decided, key=decided.__getitem__)
+                least = f"{decided[worst]:.1%} of {found[worst].runs:,} runs ({worst})"
+                coverages = [f"{fmean(decided.values()):.1%}", least]
+            numbers = (len(cases), len(found), len(found) - len(decided), low)
+            yield [part, pricing, *map(str, numbers), *coverages]
 
     @property
     def complaint(self) -> str | None:
-        return f"{self._low} figures are below {LEAST_COVERAGE:.0%}" if self._low else None
+        return f"Figures below {LEAST_COVERAGE:.0%}: {self._low}" if self._low else None
 
     def _judged(self, case: Case) -> dict[str, Tally]:
         tallies = judge(case, self._seed, self._most_runs)
         found = {f"{name}: {case}": tally for name, tally in tallies.items()}
         for name, tally in found.items():
-            if tally.is_low:
-                self._low += 1
-                print(f"{tally.coverage:.1%} of {tally.runs:,} runs, {name}", file=sys.stderr)
+            self._low += tally.is_low
+            if tally.is_low or not tally.is_decided:
+                verdict = "too low" if tally.is_low else "undecided"
+                print(f"{verdict}: {tally.coverage:.1%} of {tally.runs:,}, {name}", file=sys.stderr)
         return found
 
 
