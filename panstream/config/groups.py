@@ -5,10 +5,16 @@ import math
 from collections import Counter
 from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import Field, model_validator
+from pydantic import (
+    Field,
+    TypeAdapter,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 
 from panstream.config.filters import ConditionConfig, Values, Where, with_spellings
-from panstream.config.section import FieldPath, KeyedError, OneOrMore, Section
+from panstream.config.section import FieldPath, KeyedError, OneOrMore, Section, SinglePath
 from panstream.config.values import field_text
 from panstream.core.names import MOST_FUNNEL_STEPS
 
@@ -16,6 +22,7 @@ MOST_GROUPS = 1000
 OTHER, TOTAL = "other", "total"
 # The labels of named groups, of a funnel's steps and of cohorts.
 NAMED, STEP, AGE = "group", "step", "age"
+Name = Annotated[str, Field(min_length=1)]
 
 
 class Declared(NamedTuple):
@@ -32,7 +39,7 @@ class Declared(NamedTuple):
 
 
 class CohortConfig(Section):
-    field: FieldPath
+    field: SinglePath
     ages: Annotated[
         tuple[Annotated[int, Field(ge=0, le=1000)], ...], Field(min_length=1), OneOrMore
     ]
@@ -45,20 +52,41 @@ class CohortConfig(Section):
 
 
 class StepConfig(Section):
-    name: Annotated[str, Field(min_length=1)]
+    name: Name
     where: Where = Field({})
+
+
+class _FromMap(tuple[StepConfig, ...]):
+    """Steps that were written as a map. They equal the same steps written as a list."""
+
+    __slots__ = ()
+
+
+def _list_or_map(value: object, read_list: ValidatorFunctionWrapHandler) -> object:
+    """Read steps in either form. A union would report a bad value once for each form."""
+    if not isinstance(value, dict):
+        return read_list(value)
+    filters = TypeAdapter(dict[Name, Where]).validate_python(value)
+    return _FromMap(StepConfig.model_construct(name=n, where=w) for n, w in filters.items())
+
+
+Steps = Annotated[
+    tuple[StepConfig, ...],
+    WrapValidator(_list_or_map, json_schema_input_type=tuple[StepConfig, ...] | dict[Name, Where]),
+]
 
 
 class GroupByConfig(Section):
     fields: dict[FieldPath, Values] = Field({})
-    named: dict[Annotated[str, Field(min_length=1)], Where] = Field({})
+    named: dict[Name, Where] = Field({})
     # Sizes that earlier releases taught are filed under a hash of the repr, which lacked these.
-    steps: dict[Annotated[str, Field(min_length=1)], Where] = Field({}, repr=False)
     funnel: Annotated[tuple[StepConfig, ...], Field(min_length=2, max_length=MOST_FUNNEL_STEPS)] = (
         Field((), repr=False)
     )
+    steps: Steps = Field((), repr=False)
     cohort: CohortConfig | None = Field(None, repr=False)
     baseline: Annotated[dict[str, str], Field(max_length=1)] = Field({}, repr=False)
+    split: dict[str, Annotated[float, Field(ge=1e-6, le=1e12)]] = Field({}, repr=False)
     other: bool = False
     total: bool = False
     unit: Literal["user", "user_in_group"] = "user"
@@ -96,11 +124,34 @@ class GroupByConfig(Section):
             if value not in dimensions.get(label, ()) or (label == STEP and self.step_names):
                 reason = f"no group under `fields` or `named` has {label}: {value}"
                 raise KeyedError(("baseline",), reason)
+        if self.split:
+            self._check_split(dimensions)
         return self
+
+    def _check_split(self, dimensions: dict[str, tuple[str, ...]]) -> None:
+        if not self.baseline:
+            raise KeyedError(("split",), "it needs a `baseline`, such as {variant: a}")
+        ((label, baseline),) = self.baseline.items()
+        for arm in self.split:
+            if arm not in dimensions[label]:
+                raise KeyedError(("split", arm), f"no group has {label}: {arm}")
+        for arm in dimensions[label]:
+            if arm not in self.split and (arm != OTHER or arm == baseline):
+                raise KeyedError(("split",), f"give a share for {arm!r} too")
 
     @property
     def step_names(self) -> tuple[str, ...]:
-        return (*self.steps, *(step.name for step in self.funnel))
+        return tuple(step.name for step in self.steps or self.funnel)
+
+    @property
+    def step_filters(self) -> dict[str, Where]:
+        """The filter of each of `steps`, as the key of learned sizes spells them."""
+        return {step.name: step.where for step in self.steps}
+
+    @property
+    def order_can_change(self) -> bool:
+        """Whether the order of the steps is only that of a map's keys, which tools may sort."""
+        return isinstance(self.steps, _FromMap) and len(self.steps) > 1
 
     @property
     def most_memberships(self) -> int:
@@ -114,10 +165,8 @@ class GroupByConfig(Section):
         ]
         if self.named:
             dimensions.append(self._dimension(NAMED, self.named))
-        if self.steps:
-            dimensions.append([Declared({STEP: name}, (w,)) for name, w in self.steps.items()])
-        if self.funnel:
-            dimensions.append([Declared({STEP: step.name}, (step.where,)) for step in self.funnel])
+        if steps := self.steps or self.funnel:
+            dimensions.append([Declared({STEP: step.name}, (step.where,)) for step in steps])
         if self.cohort:
             dimensions.append([Declared({AGE: str(age)}) for age in self.cohort.ages])
         groups = [
@@ -141,6 +190,11 @@ class GroupByConfig(Section):
             return groups
         listed = [{label: _equals(list(members))}] if label in self.fields else members.values()
         return [*groups, Declared({label: OTHER}, unless=tuple(listed))]
+
+
+def first_step(steps: tuple[str, ...]) -> dict[str, str]:
+    """The label that turns a group's labels into those of its first step, if there are steps."""
+    return {STEP: steps[0]} if steps else {}
 
 
 def _equals(values: list[str], listed: tuple[str, ...] = ()) -> ConditionConfig:

@@ -32,7 +32,7 @@ QUERY = {
 }
 GROWTH = {"statistics": ["distinct_users", "growth"]}
 CROWD = range(10**6, 10**6 + 300_000)
-STEPS = {step: {"event": step} for step in ("saw", "began", "paid")}
+STEPS = [{"name": step, "where": {"event": step}} for step in ("saw", "began", "paid")]
 SHORT = ["partial", "data_loss", "uncounted"]
 
 every_short_count = pytest.mark.parametrize("flag", SHORT)
@@ -101,7 +101,7 @@ def funnels(**sizes):
     return [
         Visits(sizes.get(f"{variant}_{step}", range(count)), 0, step, variant)
         for variant, counts in usual.items()
-        for step, count in zip(STEPS, counts, strict=True)
+        for step, count in zip((step["name"] for step in STEPS), counts, strict=True)
     ]
 
 
@@ -229,7 +229,7 @@ def test_a_saturated_cohort_has_no_retention():
 
 @every_short_count
 def test_a_conversion_and_its_comparison_carry_the_flags_of_their_steps(flag):
-    config = grouped(steps=STEPS, **ARMS)
+    config = grouped(steps=STEPS, split={"a": 1000, "b": 800}, **ARMS)
 
     found = by_group(released(config, funnels(), flag, in_group(variant="a", step="began")))
 
@@ -253,7 +253,10 @@ def test_a_saturated_step_gives_no_conversion_and_no_comparison():
 
 @every_short_count
 def test_a_comparison_carries_a_flag_of_the_baseline(flag):
-    _, other = released(grouped(**ARMS), funnels(), flag, in_group(variant="a"))
+    groups = ARMS | {"unit": "user_in_group"}
+    config = configured({"group_by": groups, "expected_users": {"a": 1000, "b": 800}})
+
+    _, other = released(config, funnels(), flag, in_group(variant="a"))
 
     assert other.flags == [flag]
     assert near(other.versus_baseline.difference, -200, 0.2)
