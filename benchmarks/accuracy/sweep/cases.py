@@ -19,11 +19,13 @@ from panstream.config.calendar import slide_at
 from panstream.config.model import Config
 from panstream.core.names import query_of
 from panstream.core.plan import Measurement
+from panstream.core.samplers import Entropy
 from panstream.numerics.readings import Floats
 from panstream.questions import counts
 from panstream.questions.amounts import UNITS
 from panstream.questions.releaser import Draft, complete
 from panstream.release import Estimate, Release
+from panstream.windows.batch import Batch
 from panstream.windows.engine import Engine
 from tests.support.core import batch, seeded
 
@@ -123,17 +125,24 @@ def _config(case: Case) -> Config:
 @lru_cache(1)
 def planned(case: Case) -> tuple[Config, list[Measurement]]:
     """The real measurements of the first window, or for growth of two and the table between."""
-    config = _config(case)
-    query, windows = config.queries[0], 2 if CROWDS[case.crowd].turnover else 1
-    engine, found = Engine(config.queries, budget=config.budget, entropy=seeded(0)), []
+    config, windows = _config(case), 2 if CROWDS[case.crowd].turnover else 1
+    found = real_measurements(config, [batch([0], paid=["1"]) for _ in range(windows)], seeded(0))
+    return config, list(map(without_fit, found))
+
+
+def real_measurements(config: Config, windows: list[Batch], entropy: Entropy) -> list[Measurement]:
+    """Gives each batch to the next window of the first query, as a daemon would."""
+    query = config.queries[0]
+    engine, found = Engine(config.queries, budget=config.budget, entropy=entropy), []
     engine.expect_files(MIN_MS, lambda table, _: query_of(table.name) == query.name)
-    starts_ms = [slide_at(query, START_MS, turn).start_ms for turn in range(windows + 1)]
-    for start_ms in starts_ms:
-        if start_ms < starts_ms[-1]:
-            engine.add(batch([0], start_ms, paid=["1"]), start_ms)
+    for turn, events in enumerate([*windows, None]):
+        start_ms = slide_at(query, START_MS, turn).start_ms
+        if events is not None:
+            events.times_ms.fill(start_ms)
+            engine.add(events, start_ms)
         found += engine.release_due(start_ms + query.grace_ms)
         engine.opener.unerased.clear()
-    return config, [without_fit(item) for item in found if item.plan.start_ms >= starts_ms[0]]
+    return [item for item in found if item.plan.start_ms >= slide_at(query, START_MS).start_ms]
 
 
 def _last_release(case: Case, tables: list[People], generator: Generator) -> Release:

@@ -65,6 +65,12 @@ def judge(case: Case, seed: int, most_runs: int = MOST_RUNS) -> dict[str, Tally]
             if estimate:
                 held = estimate.low - 1e-9 <= truth <= estimate.high + 1e-9
                 tallies.setdefault(name, Tally()).add(held=held)
-        if run >= _FEWEST_RUNS and all(tally.is_decided for tally in tallies.values()):
+        if run >= _FEWEST_RUNS and all(_is_over(item, run, most_runs) for item in tallies.values()):
             break
     return tallies
+
+
+def _is_over(tally: Tally, runs: int, most_runs: int) -> bool:
+    """A figure that never missed stays undecided if all the runs would give it too seldom."""
+    is_rare = not tally.misses and (tally.runs + 3) / runs * most_runs < 2 * _FEWEST_RUNS
+    return tally.is_decided or is_rare

@@ -7,7 +7,6 @@ many users, are drawn together.
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
 from benchmarks.accuracy.simulation import Counts, Generator, exact_sums, gaussian_noise, released
 from panstream.core.budget.circle import POINTS, inside
@@ -19,6 +18,7 @@ from panstream.core.names import Role
 from panstream.core.placement import Words
 from panstream.core.plan import AnySketch, Plan
 from panstream.core.prices import NoisySums
+from panstream.numerics.masked.noise import reading_variance
 
 Sums = tuple[NoisySums | None, ...]
 
@@ -103,7 +103,7 @@ def _masked_sums(plan: Plan, people: People, generator: Generator) -> list[Noisy
         exact = np.concatenate(
             [reading.sums([values[table][level] for table in reading.tables]) for level in levels]
         )
-        unread = NoisySums((), reading.squared_sensitivity, 0, rho_nanos=reading.rho_nanos)
-        noisy = exact + gaussian_noise(unread.noise_variance, exact.size, generator)
-        sums.append(replace(unread, values=tuple(noisy.tolist())))
+        noise = gaussian_noise(reading_variance(reading), exact.size, generator)
+        noisy = tuple((exact + noise).tolist())
+        sums.append(NoisySums(noisy, reading.squared_sensitivity, 0, rho_nanos=reading.rho_nanos))
     return sums
