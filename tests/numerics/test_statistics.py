@@ -163,7 +163,8 @@ def test_a_solver_failure_leaves_a_flagged_release(
 ):
     monkeypatch.setattr(module, name, broken)
 
-    release = release_of(ZIPF, seeded(0), epsilon=8, universe=universe)
+    # Noise takes some of the empty bins below zero, so the histogram needs its solver.
+    release = release_of(np.minimum(ZIPF, 4), seeded(0), epsilon=8, universe=universe)
 
     once = release.incidence[0]
     assert release.flags == ["solver_failed"]
