@@ -159,4 +159,4 @@ def gaussian_noise(variance: float, size: int, generator: Generator) -> Counts:
         return np.round(generator.normal(0, variance**0.5, size)).astype(np.int64)
     values = np.arange(-40, 41)
     up_to = np.cumsum(np.exp(-(values**2) / (2 * variance)))
-    return values[up_to.searchsorted(up_to[-1] * generator.random(size))]
+    return np.asarray(values[up_to.searchsorted(up_to[-1] * generator.random(size))])
