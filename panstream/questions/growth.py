@@ -21,7 +21,7 @@ from panstream.core.cells.density import Density
 from panstream.core.keeper.readings import Pattern
 from panstream.core.names import Role, query_of, table_name
 from panstream.core.plan import Measurement
-from panstream.numerics.intervals import Normal, around, bounded, quotient
+from panstream.numerics.intervals import ERRORS, Normal, around, bounded, quotient
 from panstream.numerics.masked.levels import at_best_level
 from panstream.numerics.masked.patterns import unions
 from panstream.numerics.readings import Gaussian, empty_share
@@ -34,6 +34,9 @@ from panstream.release import Estimate, Growth, Release
 # With this much more standard error, a part that few cells show reaches as far up as an exact
 # Poisson interval would.
 _UNSEEN_CELLS = 2.5
+# A table that is fewer than the first number of standard errors from full gives no growth. A full
+# one gets past that only when its noise is far off, so up to the second its intervals are wide.
+_FULL_ERRORS, _NEARLY_FULL_ERRORS = 3, 5
 
 
 class GrowthTable(QueryConfig):
@@ -151,7 +154,8 @@ def _masked_cells(measurement: Measurement) -> GrowthCells:
         return GrowthCells(count, 0, dense=False, clears=False)
     # From the users of the first window, of the second and of either.
     parts = found.through(np.array([[0, -1, 1], [1, 1, -1], [-1, 0, 1]]))
-    covariance = parts.covariance + _unseen(float(found.slopes.max())) * np.eye(3)
+    doubt = _unseen(float(found.slopes.max())) + found.is_nearly_full * found.users[-1] ** 2
+    covariance = parts.covariance + doubt * np.eye(3)
     rows = tuple(map(tuple, np.vstack([parts.mean, covariance]).tolist()))
     return GrowthCells(count, measurement.plan.layout.spread(), False, False, rows)
 
@@ -176,6 +180,8 @@ def estimate_growth(before: Count, now: Count, table: GrowthCells) -> Growth | N
     if not (found := _lost(table, now.value)):
         return None
     lost, own_variance, by_now = found
+    if _is_nearly_full(table, now.value):
+        own_variance += (before.value / ERRORS + math.sqrt(before.variance)) ** 2
     most = min(before.value, now.value)
     retained = round(min(max(before.value - lost, 0), most))
     in_before, in_now = (before.value - retained, 0) if table.clears else (before.value, now.value)
@@ -233,6 +239,19 @@ def _unseen(users_per_cell: float) -> float:
     return (_UNSEEN_CELLS * max(users_per_cell - 1, 0)) ** 2
 
 
+def _uncleared(table: GrowthCells, users_now: float) -> float:
+    """The share of cells that can end up set: those that no user of this window clears."""
+    is_crowded = table.clears and not table.dense
+    return math.exp(-min(users_now / table.spread, 30)) if is_crowded else 1
+
+
+def _is_nearly_full(table: GrowthCells, users_now: float) -> bool:
+    """It is judged by the variance of a full table, since one with few set cells looks sure."""
+    room = _uncleared(table, users_now) - table.count.value
+    variance = table.count.variance + room / table.spread
+    return not table.dense and room < _NEARLY_FULL_ERRORS * math.sqrt(variance)
+
+
 def _lost(table: GrowthCells, users_now: float) -> tuple[float, float, float] | None:
     """The lost users; the variance that the table gives them; and their slope in `users_now`.
 
@@ -240,12 +259,11 @@ def _lost(table: GrowthCells, users_now: float) -> tuple[float, float, float] | 
     None where the table cannot be told from a full one, so that nothing bounds them.
     """
     share, variance, spread = table.count.value, table.count.variance, table.spread
-    # A cell ends up set if it has a lost user, and none of this window's to clear it.
-    uncleared = math.exp(-min(users_now / spread, 30)) if table.clears and not table.dense else 1
+    uncleared = _uncleared(table, users_now)
     hit = share / uncleared
     if table.dense:
         users, slope, own = hit * spread, spread, max(hit * (1 - hit), 0) * spread
-    elif 1 - hit < 3 * math.sqrt(variance) / uncleared:
+    elif 1 - hit < _FULL_ERRORS * math.sqrt(variance) / uncleared:
         return None
     else:
         users, slope = -spread * math.log1p(-hit), spread / uncleared / (1 - hit)

@@ -4,10 +4,13 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from benchmarks.accuracy.sweep import cases
 from benchmarks.accuracy.sweep.cases import Case
 from panstream.numerics.readings import take_readings
+from panstream.questions.counts import Count, GrowthCells
+from panstream.questions.growth import estimate_growth
 from tests.support.core import measure, seeded
 
 
@@ -64,3 +67,13 @@ def test_a_heavy_tail_takes_no_variance_from_the_empty_cells():
     readings = take_readings(measurement, expected)
 
     assert readings.observed.covariance[0, 0] == pytest.approx(0.25 / readings.cells, rel=0.01)
+
+
+def test_a_full_growth_table_that_happens_to_look_usable_claims_nothing():
+    """Of 2,048 cells, 10,000 users leave 16 uncleared. Only 4 are set, where 13 usually are."""
+    users = Count(0, 0, 0, 10_000, 300**2, (), (), None)
+    set_cells = Count(0, 0, 0, 4 / 2048, 4 / 2048**2, (), (), None)
+
+    table = GrowthCells(set_cells, 2048, dense=False, clears=True)
+
+    assert estimate_growth(users, replace(users, value=9800), table).lost.high > 10_000

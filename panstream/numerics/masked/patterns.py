@@ -15,7 +15,8 @@ from panstream.core.plan import Measurement
 from panstream.numerics.readings import Floats, Gaussian
 
 # With empty cells fewer than this many standard errors above none, the tables are full.
-_SATURATION_ERRORS = 4
+# Full ones get past it only by a large error, so those under the second number are in doubt.
+_SATURATION_ERRORS, _NEARLY_FULL_ERRORS = 4, 6
 
 
 class Unions(NamedTuple):
@@ -27,6 +28,7 @@ class Unions(NamedTuple):
     noise_variance: float
     # The covariance that collisions and sampling leave.
     collisions: Floats
+    is_nearly_full: bool
 
     def through(self, matrix: Floats) -> Gaussian:
         slopes = matrix @ self.slopes
@@ -49,7 +51,9 @@ def unions(measurement: Measurement) -> Unions | None:
     loads = -np.log(empty)
     in_both = loads[:, None] + loads - loads[(sets[:, None] | sets) - 1]
     collisions = spread**2 / size * np.expm1(in_both) - spread * in_both
-    return Unions(spread * loads, spread / size / empty[:, None] * meets, noise, collisions)
+    slopes = spread / size / empty[:, None] * meets
+    is_nearly_full = bool(empty.min() < _NEARLY_FULL_ERRORS * error)
+    return Unions(spread * loads, slopes, noise, collisions, is_nearly_full)
 
 
 def funnel_users(measurement: Measurement) -> Gaussian | None:
