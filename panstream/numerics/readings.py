@@ -103,8 +103,8 @@ def take_readings(
         for row, group in zip(poolings[-1], groups, strict=False):
             row[group.start : group.stop] = 1
         parts.append(
-            _incidence(sketch, sums, least_variance, expected, for_fitting=for_fitting).through(
-                poolings[-1]
+            _incidence(
+                sketch, sums, poolings[-1], least_variance, expected, for_fitting=for_fitting
             )
         )
     pooling = scipy.linalg.block_diag(*poolings) if poolings else np.zeros((0, 0))
@@ -173,10 +173,14 @@ def blocks_of(first: int, modulus: int) -> list[range]:
 
 def _with_noise(per_cell: Floats, size: int, sums: NoisySums, least_variance: float) -> Floats:
     """The covariance of sums / size, given that of one cell's part in them."""
-    added = np.maximum(least_variance - size * np.diag(per_cell), 0)
-    added = np.maximum(added, max(sums.noise_variance, 1e-3))
+    added = _added_noise(size * np.diag(per_cell), sums, least_variance)
     covariance: Floats = (size * per_cell + np.diag(added)) / size**2
     return covariance
+
+
+def _added_noise(from_cells: Floats, sums: NoisySums, least_variance: float) -> Floats:
+    """The variance that each sum has beyond that of its cells."""
+    return np.maximum(least_variance - from_cells, max(sums.noise_variance, 1e-3))
 
 
 def _density(
@@ -220,12 +224,13 @@ def at_most(
 def _incidence(
     sketch: Incidence,
     sums: NoisySums,
+    pooling: Floats,
     least_variance: float,
     expected: Floats | None,
     *,
     for_fitting: bool,
 ) -> Gaussian:
-    """The shares of cells by their events. Dividing by the start's spectrum takes the start off."""
+    """Pooled shares of cells by their events. Dividing by the start's spectrum takes it off."""
     size, modulus = sketch.size, sketch.modulus
     # Each re-randomisation has added one more start.
     spectrum = np.fft.fft(np.array(sketch.weights, float) / sum(sketch.weights))
@@ -236,9 +241,10 @@ def _incidence(
     if expected is not None:
         low = expected.size - 1
         residues = np.append(expected[:-1], np.full(modulus - low, expected[-1] / (modulus - low)))
-        likely = np.maximum(
-            scipy.linalg.circulant(start) @ residues, likely * (np.arange(modulus) >= low)
-        )
+        even = scipy.linalg.circulant(start) @ residues
+        # A high residue may hold more than its even part, but takes none from the low ones.
+        high = np.maximum(even[low:], likely[low:])
+        likely = np.append(even[:low], high * even[low:].sum() / high.sum())
     if for_fitting:
         # Or the fit would lean to the bins that came out low, since they would look the surest.
         usual = float(np.median(likely))
@@ -247,12 +253,11 @@ def _incidence(
         )
         likely[alike] = likely[alike].mean()
     likely /= likely.sum()
-    per_cell = np.diag(likely) - np.outer(likely, likely)
-    covariance = _with_noise(per_cell, size, sums, least_variance)
+    variances = likely + _added_noise(size * likely * (1 - likely), sums, least_variance) / size
 
     inverse = 1 / np.where(np.abs(spectrum) < _FAINTEST, _FAINTEST, spectrum)
     inverse[0] = 0  # the total is known to be one; the noisy total is not needed
-    centred = Gaussian(shares, covariance).through(
-        scipy.linalg.circulant(np.fft.ifft(inverse).real)
-    )
-    return Gaussian(centred.mean + 1 / modulus, centred.covariance)
+    readers = pooling @ scipy.linalg.circulant(np.fft.ifft(inverse).real)
+    means = readers @ likely
+    covariance = (readers * variances @ readers.T - np.outer(means, means)) / size
+    return Gaussian(readers @ shares + pooling.sum(axis=1) / modulus, covariance)
