@@ -12,7 +12,7 @@ from benchmarks.scores import HEADINGS, Score
 from panstream.config.model import Config
 from panstream.questions.counts import Counts
 from panstream.questions.releaser import releases_of
-from panstream.windows.batch import Batch, Texts
+from panstream.windows.batch import Batch, Quantities, Texts
 from panstream.windows.engine import Engine
 
 CAP = 100
@@ -34,10 +34,11 @@ def one_window(query: dict[str, Any], epsilon: float, users: Any, **fields: Any)
         }
     )
     hashes = np.asarray(users, np.uint64)
+    amounts = {"amount": Quantities.of(fields.pop("amount"))} if "amount" in fields else {}
     columns = {name: Texts.of(map(str, values)) for name, values in fields.items()}
     times_ms, reasons = np.zeros(hashes.size, np.int64), np.zeros(hashes.size, np.uint8)
     engine = Engine(config.queries, budget=config.budget)
-    engine.add(Batch(reasons, times_ms, hashes, None, columns, None, hashes))
+    engine.add(Batch(reasons, times_ms, hashes, None, columns, None, hashes, quantities=amounts))
     return list(releases_of(engine.close_all(), config, Counts()))
 
 

@@ -22,7 +22,7 @@ from panstream.core.plan import Measurement
 from panstream.numerics.readings import Floats
 from panstream.questions.counts import Counts
 from panstream.questions.releaser import releases_of
-from panstream.windows.batch import Batch, Tally, Texts, TimeField
+from panstream.windows.batch import Batch, Quantities, Tally, Texts, TimeField
 from panstream.windows.completeness.coverage import Coverage
 from panstream.windows.engine import Engine
 from panstream.windows.partitions import Chunk, Partition, Progress, Run, Turn
@@ -130,8 +130,8 @@ def _arrivals(traffic: AppTraffic, config: Config, generator: np.random.Generato
             "event": Texts(events, list(EVENTS)),
             "country": Texts(traffic.countries[users], list(COUNTRIES)),
             "feature": Texts((details.astype(np.intp) + 1) * used, [None, *names]),
-            "amount": Texts(places, list(map(str, amounts.tolist()))),
         },
+        quantities={"amount": Quantities(places, amounts.astype(float).tolist())},
         coarse_hashes=hashes,
         times={TimeField("signed_up", "UTC"): traffic.signed_up_ms[users]},
     )
@@ -142,7 +142,9 @@ def _copied(batch: Batch) -> Batch:
     fields = {path: Texts(item.codes.copy(), item.distinct) for path, item in batch.fields.items()}
     times = {field: column.copy() for field, column in batch.times.items()}
     hashes = batch.hashes.copy()
-    return Batch(batch.reasons.copy(), batch.times_ms, hashes, None, fields, None, hashes, times)
+    amounts = {path: Quantities(x.codes.copy(), x.distinct) for path, x in batch.quantities.items()}
+    columns = hashes, None, fields, None, hashes, times
+    return Batch(batch.reasons.copy(), batch.times_ms, *columns, quantities=amounts)
 
 
 def _measure(config: Config, arrivals: Batch) -> Iterator[Measurement]:
