@@ -17,7 +17,7 @@ from panstream.planning.budget.outlook import Outlook
 from panstream.questions.counts import Counts
 from panstream.questions.releaser import releases_of
 from panstream.release import Change, Release
-from panstream.windows.batch import Batch, Texts
+from panstream.windows.batch import Batch, Quantities, Texts
 from panstream.windows.engine import Engine
 
 CAP = 100
@@ -67,16 +67,16 @@ class Trial(NamedTuple):
             in_b = generator.random(self.users) < self.share
             paid = np.flatnonzero(generator.random(self.users) < self.rate * (1 + lift * in_b))
             users = np.concatenate([np.arange(self.users), paid])
-            prices = np.round(generator.lognormal(3, 1, paid.size)).astype(str).tolist()
+            prices = np.round(generator.lognormal(3, 1, paid.size)).tolist()
             fields = {
                 "variant": Texts.of(np.where(in_b[users], "b", "a").tolist()),
                 "event": Texts.of(["saw"] * self.users + ["paid"] * paid.size),
-                "price": Texts.of([""] * self.users + prices),
             }
+            amounts = {"price": Quantities.of([None] * self.users + prices)}
             ids = generator.integers(1 << 63, size=self.users, dtype=np.uint64)[users]
             times_ms, reasons = np.zeros(ids.size, np.int64), np.zeros(ids.size, np.uint8)
             engine = Engine(config.queries, budget=config.budget, entropy=entropy, in_order=False)
-            engine.add(Batch(reasons, times_ms, ids, None, fields, None, ids))
+            engine.add(Batch(reasons, times_ms, ids, None, fields, None, ids, quantities=amounts))
             yield list(releases_of(engine.close_all(), config, Counts()))
 
 

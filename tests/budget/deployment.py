@@ -16,7 +16,7 @@ from panstream.state.snapshot import Outbox, capture
 from panstream.state.store import Store
 from panstream.windows.batch import Tally
 from panstream.windows.engine import Engine
-from panstream.windows.filters import plan_needs
+from panstream.windows.needs import plan_needs
 from panstream.windows.partitions import Chunk, Partition, Progress
 from tests.support.core import MARCH, offer, seeded
 from tests.support.shards import home

@@ -236,7 +236,7 @@ def test_the_stored_releases_are_drawn():
     text = " ".join(said(Release.from_json(line)) for line in lines)
 
     assert "Share of everyone75% 74.8% to 75.2%" in text
-    assert "the best misplaces 14% of users" in text
+    assert "the best differs from the bars by 14% of users" in text
 
 
 sizes = st.sampled_from([0, 0.3, 1, 17, 10**6, 10**12])

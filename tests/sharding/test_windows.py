@@ -11,7 +11,7 @@ from panstream.planning import planner
 from panstream.sharding.windows import reports
 from panstream.sharding.windows.engine import UndecodedFieldsError
 from panstream.sharding.windows.gathering import Gathering
-from panstream.windows import filters
+from panstream.windows import needs
 from panstream.windows.batch import Reason
 from panstream.windows.window import OpenUserWindow
 from tests.support.core import DAY, HOUR, MARCH
@@ -196,7 +196,7 @@ def test_what_places_a_user_cannot_change_under_an_open_window(cluster, change):
 
 def test_a_shard_joins_a_window_under_the_id_rules_that_it_began_with(cluster, monkeypatch):
     with monkeypatch.context() as patch:
-        for module in planner, filters:
+        for module in planner, needs:
             patch.setattr(module, "ID_EDITION", 1)
         cluster.worker([counting()], [0]).send(USERS, MARCH).report()
     wrapped = [{"long": user} for user in at_home(1, 4)]
