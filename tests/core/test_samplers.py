@@ -99,8 +99,13 @@ def test_the_operating_system_is_the_only_source_of_noise(monkeypatch):
         assert samplers.SYSTEM_ENTROPY(4) == b"abcd"
     else:
         assert samplers.SYSTEM_ENTROPY is os.urandom
-    # Made-up traffic, and two simulations that read only what is already noisy.
-    harmless = ("cli/demo/", "tools/smoothing/", "tools/pbd/evidence.py")
+    # Made-up traffic, and three simulations that read only what is already noisy.
+    harmless = (
+        "cli/demo/",
+        "tools/smoothing/",
+        "tools/pbd/evidence.py",
+        "numerics/pbd/distance.py",
+    )
     package = ROOT / "panstream"
     sources = [
         path
