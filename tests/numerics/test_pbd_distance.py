@@ -12,7 +12,7 @@ from panstream.numerics import population
 from panstream.numerics.pbd import distance
 from panstream.numerics.readings import Gaussian
 from panstream.questions.record import make_release
-from tests.support.core import seeded
+from tests.support.core import release_of, seeded
 
 RANDOM = np.random.default_rng(0)
 COINS = (RANDOM.random((30_000, 4)) < [0.9, 0.6, 0.4, 0.2]).sum(axis=1)
@@ -115,3 +115,14 @@ def test_an_empty_tail_is_never_said_to_have_users(monkeypatch):
     assert invented() == 0
     monkeypatch.setattr(population, "_FLAG_ERRORS", 1.96)
     assert invented() >= 2
+
+
+def test_a_universe_that_is_mostly_absent_makes_no_wrong_curve_fit():
+    generator, settings = np.random.default_rng(0), {"epsilon": 8, "universe": {"size": 400_000}}
+    heavy_tail = np.minimum(generator.zipf(2, 20_000), 30)
+    alike = generator.binomial(4, 0.02, 400_000)
+
+    wrong, right = (release_of(counts, seeded(1), **settings).pbd for counts in (heavy_tail, alike))
+
+    assert (wrong.distance_high < 0.1, wrong.fits, wrong.inconclusive) == (True, False, False)
+    assert right.fits

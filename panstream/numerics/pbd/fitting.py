@@ -14,7 +14,7 @@ from panstream.numerics.population import Population
 from panstream.numerics.readings import Floats, take_readings
 from panstream.release import Component, Mass, Mixture, Pbd
 
-# A curve fits if it misplaces at most this share of the users.
+# A curve fits if it misplaces at most this share of the users who came.
 CLOSE = 0.1
 _DIGITS = 6
 # The listed masses stop once no more than this is left.
@@ -46,7 +46,10 @@ def fit_pbd(measurement: Measurement, users: Population) -> Pbd:
 
     single, masses = _component(1, fit.shape), pmf_of(alone)
     distance, mixture = shares.distance(masses), None
-    if distance.high > CLOSE:
+    # In a universe that is mostly absent, any curve is right about most of its members.
+    came = float(users.histogram.sum()) / plan.universe_size if plan.universe_size else 1
+    close = CLOSE * min(came, 1)
+    if distance.high > close:
         mixed = pmf_of(blend())
         apart = shares.distance(mixed)
         mixture = Mixture(
@@ -65,8 +68,8 @@ def fit_pbd(measurement: Measurement, users: Population) -> Pbd:
         distance=distance.value,
         distance_low=distance.low,
         distance_high=distance.high,
-        fits=distance.high <= CLOSE,
-        inconclusive=distance.low <= CLOSE < distance.high,
+        fits=distance.high <= close,
+        inconclusive=distance.low <= close < distance.high,
         mixture=mixture,
     )
 

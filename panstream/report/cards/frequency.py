@@ -71,7 +71,7 @@ def _verdict(pbd: Pbd) -> str:
     if pbd.inconclusive:
         return (
             f"This release is too noisy to say whether one fits: the best {_gap(pbd)},"
-            f" and the limit for a fit is {CLOSE:.0%}."
+            f" and the limit for a fit is {CLOSE:.0%} of those who came."
         )
     return f"None fits here: the best {_gap(pbd)}."
 
