@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from panstream.config.groups import STEP
 from panstream.config.query import QueryConfig
 from panstream.config.section import KeyedError
 from panstream.core.cells.amounts import Amounts
@@ -23,9 +24,11 @@ from panstream.numerics.intervals import Normal
 from panstream.numerics.masked.capped import amount_digits, masked_totals
 from panstream.numerics.noise import NoiseModel
 from panstream.numerics.readings import Floats
+from panstream.questions.counts import key_of
 from panstream.questions.figures import Figure, Form, Place
 from panstream.questions.question import (
     Answers,
+    Comparison,
     Fields,
     Observation,
     Question,
@@ -36,7 +39,7 @@ from panstream.questions.question import (
     Weigher,
 )
 from panstream.questions.users import DENSITY
-from panstream.release import Amount
+from panstream.release import Amount, Release
 
 NAMES = {"amount", "amount_quantiles"}
 # These flags say nothing against a release's other figures.
@@ -197,6 +200,23 @@ class AmountQuestion(Question):
         raised = {"capped": totals.is_capped, "no_amounts": totals.is_empty(users)}
         flags = [name for name, holds in raised.items() if holds]
         return {"amount": _amount(totals, seen, cap), "flags": flags or None}
+
+    def compare(self, group: Comparison) -> Answers:
+        """A step such as a view is meant to have no amounts, if another step has them."""
+        release = group.release
+        steps = (key_of(release.group | {STEP: name}) for name in group.plan.questions.steps)
+        if "no_amounts" in release.flags and any(
+            _has_amounts(group.releases[key]) for key in steps if key in group.releases
+        ):
+            group.release = replace(release, flags=[x for x in release.flags if x != "no_amounts"])
+        return {}
+
+
+def _has_amounts(release: Release) -> bool:
+    if not release.amount or "no_amounts" in release.flags:
+        return False
+    shown = [release.amount.total, *(release.amount.quantiles or ())]
+    return any(item and item.low > 0 for item in shown)
 
 
 def _in_units(cap: float, caps: tuple[int, int], amounts: Floats, entropy: Entropy) -> Indices:

@@ -215,3 +215,17 @@ def test_a_crowded_table_does_not_lower_the_total(monkeypatch):
     )
 
     assert abs(sound) < 0.025 < -bias()
+
+
+@EITHER
+@pytest.mark.parametrize(("price", "flagged"), [(30, [False, False]), (None, [True, True])])
+def test_a_step_may_have_no_amounts_if_another_has_them(asked, price, flagged):
+    steps = [{"name": name, "where": {"event": name}} for name in ("saw", "paid")]
+    checked = config(2000, asked, keeper=True, budget=50, group_by={"steps": steps})
+    engine = Engine(checked.queries, budget=checked.budget, entropy=seeded(0), in_order=False)
+    engine.add(batch(range(2000), event=["saw"] * 2000, paid=[None] * 2000))
+    engine.add(batch(range(1000), event=["paid"] * 1000, paid=[price] * 1000))
+
+    found = releases_of(engine.close_all(), checked, Counts())
+
+    assert ["no_amounts" in release.flags for release in found] == flagged
