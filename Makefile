@@ -25,6 +25,7 @@ kafka: $(VENV)/dev.installed ## Run the tests' Apache Kafka on 127.0.0.1:9092 un
 
 benchmarks: $(VENV)/dev.installed
 	$(BIN)/python -m benchmarks.accuracy
+	$(BIN)/python -m benchmarks.accuracy.sweep
 	$(BIN)/python -m benchmarks.keeper
 	$(BIN)/python -m benchmarks.caps
 	$(BIN)/python -m benchmarks.experiments
