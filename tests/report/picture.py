@@ -45,13 +45,14 @@ def traffic():
     rolls, today = np.random.default_rng(0), now_ms() // DAY
     habit, joined = rolls.beta(0.6, 3, PEOPLE), rolls.integers(-2 * DAYS, DAYS, PEOPLE)
     country = rolls.choice([*COUNTRIES], PEOPLE, p=[*COUNTRIES.values()])
-    for day in range(today - DAYS, today):
+    for day in range(today - DAYS, today + 1):
         busy = 0.75 if day % 7 in (2, 3) else 1
         came = (joined <= day - today + DAYS) & (rolls.random(PEOPLE) < busy * habit)
         users = np.flatnonzero(came)
         times_ms = day * DAY + np.sort(rolls.integers(DAY, size=users.size))
         paid = rolls.integers(5, 20, users.size) * (rolls.random(users.size) < 0.08)
-        yield pa.table({"user": users, "time": times_ms, "country": country[users], "paid": paid})
+        events = {"user": users, "time": times_ms, "country": country[users], "paid": paid}
+        yield pa.table(events).filter(times_ms < now_ms())
 
 
 def screenshot(folder):
