@@ -139,8 +139,8 @@ def test_a_year_of_a_teams_questions(visit):
     assert seen.texts(".funnel tbody th") == ["opened", "registered", "connected", "finished"]
     assert [row.count("% to") for row in seen.texts(".cohorts tbody tr")] == [4] * 4 + [3, 2, 1, 0]
     assert seen.texts(".comparison tbody tr") == [
-        "b Higher +7,000 users +3,800 to +10,200 +17.5% +9.5% to +25.5%",
-        "c No clear difference +400 users \u22122,800 to +3,600 +1% \u22127% to +9%",
+        "b users Higher +7,000 users +3,800 to +10,200 +17.5% +9.5% to +25.5%",
+        "c users No clear difference +400 users \u22122,800 to +3,600 +1% \u22127% to +9%",
     ]
     assert "an epsilon of 8 for each person in any 12 months" in seen.texts(".spent")[0]
     assert seen.page.evaluate("""[...document.querySelectorAll('figure')].every(
