@@ -70,10 +70,7 @@ def _list_or_map(value: object, read_list: ValidatorFunctionWrapHandler) -> obje
     return _FromMap(StepConfig.model_construct(name=n, where=w) for n, w in filters.items())
 
 
-Steps = Annotated[
-    tuple[StepConfig, ...],
-    WrapValidator(_list_or_map, json_schema_input_type=tuple[StepConfig, ...] | dict[Name, Where]),
-]
+Steps = Annotated[tuple[StepConfig, ...], WrapValidator(_list_or_map)]
 
 
 class GroupByConfig(Section):

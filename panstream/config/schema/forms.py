@@ -8,6 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from panstream.clock import UNIT_MS
+from panstream.config.filters import Where
+from panstream.config.groups import Name, StepConfig
 from panstream.config.query import Users
 from panstream.config.sketches import PRIMES
 from panstream.questions.catalogue import statistics
@@ -118,7 +120,10 @@ FORMS: dict[str, Form] = {
     "model.CheckedQuery._of_a_funnel": _unchanged,
 }
 # The same, for those that take just what a type would.
-INPUT_TYPES: dict[str, Any] = {"query._users_or_map": Users | dict[str, Users]}
+INPUT_TYPES: dict[str, Any] = {
+    "query._users_or_map": Users | dict[str, Users],
+    "groups._list_or_map": tuple[StepConfig, ...] | dict[Name, Where],
+}
 
 
 def _duration_text(duration_ms: int) -> str:
