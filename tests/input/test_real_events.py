@@ -260,12 +260,15 @@ def test_an_unset_protobuf_amount_gives_way_to_the_next(tmp_path):
     assert amounts(source, records, {"field": ["a", "b", "c"]}, **events) == [1, 3, 0]
 
 
-def test_a_list_that_all_of_a_records_events_inherit_is_read_once(monkeypatch):
+@pytest.mark.parametrize("spelled", [list, str])
+def test_a_list_that_all_of_a_records_events_inherit_is_read_once(monkeypatch, spelled):
     reads = []
     monkeypatch.setattr(columns, "field_text", lambda value: reads.append(value) or value)
     builder = BatchBuilder(EventsConfig(user="user", batch="events"), Needs(frozenset({"tags.*"})))
 
-    (batch,) = from_kafka(builder, [{"user": 1, "tags": ["a", "b"] * 150, "events": [{}] * 300}])
+    (batch,) = from_kafka(
+        builder, [{"user": 1, "tags": spelled(["a", "b"] * 150), "events": [{}] * 300}]
+    )
 
     assert (len(batch), len(reads)) == (300, 300)
 

@@ -25,8 +25,8 @@ class JsonScanner:
     def __init__(self, builder: BatchBuilder) -> None:
         self._builder = builder
         # The kernel leaves any record that has a list where a path forks. It need only look there.
-        self._stems = {path: stem_of(steps_of(path)) for path in builder.paths - builder.key_paths}
-        self._paths = sorted(set(map(path_of, self._stems.values())))
+        self._routes = {path: _at_fork(path) for path in builder.paths - builder.key_paths}
+        self._paths = sorted({stem for stem, _ in self._routes.values()})
         # The column after those of the paths holds a record's list of events.
         self._lists = [builder.events.batch] if builder.events.batch else []
         tree = _tree([*self._paths, *self._lists])
@@ -67,8 +67,8 @@ class JsonScanner:
             cells = cells if places.size == count else cells.take(places, axis=1)
         stems = dict(zip(self._paths, cells, strict=True))
         columns = {
-            path: _beyond(Spans(values.data, stems[path_of(stem)]), steps_of(path)[len(stem) :])
-            for path, stem in self._stems.items()
+            path: _beyond(Spans(values.data, stems[stem]), rest)
+            for path, (stem, rest) in self._routes.items()
         }
         for path in builder.key_paths:
             found = column(keys or [None] * count, steps_of(path)[1:])
@@ -118,8 +118,18 @@ class JsonScanner:
         return cells[:-1], places
 
 
+def _at_fork(path: str) -> tuple[str, Parts]:
+    """The path up to its first fork, and the steps from there on."""
+    stem = stem_of(steps := steps_of(path))
+    return path_of(stem), steps[len(stem) :]
+
+
 def _beyond(values: Spans, steps: Parts) -> Sequence[Any]:
-    return column(values, steps) if (values.spans["kind"] != ABSENT).any() else values
+    """Follows the steps once for each distinct value, since many events can inherit one."""
+    if not steps or (values.spans["kind"] == ABSENT).all():
+        return values
+    codes, distinct = values.coded()
+    return pick(column(distinct, steps), codes.astype(np.intp))
 
 
 def _tree(paths: Iterable[str]) -> dict[tuple[str, ...], int]:
