@@ -1,5 +1,6 @@
 """Paths to the fields of a record, such as `context.app`, `items.*.price` or `a[schema=x].id`."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -36,22 +37,26 @@ def selector_of(step: str) -> Selector | None:
     return Selector(path.strip().split("."), value.strip(" '"))
 
 
+def is_fork(step: str) -> bool:
+    """Whether this step can lead to several values."""
+    return step == EVERY or bool(_IS_SELECTOR(step))
+
+
 def stem_of(steps: Sequence[str]) -> Sequence[str]:
-    """The steps before the first that can lead to several values."""
-    forks = (place for place, step in enumerate(steps) if step == EVERY or _IS_SELECTOR(step))
-    return steps[: next(forks, None)]
+    """The steps before the first fork."""
+    return list(itertools.takewhile(lambda step: not is_fork(step), steps))
 
 
 def forks(path: str) -> bool:
     """Whether one record can have several values at this path."""
-    return stem_of(steps := steps_of(path)) != steps
+    return any(map(is_fork, steps_of(path)))
 
 
 def field_path(value: str) -> str:
     steps = steps_of(value)
     if not steps or path_of(steps) != value or re.search(r'["\\\x00-\x1f]', value):
         raise ValueError(f"{value!r} is not a field name or a dotted path, such as context.user_id")
-    if sum(not stem_of([step]) for step in steps) > MOST_FORKS:
+    if sum(map(is_fork, steps)) > MOST_FORKS:
         raise ValueError(f"{value!r} leads into more than {MOST_FORKS} lists")
     return value
 

@@ -13,7 +13,7 @@ from uuid import UUID
 import numpy as np
 
 from panstream.config.matching import pattern_test
-from panstream.config.paths import Selector, path_of, selector_of, stem_of
+from panstream.config.paths import Selector, is_fork, path_of, selector_of, stem_of
 from panstream.config.values import field_text
 
 # In Avro's JSON encoding, a field that may be null holds its value under the name of its type.
@@ -102,7 +102,7 @@ def column(values: Sequence[Any], parts: Parts) -> Sequence[Any]:
     if not parts:
         return values
     first, *rest = parts
-    if not stem_of([first]):
+    if is_fork(first):
         return _in_items(values, selector_of(first), rest)
     inner = [value.get(first) if type(value) is dict else _step(value, first) for value in values]
     found = column(inner, rest)

@@ -98,3 +98,9 @@ def _difference(value: float, low: float, high: float, digits: int) -> Differenc
 def certainty(epsilon: float) -> float:
     """How sure this much loss can make someone who thought it an even chance."""
     return 1 / (1 + math.exp(-epsilon))
+
+
+def by_longer_side(estimate: Estimate, unit: float = 1) -> Normal:
+    """An estimate in this unit, where its interval is skewed or may be cut off on either side."""
+    reach = max(estimate.high - estimate.value, estimate.value - estimate.low) / unit
+    return Normal(estimate.value / unit, min((reach / ERRORS) ** 2, BOUNDLESS))

@@ -13,13 +13,13 @@ from panstream.numerics.chance import (
     is_off_ratio,
     most_squares,
 )
-from panstream.numerics.intervals import BOUNDLESS, ERRORS, Normal, change, ratio
+from panstream.numerics.intervals import Normal, by_longer_side, change, ratio
 from panstream.numerics.masked.capped import amount_digits
 from panstream.questions.arms import declared_ratio, intended_ratio, is_experiment
 from panstream.questions.counts import Count, key_of
 from panstream.questions.figures import Figure, Form, Place
 from panstream.questions.question import Answers, Comparison, Question
-from panstream.release import Amount, Change, Contrast, Estimate
+from panstream.release import Amount, Change, Contrast
 
 # Rare conversions differ only in their later digits.
 _SHARE_DIGITS = 6
@@ -161,9 +161,9 @@ def _mean(arm: _Arm) -> Skewed | None:
     if not (arm.amount and arm.amount.total and arm.amount.mean):
         return None
     cap, buyers, users = arm.amount.cap, max(arm.count.value, 1), max(arm.size.value, 1)
-    caps = _in_caps(arm.amount.total, cap)
+    caps = by_longer_side(arm.amount.total, cap)
     if arm.count is arm.size:
-        share = _in_caps(arm.amount.mean, cap)
+        share = by_longer_side(arm.amount.mean, cap)
         if arm.amount.mean.high >= cap:
             share = Normal(share.value, max(share.variance, caps.variance / users**2))
     else:
@@ -173,9 +173,3 @@ def _mean(arm: _Arm) -> Skewed | None:
         squares = most_squares(arm.amount.mean.high, cap, arm.amount.quantiles) / cap**2
         spread = (squares * buyers / users - share.value**2) / (share.value * (1 - share.value))
     return drawn_share(share, users / min(max(spread, _LEAST_SPREAD), 1)).times(cap)
-
-
-def _in_caps(amount: Estimate, cap: float) -> Normal:
-    """By the longer side of its interval, since either can have been cut off."""
-    reach = max(amount.high - amount.value, amount.value - amount.low) / cap
-    return Normal(amount.value / cap, min((reach / ERRORS) ** 2, BOUNDLESS))

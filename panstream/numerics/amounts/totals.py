@@ -3,7 +3,14 @@
 import math
 from typing import NamedTuple
 
-from panstream.numerics.intervals import BOUNDLESS, ERRORS, Normal, around, bounded, quotient
+from panstream.numerics.intervals import (
+    ERRORS,
+    Normal,
+    around,
+    bounded,
+    by_longer_side,
+    quotient,
+)
 from panstream.numerics.readings import Floats
 from panstream.release import Estimate
 
@@ -63,12 +70,8 @@ class Totals(NamedTuple):
 
     def mean(self, users: Estimate, cap: float, digits: int) -> Estimate:
         """The total for each user. A count of few users is skewed, so its longer side is taken."""
-        total, reach = (
-            self._widened(self.total),
-            max(users.high - users.value, users.value - users.low),
-        )
-        count = Normal(users.value, min((reach / ERRORS) ** 2, BOUNDLESS))
-        value, low, high = quotient(total, count, self.covariance)
+        total = self._widened(self.total)
+        value, low, high = quotient(total, by_longer_side(users), self.covariance)
         return bounded(cap * value, cap * low, cap * high, cap, digits)
 
     def users_at_cap(self, users: Estimate) -> Estimate | None:
