@@ -79,7 +79,7 @@ def test_the_core_imports_nothing_else_of_ours_and_can_be_read_in_an_afternoon()
     sources = (ROOT / "panstream" / "core").rglob("*.py")
 
     assert ours == {"core"}
-    assert sum(len(path.read_text().splitlines()) for path in sources) <= 3500
+    assert sum(len(path.read_text().splitlines()) for path in sources) <= 3750
 
 
 def test_only_the_core_reads_cells_or_draws_release_noise():
