@@ -176,6 +176,8 @@ class Release(_Record, frozen=True, kw_only=True):
     source: str
     query: str
     group: dict[str, str]
+    # Set where the group is an entry of a list that surveys find: the most entries that it has.
+    top: int | None = None
     window: Window
     as_of: str | None
     sequence: int

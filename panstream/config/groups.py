@@ -1,8 +1,9 @@
-"""A query's `group_by`. Groups are declared, so that their existence says nothing about anyone."""
+"""A query's `group_by`. Groups are declared or found by a survey, so none gives anyone away."""
 
 import itertools
 import math
 from collections import Counter
+from collections.abc import Iterable
 from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import (
@@ -18,7 +19,7 @@ from panstream.config.section import FieldPath, KeyedError, OneOrMore, Section, 
 from panstream.config.values import field_text
 from panstream.core.names import MOST_FUNNEL_STEPS
 
-MOST_GROUPS = 1000
+MOST_GROUPS, MOST_ENTRIES = 1000, 100
 OTHER, TOTAL = "other", "total"
 # The labels of named groups, of a funnel's steps and of cohorts.
 NAMED, STEP, AGE = "group", "step", "age"
@@ -49,6 +50,16 @@ class CohortConfig(Section):
         if 0 not in self.ages:
             raise KeyedError(("ages",), "list 0 too: a cohort's size is its count at age 0")
         return self
+
+
+class TopConfig(Section):
+    field: FieldPath
+    count: Annotated[int, Field(ge=1, le=MOST_ENTRIES)] = 20
+    tidied: Literal["path", "host", "lower"] | None = Field(None, alias="as")
+
+    @property
+    def form(self) -> str:
+        return self.tidied or "text"
 
 
 class StepConfig(Section):
@@ -82,6 +93,7 @@ class GroupByConfig(Section):
     )
     steps: Steps = Field((), repr=False)
     cohort: CohortConfig | None = Field(None, repr=False)
+    top: TopConfig | None = Field(None, repr=False)
     baseline: Annotated[dict[str, str], Field(max_length=1)] = Field({}, repr=False)
     split: dict[str, Annotated[float, Field(ge=1e-6, le=1e12)]] = Field({}, repr=False)
     other: bool = False
@@ -90,6 +102,12 @@ class GroupByConfig(Section):
 
     @model_validator(mode="after")
     def _well_formed(self) -> Self:
+        if self.top:
+            for key in sorted(self.model_fields_set - {"top", "other", "total", "unit"}):
+                if getattr(self, key):
+                    reason = "it cannot be combined with `top`; narrow the list with `where`"
+                    raise KeyedError((key,), reason)
+            return self
         own = {
             NAMED: tuple(self.named),
             STEP: self.step_names,
@@ -100,7 +118,8 @@ class GroupByConfig(Section):
         own = {label: values for label, values in own.items() if values}
         if not self.fields and not own:
             raise ValueError(
-                "declare the groups, under `fields`, `named`, `steps`, `funnel` or `cohort`"
+                "declare the groups, under `fields`, `named`, `steps`, `funnel` or `cohort`, or "
+                "have them found with `top`"
             )
         for label in own.keys() & self.fields.keys():
             kind = {NAMED: "named groups", STEP: "steps", AGE: "cohorts"}[label]
@@ -155,7 +174,16 @@ class GroupByConfig(Section):
         """The most groups that one event can be in. Only named groups can overlap."""
         return max(len(self.named), 1) + self.total
 
+    def listed(self, values: Iterable[str]) -> list[Declared]:
+        """The groups of a window whose list has these values."""
+        assert self.top
+        groups = [Declared({self.top.field: value}) for value in (*values, *[OTHER] * self.other)]
+        return groups + [Declared({})] * self.total
+
     def declared(self) -> list[Declared]:
+        """The groups. Until a window has its list, each rank stands in for an entry."""
+        if self.top:
+            return self.listed(f"#{rank}" for rank in range(1, self.top.count + 1))
         dimensions = [
             self._dimension(path, {value: {path: _equals([value], values)} for value in values})
             for path, values in self.fields.items()

@@ -1,6 +1,7 @@
 """One entry of `queries`."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -19,7 +20,7 @@ from pydantic import (
 from panstream.clock import UNIT_MS
 from panstream.config import values
 from panstream.config.filters import ConditionConfig, Where
-from panstream.config.groups import TOTAL, CohortConfig, Declared, GroupByConfig
+from panstream.config.groups import TOTAL, CohortConfig, Declared, GroupByConfig, TopConfig
 from panstream.config.section import (
     Duration,
     FieldPath,
@@ -51,6 +52,9 @@ WEAK_EPSILON = 10
 UNGUESSED_USERS = 10_000
 # A step is this many default graces long. Growth needs a noisier table under any longer grace.
 GRACES_PER_STEP = 24
+# A list's first entry is taken to have this share of the query's users, and the others to follow
+# Zipf's law.
+_FIRST_ENTRY = 0.5
 # It is read as a keyword, so that a wrong one is reported as other keywords are.
 _UNIT_WORD = Annotated[Literal["user", "event"], AfterValidator(lambda word: Unit(word))]
 _UNIT = GetPydanticSchema(lambda _, read: read(_UNIT_WORD))
@@ -134,6 +138,7 @@ class QueryConfig(Section):
     universe: UniverseConfig | None = None
     sketches: SketchesConfig = SketchesConfig()
     _masked: bool = PrivateAttr(default=False)
+    _entries: tuple[str, ...] | None = PrivateAttr(default=None)
 
     @field_validator("window", mode="plain")
     @classmethod
@@ -217,6 +222,8 @@ class QueryConfig(Section):
     def _every_group_has_room(self) -> Self:
         names = [group.name for group in self.groups]
         if isinstance(given := self.expected_users, dict):
+            if self.top:
+                raise KeyedError(("expected_users",), "give one number, for the whole query")
             if not self.group_by:
                 raise KeyedError(("expected_users",), "a map needs `group_by`; give one number")
             for name in given.keys() - {*names, "default"}:
@@ -247,12 +254,17 @@ class QueryConfig(Section):
 
     @cached_property
     def groups(self) -> list[Declared]:
+        if self.group_by and self._entries is not None:
+            return self.group_by.listed(self._entries)
         return self.group_by.declared() if self.group_by else [Declared({})]
 
     @cached_property
     def users_by_group(self) -> list[int]:
         """The users that each group expects. By default the total expects those of all groups."""
         given = self.expected_users
+        if self.top and isinstance(given, int):
+            entries = [math.ceil(_FIRST_ENTRY * given / (n + 1)) for n in range(self.top.count)]
+            return [entries[slot] if slot < len(entries) else given for slot in self.slots]
         numbers = given if isinstance(given, dict) else {"default": given}
         own = [numbers.get(g.name) or numbers["default"] for g in self.groups if g.labels]
         if len(own) < len(self.groups):
@@ -268,6 +280,26 @@ class QueryConfig(Section):
     @property
     def cohort(self) -> CohortConfig | None:
         return self.group_by.cohort if self.group_by else None
+
+    @property
+    def top(self) -> TopConfig | None:
+        return self.group_by.top if self.group_by else None
+
+    def with_entries(self, values: Sequence[str]) -> Self:
+        """The query as one window takes it: with the values of its list, the largest first."""
+        query = self.model_copy()
+        query._entries = tuple(values)
+        for cached in ("groups", "users_by_group"):
+            vars(query).pop(cached, None)
+        return query
+
+    @property
+    def slots(self) -> Sequence[int]:
+        """Each group's place among those that the config has room for. A list may not be full."""
+        if not self.top or self._entries is None:
+            return range(len(self.groups))
+        others = len(self.groups) - len(self._entries)
+        return [*range(len(self._entries)), *range(self.top.count, self.top.count + others)]
 
     @property
     def draws(self) -> bool:

@@ -5,10 +5,12 @@ import copy
 
 import msgspec
 
+from panstream.core.budget.circle import WHOLE
 from panstream.core.budget.compaction import compacted
 from panstream.core.budget.spending import Charge, Spending
+from panstream.core.budget.terms import Terms
 from panstream.core.epsilon import to_nanos
-from panstream.core.names import MIN_MS, NEVER_MS
+from panstream.core.names import MIN_MS, NEVER_MS, Role, table_name
 from panstream.core.plan import Plan
 from panstream.core.prices import Epsilon
 
@@ -86,8 +88,7 @@ class Ledger(msgspec.Struct):
         tables pay each time, since the keeper answers each registration by itself.
         """
         spending, allowance = self.spending, plan.allowance
-        if plan.terms and spending.salt not in (None, plan.terms.salt):
-            raise OverspendError(f"query {plan.query!r} would move the ids on the circle")
+        self._require_salt(plan.query, plan.terms)
         accounts = self.queries.get(plan.query, History()).accounts
         # An account that another plan opened may allow more than this plan asks for.
         allowed = [item.allowance_nanos for item in accounts if item.start_ms == plan.start_ms]
@@ -100,11 +101,25 @@ class Ledger(msgspec.Struct):
         )
         if not plan.masked and spending.has(msgspec.structs.replace(charge, nanos=most_nanos)):
             return
+        self._spend(charge, plan.terms)
+
+    def reserve_survey(self, query: str, terms: Terms, nanos: int, span: tuple[int, int]) -> None:
+        """Charge every point for one survey, since every id may vote. A repeat pays again."""
+        self._require_salt(query, terms)
+        name = table_name(query, Role.SURVEY)
+        self._spend(self.spending.charge_for(name, terms, WHOLE, nanos, *span), terms)
+
+    def _require_salt(self, query: str, terms: Terms | None) -> None:
+        if terms and self.spending.salt not in (None, terms.salt):
+            raise OverspendError(f"query {query!r} would move the ids on the circle")
+
+    def _spend(self, charge: Charge, terms: Terms | None) -> None:
+        spending = self.spending
         if not spending.allows(charge):
             raise RefusedError(spending, charge)
         spending.add(charge)
-        if plan.terms and not spending.windows % _WINDOWS_BETWEEN_COMPACTIONS:
-            spending.charges = compacted(spending.charges, plan.terms.limit.period_ms)
+        if terms and not spending.windows % _WINDOWS_BETWEEN_COMPACTIONS:
+            spending.charges = compacted(spending.charges, terms.limit.period_ms)
 
     def released_through_ms(self, query: str) -> int:
         return self.queries[query].released_through_ms if query in self.queries else MIN_MS

@@ -19,16 +19,18 @@ class Unit(StrEnum):
 
 
 class Role(StrEnum):
-    """What a query keeps a table for. Each role but the first is named for its statistic."""
+    """What a query keeps a table for. A table beside the main one is named for its statistic."""
 
     # The table of one window.
     MAIN = "main"
     # The table that spans two windows in a row, and counts the users who were lost between them.
     GROWTH = "growth"
+    # No table, but the name under which the ledger files the surveys of a query's list.
+    SURVEY = "survey"
 
 
 # No query's own name has a control character.
-_ENDINGS = {Role.GROWTH: "\x1flost"}
+_ENDINGS = {Role.GROWTH: "\x1flost", Role.SURVEY: "\x1fsurvey"}
 
 
 def table_name(query: str, role: Role) -> str:

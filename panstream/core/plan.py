@@ -146,6 +146,8 @@ class Condition(msgspec.Struct, frozen=True, omit_defaults=True):
     zone: str | None = None
     like: tuple[str, ...] | None = None
     not_like: tuple[str, ...] | None = None
+    # Set for a list: `one_of` and `none_of` are then compared with the value tidied to this form.
+    form: str | None = None
 
 
 # All of these must hold.
@@ -186,6 +188,8 @@ class Questions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     # Set where each step counts only those who did the earlier ones too.
     nested: bool = False
     cohorts: bool = False
+    # Set where surveys find the groups: the most that a window has.
+    top: int | None = None
     # The label and the value of the groups that others are compared with.
     baseline: tuple[str, str] | None = None
     # The last interim reading is made this long after the window's end.

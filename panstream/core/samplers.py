@@ -142,6 +142,27 @@ def two_sided_geometrics(rate: Fraction, count: int, entropy: Entropy) -> Intege
     return draws
 
 
+def discrete_gaussians(deviation: int, count: int, entropy: Entropy) -> Integers:
+    """`discrete_gaussian` for a whole array, where the variance is this number's square.
+
+    Proposals of that same scale are accepted with probability exp(-(|z| - scale)^2 / 2 scale^2).
+    """
+    assert deviation < 2**20
+    draws, waiting, twice = np.zeros(count, np.int64), np.arange(count), 2 * deviation**2
+    while waiting.size:
+        proposals = two_sided_geometrics(Fraction(1, deviation), waiting.size, entropy)
+        wholes, parts = np.divmod((np.abs(proposals) - deviation) ** 2, twice)
+        kept = _exponential_coins(parts, twice, entropy)
+        while (going := np.flatnonzero(kept & (wholes > 0))).size:
+            kept[going] = _exponential_coins(np.ones(going.size, np.int64), 1, entropy)
+            wholes[going] -= 1
+        draws[waiting] = proposals
+        for trace in (proposals, wholes, parts):
+            trace.fill(0)
+        waiting = waiting[~kept]
+    return draws
+
+
 def _uniforms(bound: int, count: int, entropy: Entropy) -> Integers:
     mask = (1 << (bound - 1).bit_length()) - 1
     draws, waiting = np.zeros(count, np.int64), np.arange(count)

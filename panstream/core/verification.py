@@ -42,7 +42,8 @@ def verify(plan: Plan) -> None:
     """Raise UnsoundPlanError unless the plan keeps to its own epsilon or its own terms."""
     require(plan.query != UNKNOWN and MERGED not in plan.query, "its name is the ledger's own")
     if plan.terms:
-        _verify_terms(plan.terms)
+        verify_terms(plan.terms)
+        require(not plan.terms.survey_nanos, "its terms are those of a survey")
     require(plan.start_ms < plan.next_ms <= plan.end_ms, "its times are out of order")
     require(bool(plan.groups), "it has no group")
     layouts = [group.layout for group in plan.groups]
@@ -66,8 +67,8 @@ def has_room(plan: Plan, beside: Iterable[Tables]) -> bool:
     return bool(state_nanos <= plan.terms.state_nanos and not exposed)
 
 
-def _verify_terms(terms: Terms) -> None:
-    parts = (terms.state_nanos, terms.exposure_nanos)
+def verify_terms(terms: Terms) -> None:
+    parts = (terms.state_nanos, terms.exposure_nanos, terms.survey_nanos)
     require(0 <= min(parts) <= max(parts) < _MOST_NANOS, "its terms give loss back")
     require(1 < terms.order < math.inf, "its terms have no order above 1")
     require(0 <= terms.salt < 2**64, "its salt is not a 64-bit word")

@@ -114,6 +114,8 @@ def sizing_key(query: QueryConfig) -> str:
         counted += (query.group_by.step_filters, query.cohort)
     if query.group_by and query.group_by.funnel:
         counted += (query.group_by.funnel,)
+    if query.top:
+        counted += (query.top,)
     return hashlib.sha256(repr(counted).encode()).hexdigest()[:16]
 
 

@@ -15,6 +15,7 @@ from panstream.questions.figures import Figure
 from panstream.questions.frequency import FrequencyQuestion, PbdQuestion
 from panstream.questions.funnels import FunnelQuestion
 from panstream.questions.growth import GrowthQuestion
+from panstream.questions.lists import ListQuestion
 from panstream.questions.question import Fields, Question, Sizing, Statistic, Wanted
 from panstream.questions.ratios import RatioQuestion
 from panstream.questions.users import UniverseQuestion, UserQuestion
@@ -29,6 +30,7 @@ QUESTIONS: list[Question] = [
     EventQuestion(),
     AmountQuestion(),
     GrowthQuestion(),
+    ListQuestion(),
     CohortQuestion(),
     FunnelQuestion(),
     ComparisonQuestion(),

@@ -91,11 +91,18 @@ queries.group_by.funnel.where: The step's filter.
 queries.group_by.cohort: Groups users by how many windows ago they signed up.
 queries.group_by.cohort.field: The path of the sign-up time.
 queries.group_by.cohort.ages: The ages to follow, in windows. They must include 0.
+queries.group_by.top: >-
+  Groups by the values of a field that the most users have, which a private survey finds for each
+  window. It needs the `budget`, and `expected_users` is then that of the whole query.
+queries.group_by.top.field: The path of the value.
+queries.group_by.top.count: The most entries that a window's list has.
+queries.group_by.top.as: >-
+  Tidies each value first: to the `path` or the `host` of a URL, or to `lower` case.
 queries.group_by.baseline: "The group that others are compared with, such as `{variant: a}`."
 queries.group_by.split: >-
   The share of the users that each arm of an experiment is meant to get, such as `{a: 90, b: 10}`.
   By default the split is even.
-queries.group_by.other: Adds a group `other` to each field and to `named`, for the remaining events.
+queries.group_by.other: Adds a group `other` to each field, to `named` and to `top`, for the remaining events.
 queries.group_by.total: Adds a release over all events that pass `where`.
 queries.group_by.unit: >-
   Matters only if the query has its own `epsilon`. With `user`, each group is measured on a sample

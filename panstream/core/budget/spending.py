@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 import msgspec
@@ -10,7 +11,7 @@ from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from panstream.core.budget.circle import WHOLE, Arcs, Loads, folded, loads, union
-from panstream.core.budget.terms import Terms
+from panstream.core.budget.terms import Limit, Terms
 
 # The name under which spending stands whose queries are no longer known.
 UNKNOWN = ""
@@ -62,10 +63,15 @@ class Cost(NamedTuple):
     rho_nanos: int
     # Those under which some window of the period was opened.
     terms: tuple[Terms, ...]
+    # How much the surveys that touch it have taken of their half of delta.
+    surveyed: Fraction = Fraction(0)
+
+    def converted_by(self, limit: Limit) -> Limit:
+        return limit.beside_surveys if self.surveyed else limit
 
     def most_rho_nanos(self, terms: Terms) -> int:
         parts = (self.state_nanos, self.pure_nanos, self.exposure_nanos)
-        return terms.limit.most_rho_nanos(*parts, terms.order)
+        return self.converted_by(terms.limit).most_rho_nanos(*parts, terms.order)
 
 
 class Allotment(msgspec.Struct, frozen=True, array_like=True):
@@ -114,12 +120,17 @@ class Spending(msgspec.Struct):
         )
 
     def allows(self, one: Charge) -> bool:
-        """Whether every period that touches the window stays within a budget in force during it."""
+        """Whether every period that touches the window stays within a budget in force during it.
+
+        A survey must also find room in the surveys' half of delta.
+        """
         if one.terms is None:
             return True
-        period_ms = self.terms[one.terms].limit.period_ms
+        own = self.terms[one.terms]
+        period_ms = own.limit.period_ms
         return all(
-            any(
+            (cost.surveyed <= 1 or not own.survey_nanos)
+            and any(
                 cost.rho_nanos <= cost.most_rho_nanos(terms)
                 for terms in cost.terms
                 if terms.limit.period_ms == period_ms
@@ -159,12 +170,17 @@ class Spending(msgspec.Struct):
         pure = spent[[not item.arcs for item in charges]].sum(axis=0)
         rho = loads([folded(item.arcs) for item in charges], spent, within)[1].max(axis=0)
         places = sorted({item.terms for item in charges if item.terms is not None})
-        touched = [spent[[item.terms == at for item in charges]].any(axis=0) for at in places]
-        for pure_nanos, rho_nanos, *flags in np.unique([pure, rho, *touched], axis=1).T.tolist():
-            terms = tuple(self.terms[at] for at in itertools.compress(places, flags))
+        # Under each terms: what surveys have spent, or else 1 if any window has.
+        sums = ((at, spent[[item.terms == at for item in charges]].sum(axis=0)) for at in places)
+        used = [nanos if self.terms[at].survey_nanos else nanos > 0 for at, nanos in sums]
+        for pure_nanos, rho_nanos, *uses in np.unique([pure, rho, *used], axis=1).T.tolist():
+            terms = tuple(self.terms[at] for at in itertools.compress(places, uses))
             state_nanos = max((item.state_nanos for item in terms), default=0)
             exposure_nanos = max((item.exposure_nanos for item in terms), default=0)
-            yield Cost(state_nanos, exposure_nanos, pure_nanos, rho_nanos, terms)
+            pairs = zip(terms, filter(None, uses), strict=True)
+            parts = (Fraction(n, item.survey_nanos) for item, n in pairs if item.survey_nanos)
+            surveyed = sum(parts, Fraction(0))
+            yield Cost(state_nanos, exposure_nanos, pure_nanos, rho_nanos, terms, surveyed)
 
     def add(self, one: Charge) -> None:
         """Record a window without asking. It joins a run where it can."""

@@ -25,6 +25,11 @@ class Limit(msgspec.Struct, frozen=True, kw_only=True):
     # The period in the config's words, for releases to repeat.
     period: str = ""
 
+    @property
+    def beside_surveys(self) -> "Limit":
+        """What is left to convert rho by, in a period whose surveys have half of delta."""
+        return msgspec.structs.replace(self, delta=self.delta / 2)
+
     def most_rho_nanos(
         self, state_nanos: int, pure_nanos: int, exposure_nanos: int, order: float
     ) -> int:
@@ -50,6 +55,8 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True):
     laps: int
     # Of the Rényi divergence. Were it picked after the spending, it could depend on releases.
     order: float = 2
+    # Set in the terms of surveys alone: the rho that comes with the whole of their half of delta.
+    survey_nanos: int = 0
 
 
 @functools.lru_cache(4096)
