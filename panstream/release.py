@@ -75,6 +75,14 @@ class Amount(_Record, frozen=True, kw_only=True):
     at_cap: Estimate | None = None
 
 
+class EventTotal(_Record, frozen=True, kw_only=True):
+    """Of each user's events in the window, which count up to `cap`."""
+
+    cap: int
+    total: Estimate
+    mean: Estimate
+
+
 class Step(_Record, frozen=True, kw_only=True):
     """A group's place among the steps, from 1. Only those of a `funnel` are `nested`."""
 
@@ -190,6 +198,7 @@ class Release(_Record, frozen=True, kw_only=True):
     pbd: Pbd | None = None
     fractions: Statistics | None = None
     events: Events | None = None
+    event_total: EventTotal | None = None
     amount: Amount | None = None
     growth: Growth | None = None
     # Of a cohort, against its size at age 0.

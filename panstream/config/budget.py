@@ -105,7 +105,8 @@ def least_bytes(query: QueryConfig) -> int:
     if query.unit is Unit.EVENT:
         return 8 * query.steps * len(query.groups)
     if query.masked:
-        settings, bytes_per_cell = query.sketches, 6 if query.amount else 2
+        counting_bytes = 4 if "event_total" in query.statistics else 2
+        settings, bytes_per_cell = query.sketches, counting_bytes + 4 * bool(query.amount)
         sizes = ((settings.cells_per_user or FEWEST_MASKED_CELLS) * n for n in query.users_by_group)
         return int(bytes_per_cell * sum(min(size, settings.max_cells) for size in sizes))
     per_user, groups = query.sketches.cells_per_user or 1, len(query.groups)

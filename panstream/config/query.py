@@ -127,6 +127,7 @@ class QueryConfig(Section):
     statistics: tuple[str, ...] = STATISTICS
     max_count: Annotated[int, Field(gt=0, le=1000)] = 10
     crop: Annotated[int, Field(gt=0, le=100)] = 5
+    event_cap: Annotated[int, Field(gt=0, le=1000)] | None = None
     publish_every_ms: PositiveDuration | None = Field(None, alias="publish_every")
     interim_statistics: tuple[str, ...] = ("distinct_users",)
     grace_ms: Duration = Field(default_factory=_default_grace_ms, alias="grace")

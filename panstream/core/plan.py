@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from panstream.core.budget.circle import POINTS, Arcs, folded, length, union
 from panstream.core.budget.terms import Terms
-from panstream.core.cells.amounts import Amounts
+from panstream.core.cells.amounts import Amounts, Tallies
 from panstream.core.cells.counters import Counters
 from panstream.core.cells.cropped import Cropped
 from panstream.core.cells.density import Density, Guard
@@ -22,7 +22,7 @@ from panstream.core.names import Role, Unit, role_of
 from panstream.core.prices import Epsilon, NoisySums, Price, Rho
 
 # The kinds of cell that the proof covers, and their names in stored files.
-AnySketch = Density | Guard | Cropped | Amounts | Incidence | Counters | Masked
+AnySketch = Density | Guard | Cropped | Amounts | Tallies | Incidence | Counters | Masked
 KINDS = {kind: str(kind.__struct_config__.tag) for kind in get_args(AnySketch)}
 Kind = TypeVar("Kind", bound=AnySketch)
 Asked = TypeVar("Asked", bound=Reading)

@@ -182,6 +182,7 @@ def _requirements(query: QueryConfig, interims: int) -> Requirements:
         crop=query.crop,
         dense_size=query.dense_size,
         settings=query.sketches,
+        event_cap=query.event_cap,
     )
 
 

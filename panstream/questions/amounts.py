@@ -1,6 +1,5 @@
 """Amounts: the total, the mean and the quantiles of what each user spent, up to a cap."""
 
-import math
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -15,15 +14,15 @@ from panstream.core.cells.amounts import Amounts
 from panstream.core.cells.sketch import Indices
 from panstream.core.epsilon import HEAVY, light_weight
 from panstream.core.keeper.readings import CappedSum, Histogram
-from panstream.core.plan import Measurement, Plan
+from panstream.core.plan import Plan
 from panstream.core.samplers import Entropy
-from panstream.numerics.amounts.counters import counted_totals
 from panstream.numerics.amounts.quantiles import quantiles
 from panstream.numerics.amounts.totals import Totals
 from panstream.numerics.intervals import Normal
-from panstream.numerics.masked.capped import amount_digits, masked_totals
-from panstream.numerics.noise import NoiseModel
+from panstream.numerics.masked.capped import amount_digits
+from panstream.numerics.masked.noise import MaskedModel, capped_sum
 from panstream.numerics.readings import Floats
+from panstream.questions.capped import AT_CAP_WEIGHT, best_bins, total_variance, totals_of
 from panstream.questions.counts import key_of
 from panstream.questions.figures import Figure, Form, Place
 from panstream.questions.question import (
@@ -46,46 +45,27 @@ NAMES = {"amount", "amount_quantiles"}
 AMOUNT_FLAGS = frozenset({"capped", "no_amounts"})
 # An amount is counted in this many units of the cap. The cell's weights still fit in one draw.
 UNITS = 1024
-_MOST_BINS, _QUANTILE_BINS = 32, 16
+_QUANTILE_BINS = 16
 # Users who share a masked cell share its cap, so those tables are kept nearly empty.
 _CELLS_PER_USER = 32
 # Plans assume that the mean user's amount is this share of the cap.
 _TYPICAL = 0.4
 # With a keeper, one event counts for at most this many caps, so that a refund can undo it.
 _MOST_CAPS = 2**15
-# What the count at the cap weighs among a window's readings. It gets an eighth of their rho.
-_AT_CAP_WEIGHT = 0.12
 
 
 def _counters(room: Room) -> list[Amounts]:
-    """Choose the bins. More undo collisions better and give finer quantiles, but each has noise."""
     light = light_weight(room.allowance.state_nanos)
     sketch = Amounts(light, HEAVY, UNITS, 1, size=room.size, stride=room.stride)
-    noise = room.allowance.final.variance(sketch)
-    bins = _QUANTILE_BINS if room.required.asks("amount_quantiles") else 1
-    if noise < room.size:
-        bins = max(bins, 2)
-    # Four bins tell the users at the cap far better than two, and cost the total under 8% here.
-    noisiest = room.allowance.interim if NAMES & {*room.required.interim} else room.allowance.final
-    if 20 * max(noise, noisiest.variance(sketch)) < room.size:
-        bins = max(bins, 4)
-    while bins < _MOST_BINS and 2 * bins * noise < 0.05 * room.size:
-        bins *= 2
-    return [replace(sketch, bins=bins)]
+    fewest = _QUANTILE_BINS if room.required.asks("amount_quantiles") else 1
+    return [replace(sketch, bins=best_bins(room, sketch, NAMES, fewest))]
 
 
-def _variance(model: NoiseModel) -> Floats:
-    """The variance of the capped total, relative to it."""
-    layout, users = model.layout, model.users
-    (sketch,) = layout.of(Amounts)
-    spread = layout.spread(sketch)
-    load = _TYPICAL * (min(users / spread, 1) if layout.dense else users / spread)
-    fired = load if layout.dense else -math.expm1(-load)
-    sign = sketch.contrast * (2 * fired - 1)
-    noise = 1 - sign**2 + sketch.bins * model.price.variance(sketch) / sketch.size
-    slope = 1 if layout.dense else 1 - fired
-    variance = noise / (2 * sketch.contrast * slope * load) ** 2 / sketch.size - 1 / users
-    return np.array([max(variance, model.least)])
+def _masked_variance(model: MaskedModel) -> float:
+    reading = capped_sum(model.readings, of_events=False)
+    assert reading
+    noise = model.noise_of(reading) / (_TYPICAL * UNITS) ** 2
+    return noise + (0.06 * model.load) ** 2 + model.collisions
 
 
 _CELLS = Sizing(
@@ -98,17 +78,13 @@ _CELLS = Sizing(
 _TOTAL = Statistic(
     "amount",
     (DENSITY, _CELLS),
-    _variance,
+    lambda model: total_variance(model, model.layout.of(Amounts)[0], _TYPICAL),
     12,
     "their amounts, up to {query.amount.cap:g} each",
     "amount",
     rests_on=("distinct_users",),
     survives_intrusion=False,
-    masked_variance=lambda model: (
-        model.noise(CappedSum) / (_TYPICAL * UNITS) ** 2
-        + (0.06 * model.load) ** 2
-        + model.collisions
-    ),
+    masked_variance=_masked_variance,
 )
 
 
@@ -189,17 +165,17 @@ class AmountQuestion(Question):
                 yield wanted(partial(Histogram, edges=edges, signed=True), variance=6 / count**2)
             elif "amount" in names:
                 ends = partial(Histogram, edges=(1, UNITS), signed=True)
-                yield wanted(ends, variance=_AT_CAP_WEIGHT / count**2)
+                yield wanted(ends, variance=AT_CAP_WEIGHT / count**2)
 
     def answer(self, seen: Observation) -> Answers:
         if not NAMES & {*seen.wanted}:
             return {}
         users, cap = Normal.of(seen.users), seen.measurement.plan.questions.cap
-        if not (cap and (totals := _totals(seen.measurement, users))):
+        if not (cap and (totals := totals_of(seen.measurement, users, Amounts))):
             return {}
         raised = {"capped": totals.is_capped, "no_amounts": totals.is_empty(users)}
         flags = [name for name, holds in raised.items() if holds]
-        return {"amount": _amount(totals, seen, cap), "flags": flags or None}
+        return {"amount": _amount(totals, seen, cap), "flags": flags}
 
     def compare(self, group: Comparison) -> Answers:
         """A step such as a view is meant to have no amounts, if another step has them."""
@@ -228,13 +204,6 @@ def _in_units(cap: float, caps: tuple[int, int], amounts: Floats, entropy: Entro
     units = np.floor(amounts, out=amounts).astype(np.intp)
     amounts.fill(0)
     return units
-
-
-def _totals(measurement: Measurement, users: Normal) -> Totals | None:
-    if measurement.plan.masked:
-        return masked_totals(measurement, users)
-    read = measurement.read(Amounts)
-    return counted_totals(measurement.plan.layout, *read[0], users) if read else None
 
 
 def _amount(totals: Totals, seen: Observation, cap: float) -> Amount:

@@ -10,6 +10,7 @@ from panstream.numerics.readings import Floats
 from panstream.questions.amounts import AmountQuestion
 from panstream.questions.cohorts import CohortQuestion
 from panstream.questions.comparisons import ComparisonQuestion
+from panstream.questions.event_totals import EventTotalQuestion
 from panstream.questions.events import EventQuestion
 from panstream.questions.figures import Figure
 from panstream.questions.frequency import FrequencyQuestion, PbdQuestion
@@ -28,6 +29,7 @@ QUESTIONS: list[Question] = [
     PbdQuestion(),
     UniverseQuestion(),
     EventQuestion(),
+    EventTotalQuestion(),
     AmountQuestion(),
     GrowthQuestion(),
     ListQuestion(),

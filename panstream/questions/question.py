@@ -40,6 +40,7 @@ class Requirements(NamedTuple):
     crop: int
     dense_size: int | None
     settings: SketchesConfig
+    event_cap: int | None = None
 
     def asks(self, statistic: str) -> bool:
         return statistic in self.final + self.interim
@@ -80,7 +81,7 @@ class Wanted(NamedTuple):
     variance: float
     # The fewest cells for each user that keep collisions harmless.
     cells_per_user: float = FEWEST_MASKED_CELLS
-    # Amounts need wider cells than counts.
+    # Totals need wider cells than counts. A table is as wide as any of its readings needs.
     bits: int = 16
 
 

@@ -1,5 +1,7 @@
 """Writes one group's release, with the figures that rest on its own sums alone."""
 
+from functools import reduce
+
 from msgspec.structs import replace
 
 from panstream.core.epsilon import NANOS
@@ -27,11 +29,11 @@ def release_and_users(measurement: Measurement) -> tuple[Release, Estimate | Non
 
     The budget is spent by now, so a failing solver must leave a cruder release, not none.
     """
-    plan, answers = measurement.plan, Answers()
+    plan, answers = measurement.plan, []
     seen, flags = _observe(at_best_level(measurement))
     for question in QUESTIONS:
         try:
-            answers |= question.answer(seen)
+            answers.append(question.answer(seen))
         except _FAILURES:
             flags = list(dict.fromkeys([*flags, "solver_failed"]))
     release = Release(
@@ -49,7 +51,7 @@ def release_and_users(measurement: Measurement) -> tuple[Release, Estimate | Non
         privacy=_privacy(measurement),
         flags=[*flags, *measurement.flags],
     )
-    return with_answers(release, answers), seen.counts.distinct_users
+    return reduce(with_answers, answers, release), seen.counts.distinct_users
 
 
 def with_answers(release: Release, answers: Answers) -> Release:
@@ -58,8 +60,10 @@ def with_answers(release: Release, answers: Answers) -> Release:
     An answer named `flags` adds to the release's own.
     """
     given = {name: item for name, item in answers.items() if item is not None}
+    if not given:
+        return release
     own = {name: item for name, item in given.items() if hasattr(release, name)}
-    own["flags"] = [*release.flags, *own.get("flags", ())]
+    own["flags"] = list(dict.fromkeys([*release.flags, *own.get("flags", ())]))
     extra = (release.extra or {}) | {name: item for name, item in given.items() if name not in own}
     return replace(release, **own, extra=extra or None)
 

@@ -55,6 +55,8 @@ queries.min_users: >-
   noise. It adds no privacy and saves no budget.
 queries.unit: With `event`, the query counts events, and protects single events instead of users.
 
+queries.event_cap: >-
+  For `event_total`: the most events that one user counts for in a window. The noise grows with it.
 queries.amount: A number to add up for each user, such as a price.
 queries.amount.field: The path of the amount, or several. The first that holds a number is used.
 queries.amount.scale: >-

@@ -18,9 +18,13 @@ class Amounts(Cropped, frozen=True, tag="amounts"):
 
     @property
     def is_well_formed(self) -> bool:
-        # With any other crop, a sum of weights that overflows would not permute the counter.
-        is_even = self.crop.bit_count() == 1 and self.bins > 0 and not self.crop % self.bins
-        return is_even and super().is_well_formed
+        is_even = self.bins > 0 and not self.crop % self.bins
+        return is_even and self._takes_its_weights and super().is_well_formed
+
+    @property
+    def _takes_its_weights(self) -> bool:
+        """With any other crop, a sum of weights that overflows would not permute the counter."""
+        return self.crop.bit_count() == 1
 
     def update(self, cells: Cells, hits: Indices, weights: Weights, entropy: Entropy) -> None:
         if not self.sound:
@@ -39,3 +43,17 @@ class Amounts(Cropped, frozen=True, tag="amounts"):
         pooled: NDArray[np.int64] = each.reshape(self.bins, -1).sum(axis=1)
         each.fill(0)
         return pooled
+
+
+class Tallies(Amounts, frozen=True, tag="tallies"):
+    """Amount counters to which all events are worth the same. `cap` of them make a whole lap."""
+
+    cap: int
+
+    @property
+    def _takes_its_weights(self) -> bool:
+        """They are so small that no batch's sum of them can overflow."""
+        return 0 < self.cap <= self.crop < 2**16 and not self.crop % self.cap
+
+    def update(self, cells: Cells, hits: Indices, weights: Weights, entropy: Entropy) -> None:
+        super().update(cells, hits, self.crop // self.cap, entropy)

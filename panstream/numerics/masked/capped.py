@@ -12,6 +12,7 @@ from panstream.core.prices import NoisySums
 from panstream.numerics.amounts.totals import Bracket, Shares, Totals
 from panstream.numerics.intervals import BOUNDLESS, ERRORS, Normal
 from panstream.numerics.lp import at_least_rows, monotone_histogram
+from panstream.numerics.masked.noise import reads_events
 from panstream.numerics.readings import Gaussian
 from panstream.numerics.users import undo_collisions
 
@@ -26,17 +27,19 @@ def amount_digits(cap: float) -> int:
     return max(4 - math.floor(math.log10(cap)), 0)
 
 
-def masked_totals(measurement: Measurement, users: Normal) -> Totals | None:
-    """What the keeper read of the amounts, at one level.
+def masked_totals(measurement: Measurement, users: Normal, *, of_events: bool) -> Totals | None:
+    """What the keeper read of the events or else of the amounts, at one level.
 
     A histogram's last edge is the cap. Its first is 1, except in windows opened before 0.5.0, which
     also have no histogram unless quantiles were asked for. Any other edges are the middles of bins.
     """
     layout, totals = measurement.plan.layout, None
+    readings = layout.readings(final=measurement.final)
     for summed, sums in measurement.answered(CappedSum):
-        totals = Totals(_capped_total(layout, summed, sums, users.value))
+        if reads_events(summed, readings) == of_events:
+            totals = Totals(_capped_total(layout, summed, sums, users.value))
     for reading, sums in measurement.answered(Histogram):
-        if not reading.signed:
+        if not reading.signed or reads_events(reading, readings) != of_events:
             continue
         from_one = reading.edges[0] == 1
         with_any = _users_in(layout, sums.values, sums.noise_variance) if from_one else None
