@@ -49,9 +49,11 @@ class Query:
         universe_size: int | None = None,
         dense_ids: bool = False,
         cap: float | None = None,
+        event_cap: int | None = None,
     ) -> None:
-        if cap is not None and statistics is STATISTICS:
-            statistics = ("distinct_users", "amount")
+        totals = ["event_total"] * (event_cap is not None) + ["amount"] * (cap is not None)
+        if totals and statistics is STATISTICS:
+            statistics = ("distinct_users", *totals)
         if dense_ids and universe_size is None:
             raise ConfigError("dense_ids: it needs a universe_size")
         universe = {"size": universe_size, "dense_ids": dense_ids}
@@ -63,6 +65,7 @@ class Query:
             "statistics": statistics,
             "max_count": max_count,
             "crop": crop,
+            "event_cap": event_cap,
             "universe": None if universe_size is None else universe,
             "amount": None if cap is None else {"field": "amount", "cap": cap},
         }

@@ -83,6 +83,22 @@ class EventTotal(_Record, frozen=True, kw_only=True):
     mean: Estimate
 
 
+class Operand(_Record, frozen=True, kw_only=True):
+    """One side of a ratio. `cap` is set where each user counts in the figure only up to that."""
+
+    query: str
+    figure: str
+    cap: float | None = None
+
+
+class Divides(_Record, frozen=True, kw_only=True):
+    """What a ratio divides. It is a `share` if both sides are people, or totals of one kind."""
+
+    of: Operand
+    to: Operand
+    share: bool
+
+
 class Step(_Record, frozen=True, kw_only=True):
     """A group's place among the steps, from 1. Only those of a `funnel` are `nested`."""
 
@@ -209,6 +225,8 @@ class Release(_Record, frozen=True, kw_only=True):
     # Of distinct users, against the window before.
     change: Change | None = None
     ratio: Estimate | None = None
+    # Releases before 0.6.0 have none, and their ratios are all of users.
+    divides: Divides | None = None
     # The figures of a question that has no field of its own. No built-in question uses it.
     extra: dict[str, Estimate] | None = None
     # The share of users that it was measured on, where the query draws on the budget.

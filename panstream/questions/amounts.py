@@ -22,7 +22,13 @@ from panstream.numerics.intervals import Normal
 from panstream.numerics.masked.capped import amount_digits
 from panstream.numerics.masked.noise import MaskedModel, capped_sum
 from panstream.numerics.readings import Floats
-from panstream.questions.capped import AT_CAP_WEIGHT, best_bins, total_variance, totals_of
+from panstream.questions.capped import (
+    AT_CAP_WEIGHT,
+    as_figure,
+    best_bins,
+    total_variance,
+    totals_of,
+)
 from panstream.questions.counts import key_of
 from panstream.questions.figures import Figure, Form, Place
 from panstream.questions.question import (
@@ -101,6 +107,7 @@ class AmountQuestion(Question):
             Place.HEADLINE,
             label="amount total (up to {release.amount.cap:,.15g} a user)",
             title="Total (up to {release.amount.cap:,.15g} a user)",
+            adds_up=True,
         ),
         Figure(
             "amount.mean",
@@ -115,6 +122,7 @@ class AmountQuestion(Question):
             Form.QUANTITY,
             "A quantile of the users' capped amounts",
             label="{item.q:.0%} of users had at most",
+            is_single=False,
         ),
         Figure(
             "amount.at_cap",
@@ -134,6 +142,9 @@ class AmountQuestion(Question):
             raise KeyedError(("amount",), "name the amounts, as in {field: price, cap: 100}")
         if query.amount and not NAMES & {*query.statistics}:
             raise KeyedError(("statistics",), "list amount or amount_quantiles, or drop `amount`")
+
+    def gives(self, query: QueryConfig, path: str) -> bool:
+        return query.amount is not None if path == "amount.at_cap" else super().gives(query, path)
 
     def fields(self, query: QueryConfig) -> Fields:
         return Fields(
@@ -175,7 +186,8 @@ class AmountQuestion(Question):
             return {}
         raised = {"capped": totals.is_capped, "no_amounts": totals.is_empty(users)}
         flags = [name for name, holds in raised.items() if holds]
-        return {"amount": _amount(totals, seen, cap), "flags": flags}
+        figure = as_figure(totals, cap, flags)
+        return {"amount": _amount(totals, seen, cap), "amount.total": figure, "flags": flags}
 
     def compare(self, group: Comparison) -> Answers:
         """A step such as a view is meant to have no amounts, if another step has them."""

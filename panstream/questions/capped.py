@@ -1,7 +1,7 @@
 """What amounts and event totals share: each adds up users' totals, none of them above a cap."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
@@ -9,10 +9,11 @@ from panstream.core.cells.amounts import Amounts, Tallies
 from panstream.core.plan import Measurement
 from panstream.numerics.amounts.counters import counted_totals
 from panstream.numerics.amounts.totals import Totals
-from panstream.numerics.intervals import Normal
+from panstream.numerics.intervals import BOUNDLESS, Normal
 from panstream.numerics.masked.capped import masked_totals
 from panstream.numerics.noise import NoiseModel
 from panstream.numerics.readings import Floats
+from panstream.questions.counts import Measured
 from panstream.questions.question import Room
 
 _MOST_BINS = 32
@@ -46,6 +47,13 @@ def total_variance(model: NoiseModel, sketch: Amounts, typical: float) -> Floats
     slope = 1 if layout.dense else 1 - fired
     variance = noise / (2 * sketch.contrast * slope * load) ** 2 / sketch.size - 1 / users
     return np.array([max(variance, model.least)])
+
+
+def as_figure(totals: Totals, cap: float, flags: Iterable[str]) -> Measured:
+    """The total as a ratio needs it. `flags` are those that are about it."""
+    value, variance = cap * totals.widened.value, min(cap**2 * totals.widened.variance, BOUNDLESS)
+    doubt, together = cap * totals.doubt, min(totals.covariance, 0)
+    return Measured(value, value, variance, cap, tuple(flags), cap, True, doubt, together)
 
 
 def totals_of(measurement: Measurement, users: Normal, kind: type[Amounts]) -> Totals | None:

@@ -36,8 +36,8 @@ QUESTIONS: list[Question] = [
     CohortQuestion(),
     FunnelQuestion(),
     ComparisonQuestion(),
-    RatioQuestion(),
 ]
+QUESTIONS.append(RatioQuestion(QUESTIONS))
 
 
 def statistics() -> dict[str, Statistic]:

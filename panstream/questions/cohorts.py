@@ -21,6 +21,9 @@ class CohortQuestion(Question):
         if query.cohort and not query.tumbles:
             raise KeyedError(("group_by", "cohort"), MUST_TUMBLE)
 
+    def gives(self, query: QueryConfig, path: str) -> bool:
+        return query.cohort is not None
+
     def fields(self, query: QueryConfig) -> Fields:
         return Fields(times=frozenset([query.cohort.field] if query.cohort else []))
 

@@ -22,6 +22,29 @@ _ALIKE = 1.15
 _SHARED_NOISE = 0.8
 
 
+class Measured(msgspec.Struct, frozen=True, array_like=True):
+    """One figure of one group and window, as a ratio needs it."""
+
+    # Before it was held in range, and as it was released.
+    value: float
+    shown: float
+    variance: float
+    # The most that one user adds to it, and the flags that are about it alone.
+    unit: float = 1
+    flags: tuple[str, ...] = ()
+    cap: float | None = None
+    # Whether it is a plain sum over users. Only such a figure has the fields that follow.
+    is_sum: bool = False
+    # The part of its standard error that the query's other windows have too.
+    doubt: float = 0
+    # Its covariance with the count of its own group's users, in units.
+    with_users: float = 0
+
+    @property
+    def units(self) -> float:
+        return abs(self.value) / self.unit if self.unit else 0
+
+
 class Count(msgspec.Struct, frozen=True, array_like=True):
     """The users of one group and window, and what is needed to compare them with others."""
 
@@ -36,6 +59,8 @@ class Count(msgspec.Struct, frozen=True, array_like=True):
     salt: int | None
     # A checksum of the filters that it was counted under. Older checkpoints have none.
     filters: int | None = None
+    # The other figures of its release that ratios name, by their paths.
+    figures: dict[str, Measured] = {}
 
     @classmethod
     def of(cls, plan: Plan, users: Normal, flags: Iterable[str]) -> "Count":
@@ -48,6 +73,10 @@ class Count(msgspec.Struct, frozen=True, array_like=True):
     @property
     def users(self) -> Normal:
         return Normal(self.value, self.variance)
+
+    @property
+    def as_figure(self) -> Measured:
+        return Measured(self.value, self.value, self.variance, is_sum=True)
 
     @property
     def saturated(self) -> bool:
@@ -131,6 +160,18 @@ class Counts(msgspec.Struct):
 
     def of(self, query: str, labels: dict[str, str]) -> list[Count]:
         return self.users.get(query, {}).get(key_of(labels), [])
+
+    def groups(self, query: str) -> list[dict[str, str]]:
+        """The labels of each of the query's groups that has a count."""
+        return [msgspec.json.decode(key) for key in self.users.get(query, {})]
+
+    def starts(self, query: str) -> set[int]:
+        return {item.start_ms for counts in self.users.get(query, {}).values() for item in counts}
+
+    def forget(self, query: str, labels: dict[str, str], until_ms: int) -> None:
+        """Drop a group that has had no count since then, as an entry that has left its list."""
+        if all(item.end_ms <= until_ms for item in self.of(query, labels)):
+            del self.users[query][key_of(labels)]
 
     def keep(self, query: str, labels: dict[str, str], count: Count, for_ms: int) -> None:
         kept = [item for item in self.of(query, labels) if item.end_ms > count.end_ms - for_ms]

@@ -12,11 +12,18 @@ from panstream.core.cells.amounts import Tallies
 from panstream.core.epsilon import HEAVY, light_weight
 from panstream.core.keeper.readings import CappedSum, Histogram
 from panstream.core.plan import Measurement
+from panstream.numerics.amounts.totals import at_least
 from panstream.numerics.intervals import Normal
 from panstream.numerics.masked.noise import MaskedModel, capped_sum, reading_variance
 from panstream.numerics.noise import NoiseModel
 from panstream.numerics.readings import Floats
-from panstream.questions.capped import AT_CAP_WEIGHT, best_bins, total_variance, totals_of
+from panstream.questions.capped import (
+    AT_CAP_WEIGHT,
+    as_figure,
+    best_bins,
+    total_variance,
+    totals_of,
+)
 from panstream.questions.figures import Figure, Form, Place
 from panstream.questions.question import (
     Answers,
@@ -28,7 +35,7 @@ from panstream.questions.question import (
     Wanted,
 )
 from panstream.questions.users import DENSITY
-from panstream.release import EventTotal
+from panstream.release import Estimate, EventTotal
 
 NAME = "event_total"
 # A counter with more values could not have its start drawn from one word.
@@ -39,6 +46,7 @@ _CELLS_PER_USER = 8
 # the total its accuracy, and leaves the users theirs.
 _LEAST_TYPICAL = 0.2
 _MEAN_DIGITS = 4
+_ONE = Estimate(value=1, low=1, high=1)
 
 
 def _typical(cap: int) -> float:
@@ -47,7 +55,7 @@ def _typical(cap: int) -> float:
 
 
 def _most_bins(cap: int) -> int:
-    return max(2**n for n in range(11) if math.lcm(cap, 2**n) <= _MOST_CROP)
+    return max(1 << n for n in range(11) if math.lcm(cap, 1 << n) <= _MOST_CROP)
 
 
 def _tallies(room: Room) -> list[Tallies]:
@@ -83,7 +91,7 @@ class EventTotalQuestion(Question):
                     Tallies,
                     _tallies,
                     shares=lambda _: (0.25, 0.35, 0.5, 0.7, 1, 1.5, 2),
-                    values=lambda query: 2 * _MOST_CROP,
+                    values=lambda _: 2 * _MOST_CROP,
                     factors=(1.5, 2.25),
                 ),
             ),
@@ -103,6 +111,7 @@ class EventTotalQuestion(Question):
             "The sum of the users' events, each user's up to the cap",
             Place.HEADLINE,
             label="events (up to {release.event_total.cap:,} a user)",
+            adds_up=True,
         ),
         Figure(
             "event_total.mean",
@@ -143,13 +152,15 @@ class EventTotalQuestion(Question):
         if not (totals := totals_of(measurement, Normal.of(users), Tallies)):
             return {}
         cap = _cap_of(measurement)
-        total = totals.estimate(users, cap, 0)
-        mean = totals.mean(users, cap, _MEAN_DIGITS)
+        # Every user has an event.
+        total = at_least(totals.estimate(users, cap, 0), users, math.inf, 0)
+        mean = at_least(totals.mean(users, cap, _MEAN_DIGITS), _ONE, cap, _MEAN_DIGITS)
         # Counters cannot tell the cap from more than it, and everyone is at a cap of 1.
-        is_capped = totals.is_capped and (cap > 1 or measurement.plan.masked)
+        flags = ["capped"] * (totals.is_capped and (cap > 1 or measurement.plan.masked))
         return {
             NAME: EventTotal(cap=cap, total=total, mean=mean),
-            "flags": ["capped"] * is_capped,
+            "event_total.total": as_figure(totals, cap, flags),
+            "flags": flags,
         }
 
 

@@ -53,6 +53,7 @@ class EventQuestion(Question):
             "events from {release.events.step.start}",
             "Events",
             metric="events",
+            is_single=False,
         ),
         Figure(
             "events.total",
@@ -61,8 +62,12 @@ class EventQuestion(Question):
             Place.OWN_CARD,
             "running total",
             metric="events_in_window",
+            adds_up=True,
         ),
     )
+
+    def gives(self, query: QueryConfig, path: str) -> bool:
+        return query.unit is Unit.EVENT
 
     def check(self, query: QueryConfig) -> None:
         if query.unit is not Unit.EVENT:

@@ -40,6 +40,14 @@ class Figure(NamedTuple):
     label: str = ""
     title: str = ""
     metric: str = ""
+    # Whether a window has one value of it, which a ratio can then take.
+    is_single: bool = True
+    # Whether the values of short windows add up to that of a long one, as revenue's do.
+    adds_up: bool = False
+
+    def form_in(self, release: Release) -> Form:
+        """How its numbers are written in this release. Not every ratio is a share."""
+        return Form.QUANTITY if release.divides and not release.divides.share else self.form
 
     def estimates(self, release: Release) -> list[Estimate]:
         node: Any = release

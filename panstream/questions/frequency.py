@@ -186,8 +186,16 @@ class FrequencyQuestion(Question):
         ),
     )
     figures = (
-        Figure("incidence", Form.COUNT, "Users with exactly k events", Place.OWN_CARD),
-        Figure("heavy_hitters", Form.COUNT, "Users with at least k events", Place.OWN_CARD),
+        Figure(
+            "incidence", Form.COUNT, "Users with exactly k events", Place.OWN_CARD, is_single=False
+        ),
+        Figure(
+            "heavy_hitters",
+            Form.COUNT,
+            "Users with at least k events",
+            Place.OWN_CARD,
+            is_single=False,
+        ),
         Figure(
             "cropped_mean",
             Form.QUANTITY,

@@ -55,6 +55,9 @@ class FunnelQuestion(Question):
                 )
                 raise KeyedError(("queries", index, "group_by", "funnel"), reason)
 
+    def gives(self, query: QueryConfig, path: str) -> bool:
+        return bool(query.group_by and query.group_by.step_names)
+
     def settings(self, query: QueryConfig) -> dict[str, Any]:
         steps = query.group_by.step_names if query.group_by else ()
         return {"steps": steps, "nested": query.is_funnel}

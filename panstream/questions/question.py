@@ -14,7 +14,7 @@ from panstream.config.ratios import RatioConfig
 from panstream.config.sketches import FEWEST_MASKED_CELLS, SketchesConfig
 from panstream.core.cells.sketch import Indices
 from panstream.core.keeper.readings import Reading
-from panstream.core.names import Role
+from panstream.core.names import Role, Unit
 from panstream.core.plan import Allowance, AnySketch, Filter, Measurement, Plan
 from panstream.core.samplers import Entropy
 from panstream.numerics.masked.noise import MaskedModel
@@ -25,7 +25,8 @@ from panstream.questions.counts import Count, Counts
 from panstream.questions.figures import Figure
 from panstream.release import Estimate, Release, Statistics
 
-# Fields of a release by their names. One that is None is left out.
+# Fields of a release by their names. One that is None is left out. One that is `Measured` is not
+# released: it tells ratios more of the figure at that path than its estimate can.
 Answers = dict[str, Any]
 # From each event's number to its weight. It must wipe the numbers.
 Weigher = Callable[[Floats, Entropy], Indices]
@@ -197,6 +198,10 @@ class Question:
     def check_together(self, config: Asked) -> None:
         """Raise KeyedError for a fault that spans several queries."""
 
+    def gives(self, query: QueryConfig, path: str) -> bool:
+        """Whether the query's final releases can have this one of its figures."""
+        return query.unit is Unit.USER and path.partition(".")[0] in query.statistics
+
     def fields(self, query: QueryConfig) -> Fields:
         return Fields()
 
@@ -234,8 +239,12 @@ class Question:
         return {}
 
     def keeps_ms(self, query: QueryConfig, labels: dict[str, str], config: Asked) -> int:
-        """How long it needs a group's counts for. The latest is always kept."""
+        """How long it needs a group's counts for. Those of the latest window are always kept."""
         return 0
+
+    def keeps_figures(self, query: QueryConfig, config: Asked) -> list[Figure]:
+        """The figures that it needs kept with the query's counts."""
+        return []
 
     def conclude(self, final: Measurement, config: Asked, past: Counts) -> list[Release]:
         """Any releases of its own that fall due once this window's counts have been kept."""

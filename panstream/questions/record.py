@@ -1,6 +1,7 @@
 """Writes one group's release, with the figures that rest on its own sums alone."""
 
 from functools import reduce
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -12,6 +13,7 @@ from panstream.numerics.masked.levels import at_best_level
 from panstream.numerics.population import Population
 from panstream.numerics.users import UserEstimate, estimate_users, total_alone
 from panstream.questions.catalogue import QUESTIONS, statistics
+from panstream.questions.counts import Measured
 from panstream.questions.funnels import step_of, step_users
 from panstream.questions.question import Answers, Observation
 from panstream.release import CONFIDENCE, SCHEMA, Estimate, Privacy, Release, Window, instant
@@ -20,12 +22,20 @@ from panstream.release import CONFIDENCE, SCHEMA, Estimate, Privacy, Release, Wi
 _FAILURES = (ArithmeticError, RuntimeError, ValueError)
 
 
+class Answered(NamedTuple):
+    release: Release
+    # Whether or not the release lists them.
+    users: Estimate | None
+    # What questions know of their figures beyond the estimates, by the figures' paths.
+    measured: dict[str, Measured]
+
+
 def make_release(measurement: Measurement) -> Release:
-    return release_and_users(measurement)[0]
+    return answered(measurement).release
 
 
-def release_and_users(measurement: Measurement) -> tuple[Release, Estimate | None]:
-    """The release, and its users whether or not it lists them.
+def answered(measurement: Measurement) -> Answered:
+    """Put every question to one group's sums.
 
     The budget is spent by now, so a failing solver must leave a cruder release, not none.
     """
@@ -51,7 +61,8 @@ def release_and_users(measurement: Measurement) -> tuple[Release, Estimate | Non
         privacy=_privacy(measurement),
         flags=[*flags, *measurement.flags],
     )
-    return reduce(with_answers, answers, release), seen.counts.distinct_users
+    measured = {path: x for own in answers for path, x in own.items() if isinstance(x, Measured)}
+    return Answered(reduce(with_answers, answers, release), seen.counts.distinct_users, measured)
 
 
 def with_answers(release: Release, answers: Answers) -> Release:
@@ -59,7 +70,7 @@ def with_answers(release: Release, answers: Answers) -> Release:
 
     An answer named `flags` adds to the release's own.
     """
-    given = {name: item for name, item in answers.items() if item is not None}
+    given = {name: item for name, item in answers.items() if not isinstance(item, Measured | None)}
     if not given:
         return release
     own = {name: item for name, item in given.items() if hasattr(release, name)}

@@ -1,20 +1,22 @@
 """Completes releases with the figures that rest on other groups, windows and queries."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 # The solvers load on first use. One that cannot must fail now, before any budget is spent.
 import scipy.optimize  # noqa: F401
 from msgspec.structs import replace
 
-from panstream.core.names import Role
+from panstream.config.query import QueryConfig
+from panstream.core.names import Role, Unit
 from panstream.core.plan import Measurement
-from panstream.numerics.intervals import Normal
+from panstream.numerics.intervals import Normal, by_longer_side
 from panstream.questions.catalogue import QUESTIONS
-from panstream.questions.counts import Count, Counts, key_of
+from panstream.questions.counts import INHERITED, Count, Counts, Measured, key_of
+from panstream.questions.figures import Figure, Form
 from panstream.questions.question import Asked, Comparison
-from panstream.questions.record import release_and_users, with_answers
+from panstream.questions.record import answered, with_answers
 from panstream.release import Release
 
 
@@ -26,15 +28,16 @@ class Draft(NamedTuple):
     release: Release | None = None
     # None where users are not counted, or are withheld.
     users: Count | None = None
+    measured: Mapping[str, Measured] = {}
 
     @classmethod
     def of(cls, measurement: Measurement) -> "Draft":
         """Run the estimators. This is the slow part, and it changes nothing."""
         if measurement.plan.role is not Role.MAIN:
             return cls(measurement)
-        release, users = release_and_users(measurement)
+        release, users, measured = answered(measurement)
         count = Count.of(measurement.plan, Normal.of(users), release.flags) if users else None
-        return cls(measurement, release, count)
+        return cls(measurement, release, count, measured)
 
 
 def reading_of(measurement: Measurement) -> tuple[str, int, int]:
@@ -64,20 +67,61 @@ def complete(drafts: Sequence[Draft], config: Asked, past: Counts) -> list[Relea
         _compared(Comparison(release, measurement.plan, count, beside, drafted, past, query))
         if count
         else release
-        for measurement, release, count in drafts
+        for measurement, release, count, _ in drafts
         if release
     ]
     if not first.final:
         return releases
     if query:
-        for labels, count in counted:
-            for_ms = max(question.keeps_ms(query, labels, config) for question in QUESTIONS)
-            past.keep(query.name, labels, count, for_ms)
+        _keep([item for item in drafts if item.release], releases, query, config, past)
     for gone in past.users.keys() - queries.keys():
         del past.users[gone]
     for question in QUESTIONS:
         releases += question.conclude(first, config, past)
     return releases
+
+
+def _keep(
+    drafts: Sequence[Draft],
+    releases: Sequence[Release],
+    query: QueryConfig,
+    config: Asked,
+    past: Counts,
+) -> None:
+    """Keep one window's counts, and drop those of groups that no question needs any longer."""
+
+    def for_ms(labels: dict[str, str]) -> int:
+        return max(question.keeps_ms(query, labels, config) for question in QUESTIONS)
+
+    figures = [item for question in QUESTIONS for item in question.keeps_figures(query, config)]
+    plan, present = drafts[0].measurement.plan, set()
+    for draft, release in zip(drafts, releases, strict=True):
+        count = draft.users
+        if figures and plan.unit is Unit.EVENT:
+            count = Count.of(draft.measurement.plan, Normal(0, 0), release.flags)
+        if count:
+            found = {item.path: _measured(item, release, draft) for item in figures}
+            count = replace(count, figures={path: x for path, x in found.items() if x})
+            past.keep(query.name, release.group, count, for_ms(release.group))
+            present.add(key_of(release.group))
+    for labels in past.groups(query.name):
+        if key_of(labels) not in present:
+            past.forget(query.name, labels, plan.end_ms - for_ms(labels))
+
+
+def _measured(figure: Figure, release: Release, draft: Draft) -> Measured | None:
+    """A figure of a finished release. One that is about a total has its cap and its flags."""
+    if not (estimate := figure.of(release)):
+        return None
+    total = draft.measured.get(f"{figure.path.partition('.')[0]}.total")
+    flags = tuple(flag for flag in release.flags if flag in (total.flags if total else INHERITED))
+    if own := draft.measured.get(figure.path):
+        return replace(own, shown=estimate.value, flags=flags)
+    value, variance = by_longer_side(estimate)
+    if not draft.users:  # Counts of events are of no sample, and have no error in common.
+        return Measured(value, value, variance, unit=0, flags=flags, is_sum=True)
+    unit = 1 if figure.form is Form.COUNT else abs(value) / max(draft.users.value, 1)
+    return Measured(value, value, variance, unit, flags, total.cap if total else None)
 
 
 def _compared(group: Comparison) -> Release:

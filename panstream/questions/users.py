@@ -108,10 +108,13 @@ class UniverseQuestion(Question):
 
     figures = (
         Figure("fractions.distinct_users", Form.SHARE, "", Place.BESIDE_TREND, "share of everyone"),
-        Figure("fractions.incidence", Form.SHARE, "", Place.OWN_CARD),
-        Figure("fractions.heavy_hitters", Form.SHARE, "", Place.OWN_CARD),
+        Figure("fractions.incidence", Form.SHARE, "", Place.OWN_CARD, is_single=False),
+        Figure("fractions.heavy_hitters", Form.SHARE, "", Place.OWN_CARD, is_single=False),
         Figure("fractions.cropped_mean", Form.QUANTITY, "", Place.OWN_CARD, "mean over everyone"),
     )
+
+    def gives(self, query: QueryConfig, path: str) -> bool:
+        return bool(query.universe) and super().gives(query, path.removeprefix("fractions."))
 
     def answer(self, seen: Observation) -> Answers:
         size = seen.measurement.plan.universe_size

@@ -1,7 +1,7 @@
 """The sweep's cases: a config, a crowd, and whether each interval of one release held the truth."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -39,6 +39,14 @@ _CAP = 100
 _AMOUNT = {"amount": {"field": "paid", "cap": _CAP}}
 _TOTAL = _AMOUNT | {"statistics": ["distinct_users", "amount"]}
 _SPREAD = _AMOUNT | {"statistics": ["distinct_users", "amount", "amount_quantiles"]}
+_EVENT_CAP = 20
+_EVENTS = {"statistics": ["distinct_users", "event_total"], "event_cap": _EVENT_CAP}
+_ORDERS = _AMOUNT | _EVENTS | {"statistics": ["distinct_users", "event_total", "amount"]}
+_RATIOS = {
+    "average order": ("q.amount.total", "q.event_total.total"),
+    "orders for each user": ("q.event_total.total", "q"),
+    "mean over mean": ("q.amount.mean", "q.event_total.mean"),
+}
 _GROWTH = {"statistics": ["distinct_users", "growth"]}
 _FREQUENCY = ["distinct_users", "incidence", "heavy_hitters", "cropped_mean", "pbd"]
 _UP_TO_EVENTS = np.cumsum(shapes.ZIPF)
@@ -53,14 +61,33 @@ class Crowd(NamedTuple):
     paid: Callable[[Generator, int], Floats] | None = None
     # The lost and the gained users, as shares of the first window's.
     turnover: tuple[float, float] | None = None
+    # Each user's events, where that is not one.
+    events: Callable[[Generator, int], Counts] | None = None
+    # The two figures of each ratio, by its name.
+    ratios: Mapping[str, tuple[str, str]] = {}
+
+
+def _zipf(draw: Generator, users: int) -> Counts:
+    return _UP_TO_EVENTS.searchsorted(draw.random(users))
 
 
 CROWDS = {
     "users alone": Crowd("users", {"statistics": ["distinct_users"]}),
-    "five statistics": Crowd("frequency", {"statistics": _FREQUENCY}),
+    "five statistics": Crowd("frequency", {"statistics": _FREQUENCY}, events=_zipf),
     "log-normal amounts": Crowd("amounts", _SPREAD, lambda draw, n: draw.lognormal(3, 1, n)),
     "three prices": Crowd("amounts", _SPREAD, lambda draw, n: draw.choice([9.99, 39, 250], n)),
     "a low cap": Crowd("amounts", _TOTAL, lambda draw, n: draw.lognormal(5, 1, n)),
+    "two views each": Crowd("events", _EVENTS, events=lambda draw, n: draw.geometric(0.5, n)),
+    "a long tail of views": Crowd(
+        "events", _EVENTS, events=lambda draw, n: draw.zipf(1.6, n) % 10**6 + 1
+    ),
+    "orders": Crowd(
+        "ratios",
+        _ORDERS,
+        lambda draw, n: draw.lognormal(3, 1, n),
+        events=lambda draw, n: draw.geometric(0.4, n),
+        ratios=_RATIOS,
+    ),
     "a third leave": Crowd("growth", _GROWTH, turnover=(1 / 3, 1 / 3)),
     "nobody leaves": Crowd("growth", _GROWTH, turnover=(0, 0)),
     # Under so long a grace, a table without a keeper counts the union of the two windows.
@@ -86,13 +113,13 @@ class Case(NamedTuple):
         crowd = CROWDS[self.crowd]
         if crowd.turnover:
             return _growth(self, crowd.turnover, generator)
-        events = np.ones(self.users, np.int64)
-        if crowd.part == "frequency":
-            events = _UP_TO_EVENTS.searchsorted(generator.random(self.users))
+        events = crowd.events(generator, self.users) if crowd.events else np.ones(self.users, int)
         paid = crowd.paid(generator, self.users) if crowd.paid else np.zeros(self.users)
         units = (paid * UNITS / _CAP + generator.random(self.users)).astype(np.int64)
         people = People(points_of(self.users, generator), events, units)
-        release = _last_release(self, [people], generator)
+        release, *ratios = _last_releases(self, [people], generator)
+        if crowd.ratios:
+            return _ratios(ratios, paid.clip(0, _CAP), events.clip(0, _EVENT_CAP))
         return _amounts(release, paid.clip(0, _CAP)) if crowd.paid else _counts(release, events)
 
 
@@ -119,7 +146,8 @@ def _config(case: Case) -> Config:
         "budget": {"budget": budget, "queries": [query, query | {"name": "other", "weight": 100}]},
         "keeper": {"budget": budget, "keeper": KEEPER, "queries": [query | {"window": "1mo"}]},
     }
-    return Config.model_validate({"events": {"user": "u"}} | keys[pricing])
+    ratios = [{"name": name, "of": of, "to": to} for name, (of, to) in CROWDS[crowd].ratios.items()]
+    return Config.model_validate({"events": {"user": "u"}, "ratios": ratios} | keys[pricing])
 
 
 @lru_cache(1)
@@ -145,12 +173,13 @@ def real_measurements(config: Config, windows: list[Batch], entropy: Entropy) ->
     return [item for item in found if item.plan.start_ms >= slide_at(query, START_MS).start_ms]
 
 
-def _last_release(case: Case, tables: list[People], generator: Generator) -> Release:
+def _last_releases(case: Case, tables: list[People], generator: Generator) -> list[Release]:
+    """That of the last table, and then those of its ratios."""
     (config, measurements), past, releases = planned(case), counts.Counts(), []
     for place, (item, people) in enumerate(zip(measurements, tables, strict=True)):
         draft = _draft(case, place, sums_of(item.plan, people, generator))
-        releases += complete([draft], config, past)
-    return releases[-1]
+        releases = complete([draft], config, past)
+    return releases
 
 
 @lru_cache(1024)
@@ -166,6 +195,19 @@ def _counts(release: Release, events: Counts) -> Figures:
         yield "users with 3 or more", release.heavy_hitters[2], int(np.sum(events >= 3))
     if (mean := release.cropped_mean) and events.size:
         yield "cropped mean", mean, round(float(np.minimum(events, mean.crop).mean()), 4)
+    if totals := release.event_total:
+        capped = np.minimum(events, totals.cap)
+        yield "event total", totals.total, int(capped.sum())
+        if events.size:
+            yield "events for each user", totals.mean, float(capped.mean())
+
+
+def _ratios(releases: list[Release], totals: Floats, orders: Counts) -> Figures:
+    if orders.size:
+        for release in releases:
+            is_count = release.query == "orders for each user"
+            truth = orders.mean() if is_count else totals.sum() / orders.sum()
+            yield release.query, release.ratio, float(truth)
 
 
 def _amounts(release: Release, totals: Floats) -> Figures:
@@ -185,7 +227,7 @@ def _growth(case: Case, turnover: tuple[float, float], generator: Generator) -> 
     first, second = (ids < users).astype(np.int64), (ids >= lost).astype(np.int64)
     before = People(points[:users], first[:users], 0 * first[:users])
     now = People(points[lost:], second[lost:], 0 * second[lost:])
-    release = _last_release(case, [before, People(points, first, second), now], generator)
+    (release,) = _last_releases(case, [before, People(points, first, second), now], generator)
     if growth := release.growth:
         yield "gained", growth.gained, gained
         yield "retained", growth.retained, users - lost

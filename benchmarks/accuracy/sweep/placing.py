@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.accuracy.simulation import Counts, Generator, exact_sums, gaussian_noise, released
 from panstream.core.budget.circle import POINTS, inside
-from panstream.core.cells.amounts import Amounts
+from panstream.core.cells.amounts import Amounts, Tallies
 from panstream.core.cells.cropped import Cropped
 from panstream.core.cells.incidence import Incidence
 from panstream.core.cells.masked import Masked
@@ -53,6 +53,8 @@ def _noisy_sums(plan: Plan, people: People, generator: Generator) -> list[NoisyS
         _, (events, others) = _cells((slots[own] - first) // sketch.stride, people, own)
         if plan.role is Role.GROWTH:
             events = events * (others == 0) if plan.questions.clears else events + others
+        if isinstance(sketch, Tallies):
+            others = events * (sketch.crop // sketch.cap)
         exact = (
             _amount_sums(sketch, others, generator)
             if isinstance(sketch, Amounts)

@@ -132,10 +132,12 @@ queries.sketches.start: The noise that counters start with. The original `geomet
 queries.sketches.guards: Sets some users aside, so that a wrong `expected_users` still gives a count.
 queries.sketches.resize: Sizes later windows from earlier releases.
 
-ratios: Publishes one query's users divided by another's.
+ratios: Publishes one figure divided by another, such as the average order.
 ratios.name: The name under which the ratio is published.
-ratios.of: The query whose users are divided.
-ratios.to: The query whose users they are divided by.
+ratios.of: >-
+  The figure that is divided, as a query's name and the figure's path: `shop.amount.total`. A name
+  alone stands for that query's `distinct_users`.
+ratios.to: The figure that it is divided by, in the same form.
 
 events: How a record is read.
 events.user: The path of the user's id, or several paths that are tried in order.

@@ -70,7 +70,8 @@ def counted_totals(layout: Layout, sketch: Amounts, sums: NoisySums, users: Norm
     noise = at_most(sketch, sums, expected=np.eye(bins)[0]).covariance.mean()
     any_fired = Normal(spread * fired.value, spread**2 * float(noise))
     grain = spread / sketch.size
-    return Totals(total, together, at_cap, near_cap, _shares(above, users), any_fired, grain)
+    shares = _shares(above, users)
+    return Totals(total, together, at_cap, near_cap, shares, any_fired, grain, abs(doubt))
 
 
 def _widening(fired: Normal, most_load: float) -> float:

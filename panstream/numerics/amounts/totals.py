@@ -54,6 +54,13 @@ class Totals(NamedTuple):
     with_any: Normal | None = None
     # The caps that one counter stands for. A counter shows a whole cap or nothing.
     grain: float = 0
+    # The part of the total's standard error that is a possible bias, which no averaging removes.
+    doubt: float = 0
+
+    @property
+    def widened(self) -> Normal:
+        """The total, with the variance for an interval."""
+        return self._widened(self.total)
 
     def _widened(self, figure: Normal) -> Normal:
         """With the variance for an interval: counters that all agree may do so by chance."""
@@ -61,7 +68,7 @@ class Totals(NamedTuple):
 
     def estimate(self, users: Estimate, cap: float, digits: int) -> Estimate:
         """The total in the amounts' own unit. It is at most a cap for each user."""
-        total = self._widened(self.total)
+        total = self.widened
         most = _most(users)
         inside = min(max(total.value, 0), most)
         value = min(inside, users.value)
@@ -70,8 +77,7 @@ class Totals(NamedTuple):
 
     def mean(self, users: Estimate, cap: float, digits: int) -> Estimate:
         """The total for each user. A count of few users is skewed, so its longer side is taken."""
-        total = self._widened(self.total)
-        value, low, high = quotient(total, by_longer_side(users), self.covariance)
+        value, low, high = quotient(self.widened, by_longer_side(users), self.covariance)
         return bounded(cap * value, cap * low, cap * high, cap, digits)
 
     def users_at_cap(self, users: Estimate) -> Estimate | None:
@@ -101,6 +107,14 @@ class Totals(NamedTuple):
         missing = _LEAST_MEAN * users.value - self.total.value
         variance = _LEAST_MEAN**2 * users.variance + self.total.variance + slack
         return _is_clear(*users) and _is_clear(missing, variance)
+
+
+def at_least(estimate: Estimate, floor: Estimate, most: float, digits: int) -> Estimate:
+    """A figure that cannot be below another. If noise took it there, its whole margin moves up."""
+    shift = max(floor.value - estimate.value, 0)
+    least = floor.value - _BEYOND_USERS * (floor.value - floor.low)
+    low, high = max(estimate.low, least), estimate.high + shift
+    return bounded(estimate.value + shift, low, high, most, digits)
 
 
 def _most(users: Estimate) -> float:

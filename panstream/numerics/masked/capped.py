@@ -37,7 +37,7 @@ def masked_totals(measurement: Measurement, users: Normal, *, of_events: bool) -
     readings = layout.readings(final=measurement.final)
     for summed, sums in measurement.answered(CappedSum):
         if reads_events(summed, readings) == of_events:
-            totals = Totals(_capped_total(layout, summed, sums, users.value))
+            totals = _capped_total(layout, summed, sums, users.value)
     for reading, sums in measurement.answered(Histogram):
         if not reading.signed or reads_events(reading, readings) != of_events:
             continue
@@ -45,9 +45,10 @@ def masked_totals(measurement: Measurement, users: Normal, *, of_events: bool) -
         with_any = _users_in(layout, sums.values, sums.noise_variance) if from_one else None
         if totals and with_any and reading.bins == 2:
             at_cap = _at_cap(layout, sums, with_any.value, totals.total)
-            return Totals(totals.total, at_cap=at_cap, near_cap=at_cap.least, with_any=with_any)
+            return totals._replace(at_cap=at_cap, near_cap=at_cap.least, with_any=with_any)
         binned = _binned_totals(layout, sums.values[from_one:], sums.noise_variance, users)
-        return binned._replace(total=(totals or binned).total, with_any=with_any)
+        best = totals or binned
+        return binned._replace(total=best.total, doubt=best.doubt, with_any=with_any)
     return totals
 
 
@@ -111,7 +112,7 @@ def _binned_totals(
     )
 
 
-def _capped_total(layout: Layout, reading: CappedSum, sums: NoisySums, users: float) -> Normal:
+def _capped_total(layout: Layout, reading: CappedSum, sums: NoisySums, users: float) -> Totals:
     """The sum of the users' capped totals, in caps.
 
     Users in one cell share its cap. That loses the most if all totals are nothing or the cap, and
@@ -121,15 +122,16 @@ def _capped_total(layout: Layout, reading: CappedSum, sums: NoisySums, users: fl
     filled, load = sums.values[0] / reading.cap / size, max(users, 1) / spread
     error = math.sqrt(sums.noise_variance) / reading.cap / size
     if 1 - filled < 3 * error + 1 / size:
-        return Normal(users, BOUNDLESS)
+        return Totals(Normal(users, BOUNDLESS))
     most = -math.log1p(-filled)
     least = load * _equal_total(filled, load) if 0 < filled < -math.expm1(-load) else most
     per_slot = (least + most) / 2
     # Chance decides who shares a cell, and who has a cell at this level.
     squares = max(per_slot, 0) * min(max(per_slot / load, 0) + 1, 2) / 2
     by_chance = spread * (squares * (spread / size - 1) + spread / size * per_slot**2 / 2)
-    variance = (spread * error / (1 - filled)) ** 2 + (_DOUBT * spread * (most - least)) ** 2
-    return Normal(spread * per_slot, variance + by_chance)
+    doubt = _DOUBT * spread * abs(most - least)
+    variance = (spread * error / (1 - filled)) ** 2 + doubt**2
+    return Totals(Normal(spread * per_slot, variance + by_chance), doubt=doubt)
 
 
 def _equal_total(filled: float, load: float) -> float:
