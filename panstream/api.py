@@ -132,7 +132,7 @@ def run_config(config: str | os.PathLike[str] | Mapping[str, Any], table: Any) -
     pq.write_table(arrow, file, compression="none")
     file.seek(0)
     # Through the reader of files, so that a table's values mean what they would mean there.
-    offline.read(file, "the table")
+    offline.read([(file, "the table")])
     for warning in (*parsed.warnings(), *offline.warnings()):
         warnings.warn(warning, stacklevel=2)
     return list(releases_of(offline.measure(now_ms()), parsed, Counts()))

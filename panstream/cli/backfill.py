@@ -28,7 +28,8 @@ from panstream.input.checking.builder import CheckingBuilder
 from panstream.input.columns import BatchBuilder
 from panstream.input.files.parts import size_bytes
 from panstream.input.files.reading import read_batches
-from panstream.offline import reading_warnings
+from panstream.offline import can_be_read_again, reading_warnings
+from panstream.windows.lists.ballots import BallotBox
 from panstream.questions.releaser import releases_of
 from panstream.release import Release
 from panstream.report.terminal import progress_bar
@@ -37,7 +38,7 @@ from panstream.state.snapshot import Outbox, Unsent
 from panstream.windows.batch import Batch, Reason, Tally
 from panstream.windows.engine import Engine
 from panstream.windows.files.backfill import Backfill, finish_pending
-from panstream.windows.files.overlaps import FileSurvey
+from panstream.windows.files.overlaps import FileTimes
 
 _TURNED_AWAY = {
     Reason.LATE: "came after their window had closed, or in time that earlier files had covered",
@@ -92,7 +93,7 @@ def _require_backfillable(config: Config, path: Path) -> None:
 def _measure(
     config: Config, names: Sequence[str], state: BackfillState, *, finalize: bool, force: bool
 ) -> list[Measurement]:
-    """It spends from the ledger in memory, so an error leaves the stored one as it was."""
+    """It spends from the ledger in memory, so after an error only surveys have been paid for."""
     at_ms, stream = now_ms(), state.stream
     # First comes whatever the last run or the daemon had left for the keeper.
     earlier: list[Measurement] = []
@@ -103,6 +104,7 @@ def _measure(
     if not force and any(survey.times.records for survey in files.surveys.values()):
         require_sound(config, backfill.new_queries, files.fields)
     backfill.admit([*files.surveys.values()])
+    backfill.find_lists(files.ballots, lambda: state.commit(state.outbox_with(earlier)))
     files.count(backfill)
     measurements = backfill.measure(
         finalize=finalize, consult=lambda made: state.consult_keeper([*earlier, *made])
@@ -154,11 +156,11 @@ class BackfillFiles:
         self._names = {name if name == "-" else str(Path(name).resolve()): name for name in names}
         self._sizes = {path: _size_bytes(name) for path, name in self._names.items()}
         self.surveys = {
-            path: FileSurvey(label(self._names[path]), path, size, engine.coverage.grain)
+            path: FileTimes(label(self._names[path]), path, size, engine.coverage.grain)
             for path, size in self._sizes.items()
         }
         self.fields = CheckingBuilder(config.events, engine.needs, config.queries)
-        # A pipe cannot be read again, so its decoded records are kept in memory.
+        self.ballots = BallotBox(config.queries)
         self._piped: dict[str, list[Batch]] = {}
 
     def survey(self) -> None:
@@ -169,6 +171,7 @@ class BackfillFiles:
                 for batch in self._batches(path, self.fields, on_read):
                     tally.count(batch)
                     survey.note(batch)
+                    self.ballots.add(batch)
                     if self._sizes[path] is None:
                         self._piped.setdefault(path, []).append(batch)
         say(advice.summary(tally))
@@ -188,7 +191,7 @@ class BackfillFiles:
                     batch.wipe()
                 if _size_bytes(self._names[path]) != self._sizes[path]:
                     raise PanstreamError(
-                        f"{survey.name} changed while it was read. Nothing was spent"
+                        f"{survey.name} changed while it was read. Nothing was counted"
                     )
         for reason, cause in _TURNED_AWAY.items():
             if records := turned_away[reason]:
@@ -205,5 +208,4 @@ class BackfillFiles:
 
 
 def _size_bytes(name: str) -> int | None:
-    path = Path(name)
-    return size_bytes(path) if name != "-" and (path.is_file() or path.is_dir()) else None
+    return size_bytes(Path(name)) if can_be_read_again(input_of(name)) else None

@@ -52,12 +52,15 @@ class BackfillState:
         for window in self.stream.engine.masked_windows:
             window.note_checkpointed()
 
+    def outbox_with(self, measurements: Sequence[Measurement]) -> Outbox:
+        return replace(self.outbox, measurements=(*self.outbox.measurements, *measurements))
+
     def consult_keeper(self, measurements: Sequence[Measurement]) -> None:
         """Commits with these measurements if a window needs that, and then asks the keeper."""
-        engine, made = self.stream.engine, (*self.outbox.measurements, *measurements)
+        engine = self.stream.engine
         if engine.keeper_needs & {Need.CHECKPOINT, Need.FIRST_PAD}:
             engine.opener.require_limited()
-            self.commit(replace(self.outbox, measurements=made))
+            self.commit(self.outbox_with(measurements))
         try:
             asyncio.run(self._run_errands())
         except KeeperUnavailableError as error:
@@ -113,7 +116,7 @@ class BackfillState:
                 if await commits.committed() != self._committed:
                     raise PanstreamError(
                         f"another process used the group {kafka.group_id} while the files were "
-                        "read. Nothing was spent; run this again on the current state folder"
+                        "read. Nothing was counted; run this again on the current state folder"
                     )
                 offsets = {part: extent.first for part, extent in (await source.extents()).items()}
                 offsets |= {part: item.offset for part, item in stream.progress.items()}

@@ -21,9 +21,9 @@ def replay_files(path: Path, names: Sequence[str], *, as_json: bool) -> None:
     config = load_config(path)
     check_for_files(path, config)
     offline = Offline(config)
-    with progress_bar("reading", total_bytes(names)) as on_read:
-        for name in names:
-            offline.read(input_of(name), label(name), on_read)
+    size = total_bytes(names)
+    with progress_bar("reading", size and size * offline.readings) as on_read:
+        offline.read([(input_of(name), label(name)) for name in names], on_read)
     say(advice.summary(offline.tally))
     for warning in offline.warnings():
         say(f"warning: {warning}")

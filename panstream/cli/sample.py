@@ -34,7 +34,7 @@ _TYPES = {str: "text", int: "numbers", float: "numbers", Float32: "numbers", boo
 class _SampleSurvey(CheckingBuilder):
     def __init__(self, config: Config) -> None:
         needs = Engine(config.queries).needs
-        self.fields = sorted({*needs.fields, *needs.quantities, *(x.path for x in needs.times)})
+        self.fields = sorted(needs.paths)
         wrapper = frozenset(filter(None, [config.events.batch]))
         super().__init__(config.events, needs | Needs(wrapper, optional=wrapper), config.queries)
         self.kind = _ONE_RECORD

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 
@@ -14,6 +14,7 @@ from panstream.daemon.keeper.client import KeeperClient, connect
 from panstream.daemon.publish.history import ReleaseHistory
 from panstream.daemon.publish.sinks import sink_name
 from panstream.daemon.status import Status
+from panstream.daemon.surveys.process import Job, Outcome, survey_afresh
 from panstream.daemon.threads import JobThread
 from panstream.daemon.web.access import Access
 from panstream.state.sealer import seal_afresh
@@ -46,6 +47,7 @@ class Context:
     owned: bool = False
     connect_keeper: Callable[[KeeperConfig], AbstractAsyncContextManager[KeeperClient]] = connect
     sealer: Sealer = seal_afresh
+    survey: Callable[[Job], Awaitable[Outcome]] = survey_afresh
 
     async def propose(self, pending: PendingReload) -> None:
         """Offers a config, one at a time, and returns once it is adopted or refused."""

@@ -18,6 +18,7 @@ from panstream.daemon.reader import Reader
 from panstream.daemon.scale import Emitter, ScaleMode
 from panstream.daemon.source import Commits, Extent, Source
 from panstream.daemon.status import Refusal
+from panstream.daemon.surveys.turn import survey
 from panstream.errors import PanstreamError
 from panstream.state import hygiene
 from panstream.state.recovery import strictly
@@ -144,10 +145,15 @@ class _Owner:
         waited = self._clock.monotonic() - self._finalized_at
         return not self._emitter.unsent or waited > _FINAL_DELIVERY_SECONDS
 
+    @property
+    def _waits(self) -> bool:
+        """Whether something other than reading must come next."""
+        return self.streams.awaits_keeper or self.streams.awaits_survey
+
     async def _step(self) -> None:
         if pending := self._context.pending:
             await self._reload(pending.config)
-        if not self._poller.caught_up or self.streams.awaits_keeper:
+        if not self._poller.caught_up or self._waits:
             await self._keep_saved()
         elif await self._poller.is_resting() and not self._checkpointer.due:
             await self._emitter.tick(reading=True)
@@ -155,6 +161,8 @@ class _Owner:
         failure = self._checkpointer.failure
         if failure or self._emitter.full or self._finalized_at is not None:
             await self._reader.stay_in_group()
+        elif self.streams.awaits_survey:
+            await survey(self._context, self.streams, self._commit, self._reader.stay_in_group)
         elif self.streams.awaits_keeper:
             await self._consult_keeper()
         else:
@@ -164,9 +172,7 @@ class _Owner:
             if self._poller.caught_up and not self._topic_grew:
                 # Just after reading, so that a rest leaves no checkpoint further behind.
                 await self._keep_saved()
-                if not (
-                    self._emitter.awaits_checkpoint(self.streams) or self.streams.awaits_keeper
-                ):
+                if not (self._emitter.awaits_checkpoint(self.streams) or self._waits):
                     self._reader.rest()
         if self._finalized_at is not None and self._emitter.estimating:
             self._finalized_at = self._clock.monotonic()  # the limit is on the sinks' time alone
@@ -184,9 +190,10 @@ class _Owner:
         if self._checkpointer.due and not self._checkpointer.renew():
             await self._commit()
 
-    async def _commit(self) -> None:
+    async def _commit(self) -> bool:
         await self._checkpointer.commit()
         self._context.status.set_problem(self._checkpointer.failure or self._assignment.problem)
+        return not self._checkpointer.failure
 
     def _report(self) -> None:
         self._context.status.mark_tally()

@@ -20,6 +20,7 @@ from panstream.daemon.kafka.retention import exposure
 from panstream.daemon.keeper.client import connect
 from panstream.daemon.keeper.protocol import machine_mark
 from panstream.daemon.publish.sinks import read_published, sink_name
+from panstream.daemon.surveys.preflight import survey_findings
 from panstream.daemon.web.access import Access
 from panstream.errors import PanstreamError
 from panstream.sharding.daemon.preflight import shard_findings
@@ -103,6 +104,8 @@ async def findings(config: DaemonConfig) -> AsyncIterator[str]:
             yield finding
     if kafka.trim_source:
         yield "kafka.trim_source makes records unreadable sooner, once a checkpoint covers them"
+    async for finding in survey_findings(config):
+        yield finding
     for sink in config.sinks:
         if isinstance(sink, KafkaSinkConfig) and sink.topic not in existing:
             yield f"sink topic {sink.topic} does not exist yet; the broker must create it on use"

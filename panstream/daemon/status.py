@@ -106,6 +106,7 @@ class Status:
     skipped_windows: int = 0
     last_skip: Refusal | None = None
     trim_failures: int = 0
+    survey_failures: int = 0
     # Has an entry for each configured sink.
     sink_failures: Counter[str] = field(default_factory=Counter)
     sending: dict[str, Sending] = field(default_factory=dict)

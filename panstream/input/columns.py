@@ -16,6 +16,7 @@ from panstream.input.ids import IdChooser, Ids, id_numbers
 from panstream.input.native.spans import Spans, pick
 from panstream.input.numbers import number_of
 from panstream.input.partitioners import key_hashes
+from panstream.input.tidying import tidied
 from panstream.input.times import BAD_TIME, TIME_PLACES, YEAR_1971_MS, TimeReader, in_range
 from panstream.input.values import (
     EACH,
@@ -29,7 +30,7 @@ from panstream.input.values import (
     plain_values,
     without_union,
 )
-from panstream.windows.batch import Batch, Needs, Quantities, Reason, Texts, Times
+from panstream.windows.batch import Batch, Needs, Quantities, Reason, Texts, Tidied, Times
 
 MOST_EVENTS_PER_RECORD = 100_000
 # In a pattern for `strptime`.
@@ -46,8 +47,7 @@ class BatchBuilder:
         self.needs = needs
         # By the setting that each is about. They are for whoever reads a file, never for a log.
         self.warnings: dict[str, str] = {}
-        self.paths = {*events.user, *([events.time] if events.time else [])}
-        self.paths |= {*needs.fields, *needs.quantities, *(field.path for field in needs.times)}
+        self.paths = {*events.user, *([events.time] if events.time else []), *needs.paths}
         self.key_paths = {path for path in self.paths if steps_of(path)[0] == KEY}
         needs_one = [*events.user, events.time, *(field.path for field in needs.times)]
         self._forking = {path for path in needs_one if path and forks(path)}
@@ -86,10 +86,14 @@ class BatchBuilder:
         reasons[(reasons == 0) & (times_ms == BAD_TIME)] = Reason.BAD_TIME
         if self.events.time_format and ((reasons == 0) & (times_ms < YEAR_1971_MS)).any():
             self.warnings["time_format"] = advice.IN_1970
+        fields = {
+            own.column: _coded(Texts, functools.partial(tidied, form=own.form), columns[own.path])
+            for own in self.needs.tidied
+        }
         return Batch(
             reasons,
             times_ms,
-            fields={path: field_texts(columns[path]) for path in self.needs.fields},
+            fields=fields | {path: field_texts(columns[path]) for path in self.needs.fields},
             quantities={
                 path: _coded(Quantities, read_number, columns[path])
                 for path in self.needs.quantities

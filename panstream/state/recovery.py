@@ -165,6 +165,7 @@ def _resume(
         repeats=Repeats(manifest.latest_ms, manifest.repeats_through_ms),
         announcements=manifest.announcements,
         pending=manifest.pending or None,
+        surveyed=manifest.surveyed,
     )
     for name, query in engine.queries.items():
         if name not in manifest.queries or manifest.queries[name] not in (None, query.fixed_span):

@@ -20,6 +20,7 @@ from panstream.state.sealing import Bytes
 from panstream.windows.completeness.coverage import Files, Gap
 from panstream.windows.completeness.records import WindowRecords
 from panstream.windows.engine import Pending, Repeats
+from panstream.windows.lists.choosing import Surveyed
 from panstream.windows.partitions import Progress
 from panstream.windows.sizing import Sizes
 from panstream.windows.stream import Stream
@@ -104,6 +105,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     # Older checkpoints name the unopened windows that had records, which `records` now counts.
     turned_away: frozenset[tuple[str, int]] = frozenset()
     pending: Pending | UnsetType = UNSET
+    surveyed: dict[str, Surveyed] = {}
 
     @property
     def read_through_ms(self) -> int:
@@ -161,6 +163,7 @@ def capture(
         files=coverage.files,
         traffic=coverage.traffic.rounded(),
         pending=engine.pending or UNSET,
+        surveyed=engine.surveyed,
     )
     return Snapshot(manifest, [window.arrays for window in engine.windows])
 

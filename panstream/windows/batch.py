@@ -1,7 +1,7 @@
 """Decoded records, column by column."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
@@ -49,6 +49,18 @@ class TimeField(NamedTuple):
     zone: str
 
 
+class Tidied(NamedTuple):
+    """A field that a list reads, and the form that its values are tidied to."""
+
+    path: str
+    form: str
+
+    @property
+    def column(self) -> str:
+        """Its key among a batch's `fields`, beside the paths of the fields that filters read."""
+        return f"{self.path}\0{self.form}"
+
+
 @dataclass(frozen=True)
 class Needs:
     """What the queries want decoded, besides a hash of the user and the time."""
@@ -67,6 +79,12 @@ class Needs:
     optional: frozenset[str] = frozenset()
     # The time zones of the queries, in all of which an event's bare date must be that day.
     zones: frozenset[str] = frozenset()
+    tidied: frozenset[Tidied] = frozenset()
+
+    @property
+    def paths(self) -> frozenset[str]:
+        """All the fields that queries read."""
+        return self.fields.union(self.quantities, (x[0] for x in (*self.times, *self.tidied)))
 
     def __or__(self, other: "Needs") -> "Needs":
         return Needs(
@@ -80,6 +98,7 @@ class Needs:
             self.quantities | other.quantities,
             self.optional | other.optional,
             self.zones | other.zones,
+            self.tidied | other.tidied,
         )
 
 

@@ -30,10 +30,12 @@ from panstream.planning.budget.spent import state_nanos
 from panstream.questions.catalogue import tables_of
 from panstream.windows.batch import Batch, Needs, Rows
 from panstream.windows.completeness.coverage import Coverage, Gap, Shortfall, is_uncovered
+from panstream.windows.lists.choosing import Surveyed
 from panstream.windows.needs import plan_needs, query_needs
 from panstream.windows.opening import LeftOutError, Opener
-from panstream.windows.routing import Overlap, Router, TimedRows
-from panstream.windows.sizing import Sizes, resized
+from panstream.windows.routing import Overlap, Router, TimedRows, open_windows
+from panstream.windows.lists.ballots import BallotBox
+from panstream.windows.sizing import Sizes, learnt
 from panstream.windows.timeline import Silence, Timeline
 from panstream.windows.times import Grain
 from panstream.windows.window import OpenEventWindow, OpenMaskedWindow, OpenWindow
@@ -83,6 +85,7 @@ class Engine:
         announcements: frozenset[str] = frozenset(),
         in_order: bool = True,
         pending: Pending | None = None,
+        surveyed: Mapping[str, Surveyed] = {},
     ) -> None:
         self._pending = pending
         self.queries = {query.name: query for query in tables_of(queries)}
@@ -90,10 +93,12 @@ class Engine:
         grain = Grain.of(self.queries.values())
         self.coverage = coverage or (Coverage(grain) if in_order else Coverage.nothing(grain))
         self.sizes = {name: item for name, item in (sizes or {}).items() if name in self.queries}
+        lists = {name for name, query in self.queries.items() if query.top}
+        self.surveyed = {name: item for name, item in surveyed.items() if name in lists}
         # The pending announcements of intrusions that the cells already allow for.
         self.announcements = announcements
         self.opener = self._make_opener(
-            self.queries, budget, self.ledger, self.sizes, entropy, in_order
+            self.queries, budget, self.ledger, self.sizes, entropy, in_order, self.surveyed
         )
         self._timelines: dict[str, Timeline] = {}
         for name in self.queries:
@@ -151,12 +156,21 @@ class Engine:
         return router
 
     def open_for(self, batch: Batch, rows: Rows, watermark_ms: int) -> None:
-        """Opens the windows that these rows would be counted in."""
-        router = Router(batch, self.coverage.records, watermark_ms, MIN_MS)
+        """Opens the windows that these rows would be counted in, unless one must await a survey."""
         if rows.size:
             usable = TimedRows(rows, batch.times_ms.take(rows))
-            for timeline in self._timelines.values():
-                router.open(timeline, usable)
+            with self.opener.surveyor.waiting():
+                for timeline in self._timelines.values():
+                    open_windows(timeline, usable, watermark_ms)
+
+    def survey_files(self, ballots: BallotBox, watermark_ms: int) -> bool:
+        """Takes the surveys of the windows that these files would open. Says if there were any."""
+        with self.opener.surveyor.waiting(only_asks=True):
+            for name in ballots.queries:
+                if (times_ms := ballots.times_ms(name)).size:
+                    rows = TimedRows(np.arange(times_ms.size), times_ms)
+                    open_windows(self._timelines[name], rows, watermark_ms)
+        return self.opener.surveyor.run(ballots)
 
     def expect_files(
         self, watermark_ms: int, is_wanted: Callable[[QueryConfig, Span], bool]
@@ -361,7 +375,7 @@ class Engine:
         if self.opener.in_order:
             coverage.forget(min([plan.start_ms, *(item.plan.start_ms for item in self.windows)]))
         query = self.queries.get(plan.query)
-        if query and (sizes := resized(query, self.sizes.get(plan.query), finals)):
+        if query and (sizes := learnt(query, self.sizes.get(plan.query), finals)):
             self.sizes[plan.query] = sizes
         return finals
 

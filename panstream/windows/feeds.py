@@ -17,6 +17,7 @@ from panstream.windows.batch import Batch, Mask, Reason, Rows, Times
 from panstream.windows.completeness.records import Kind
 from panstream.windows.completeness.strays import Bulk
 from panstream.windows.engine import Engine
+from panstream.windows.lists.ballots import BallotBox
 from panstream.windows.partitions import Progress
 from panstream.windows.routing import Overlap, Router
 from panstream.windows.times import Spans, holding
@@ -43,13 +44,17 @@ class TopicFeed:
     def masks(self) -> bool:
         return self._engine.needs.masked
 
+    @cached_property
+    def _may_wait(self) -> bool:
+        return self.masks or any(query.top for query in self._engine.queries.values())
+
     def is_ready_for(self, batch: Batch, watermark_ms: int) -> bool:
-        """Opens the batch's windows if any may be masked, and says whether they can count yet."""
-        if not self.masks:
+        """Says whether the batch's windows can count yet. It opens any that may have to wait."""
+        if not self._may_wait:
             return True
         is_new = batch.times_ms >= self._engine.coverage.files.span.end_ms
         self._engine.open_for(batch, np.flatnonzero(is_new & (batch.reasons == 0)), watermark_ms)
-        return not self._engine.keeper_needs
+        return not (self._engine.keeper_needs or self._engine.opener.surveyor.wanted)
 
     def add(self, batch: Batch, written_ms: Times, watermark_ms: int) -> Mask:
         """Counts a batch, and returns which rows were in time, or early, for some query."""
@@ -108,6 +113,10 @@ class FileFeed:
         self.engine = engine
         self._watermark_ms, self._charges_late = watermark_ms, charges_late
         self._unplaced: Counter[Kind] = Counter()
+
+    def survey(self, ballots: BallotBox) -> bool:
+        """Takes the surveys of its lists, before any batch. Says whether there were any."""
+        return self.engine.survey_files(ballots, self._watermark_ms)
 
     def add(self, batch: Batch, overlaps: Mapping[str, Overlap] = {}, repeated: Spans = ()) -> None:
         """Counts a batch. The rejected rows of the `repeated` time have been charged before."""

@@ -12,14 +12,15 @@ from numpy.typing import NDArray
 from panstream.config.matching import pattern_test, version_of
 from panstream.config.values import NESTED, field_text, is_nothing
 from panstream.core.plan import Condition, Filter
-from panstream.windows.batch import Batch, Coded, Mask, Rows, TimeField, Value
+from panstream.windows.batch import Batch, Coded, Mask, Rows, Tidied, TimeField, Value
 
 _Bounds = list[tuple[Callable[[Any, Any], Any], Any]]
 
 
 def reads_text(condition: Condition) -> bool:
     tests = condition.one_of, condition.none_of, condition.like, condition.not_like
-    return any(tests) or condition.exists is not None or compares_versions(condition)
+    is_text = any(tests) or condition.exists is not None or compares_versions(condition)
+    return is_text and not condition.form
 
 
 def compares_numbers(condition: Condition) -> bool:
@@ -62,9 +63,12 @@ class Values(Generic[Value]):
         return {value: place for place, value in enumerate(self.distinct)}
 
     def among(self, texts: Iterable[str]) -> Mask:
-        """Which of the distinct values equal one of these."""
+        """Which of the distinct values equal one of these, in any spelling."""
+        return self.exactly(map(field_text, texts))
+
+    def exactly(self, texts: Iterable[str | None]) -> Mask:
         found, places = np.zeros(len(self.distinct), bool), self._places
-        found[[places[text] for text in map(field_text, texts) if text in places]] = True
+        found[[places[text] for text in texts if text in places]] = True
         return found
 
     def meeting(self, test: Callable[[str], bool]) -> Mask:
@@ -128,6 +132,10 @@ class Matcher:
         return self._quantities[path]
 
     def _holds(self, condition: Condition) -> Mask:
+        if condition.form:
+            listed = self.texts(Tidied(condition.path, condition.form).column)
+            mask = listed.rows_with(listed.exactly(condition.one_of or condition.none_of or ()))
+            return mask if condition.one_of else ~mask
         if reads_text(condition):
             mask = _text_holds(condition, self.texts(condition.path))
         else:

@@ -6,7 +6,7 @@ from panstream.config.events import ID_EDITION
 from panstream.config.query import QueryConfig
 from panstream.core.plan import Condition, Plan
 from panstream.questions.catalogue import fields_of
-from panstream.windows.batch import Needs, TimeField
+from panstream.windows.batch import Needs, Tidied, TimeField
 from panstream.windows.filters import compares_numbers, reads_text
 
 
@@ -20,6 +20,7 @@ def query_needs(query: QueryConfig) -> Needs:
         quantities=asked.numbers,
         optional=asked.numbers if len(asked.numbers) > 1 else frozenset(),
         zones=frozenset([query.timezone]),
+        tidied=frozenset([Tidied(query.top.field, query.top.form)] if query.top else []),
     )
 
 
@@ -45,4 +46,5 @@ def _of_filters(conditions: Collection[Condition]) -> Needs:
         fields=frozenset(item.path for item in conditions if reads_text(item)),
         quantities=frozenset(item.path for item in conditions if compares_numbers(item)),
         times=frozenset(TimeField(item.path, item.zone) for item in conditions if item.zone),
+        tidied=frozenset(Tidied(item.path, item.form) for item in conditions if item.form),
     )

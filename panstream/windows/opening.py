@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from panstream.clock import MIN_MS, NEVER_MS
+from panstream.clock import MIN_MS, NEVER_MS, to_text
 from panstream.config.budget import BudgetConfig, arc_sets, promise_of
 from panstream.config.calendar import oldest_open, slide_number, window_closes_ms, window_end_ms
 from panstream.config.query import QueryConfig
@@ -18,12 +18,15 @@ from panstream.core.names import Unit
 from panstream.core.plan import Allowance, Plan
 from panstream.core.promise import ShareTakenError, roles_charged
 from panstream.core.samplers import Entropy
+from panstream.core.survey import Survey
 from panstream.core.verification import Tables, UnsoundPlanError
 from panstream.errors import PanstreamError
 from panstream.planning.budget import refusals
 from panstream.planning.budget.allocator import Allocator, afforded
 from panstream.planning.budget.arcs import HeldArcs
 from panstream.planning.inputs import Inputs
+from panstream.windows.lists.choosing import Surveyed, chosen
+from panstream.windows.lists.surveyor import OwnRecords, Surveyor
 from panstream.windows.sizing import Sizes, users_by_query
 from panstream.windows.window import OpenMaskedWindow, OpenWindow, window_class
 
@@ -31,7 +34,7 @@ _STEPS_OF_A_LOST_PAST = 24
 
 
 class LeftOutError(Exception):
-    """A window is left out, but not skipped: a backfill does not want it, or growth must wait."""
+    """A window is left out, but not skipped: it is not wanted, or has nothing to count yet."""
 
 
 class OpeningNotice(NamedTuple):
@@ -62,10 +65,12 @@ class Opener:
         sizes: Mapping[str, Sizes],
         entropy: Entropy,
         in_order: bool,
+        surveyed: dict[str, Surveyed],
     ) -> None:
         self.in_order, self.ledger = in_order, ledger
         self._queries, self._budget, self._sizes, self._entropy = queries, budget, sizes, entropy
         self._allocator = Allocator(queries.values(), budget, entropy)
+        self.surveyor = Surveyor(OwnRecords(surveyed, ledger), self._charge_survey, entropy)
         self._open: dict[tuple[str, int], Plan] = {}
         self._holds: dict[tuple[str, int], HeldArcs] = {}
         self._bytes = 0
@@ -102,6 +107,10 @@ class Opener:
             self._takes_events = True
 
     @property
+    def _shards(self) -> int:
+        return 1
+
+    @property
     def limits_tables(self) -> bool:
         """Whether a window may have to wait for an earlier one to be erased."""
         return self.in_order and any(query.draws for query in self._queries.values())
@@ -116,12 +125,52 @@ class Opener:
         return own >= first + arc_sets(query)
 
     def open(self, query: QueryConfig, stretch: Span) -> OpenWindow | None:
-        """Plans a window and starts it. Raises ArcsHeldError, SkippedError or LeftOutError."""
+        """Plans a window and starts it.
+
+        Raises AwaitsSurveyError, ArcsHeldError, SkippedError or LeftOutError.
+        """
         if not self._is_wanted(query, stretch):
             raise LeftOutError
+        self.require_survey(query, stretch)
         if self._is_closed_by_files(query.name, stretch.start_ms, window_closes_ms(query, stretch)):
             query = finals_only(query)
         return self.start(self.plan(query, stretch, self._sizes))
+
+    def require_survey(self, query: QueryConfig, stretch: Span) -> None:
+        if query.top and self._takes_events:
+            self.surveyor.require(query, stretch)
+
+    def _charge_survey(
+        self, query: QueryConfig, span: Span, start_ms: int, ledger: Ledger
+    ) -> Survey | None:
+        """Plans the survey of the window that starts at this time, and pays if there is room."""
+        assert self._budget
+        self.assume_past(ledger)
+        users, sized = users_by_query(self._queries, self._sizes)
+        inputs = Inputs(ledger.spending, users, sized, shards=self._shards)
+        try:
+            survey = self._allocator.survey(query, span, inputs, start_ms)
+            survey = replace(survey, query=query.name, start_ms=span.start_ms, end_ms=span.end_ms)
+            survey.charge(ledger, self._budget.limit)
+        except RefusedError:
+            self._tell(query, start_ms, "has no survey, since the budget has no room for one")
+        except refusals.SkippedError as error:
+            self.notify(error, skipped=False)
+        else:
+            return survey
+        return None
+
+    def _with_entries(
+        self, query: QueryConfig, start_ms: int, sizes: Mapping[str, Sizes]
+    ) -> QueryConfig:
+        """The query with the entries of this window. Raises LeftOutError if it has no group."""
+        released = sizes[query.name].entries if query.name in sizes else None
+        surveyed = self.surveyor.records.surveyed(query.name)
+        query = query.with_entries(chosen(query, start_ms, released, surveyed))
+        if not query.groups:
+            self._tell(query, start_ms, "has no list, since no value has had enough voters yet")
+            raise LeftOutError
+        return query
 
     def note_open(self, window: OpenWindow) -> None:
         plan = window.plan
@@ -141,6 +190,10 @@ class Opener:
 
     def notify(self, error: Exception, *, skipped: bool) -> None:
         self.notices.append(OpeningNotice(str(error), skipped))
+
+    def _tell(self, query: QueryConfig, start_ms: int, news: str) -> None:
+        since = f" from {to_text(start_ms)}" if start_ms > MIN_MS else ""
+        self.notices.append(OpeningNotice(f"query {query.name!r}: its window{since} {news}", False))
 
     def require_limited(self) -> None:
         """Raises if a run over files is about to save a window that was exempt from the limit."""
@@ -183,6 +236,8 @@ class Opener:
         ledger, holds, shards = shared or (self.ledger, self._holds_against(query, stretch), 1)
         self.assume_past(ledger)
         query = self.with_charged_roles(query, stretch, ledger)
+        if query.top:
+            query = self._with_entries(query, stretch.start_ms, sizes)
         for learnt in (sizes, {}):
             users, sized = users_by_query(self._queries, learnt)
             inputs = Inputs(ledger.spending, users, sized, holds, shards, self._bytes * shards)

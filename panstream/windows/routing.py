@@ -72,7 +72,7 @@ class Router:
             self._doubt(timeline, doubtful)
         if not fresh:
             return
-        for found, rows in self._stretches(timeline, fresh):
+        for found, rows in _stretches(timeline, fresh, self._watermark_ms):
             start_ms = found.stretch.start_ms
             if found.state is WindowState.CLOSED:
                 self._records.count_late(timeline.name, start_ms, rows.size)
@@ -86,13 +86,6 @@ class Router:
                 self._give(timeline, found.window, rows)
         self._roll(timeline, fresh)
 
-    def open(self, timeline: Timeline, usable: TimedRows) -> None:
-        """Opens the windows that `route` would, and counts nothing."""
-        found = timeline.find(usable.span.start_ms, self._watermark_ms)
-        if found and shared(found.stretch, usable.span) == usable.span:
-            usable = TimedRows(usable.rows[:1], usable.times_ms[:1])  # one stands for them all
-        deque(chain(self._stretches(timeline, usable), self._open_earlier(timeline, usable)), 0)
-
     def _doubt(self, timeline: Timeline, rows: Rows) -> None:
         """Rejects rows that may be repeats, and charges an open window with its own."""
         if rows.size and (query := timeline.query):
@@ -102,44 +95,9 @@ class Router:
             self._batch.reasons[rows[is_open]] = Reason.LATE
             self._turn_away(timeline, rows[~is_open], Reason.LATE)
 
-    def _stretches(self, timeline: Timeline, fresh: TimedRows) -> Iterator[tuple[WindowAt, Rows]]:
-        """Each stretch that has some of the rows. Rows that are all in one need no sorting."""
-        found = timeline.find(fresh.span.start_ms, self._watermark_ms)
-        if found and shared(found.stretch, fresh.span) == fresh.span:
-            yield found, fresh.rows
-            return
-        first = 0
-        while found:
-            rows, times_ms = fresh.in_order
-            lies_ahead = found.stretch.start_ms > times_ms[first]
-            end = int(times_ms.searchsorted(found.stretch[0 if lies_ahead else 1]))
-            if not lies_ahead:
-                yield found, rows[first:end]
-            if (first := end) == rows.size:
-                return
-            found = timeline.find(int(times_ms[first]), self._watermark_ms)
-
-    def _open_earlier(self, timeline: Timeline, fresh: TimedRows) -> Iterator[Rows]:
-        """Opens the rolling windows that began before the rows. Yields the rows that are late."""
-        query, first = timeline.query, 0
-        while query and query.overlap > 1 and first < fresh.rows.size:
-            rows, times_ms = fresh.in_order
-            oldest, own = (find(query, int(times_ms[first])) for find in (span_from, stretch_from))
-            assert oldest
-            assert own
-            instant_ms = oldest.start_ms
-            while instant_ms < own.start_ms:
-                found = timeline.find(instant_ms, self._watermark_ms)
-                assert found
-                instant_ms = found.stretch.end_ms
-            end = int(times_ms.searchsorted(own.end_ms))
-            if oldest.end_ms + query.grace_ms <= self._watermark_ms:
-                yield rows[first:end]
-            first = end
-
     def _roll(self, timeline: Timeline, fresh: TimedRows) -> None:
         """Gives each rolling window the rows that lie past its own stretch."""
-        for late in self._open_earlier(timeline, fresh):
+        for late in _open_earlier(timeline, fresh, self._watermark_ms):
             self._turn_away(timeline, late, Reason.LATE)
         if not timeline.rolling_ms:
             return
@@ -173,3 +131,49 @@ class Router:
         if rows.size:
             self._batch.reasons[rows] = reason
             self.turned_away.setdefault(timeline.name, []).append(rows)
+
+
+def open_windows(timeline: Timeline, usable: TimedRows, watermark_ms: int) -> None:
+    """Opens the windows that `Router.route` would, and counts nothing."""
+    found = timeline.find(usable.span.start_ms, watermark_ms)
+    if found and shared(found.stretch, usable.span) == usable.span:
+        usable = TimedRows(usable.rows[:1], usable.times_ms[:1])  # one stands for them all
+    for walk in (_stretches, _open_earlier):
+        deque(walk(timeline, usable, watermark_ms), 0)
+
+
+def _stretches(timeline: Timeline, fresh: TimedRows, watermark_ms: int) -> Iterator[tuple[WindowAt, Rows]]:
+    """Each stretch that has some of the rows. Rows that are all in one need no sorting."""
+    found = timeline.find(fresh.span.start_ms, watermark_ms)
+    if found and shared(found.stretch, fresh.span) == fresh.span:
+        yield found, fresh.rows
+        return
+    first = 0
+    while found:
+        rows, times_ms = fresh.in_order
+        lies_ahead = found.stretch.start_ms > times_ms[first]
+        end = int(times_ms.searchsorted(found.stretch[0 if lies_ahead else 1]))
+        if not lies_ahead:
+            yield found, rows[first:end]
+        if (first := end) == rows.size:
+            return
+        found = timeline.find(int(times_ms[first]), watermark_ms)
+
+
+def _open_earlier(timeline: Timeline, fresh: TimedRows, watermark_ms: int) -> Iterator[Rows]:
+    """Opens the rolling windows that began before the rows. Yields the rows that are late."""
+    query, first = timeline.query, 0
+    while query and query.overlap > 1 and first < fresh.rows.size:
+        rows, times_ms = fresh.in_order
+        oldest, own = (find(query, int(times_ms[first])) for find in (span_from, stretch_from))
+        assert oldest
+        assert own
+        instant_ms = oldest.start_ms
+        while instant_ms < own.start_ms:
+            found = timeline.find(instant_ms, watermark_ms)
+            assert found
+            instant_ms = found.stretch.end_ms
+        end = int(times_ms.searchsorted(own.end_ms))
+        if oldest.end_ms + query.grace_ms <= watermark_ms:
+            yield rows[first:end]
+        first = end

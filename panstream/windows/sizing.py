@@ -7,6 +7,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from panstream.config.query import QueryConfig
 from panstream.core.names import Role, Unit, query_of
@@ -15,6 +16,8 @@ from panstream.numerics.total import rough_total
 from panstream.planning.budget.shares import is_resized, users_of
 from panstream.planning.planner import sizing_key
 from panstream.questions.funnels import own_users
+from panstream.questions.lists import entry_of
+from panstream.windows.lists.choosing import Released
 
 _FLOOR = 100
 # Too small a table loses far more than too large a one, so one quiet window may shrink it little.
@@ -29,6 +32,9 @@ _MEMORY = 1 / 12
 _HARMLESS_FLAGS = {"uncounted"}
 
 
+Interval = tuple[float, float]
+
+
 class Sizes(msgspec.Struct, frozen=True, omit_defaults=True):
     sizing_key: str
     # They size the next window's cells, so they follow every swing.
@@ -37,6 +43,8 @@ class Sizes(msgspec.Struct, frozen=True, omit_defaults=True):
     typical_by_group: tuple[float, ...] = ()
     # How many releases they rest on.
     releases: int = 0
+    # Of a list, whose sizes above go by rank.
+    entries: Released | None = None
 
 
 def expected_users(query: QueryConfig, sizes: Sizes | None) -> Sequence[int]:
@@ -61,6 +69,16 @@ def users_by_query(
     return users, typical
 
 
+def learnt(query: QueryConfig, sizes: Sizes | None, finals: Sequence[Measurement]) -> Sizes | None:
+    """What is known of a query after these releases: its sizes, and the entries of its list."""
+    entries, plan = sizes.entries if sizes else None, finals[0].plan
+    sizes = resized(query, sizes, finals) or sizes
+    is_own = not plan.sharding and plan.sizing_key == sizing_key(query)
+    if query.top and is_own and all(any(final.sums) for final in finals):
+        entries = Released.of(query, finals)
+    return replace(sizes or Sizes("", ()), entries=entries) if query.top and entries else sizes
+
+
 def resized(query: QueryConfig, sizes: Sizes | None, finals: Sequence[Measurement]) -> Sizes | None:
     """The sizes that these releases show. One shard's window shows none, and a flagged one few."""
     plan = finals[0].plan
@@ -73,6 +91,8 @@ def resized(query: QueryConfig, sizes: Sizes | None, finals: Sequence[Measuremen
         return None
     before = expected_users(query, sizes)
     intervals = [rough_total(final).interval(errors=2) for final in finals]
+    if query.top:
+        intervals = _by_rank(query, finals, intervals)
     # A funnel's cells must also hold the users of its other steps.
     counts = (
         [own_users(final, errors=2) for final in finals] if plan.questions.nested else intervals
@@ -94,7 +114,21 @@ def resized(query: QueryConfig, sizes: Sizes | None, finals: Sequence[Measuremen
     return Sizes(key, users, typical, known.releases + (not is_flagged))
 
 
-def _next_size(size: int, interval: tuple[float, float]) -> int:
+def _by_rank(
+    query: QueryConfig, finals: Sequence[Measurement], intervals: Sequence[Interval]
+) -> list[Interval]:
+    """An interval for each of a list's places. One that was empty has shown nothing."""
+    assert query.top
+    pairs = [(entry_of(final.plan), item) for final, item in zip(finals, intervals, strict=True)]
+    ranked = sorted((item for value, item in pairs if value), key=sum, reverse=True)
+    others = [item for value, item in pairs if not value]
+    unknown = [(0.0, math.inf)] * len(query.groups)
+    return [*ranked, *unknown][: query.top.count] + [*others, *unknown][
+        : len(unknown) - query.top.count
+    ]
+
+
+def _next_size(size: int, interval: Interval) -> int:
     low, high = interval
     if low <= _TOO_MANY * size and high >= _TOO_FEW * size:
         return size
@@ -103,7 +137,7 @@ def _next_size(size: int, interval: tuple[float, float]) -> int:
     return int(min(max(rounded, min(size, _FLOOR)), 10**12))
 
 
-def _next_typical(typical: float, interval: tuple[float, float], size: int, weight: float) -> float:
+def _next_typical(typical: float, interval: Interval, size: int, weight: float) -> float:
     """Moves a geometric mean towards the nearest size in the interval, so as to ignore noise."""
     low, high = interval
     seen = max(min(typical, high), low, size / _MOST_SHRINKING, min(size, _FLOOR))

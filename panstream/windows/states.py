@@ -4,7 +4,8 @@ A partition's records are fetched, queued, and counted up to the next *deadline*
 some release may be due. The rest stays queued until the partition's watermark has passed it.
 
 A window is new until a record, or a silence, asks for it. It then opens, unless its turn on the
-budget's circle has not come, other tables hold its arcs, or the budget has no room for it.
+budget's circle has not come, other tables hold its arcs, or the budget has no room for it. A list's
+window stays new until its survey is over, and its records stay queued.
 """
 
 from enum import Enum, auto

@@ -97,8 +97,12 @@ class Stream:
         return self._feed.masks and bool(self.engine.keeper_needs)
 
     @property
+    def awaits_survey(self) -> bool:
+        return bool(self.engine.opener.surveyor.wanted)
+
+    @property
     def _must_stop(self) -> bool:
-        return self.awaits_erasure or self.awaits_keeper or self.due
+        return self.awaits_erasure or self.awaits_keeper or self.awaits_survey or self.due
 
     @property
     def awaits_erasure(self) -> bool:
@@ -238,9 +242,7 @@ class Stream:
         deadline_ms = min(limit_ms, self._deadline_after(progress.watermark_ms))
         passing = self._passing(queue.held[1], progress.watermark_ms, deadline_ms)
         count = passing.row if passing else len(queue.held[0].batch)
-        if self._feed.masks and not self._feed.is_ready_for(
-            queue.held[0].batch[:count], self.watermark_ms
-        ):
+        if not self._feed.is_ready_for(queue.held[0].batch[:count], self.watermark_ms):
             queue.note(PartitionEvent.STOPPED)
             return None
         chunk, votes = queue.take(count)

@@ -39,6 +39,10 @@ class Streams:
         return any(stream.awaits_keeper for stream in self.shards.values())
 
     @property
+    def awaits_survey(self) -> bool:
+        return any(stream.awaits_survey for stream in self.shards.values())
+
+    @property
     def masked_windows(self) -> list[OpenMaskedWindow]:
         return [item for stream in self.shards.values() for item in stream.engine.masked_windows]
 

@@ -26,6 +26,7 @@ from panstream.config.values import Span
 from panstream.core.window import ArcsHeldError
 from panstream.planning.budget import refusals
 from panstream.windows.completeness.coverage import Coverage, Gap
+from panstream.windows.lists.surveyor import AwaitsSurveyError
 from panstream.windows.opening import LeftOutError, Opener
 from panstream.windows.states import WINDOW_TRANSITIONS, WindowEvent, WindowState
 from panstream.windows.window import OpenWindow
@@ -233,6 +234,8 @@ class Timeline:
             return self._turn_away(stretch, closes_ms)
         try:
             window = attempt()
+        except AwaitsSurveyError:
+            return WindowAt(WindowState.NEW, stretch)
         except (ArcsHeldError, refusals.HeldError) as error:
             is_held = isinstance(error, refusals.HeldError)
             if not is_held and (start_ms > watermark_ms or watermark_ms == MIN_MS):

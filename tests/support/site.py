@@ -13,7 +13,7 @@ from panstream.state.snapshot import Outbox, capture
 from panstream.state.store import Store
 from panstream.windows.batch import Reason, Tally
 from panstream.windows.files.backfill import Backfill
-from panstream.windows.files.overlaps import FileSurvey
+from panstream.windows.files.overlaps import FileTimes
 from panstream.windows.partitions import Chunk, Partition, Progress
 from panstream.windows.window import OpenUserWindow
 from tests.support.core import DAY, MARCH, batch, offer, seeded
@@ -100,7 +100,7 @@ class Site:
         stream, surveys = self.start(), []
         run = Backfill(self.config, stream, now_ms, self.entropy)
         for name, log in files.items():
-            surveys.append(FileSurvey(name, name, log.users.size, stream.engine.coverage.grain))
+            surveys.append(FileTimes(name, name, log.users.size, stream.engine.coverage.grain))
             surveys[-1].note(log.batch())
         run.admit(surveys)
         for survey, log in zip(surveys, files.values(), strict=True):

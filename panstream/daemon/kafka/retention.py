@@ -7,15 +7,30 @@ from panstream.config.kafka import KafkaConfig
 from panstream.daemon.kafka.connection import KafkaUnavailableError, administering, call
 
 
+async def _settings(kafka: KafkaConfig, topic: str) -> dict[str, str]:
+    async with administering(kafka) as admin:
+        request = admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, topic)])
+        (response,) = await call("read its settings", request)
+    return {name: value for name, value, *_ in response.resources[0][4]}
+
+
+async def kept_ms(kafka: KafkaConfig, topic: str) -> int | None:
+    """How long the topic is sure to keep a record. None if that is for ever, or is not known."""
+    try:
+        settings = await _settings(kafka, topic)
+    except KafkaUnavailableError:
+        return None
+    retention_ms = int(settings.get("retention.ms") or -1)
+    deletes = "delete" in settings.get("cleanup.policy", "")
+    return retention_ms if deletes and retention_ms >= 0 else None
+
+
 async def exposure(kafka: KafkaConfig, topic: str) -> str:
     """How long the topic keeps raw events, as the end of a sentence about it."""
     try:
-        async with administering(kafka) as admin:
-            request = admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, topic)])
-            (response,) = await call("read its settings", request)
+        settings = await _settings(kafka, topic)
     except KafkaUnavailableError as error:
         return f"its retention is unknown ({error})"
-    settings = {name: value for name, value, *_ in response.resources[0][4]}
     if not settings:
         return "its retention is unknown (reading it takes the DescribeConfigs permission)"
     if "delete" not in settings["cleanup.policy"]:
@@ -26,11 +41,11 @@ async def exposure(kafka: KafkaConfig, topic: str) -> str:
         until = f"until {by_size}" if retention_bytes >= 0 else "for ever (retention.ms is -1)"
         return f"keeps raw events {until}"
     return (
-        f"keeps raw events for {_duration(retention_ms)} (retention.ms), and up to "
-        f"{_duration(int(settings['segment.ms']))} more while their segment fills (segment.ms)"
+        f"keeps raw events for {duration_text(retention_ms)} (retention.ms), and up to "
+        f"{duration_text(int(settings['segment.ms']))} more while their segment fills (segment.ms)"
     ) + (f", or until {by_size}" if retention_bytes >= 0 else "")
 
 
-def _duration(length_ms: int) -> str:
+def duration_text(length_ms: int) -> str:
     unit = next((unit for unit in "dhms" if length_ms >= UNIT_MS[unit]), "ms")
     return f"{round(length_ms / UNIT_MS[unit], 1):g}{unit}"

@@ -14,6 +14,7 @@ from panstream.config.query import QueryConfig
 from panstream.config.values import DecimalMark
 from panstream.core.plan import Condition, Filter
 from panstream.input.checking.check import Check, Finding, Severity, Usable
+from panstream.input.checking.lists import ListCheck
 from panstream.input.checking.numbers import AmountCheck, NumberCheck, RangeCheck
 from panstream.input.checking.readings import TimeCheck
 from panstream.input.checking.steps import StepCheck
@@ -82,6 +83,8 @@ def _checks(query: QueryConfig) -> Iterator[Check]:
     for path in sorted(fields_of(query).numbers.difference(amount.field if amount else ())):
         yield NumberCheck((path,), where)
     yield from _step_checks(query, where)
+    if query.top:
+        yield ListCheck(query.top)
 
 
 def _step_checks(query: QueryConfig, where: Filter) -> Iterator[StepCheck]:

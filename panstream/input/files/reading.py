@@ -82,7 +82,7 @@ def _places(builder: BatchBuilder, names: Sequence[str]) -> dict[str, ColumnPath
         names = _either(events.user)
         raise PanstreamError(f"the header has no column {names}, which events.user names")
     needs = builder.needs
-    spare = {*events.user} - needs.fields - needs.quantities | needs.optional
+    spare = {*events.user} - needs.paths | needs.optional
     if events.time and events.time not in places:
         raise PanstreamError(f"the header has no column {events.time!r}, which events.time names")
     if missing := [path for path in paths if path not in places and path not in spare]:

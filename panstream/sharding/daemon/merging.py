@@ -21,7 +21,7 @@ from panstream.sharding.windows.gathering import Gathering, Marks
 from panstream.sharding.windows.reports import from_record
 from panstream.state.disk import Fence, FencedError
 from panstream.state.sealing import DamagedError
-from panstream.windows.sizing import resized
+from panstream.windows.sizing import learnt
 
 log = logging.getLogger(__name__)
 # A longer gap between two looks at the topic is the merger's own, and no shard's silence.
@@ -103,9 +103,10 @@ class Merging:
             self._publisher.submit(groups)
             name = groups[0].plan.query
             is_guide = groups[0].final and not self._gathering.was_empty[name]
-            if is_guide and name in queries and len(groups) == len(queries[name].groups):
+            query = queries.get(name)
+            if is_guide and query and (query.top or len(groups) == len(query.groups)):
                 before = self._sizes.get(name)
-                if sizes := await self._thread.run(resized, queries[name], before, groups):
+                if sizes := await self._thread.run(learnt, query, before, groups):
                     self._sizes[name] = sizes
         return False
 

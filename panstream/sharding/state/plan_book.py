@@ -29,6 +29,7 @@ from panstream.state.disk import Fence, FencedError, Lock
 from panstream.state.sealing import DamagedError, read_json
 from panstream.state.snapshot import PlansMark
 from panstream.state.store import Store
+from panstream.windows.lists.surveyor import Amendment
 from panstream.windows.sizing import Sizes
 
 _ROOT = "shards"
@@ -187,6 +188,13 @@ class PlanBook:
             pages = index.pages | {query: replace(page, entries=tuple(entries))}
             self._save(replace(index, pages=pages, ledger=ledger, holds=holds))
 
+    def amend(self, query: str, amendment: Amendment) -> None:
+        with self.locked():
+            index = self.index()
+            page, ledger = index.page(query), index.shared_ledger
+            page = replace(page, surveyed=amendment(page.surveyed, ledger))
+            self._save(replace(index, pages=index.pages | {query: page}, ledger=ledger))
+
     def charge_again(self, shard: int, loss: str) -> dict[str, int]:
         with self.locked():
             index = self.index()
@@ -223,6 +231,7 @@ class PlanBook:
                     barred_until_ms=max(page.barred_until_ms, until_ms),
                     merged_through_ms=max(page.merged_through_ms, until_ms),
                     sizes=sizes.get(name, page.sizes),
+                    surveyed=page.surveyed,
                 )
             if pages == index.pages:
                 return

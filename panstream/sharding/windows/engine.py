@@ -26,6 +26,8 @@ from panstream.sharding.windows.plans import Plans, calendar_of
 from panstream.windows.batch import Batch, KeyHashes, Mask, Needs, Partitioner, Reason, Rows
 from panstream.windows.completeness.coverage import Coverage, Gap, Shortfall
 from panstream.windows.engine import Engine, Pending
+from panstream.windows.lists.choosing import Surveyed
+from panstream.windows.lists.surveyor import Amendment
 from panstream.windows.needs import plan_needs
 from panstream.windows.opening import Opener
 from panstream.windows.routing import Overlap, Router
@@ -60,9 +62,23 @@ class ShardOpener(Opener):
     ) -> None:
         super().__init__(*arguments)
         self.settings, self._shard, self._coverage = settings, shard, coverage
+        self.surveyor.records = self
+
+    def surveyed(self, query: str) -> Surveyed | None:
+        return self.settings.plans.page(query).surveyed
+
+    def amend(self, query: str, amendment: Amendment) -> None:
+        """All the shards share one survey. This one's next receipt has its charge."""
+        self.settings.plans.amend(query, amendment)
+        self._take_spending()
+
+    @property
+    def _shards(self) -> int:
+        return self.settings.shards
 
     def open(self, query: QueryConfig, stretch: Span) -> None:
         """Only writes a plan for all the shards, which each of them then joins."""
+        self.require_survey(query, stretch)
         settings, shards = self.settings, self.settings.shards
         sharding = Sharding(
             shards=shards,
@@ -102,10 +118,13 @@ class ShardOpener(Opener):
 
     def start_shared(self, plan: Plan) -> OpenWindow:
         """Starts a window that was charged for when its plan was written, and takes that charge."""
+        self._take_spending()
+        return self.start(plan, self.settings.plans.elsewhere(sharding_of(plan).shards))
+
+    def _take_spending(self) -> None:
         known = self.ledger.spending.windows
         self.ledger.spending = self.settings.plans.spending()
         self.ledger.spending.windows = max(self.ledger.spending.windows, known)
-        return self.start(plan, self.settings.plans.elsewhere(sharding_of(plan).shards))
 
     def note_open(self, window: OpenWindow) -> None:
         if self._obeyed(window.plan).shards != self.settings.shards:

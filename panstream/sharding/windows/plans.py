@@ -13,6 +13,8 @@ from panstream.core.budget.spending import Spending
 from panstream.core.ledger import Ledger
 from panstream.core.plan import Plan
 from panstream.planning.budget.arcs import HeldArcs
+from panstream.windows.lists.choosing import Surveyed
+from panstream.windows.lists.surveyor import Amendment
 from panstream.windows.needs import plan_needs
 from panstream.windows.sizing import Sizes
 
@@ -43,6 +45,7 @@ class QueryPlans(msgspec.Struct, frozen=True, kw_only=True):
     # No merger releases one that starts before this.
     merged_through_ms: int = MIN_MS
     sizes: Sizes | None = None
+    surveyed: Surveyed | None = None
 
     @property
     def span(self) -> Span:
@@ -71,6 +74,9 @@ class Plans(Protocol):
 
     def write(self, query: str, stretch: Span, make: MakePlan) -> None:
         """Makes a plan and charges for it, unless another shard has taken any of the stretch."""
+
+    def amend(self, query: str, amendment: Amendment) -> None:
+        """Changes the record of a list's surveys and the ledger, in one write."""
 
     def charge_again(self, shard: int, loss: str) -> dict[str, int]:
         """Pays, once for this loss, for one more registration by the shard under each masked plan.

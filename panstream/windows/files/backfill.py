@@ -6,6 +6,7 @@ The stream's own takes the windows that were open or yet to open, and keeps thos
 in. Another takes *history*: earlier windows that were never released, and that the files cover.
 """
 
+import copy
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -26,7 +27,8 @@ from panstream.windows.completeness.holes import QUARTER_MS, is_brief
 from panstream.windows.completeness.strays import Bulk
 from panstream.windows.engine import Engine
 from panstream.windows.feeds import FileFeed
-from panstream.windows.files.overlaps import FileSurvey, Reach, covered_by, end_of
+from panstream.windows.files.overlaps import FileTimes, Reach, covered_by, end_of
+from panstream.windows.lists.ballots import BallotBox
 from panstream.windows.routing import Overlap
 from panstream.windows.stream import Stream
 from panstream.windows.times import Spans, holding, joined, outside, shared
@@ -80,9 +82,9 @@ class Admission:
             self._new_from_ms = files.end_ms - max(q.grace_ms for q in engine.queries.values())
         # All the run's records but copies, and those of them that are new to the stream.
         self.all, self.fresh = (Bulk(engine.coverage.grain.length_ms) for _ in range(2))
-        self._by_survey: dict[FileSurvey, PassedOver] = {}
+        self._by_survey: dict[FileTimes, PassedOver] = {}
 
-    def admit(self, surveys: Sequence[FileSurvey]) -> list[KnownFile]:
+    def admit(self, surveys: Sequence[FileTimes]) -> list[KnownFile]:
         """Takes surveys that each have a record. Returns the files as later runs will know them."""
         for survey in surveys:
             survey.leave_out_fast_clocks(max(self.firsts_ms.values()))
@@ -95,7 +97,7 @@ class Admission:
             self.fresh.add(bins[~holding(passed.repeated, bins[:, 0])])
         return known
 
-    def of(self, survey: FileSurvey) -> PassedOver:
+    def of(self, survey: FileTimes) -> PassedOver:
         return self._by_survey.get(survey, PassedOver((), (), {}))
 
     @property
@@ -108,7 +110,7 @@ class Admission:
         return bool(self.all.records and self.all.bins[0, 0] < max(self.firsts_ms.values()))
 
     def _passed_over(
-        self, survey: FileSurvey, span: Span, surveys: Sequence[FileSurvey]
+        self, survey: FileTimes, span: Span, surveys: Sequence[FileTimes]
     ) -> PassedOver:
         engine = self._engine
         coverage, covered = engine.coverage, covered_by(engine.coverage)
@@ -158,13 +160,14 @@ def _first_ms(stream: Stream, query: QueryConfig) -> int:
 
 
 class Backfill:
-    """One run over files: call `admit` with the surveys, `add` for each batch, then `measure`."""
+    """One run over files: call `admit`, `find_lists`, `add` for each batch, and `measure`."""
 
     def __init__(
         self, config: Config, stream: Stream, now_ms: int, entropy: Entropy = SYSTEM_ENTROPY
     ) -> None:
         self._stream, self._now_ms = stream, now_ms
         engine = stream.engine
+        self._coverage_before = copy.deepcopy(engine.coverage)
         if not stream.progress:
             engine.coverage.expect_topic()
         # For whoever holds the files: what was not counted or released, and why.
@@ -175,12 +178,13 @@ class Backfill:
         past = Engine(
             config.queries, engine.ledger, budget=config.budget, entropy=entropy, in_order=False
         )
+        past.opener.surveyor.records = engine.opener.surveyor.records
         self._history = FileFeed(past)
         self._current = FileFeed(engine, stream.watermark_ms, charges_late=not self._has_topic)
         self._watermark_ms = stream.watermark_ms
         self._left_out: list[tuple[str, Span]] = []
 
-    def admit(self, surveys: Sequence[FileSurvey]) -> None:
+    def admit(self, surveys: Sequence[FileTimes]) -> None:
         engine, past, admission = self._current.engine, self._history.engine, self._admission
         if known := admission.admit([survey for survey in surveys if survey.times.records]):
             # Only a fast clock gives a later time.
@@ -197,7 +201,23 @@ class Backfill:
         past.expect_files(NEVER_MS, self._wants_history)
         engine.expect_files(self._watermark_ms, self._wants_current)
 
-    def add(self, survey: FileSurvey, batch: Batch) -> None:
+    def find_lists(self, ballots: BallotBox, commit: Callable[[], None]) -> None:
+        """Takes the lists' surveys, and commits their charges and results before a window opens.
+
+        That checkpoint knows nothing of the files, so a run that then fails can be repeated.
+        """
+        engine = self._current.engine
+        feeds = [self._current, *[self._history] * self._admission.has_history]
+        taken = [feed.survey(ballots) for feed in feeds]
+        ballots.wipe()
+        if any(taken):
+            with_files, engine.coverage = engine.coverage, self._coverage_before
+            try:
+                commit()
+            finally:
+                engine.coverage = with_files
+
+    def add(self, survey: FileTimes, batch: Batch) -> None:
         """Counts a batch. Rows that the stream's queries turn away get that reason in it."""
         copied, repeated, by_query = self._admission.of(survey)
         if self._admission.has_history:

@@ -116,7 +116,7 @@ class Reach(Enum):
     DOUBTFUL = auto()
 
 
-class FileSurvey:
+class FileTimes:
     """The times of one file's records, from a first reading that counts nothing."""
 
     def __init__(self, name: str, path: str, size_bytes: int | None, grain: Grain) -> None:
@@ -151,7 +151,7 @@ class FileSurvey:
             span = Span(self.times.within(Span(new_from_ms, NEVER_MS)).span.start_ms, span.end_ms)
         return KnownFile(self._path, self._size_bytes, bulk, span)
 
-    def copied(self, surveys: Sequence["FileSurvey"]) -> Spans:
+    def copied(self, surveys: Sequence["FileTimes"]) -> Spans:
         """The time in which another file of the run has its records again.
 
         Each quarter of an hour is left to the file that has most of it, or else to the first.
@@ -164,7 +164,7 @@ class FileSurvey:
                 starts_ms += ours[yields, 0].tolist()
         return joined(Span(start_ms, start_ms + QUARTER_MS) for start_ms in starts_ms)
 
-    def _repeats(self, other: "FileSurvey") -> bool:
+    def _repeats(self, other: "FileTimes") -> bool:
         """Whether the other file is a copy, by their times. Ids and fields can only stop the run.
 
         Otherwise one person's records could decide whether other people's count.
