@@ -14,10 +14,11 @@ from panstream.core.budget.circle import WHOLE, length
 from panstream.core.budget.spending import UNKNOWN, Spending
 from panstream.core.budget.terms import Terms
 from panstream.core.epsilon import NANOS, to_nanos
-from panstream.core.names import Role
+from panstream.core.names import Role, table_name
 from panstream.core.plan import Allowance, Plan
 from panstream.core.prices import Rho
 from panstream.core.samplers import Entropy, uniform_below
+from panstream.core.survey import Survey
 from panstream.numerics.readings import Floats
 from panstream.planning.budget import refusals
 from panstream.planning.budget.allotting import Allotter, points_by_group
@@ -25,6 +26,7 @@ from panstream.planning.budget.arcs import Circle, cut
 from panstream.planning.budget.shares import INTERIM_SHARE, Demand, users_of
 from panstream.planning.budget.splitting import Splitter, recent_cost
 from panstream.planning.inputs import Inputs
+from panstream.planning.lists.surveys import Surveys, deviation_for
 from panstream.planning.masked.masker import Masker
 from panstream.planning.planner import Grant, make_plan
 
@@ -50,6 +52,7 @@ class Allocator:
         self.pure_nanos = math.ceil(own_loss(own, budget.period_ms) * NANOS) if budget else 0
         masked = [query for query in self._queries.values() if query.masked]
         self.masker = Masker(masked, self.pure_nanos) if masked else None
+        self._surveys = Surveys([*masked, *self._drawing], budget.limit) if budget else None
         self._entropy = entropy
         self._salt = uniform_below(2**64, entropy) if budget else 0
         self._chosen_for: object = None
@@ -62,20 +65,25 @@ class Allocator:
         return terms, self._allotter.shares(terms, users, inputs.shards, start_ms)
 
     def _terms(self, inputs: Inputs, start_ms: int) -> Terms:
+        """The terms of windows. Only those of surveys say what is set aside for them."""
+        return replace(self.survey_terms(inputs, start_ms), survey_nanos=0)
+
+    def survey_terms(self, inputs: Inputs, start_ms: int) -> Terms:
         """Choose the terms, and choose again as the past moves on.
 
         They go by the configured sizes of all queries, ended ones too: the proof needs a cap that
         no release has moved.
         """
         assert self.limit
+        assert self._surveys
         spending, period_ms = inputs.spending, self.limit.period_ms
         salt = self._salt if spending.salt is None else spending.salt
         subject = (salt, inputs.shards, start_ms * _STEPS // period_ms)
         if self._chosen is None or subject != self._chosen_for:
-            splitter = Splitter(self.limit, self.pure_nanos, self._drawing, salt)
+            splitter = Splitter(self.limit, self.pure_nanos, self._drawing, salt, self._surveys)
             self._chosen_for, self._chosen = subject, splitter.unsplit
             if self.masker:
-                self._chosen = self.masker.terms(splitter.unsplit)
+                self._chosen = self.masker.terms(splitter.unsplit, self._surveys)
             if self._drawing:
                 places = [item.terms for item in spending.charges if item.terms is not None]
                 last = spending.terms[places[-1]] if places else None
@@ -90,7 +98,9 @@ class Allocator:
         """Plan one window, within `left` if it has already spent some. Raises SkippedError."""
         window = Span(stretch.start_ms, window_end_ms(query, stretch))
         terms = self._terms(inputs, window.start_ms) if self.limit else None
-        users = inputs.users[query.name]
+        if not query.groups:
+            raise refusals.SkippedError(query.name, window.start_ms, "it knows of no value yet")
+        users = [inputs.users[query.name][slot] for slot in query.slots]
         if terms and self.masker and query.masked:
             grant = self.masker.grant(query, window, terms, inputs, left)
             return replace(make_plan(query, window, self._entropy, grant), terms=terms)
@@ -102,6 +112,27 @@ class Allocator:
             allowance = allowance._replace(allowance=sole)
             plan = make_plan(query, window, self._entropy, allowance, users, inputs.shards)
         return replace(plan, terms=terms)
+
+    def survey(
+        self, query: QueryConfig, span: Span, inputs: Inputs, window_start_ms: int
+    ) -> Survey:
+        """Plan the survey for one window of a list, without charging it. Raises SkippedError."""
+        assert self._surveys
+        terms = self.survey_terms(inputs, window_start_ms)
+        if not (nanos := self._surveys.prices(terms)[query.name]):
+            reason = "the budget is too small for so many surveys; use longer windows"
+            raise refusals.NoSurveyError(query.name, window_start_ms, reason)
+        name, spending = table_name(query.name, Role.SURVEY), inputs.spending
+        if not spending.allows(spending.charge_for(name, terms, WHOLE, nanos, *span)):
+            reason = "the past period has left no room in the budget"
+            raise refusals.NoSurveyError(query.name, window_start_ms, reason)
+        return Survey(
+            query=query.name,
+            start_ms=span.start_ms,
+            end_ms=span.end_ms,
+            deviation=deviation_for(nanos),
+            terms=terms,
+        )
 
     def _grant(
         self, query: QueryConfig, window: Span, inputs: Inputs, left: Allowance | None
@@ -128,7 +159,7 @@ class Allocator:
             charge = inputs.spending.charge_for(query.name, terms, WHOLE, usual, *window)
             raise refusals.spent(inputs.spending, charge)
 
-        points = points_by_group(shares[query.name], length(arcs))
+        points = points_by_group(shares[query.name][list(query.slots)], length(arcs))
         if left:
             rho_nanos, interims = min(rho_nanos, left.final_nanos), 0
         each = max(int(rho_nanos * INTERIM_SHARE) // interims, 1) if interims else 0

@@ -17,7 +17,10 @@ _ORDERS = np.round(1 + np.geomspace(1e-2, 1e6, 2000), 4)
 
 
 def best_order(limit: Limit, cost: Cost) -> float:
-    """The order that leaves the most rho beside this state, exposure and pure epsilon."""
+    """The order that leaves the most rho beside this state, exposure and pure epsilon.
+
+    It must follow from the config, so `limit` is taken as it is, whatever has been surveyed.
+    """
     left_nanos = limit.epsilon_nanos - limit.breaches * (cost.state_nanos + cost.pure_nanos)
     offsets = _offsets(limit.delta, limit.breaches * cost.exposure_nanos)
     return float(_ORDERS[np.argmax((left_nanos / NANOS - offsets) / _ORDERS)])
@@ -25,7 +28,8 @@ def best_order(limit: Limit, cost: Cost) -> float:
 
 def released(limit: Limit, cost: Cost) -> float:
     """The epsilon of the readings alone."""
-    offsets, rho_nanos = _offsets(limit.delta, limit.breaches * cost.exposure_nanos), cost.rho_nanos
+    delta, rho_nanos = cost.converted_by(limit).delta, cost.rho_nanos
+    offsets = _offsets(delta, limit.breaches * cost.exposure_nanos)
     return max(float(np.min(_ORDERS * rho_nanos / NANOS + offsets)), 0) if rho_nanos else 0
 
 

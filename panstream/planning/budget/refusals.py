@@ -30,6 +30,12 @@ class HeldError(SkippedError):
     _verb = "has to wait with"
 
 
+class NoSurveyError(SkippedError):
+    """The budget has no room for a survey. Its window opens with the values that are known."""
+
+    _verb = "has no survey for"
+
+
 def loss(cost: Cost, limit: Limit) -> float:
     state = limit.breaches * (cost.state_nanos + cost.pure_nanos) / NANOS
     return state + released(limit, cost)

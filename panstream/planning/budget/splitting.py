@@ -6,6 +6,7 @@ can move only as far as what has been spent allows.
 
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 
 import numpy as np
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ from panstream.core.budget.terms import Limit, Terms
 from panstream.core.epsilon import MOST_STATE_NANOS, NANOS
 from panstream.planning.budget.orders import best_order
 from panstream.planning.budget.shares import Demand, Split, has_interims
+from panstream.planning.lists.surveys import Surveys
 from panstream.questions.catalogue import sizings
 
 _STATE_SHARES = (0.2, 0.3, 0.4, 0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95)
@@ -39,9 +41,14 @@ class Splitter:
     """Chooses terms. `pure_nanos` is what the queries with their own epsilon cost in a period."""
 
     def __init__(
-        self, limit: Limit, pure_nanos: int, drawing: Sequence[QueryConfig], salt: int
+        self,
+        limit: Limit,
+        pure_nanos: int,
+        drawing: Sequence[QueryConfig],
+        salt: int,
+        surveys: Surveys,
     ) -> None:
-        self._limit, self._pure_nanos = limit, pure_nanos
+        self._limit, self._pure_nanos, self._surveys = limit, pure_nanos, surveys
         self._values = max(map(_most_values, filter(has_interims, drawing)), default=0)
         self.unsplit = Terms(
             limit=limit, salt=salt, state_nanos=0, exposure_nanos=0, rho_nanos=0, laps=1
@@ -86,12 +93,13 @@ class Splitter:
         terms = replace(
             self.unsplit, state_nanos=state_nanos, exposure_nanos=exposure_nanos, laps=laps
         )
-        alone, options = Cost(state_nanos, exposure_nanos, self._pure_nanos, 0, ()), []
+        surveyed, options = Fraction(bool(self._surveys.lists)), []
+        alone = Cost(state_nanos, exposure_nanos, self._pure_nanos, 0, (), surveyed)
         for cost in (alone, self._mixed(terms, spent)):
-            terms = replace(terms, order=best_order(self._limit, cost))
+            terms = replace(terms, order=best_order(self._surveys.limit, cost))
             rho_nanos = min(alone.most_rho_nanos(terms), self._room(terms, spent))
             options.append(replace(terms, rho_nanos=rho_nanos))
-        return max(options, key=lambda item: item.rho_nanos)
+        return self._surveys.set_aside(max(options, key=lambda item: item.rho_nanos))
 
     def _mixed(self, terms: Terms, spent: Cost) -> Cost:
         return spent._replace(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from statistics import fmean
 
 import numpy as np
@@ -21,6 +22,7 @@ from panstream.planning.budget import refusals
 from panstream.planning.budget.orders import best_order
 from panstream.planning.budget.shares import INTERIM_SHARE
 from panstream.planning.inputs import Inputs
+from panstream.planning.lists.surveys import Surveys
 from panstream.planning.masked.cells import AMPLE_CELLS, MOST_CELLS_PER_USER, Tables
 from panstream.planning.masked.pace import affordable_part
 from panstream.planning.masked.shares import Needs, window_prices
@@ -44,15 +46,15 @@ class Masker:
 
     def __init__(self, queries: Sequence[QueryConfig], pure_nanos: int) -> None:
         self._queries, self._pure_nanos = queries, pure_nanos
-        self._needs: dict[str, tuple[Sequence[int], Needs]] = {}
+        self._needs: dict[str, tuple[object, Needs]] = {}
         self._spare: tuple[object, dict[str, float]] = None, {}
         self._last_sized: dict[str, tuple[object, Tables]] = {}
 
-    def terms(self, unsplit: Terms) -> Terms:
+    def terms(self, unsplit: Terms, surveys: Surveys) -> Terms:
         """The terms, in which nothing goes to the state. They follow from the config alone."""
-        alone = Cost(0, 0, self._pure_nanos, 0, ())
-        terms = replace(unsplit, order=best_order(unsplit.limit, alone))
-        return replace(terms, rho_nanos=max(alone.most_rho_nanos(terms), 0))
+        alone = Cost(0, 0, self._pure_nanos, 0, (), Fraction(bool(surveys.lists)))
+        terms = replace(unsplit, order=best_order(surveys.limit, alone))
+        return surveys.set_aside(replace(terms, rho_nanos=max(alone.most_rho_nanos(terms), 0)))
 
     def prices(self, terms: Terms, inputs: Inputs, start_ms: int) -> dict[str, float]:
         """The usual price of each query's windows. A fixed one keeps its share for a period."""
@@ -131,14 +133,19 @@ class Masker:
         return [q for q in self._queries if not (q.fixed_span and q.fixed_span.end_ms <= since_ms)]
 
     def _needs_of(self, query: QueryConfig, inputs: Inputs) -> Needs:
-        users = inputs.sized.get(query.name, inputs.users[query.name])
+        users = _picked(query, inputs.sized.get(query.name, inputs.users[query.name]))
         if query.name not in self._needs or self._needs[query.name][0] != users:
             self._needs[query.name] = users, Needs.of(query, users)
         return self._needs[query.name][1]
 
     def _sized(self, query: QueryConfig, inputs: Inputs) -> Tables:
-        needs, users = self._needs_of(query, inputs), inputs.users[query.name]
+        needs, users = self._needs_of(query, inputs), _picked(query, inputs.users[query.name])
         subject = (self._needs[query.name][0], users, inputs.shards)
         if query.name not in self._last_sized or self._last_sized[query.name][0] != subject:
             self._last_sized[query.name] = subject, Tables(query, needs, users, inputs.shards)
         return self._last_sized[query.name][1]
+
+
+def _picked(query: QueryConfig, users: Sequence[int]) -> list[int]:
+    """The sizes of the groups that a window has, out of all that its query has room for."""
+    return [users[slot] for slot in query.slots]

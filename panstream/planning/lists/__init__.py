@@ -1,0 +1,1 @@
+"""Plans for lists: what their surveys cost, and how their entries are judged."""
