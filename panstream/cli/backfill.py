@@ -29,7 +29,6 @@ from panstream.input.columns import BatchBuilder
 from panstream.input.files.parts import size_bytes
 from panstream.input.files.reading import read_batches
 from panstream.offline import can_be_read_again, reading_warnings
-from panstream.windows.lists.ballots import BallotBox
 from panstream.questions.releaser import releases_of
 from panstream.release import Release
 from panstream.report.terminal import progress_bar
@@ -38,7 +37,8 @@ from panstream.state.snapshot import Outbox, Unsent
 from panstream.windows.batch import Batch, Reason, Tally
 from panstream.windows.engine import Engine
 from panstream.windows.files.backfill import Backfill, finish_pending
-from panstream.windows.files.overlaps import FileTimes
+from panstream.windows.files.overlaps import FileScan
+from panstream.windows.lists.ballots import BallotBox
 
 _TURNED_AWAY = {
     Reason.LATE: "came after their window had closed, or in time that earlier files had covered",
@@ -100,10 +100,10 @@ def _measure(
     finish_pending(stream.engine, earlier, state.consult_keeper)
     backfill = Backfill(config, stream, at_ms)
     files = BackfillFiles(config, stream.engine, names, at_ms)
-    files.survey()
-    if not force and any(survey.times.records for survey in files.surveys.values()):
+    files.scan()
+    if not force and any(scan.times.records for scan in files.scans.values()):
         require_sound(config, backfill.new_queries, files.fields)
-    backfill.admit([*files.surveys.values()])
+    backfill.admit([*files.scans.values()])
     backfill.find_lists(files.ballots, lambda: state.commit(state.outbox_with(earlier)))
     files.count(backfill)
     measurements = backfill.measure(
@@ -155,22 +155,22 @@ class BackfillFiles:
         # By its real path, so that a file that is named twice is read once.
         self._names = {name if name == "-" else str(Path(name).resolve()): name for name in names}
         self._sizes = {path: _size_bytes(name) for path, name in self._names.items()}
-        self.surveys = {
-            path: FileTimes(label(self._names[path]), path, size, engine.coverage.grain)
+        self.scans = {
+            path: FileScan(label(self._names[path]), path, size, engine.coverage.grain)
             for path, size in self._sizes.items()
         }
         self.fields = CheckingBuilder(config.events, engine.needs, config.queries)
         self.ballots = BallotBox(config.queries)
         self._piped: dict[str, list[Batch]] = {}
 
-    def survey(self) -> None:
+    def scan(self) -> None:
         """Read the files for their times. Raises PanstreamError if no record is usable."""
         tally = Tally()
         with progress_bar("reading", self._total_bytes) as on_read:
-            for path, survey in self.surveys.items():
+            for path, scan in self.scans.items():
                 for batch in self._batches(path, self.fields, on_read):
                     tally.count(batch)
-                    survey.note(batch)
+                    scan.note(batch)
                     self.ballots.add(batch)
                     if self._sizes[path] is None:
                         self._piped.setdefault(path, []).append(batch)
@@ -181,17 +181,17 @@ class BackfillFiles:
     def count(self, backfill: Backfill) -> None:
         turned_away: Counter[int] = Counter()
         with progress_bar("counting", self._total_bytes) as on_read:
-            for path, survey in self.surveys.items():
+            for path, scan in self.scans.items():
                 is_file = self._sizes[path] is not None
                 batches = self._batches(path, self._builder, on_read)
                 for batch in batches if is_file else self._piped.pop(path, []):
                     was_usable = batch.reasons == 0
-                    backfill.add(survey, batch)
+                    backfill.add(scan, batch)
                     turned_away.update(batch.reasons[was_usable & (batch.reasons != 0)].tolist())
                     batch.wipe()
                 if _size_bytes(self._names[path]) != self._sizes[path]:
                     raise PanstreamError(
-                        f"{survey.name} changed while it was read. Nothing was counted"
+                        f"{scan.name} changed while it was read. Nothing was counted"
                     )
         for reason, cause in _TURNED_AWAY.items():
             if records := turned_away[reason]:

@@ -31,7 +31,7 @@ _ONE_RECORD = "one Kafka record"
 _TYPES = {str: "text", int: "numbers", float: "numbers", Float32: "numbers", bool: "booleans"}
 
 
-class _SampleSurvey(CheckingBuilder):
+class _SampleScan(CheckingBuilder):
     def __init__(self, config: Config) -> None:
         needs = Engine(config.queries).needs
         self.fields = sorted(needs.paths)
@@ -73,60 +73,60 @@ class _SampleSurvey(CheckingBuilder):
 
 
 def show_sample(config: Config, name: str) -> None:
-    survey = _SampleSurvey(config)
+    scan = _SampleScan(config)
     try:
-        survey.take(read_batches(input_of(name), label(name), survey, on_kind=survey.note_kind))
+        scan.take(read_batches(input_of(name), label(name), scan, on_kind=scan.note_kind))
     except PanstreamError:
-        if survey.tally.records or not (batch := _as_one_record(name, survey)):
+        if scan.tally.records or not (batch := _as_one_record(name, scan)):
             raise
-        survey.take([batch])
-    print(f"{label(name)} is {survey.kind}", *_findings(survey), sep="\n", flush=True)
-    if survey.tally.records == survey.tally.rejected.total():
+        scan.take([batch])
+    print(f"{label(name)} is {scan.kind}", *_findings(scan), sep="\n", flush=True)
+    if scan.tally.records == scan.tally.rejected.total():
         raise PanstreamError(f"{label(name)}: no record would be counted")
 
 
-def _as_one_record(name: str, survey: _SampleSurvey) -> Batch | None:
+def _as_one_record(name: str, scan: _SampleScan) -> Batch | None:
     # Avro and Protobuf have no lines, so a sample of them is the value of a single record.
-    if survey.events.format == "json" or name == "-" or Path(name).is_dir():
+    if scan.events.format == "json" or name == "-" or Path(name).is_dir():
         return None
     with Path(name).open("rb") as file:
-        values = [file.read(survey.events.max_record_bytes + 1)]
-    decoder = Decoder(survey)
+        values = [file.read(scan.events.max_record_bytes + 1)]
+    decoder = Decoder(scan)
     for lookup in decoder.lookups(values):
         lookup.run()
     batch = decoder.decode(values).batch
     return None if batch.reasons[0] in (Reason.MALFORMED, Reason.TOO_LARGE) else batch
 
 
-def _findings(survey: _SampleSurvey) -> Iterator[str]:
-    events, tally = survey.events, survey.tally
-    hints = advice.ADVICE if survey.kind == _ONE_RECORD else advice.FILE_ADVICE
+def _findings(scan: _SampleScan) -> Iterator[str]:
+    events, tally = scan.events, scan.tally
+    hints = advice.ADVICE if scan.kind == _ONE_RECORD else advice.FILE_ADVICE
     stopped = ", and stopped there" if tally.records >= _ENOUGH_RECORDS else ""
     yield advice.summary(tally) + stopped
     for reason, _ in tally.rejected.most_common():
-        places = ", ".join(map(str, survey.places[reason][:_MOST_PLACES]))
+        places = ", ".join(map(str, scan.places[reason][:_MOST_PLACES]))
         yield f"  {reason.label}, first at record {places}: {hints[reason]}"
     for index, path in enumerate(events.user):
-        yield f"{'fall-back' if index else 'user'} {_field(survey, path)}"
+        yield f"{'fall-back' if index else 'user'} {_field(scan, path)}"
     if not events.time:
         yield "time: the Kafka record's, which a file does not have"
     else:
-        yield f"time {_field(survey, events.time)}"
-        if survey.earliest_ms <= survey.latest_ms:
-            yield f"  read as {to_text(survey.earliest_ms)} to {to_text(survey.latest_ms)}"
-        if survey.latest_ms > now_ms() + UNIT_MS["h"]:
+        yield f"time {_field(scan, events.time)}"
+        if scan.earliest_ms <= scan.latest_ms:
+            yield f"  read as {to_text(scan.earliest_ms)} to {to_text(scan.latest_ms)}"
+        if scan.latest_ms > now_ms() + UNIT_MS["h"]:
             yield f"  run would reject the latest as future: {advice.ADVICE[Reason.FUTURE]}"
     if events.batch:
-        yield f"batch {_field(survey, events.batch)}"
-    yield from (f"field {_field(survey, path)}" for path in survey.fields)
-    remarks = survey.remarks(Severity.UNREADABLE, Severity.DOUBTFUL)
-    yield from (f"warning: {text}" for text in (*survey.warnings.values(), *remarks))
+        yield f"batch {_field(scan, events.batch)}"
+    yield from (f"field {_field(scan, path)}" for path in scan.fields)
+    remarks = scan.remarks(Severity.UNREADABLE, Severity.DOUBTFUL)
+    yield from (f"warning: {text}" for text in (*scan.warnings.values(), *remarks))
 
 
-def _field(survey: _SampleSurvey, path: str) -> str:
-    types = sorted({_TYPES.get(kind, "lists or objects") for kind in survey.types[path]})
+def _field(scan: _SampleScan, path: str) -> str:
+    types = sorted({_TYPES.get(kind, "lists or objects") for kind in scan.types[path]})
     if types:
         return f"{path!r}: {', '.join(types)}"
-    if path in survey.key_paths:
+    if path in scan.key_paths:
         return f"{path!r}: a file has no keys"
     return f"{path!r}: not found; check its spelling and letter case{advice.about_lists(path)}"

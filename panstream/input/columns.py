@@ -30,7 +30,7 @@ from panstream.input.values import (
     plain_values,
     without_union,
 )
-from panstream.windows.batch import Batch, Needs, Quantities, Reason, Texts, Tidied, Times
+from panstream.windows.batch import Batch, Needs, Quantities, Reason, Texts, Times
 
 MOST_EVENTS_PER_RECORD = 100_000
 # In a pattern for `strptime`.

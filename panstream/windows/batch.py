@@ -1,7 +1,7 @@
 """Decoded records, column by column."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar

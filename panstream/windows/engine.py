@@ -30,11 +30,11 @@ from panstream.planning.budget.spent import state_nanos
 from panstream.questions.catalogue import tables_of
 from panstream.windows.batch import Batch, Needs, Rows
 from panstream.windows.completeness.coverage import Coverage, Gap, Shortfall, is_uncovered
+from panstream.windows.lists.ballots import BallotBox
 from panstream.windows.lists.choosing import Surveyed
 from panstream.windows.needs import plan_needs, query_needs
 from panstream.windows.opening import LeftOutError, Opener
 from panstream.windows.routing import Overlap, Router, TimedRows, open_windows
-from panstream.windows.lists.ballots import BallotBox
 from panstream.windows.sizing import Sizes, learnt
 from panstream.windows.timeline import Silence, Timeline
 from panstream.windows.times import Grain

@@ -4,7 +4,6 @@ import bisect
 from collections import deque
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -142,7 +141,9 @@ def open_windows(timeline: Timeline, usable: TimedRows, watermark_ms: int) -> No
         deque(walk(timeline, usable, watermark_ms), 0)
 
 
-def _stretches(timeline: Timeline, fresh: TimedRows, watermark_ms: int) -> Iterator[tuple[WindowAt, Rows]]:
+def _stretches(
+    timeline: Timeline, fresh: TimedRows, watermark_ms: int
+) -> Iterator[tuple[WindowAt, Rows]]:
     """Each stretch that has some of the rows. Rows that are all in one need no sorting."""
     found = timeline.find(fresh.span.start_ms, watermark_ms)
     if found and shared(found.stretch, fresh.span) == fresh.span:

@@ -13,7 +13,7 @@ from panstream.state.snapshot import Outbox, capture
 from panstream.state.store import Store
 from panstream.windows.batch import Reason, Tally
 from panstream.windows.files.backfill import Backfill
-from panstream.windows.files.overlaps import FileTimes
+from panstream.windows.files.overlaps import FileScan
 from panstream.windows.partitions import Chunk, Partition, Progress
 from panstream.windows.window import OpenUserWindow
 from tests.support.core import DAY, MARCH, batch, offer, seeded
@@ -97,14 +97,14 @@ class Site:
 
     def backfill(self, files, *, finalize=False, now_ms=NOW):
         """`files` has a log for each name."""
-        stream, surveys = self.start(), []
+        stream, scans = self.start(), []
         run = Backfill(self.config, stream, now_ms, self.entropy)
         for name, log in files.items():
-            surveys.append(FileTimes(name, name, log.users.size, stream.engine.coverage.grain))
-            surveys[-1].note(log.batch())
-        run.admit(surveys)
-        for survey, log in zip(surveys, files.values(), strict=True):
-            run.add(survey, log.batch())
+            scans.append(FileScan(name, name, log.users.size, stream.engine.coverage.grain))
+            scans[-1].note(log.batch())
+        run.admit(scans)
+        for scan, log in zip(scans, files.values(), strict=True):
+            run.add(scan, log.batch())
         self.measurements += run.measure(finalize=finalize)
         self.notes += run.notes
         self.commit()

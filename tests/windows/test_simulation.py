@@ -230,7 +230,7 @@ def the_topic_repeats_the_files(patch):
 
 
 def a_file_counts_again(patch):
-    patch.setattr(overlaps.FileTimes, "earlier_self", lambda *_: None)
+    patch.setattr(overlaps.FileScan, "earlier_self", lambda *_: None)
 
 
 @pytest.mark.slow

@@ -1,6 +1,6 @@
 """Counts files into the same windows as the topic, and on the same ledger.
 
-The files are read twice. The first reading surveys their times, which says what they repeat, which
+The files are read twice. The first reading scans their times, which says what they repeat, which
 windows they cover, and how far they move the watermark. The second counts them, into two engines.
 The stream's own takes the windows that were open or yet to open, and keeps those that the files end
 in. Another takes *history*: earlier windows that were never released, and that the files cover.
@@ -27,7 +27,7 @@ from panstream.windows.completeness.holes import QUARTER_MS, is_brief
 from panstream.windows.completeness.strays import Bulk
 from panstream.windows.engine import Engine
 from panstream.windows.feeds import FileFeed
-from panstream.windows.files.overlaps import FileTimes, Reach, covered_by, end_of
+from panstream.windows.files.overlaps import FileScan, Reach, covered_by, end_of
 from panstream.windows.lists.ballots import BallotBox
 from panstream.windows.routing import Overlap
 from panstream.windows.stream import Stream
@@ -82,23 +82,23 @@ class Admission:
             self._new_from_ms = files.end_ms - max(q.grace_ms for q in engine.queries.values())
         # All the run's records but copies, and those of them that are new to the stream.
         self.all, self.fresh = (Bulk(engine.coverage.grain.length_ms) for _ in range(2))
-        self._by_survey: dict[FileTimes, PassedOver] = {}
+        self._by_scan: dict[FileScan, PassedOver] = {}
 
-    def admit(self, surveys: Sequence[FileTimes]) -> list[KnownFile]:
-        """Takes surveys that each have a record. Returns the files as later runs will know them."""
-        for survey in surveys:
-            survey.leave_out_fast_clocks(max(self.firsts_ms.values()))
-        known = [survey.as_known(self._engine.coverage, self._new_from_ms) for survey in surveys]
-        for survey, own in zip(surveys, known, strict=True):
-            self._by_survey[survey] = passed = self._passed_over(survey, own.span, surveys)
+    def admit(self, scans: Sequence[FileScan]) -> list[KnownFile]:
+        """Takes scans that each have a record. Returns the files as later runs will know them."""
+        for scan in scans:
+            scan.leave_out_fast_clocks(max(self.firsts_ms.values()))
+        known = [scan.as_known(self._engine.coverage, self._new_from_ms) for scan in scans]
+        for scan, own in zip(scans, known, strict=True):
+            self._by_scan[scan] = passed = self._passed_over(scan, own.span, scans)
             from_ms = own.span.start_ms if own.span.start_ms > own.bulk.start_ms else MIN_MS
-            bins = survey.times.within(Span(from_ms, NEVER_MS)).bins
+            bins = scan.times.within(Span(from_ms, NEVER_MS)).bins
             self.all.add(bins[~holding(passed.copied, bins[:, 0])])
             self.fresh.add(bins[~holding(passed.repeated, bins[:, 0])])
         return known
 
-    def of(self, survey: FileTimes) -> PassedOver:
-        return self._by_survey.get(survey, PassedOver((), (), {}))
+    def of(self, scan: FileScan) -> PassedOver:
+        return self._by_scan.get(scan, PassedOver((), (), {}))
 
     @property
     def span(self) -> Span:
@@ -109,19 +109,17 @@ class Admission:
     def has_history(self) -> bool:
         return bool(self.all.records and self.all.bins[0, 0] < max(self.firsts_ms.values()))
 
-    def _passed_over(
-        self, survey: FileTimes, span: Span, surveys: Sequence[FileTimes]
-    ) -> PassedOver:
+    def _passed_over(self, scan: FileScan, span: Span, scans: Sequence[FileScan]) -> PassedOver:
         engine = self._engine
         coverage, covered = engine.coverage, covered_by(engine.coverage)
-        copied = survey.copied(surveys)
+        copied = scan.copied(scans)
         if copied:
-            self.notes.append(f"{survey.name} repeats events of another file, which count once")
+            self.notes.append(f"{scan.name} repeats events of another file, which count once")
         topics = Span(max(coverage.topic_from_ms, coverage.files.span.end_ms), NEVER_MS)
         if self.has_topic and span.end_ms > topics.start_ms:
             since = f" from {to_text(topics.start_ms)} on" if topics.start_ms > MIN_MS else ""
-            self.notes.append(f"{survey.name}: open windows take the events{since} from the topic")
-        is_known, reaches, by_query = survey.earlier_self(coverage) is not None, set(), {}
+            self.notes.append(f"{scan.name}: open windows take the events{since} from the topic")
+        is_known, reaches, by_query = scan.earlier_self(coverage) is not None, set(), {}
         for name, query in engine.queries.items():
             # A table of lost users also spans the window before, but cannot take it out of order.
             history = Span(span.start_ms, self.firsts_ms[query_of(name)])
@@ -129,7 +127,7 @@ class Admission:
             if name in self.new_queries:
                 by_query[name] = Overlap(joined([*repeated, history]))
                 continue
-            reach = Reach.REPEATS if is_known else survey.reach(coverage, covered, query.grace_ms)
+            reach = Reach.REPEATS if is_known else scan.reach(coverage, covered, query.grace_ms)
             reaches.add(reach)
             if reach is Reach.REPEATS:
                 repeated += [Span(MIN_MS, NEVER_MS if is_known else history.end_ms), *covered]
@@ -137,11 +135,11 @@ class Admission:
         repeated = [*copied, topics]
         if is_known:
             repeated.append(Span(MIN_MS, NEVER_MS))
-            self.notes.append(f"{survey.name} has been counted before")
+            self.notes.append(f"{scan.name} has been counted before")
         elif reaches - {Reach.NEW}:
             repeated += covered
             self.notes.append(
-                f"{survey.name} reaches back further than `grace` into the time of earlier files, "
+                f"{scan.name} reaches back further than `grace` into the time of earlier files, "
                 f"which ended at {to_text(coverage.files.span.end_ms)}, so its events of that time "
                 "do not count again. Give the parts of one export in one run"
             )
@@ -184,9 +182,9 @@ class Backfill:
         self._watermark_ms = stream.watermark_ms
         self._left_out: list[tuple[str, Span]] = []
 
-    def admit(self, surveys: Sequence[FileTimes]) -> None:
+    def admit(self, scans: Sequence[FileScan]) -> None:
         engine, past, admission = self._current.engine, self._history.engine, self._admission
-        if known := admission.admit([survey for survey in surveys if survey.times.records]):
+        if known := admission.admit([scan for scan in scans if scan.times.records]):
             # Only a fast clock gives a later time.
             present_ms = engine.coverage.grain.ceiling(self._now_ms)
             span = shared(admission.span, Span(MIN_MS, present_ms))
@@ -217,9 +215,9 @@ class Backfill:
             finally:
                 engine.coverage = with_files
 
-    def add(self, survey: FileTimes, batch: Batch) -> None:
+    def add(self, scan: FileScan, batch: Batch) -> None:
         """Counts a batch. Rows that the stream's queries turn away get that reason in it."""
-        copied, repeated, by_query = self._admission.of(survey)
+        copied, repeated, by_query = self._admission.of(scan)
         if self._admission.has_history:
             overlaps = dict.fromkeys(self._admission.firsts_ms, Overlap(copied))
             self._history.add(replace(batch, reasons=batch.reasons.copy()), overlaps, copied)

@@ -116,7 +116,7 @@ class Reach(Enum):
     DOUBTFUL = auto()
 
 
-class FileTimes:
+class FileScan:
     """The times of one file's records, from a first reading that counts nothing."""
 
     def __init__(self, name: str, path: str, size_bytes: int | None, grain: Grain) -> None:
@@ -151,20 +151,20 @@ class FileTimes:
             span = Span(self.times.within(Span(new_from_ms, NEVER_MS)).span.start_ms, span.end_ms)
         return KnownFile(self._path, self._size_bytes, bulk, span)
 
-    def copied(self, surveys: Sequence["FileTimes"]) -> Spans:
+    def copied(self, scans: Sequence["FileScan"]) -> Spans:
         """The time in which another file of the run has its records again.
 
         Each quarter of an hour is left to the file that has most of it, or else to the first.
         """
         starts_ms: list[int] = []
-        for place, other in enumerate(surveys):
+        for place, other in enumerate(scans):
             if other is not self and self._repeats(other):
                 ours, theirs = _side_by_side(self._quarters.bins, other._quarters.bins)
-                yields = ours[:, 1] < theirs[:, 1] + (place < surveys.index(self))
+                yields = ours[:, 1] < theirs[:, 1] + (place < scans.index(self))
                 starts_ms += ours[yields, 0].tolist()
         return joined(Span(start_ms, start_ms + QUARTER_MS) for start_ms in starts_ms)
 
-    def _repeats(self, other: "FileTimes") -> bool:
+    def _repeats(self, other: "FileScan") -> bool:
         """Whether the other file is a copy, by their times. Ids and fields can only stop the run.
 
         Otherwise one person's records could decide whether other people's count.

@@ -19,7 +19,6 @@ from panstream.core.plan import Measurement
 from panstream.numerics.total import rough_total
 from panstream.questions.lists import entry_of
 
-
 # So many of a window's earlier surveys have a say, unless a release has come after them.
 EARLIER_SURVEYS = 2
 

@@ -19,7 +19,13 @@ from panstream.core.names import Role, table_name
 from panstream.core.samplers import Entropy
 from panstream.core.survey import Survey
 from panstream.windows.lists.ballots import BallotBox
-from panstream.windows.lists.choosing import EARLIER_SURVEYS, Attempt, Surveyed, attempts_of, list_key
+from panstream.windows.lists.choosing import (
+    EARLIER_SURVEYS,
+    Attempt,
+    Surveyed,
+    attempts_of,
+    list_key,
+)
 
 # Makes a list's new record from its old one, and may charge the ledger.
 Amendment = Callable[[Surveyed | None, Ledger], Surveyed]
