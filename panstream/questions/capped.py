@@ -17,6 +17,8 @@ from panstream.questions.counts import Measured
 from panstream.questions.question import Room
 
 _MOST_BINS = 32
+# The standard error, in caps, that a released total has from being rounded.
+_ROUNDING = 0.003
 # What the count at the cap weighs among a window's readings. It gets an eighth of an amount's rho.
 AT_CAP_WEIGHT = 0.12
 
@@ -51,7 +53,8 @@ def total_variance(model: NoiseModel, sketch: Amounts, typical: float) -> Floats
 
 def as_figure(totals: Totals, cap: float, flags: Iterable[str]) -> Measured:
     """The total as a ratio needs it. `flags` are those that are about it."""
-    value, variance = cap * totals.widened.value, min(cap**2 * totals.widened.variance, BOUNDLESS)
+    value = cap * totals.widened.value
+    variance = min(cap**2 * (totals.widened.variance + _ROUNDING**2), BOUNDLESS)
     doubt, together = cap * totals.doubt, min(totals.covariance, 0)
     return Measured(value, value, variance, cap, tuple(flags), cap, True, doubt, together)
 

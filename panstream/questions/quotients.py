@@ -47,15 +47,14 @@ class Division(NamedTuple):
     def estimate(self, *, upright: bool, fixed_digits: bool) -> Estimate:
         """The parts over the whole if it is `upright`, and otherwise the whole over the parts."""
         parts, whole, weight = self.parts, self.whole.figure, self._weight
-        value = weight * sum(item.figure.value for item in parts)
-        sides = [Normal(value, weight**2 * self._variance), Normal(whole.value, whole.variance)]
-        # A value that was held in range would bias a sum. Alone, it is what readers will divide.
-        shown = [weight * parts[0].figure.shown if len(parts) == 1 else value, whole.shown]
-        together = self._covariance(sides[0])
-        top, bottom = sides if upright else sides[::-1]
-        over, under = shown if upright else shown[::-1]
-        _, low, high = quotient(top._replace(value=max(top.value, 0)), bottom, together)
-        value = over / under if under > 0 else 0
+        # Values that were held in range would bias a sum, so only the sum is.
+        total = max(sum(item.figure.value for item in parts), 0)
+        ours = Normal(
+            weight * (total if parts[1:] else parts[0].figure.shown), weight**2 * self._variance
+        )
+        theirs = Normal(whole.shown, whole.variance)
+        top, bottom = (ours, theirs) if upright else (theirs, ours)
+        value, low, high = quotient(top, bottom, self._covariance(ours))
         zeros = -math.ceil(math.log10(value)) if 0 < value < 1 and not fixed_digits else 0
         return bounded(value, low, high, digits=_DIGITS + zeros)
 

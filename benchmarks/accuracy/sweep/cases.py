@@ -47,6 +47,7 @@ _RATIOS = {
     "orders for each user": ("q.event_total.total", "q"),
     "mean over mean": ("q.amount.mean", "q.event_total.mean"),
 }
+_WEEK = {"name": "week", "week_starts": "sunday", "statistics": ["distinct_users"]}
 _GROWTH = {"statistics": ["distinct_users", "growth"]}
 _FREQUENCY = ["distinct_users", "incidence", "heavy_hitters", "cropped_mean", "pbd"]
 _UP_TO_EVENTS = np.cumsum(shapes.ZIPF)
@@ -65,6 +66,8 @@ class Crowd(NamedTuple):
     events: Callable[[Generator, int], Counts] | None = None
     # The two figures of each ratio, by its name.
     ratios: Mapping[str, tuple[str, str]] = {}
+    # Set where the query is daily, and the same users come on each day of the query `week`.
+    daily: bool = False
 
 
 def _zipf(draw: Generator, users: int) -> Counts:
@@ -87,6 +90,13 @@ CROWDS = {
         lambda draw, n: draw.lognormal(3, 1, n),
         events=lambda draw, n: draw.geometric(0.4, n),
         ratios=_RATIOS,
+    ),
+    "a week of days": Crowd(
+        "ratios",
+        _EVENTS | {"window": "1d"},
+        events=lambda draw, n: draw.geometric(0.2, n),
+        ratios={"a week's views for each user": ("q.event_total.total", "week")},
+        daily=True,
     ),
     "a third leave": Crowd("growth", _GROWTH, turnover=(1 / 3, 1 / 3)),
     "nobody leaves": Crowd("growth", _GROWTH, turnover=(0, 0)),
@@ -114,6 +124,8 @@ class Case(NamedTuple):
         if crowd.turnover:
             return _growth(self, crowd.turnover, generator)
         events = crowd.events(generator, self.users) if crowd.events else np.ones(self.users, int)
+        if crowd.daily:
+            return _week(self, events, generator)
         paid = crowd.paid(generator, self.users) if crowd.paid else np.zeros(self.users)
         units = (paid * UNITS / _CAP + generator.random(self.users)).astype(np.int64)
         people = People(points_of(self.users, generator), events, units)
@@ -139,12 +151,17 @@ def _config(case: Case) -> Config:
     """
     crowd, pricing, _, epsilon, expected = case
     query = {"name": "q", "window": "1w", "grace": "1h", "expected_users": expected}
+    week = [query | _WEEK] * CROWDS[crowd].daily
+    query |= {"window": "1mo"} if pricing == "keeper" else {}
     query |= CROWDS[crowd].settings
     budget = {"epsilon": epsilon, "period": "12mo"}
     keys: dict[str, dict[str, Any]] = {
-        "own": {"queries": [query | {"epsilon": epsilon}]},
-        "budget": {"budget": budget, "queries": [query, query | {"name": "other", "weight": 100}]},
-        "keeper": {"budget": budget, "keeper": KEEPER, "queries": [query | {"window": "1mo"}]},
+        "own": {"queries": [item | {"epsilon": epsilon} for item in (query, *week)]},
+        "budget": {
+            "budget": budget,
+            "queries": [query, *week, query | {"name": "other", "weight": 100}],
+        },
+        "keeper": {"budget": budget, "keeper": KEEPER, "queries": [query, *week]},
     }
     ratios = [{"name": name, "of": of, "to": to} for name, (of, to) in CROWDS[crowd].ratios.items()]
     return Config.model_validate({"events": {"user": "u"}, "ratios": ratios} | keys[pricing])
@@ -153,7 +170,8 @@ def _config(case: Case) -> Config:
 @lru_cache(1)
 def planned(case: Case) -> tuple[Config, list[Measurement]]:
     """The real measurements of the first window, or for growth of two and the table between."""
-    config, windows = _config(case), 2 if CROWDS[case.crowd].turnover else 1
+    config, crowd = _config(case), CROWDS[case.crowd]
+    windows = 7 if crowd.daily else 2 if crowd.turnover else 1
     found = real_measurements(config, [batch([0], paid=["1"]) for _ in range(windows)], seeded(0))
     return config, list(map(without_fit, found))
 
@@ -162,7 +180,7 @@ def real_measurements(config: Config, windows: list[Batch], entropy: Entropy) ->
     """Gives each batch to the next window of the first query, as a daemon would."""
     query = config.queries[0]
     engine, found = Engine(config.queries, budget=config.budget, entropy=entropy), []
-    engine.expect_files(MIN_MS, lambda table, _: query_of(table.name) == query.name)
+    engine.expect_files(MIN_MS, lambda table, _: query_of(table.name) != "other")
     for turn, events in enumerate([*windows, None]):
         start_ms = slide_at(query, START_MS, turn).start_ms
         if events is not None:
@@ -218,6 +236,14 @@ def _amounts(release: Release, totals: Floats) -> Figures:
         yield "mean", release.amount.mean, float(totals.mean())
         for item in release.amount.quantiles or ():
             yield f"quantile {item.q}", item, np.quantile(totals, item.q, method="inverted_cdf")
+
+
+def _week(case: Case, events: Counts, generator: Generator) -> Figures:
+    """Each user has the same events every day, so the days' errors are as alike as they can be."""
+    people = People(points_of(case.users, generator), events, 0 * events)
+    _, release = _last_releases(case, [people] * 8, generator)
+    if case.users:
+        yield release.query, release.ratio, 7 * float(events.clip(0, _EVENT_CAP).mean())
 
 
 def _growth(case: Case, turnover: tuple[float, float], generator: Generator) -> Figures:
