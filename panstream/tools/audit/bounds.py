@@ -37,6 +37,11 @@ def rho_at_least(hits: int, misses: int, runs: int, error_rate: float) -> float:
     return float(entropy) if likely > unlikely else 0
 
 
+def rate_at_least(hits: int, runs: int, error_rate: float) -> float:
+    """A lower bound on the probability of an event, as Clopper and Pearson give it."""
+    return float(betaincinv(hits, runs - hits + 1, error_rate)) if hits else 0
+
+
 def _directed(likely: Sample, unlikely: Sample, error_rate: float) -> float:
     pilot = int(len(likely) * _PILOT_SHARE)
     weights = _weights(likely[:pilot], unlikely[:pilot], int(max(likely.max(), unlikely.max())) + 1)
@@ -66,6 +71,5 @@ def _weights(likely: Sample, unlikely: Sample, values: int) -> NDArray[np.float6
 
 def _rates(hits: int, misses: int, runs: int, error_rate: float) -> tuple[float, float]:
     """Clopper and Pearson's exact bounds: the first rate from below, the second from above."""
-    at_least = betaincinv(hits, runs - hits + 1, error_rate)
     at_most = betaincinv(misses + 1, runs - misses, 1 - error_rate)
-    return float(at_least), float(at_most)
+    return rate_at_least(hits, runs, error_rate), float(at_most)

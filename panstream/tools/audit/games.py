@@ -29,8 +29,9 @@ from panstream.core.prices import Rho
 from panstream.core.samplers import SYSTEM_ENTROPY, Entropy, Integers
 from panstream.planning.planner import make_plan
 from panstream.questions import amounts
-from panstream.tools.audit.bounds import loss_at_least, rho_at_least
+from panstream.tools.audit.bounds import loss_at_least, rate_at_least, rho_at_least
 from panstream.tools.audit.readings import PRICE, READING_CASES, ReadingGame
+from panstream.tools.audit.surveys import SurveyGame
 from panstream.tools.pbd.noise import noisy_histogram
 from panstream.windows.batch import Batch, Quantities
 from panstream.windows.window import OpenEventWindow, OpenUserWindow
@@ -46,15 +47,16 @@ SKETCHES: dict[str, tuple[type[AnySketch], str]] = {
 
 COUNTERS = "counters"
 GAUSSIAN = "gaussian noise"
+SURVEY = "survey"
 # The coins, the samples in common, and the two values of the other one. The first case has one
 # bin for each count. In the second, that sample also tips the lower quantile across a gap.
 LEARNER_CASES = {
     "learn-pbd, sparse": (2, [0, 1, 1, 2] * 5, (0, 2)),
     "learn-pbd, trimmed": (40, [0] * 5 + [20] * 14, (0, 20)),
 }
-AUDITED = (*SKETCHES, COUNTERS, GAUSSIAN, *READING_CASES, *LEARNER_CASES)
-# For each bound. The sketches and the counters have two, and any other mechanism has one.
-_ERROR_RATE = (1 - CONFIDENCE) / (len(AUDITED) + len((*SKETCHES, COUNTERS)))
+AUDITED = (*SKETCHES, COUNTERS, GAUSSIAN, *READING_CASES, SURVEY, *LEARNER_CASES)
+# For each bound. The sketches, the counters and the survey have two, and any other has one.
+_ERROR_RATE = (1 - CONFIDENCE) / (len(AUDITED) + len((*SKETCHES, COUNTERS, SURVEY)))
 
 # Equal parts, so that a fault in either stands out of the sampling error.
 _ALLOWANCE = Allowance(state_nanos=NANOS, final_nanos=NANOS)
@@ -88,6 +90,8 @@ def audit(
     """Bound the privacy loss of one of `AUDITED` from below, for each observer of it."""
     if sketch in READING_CASES:
         return [_audit_reading(sketch, trials, on_trials, entropy)]
+    if sketch == SURVEY:
+        return _audit_survey(trials, on_trials, entropy)
     kind = _CountersGame if sketch == COUNTERS else _SketchGame
     game, rows = (_LearnerGame if sketch in LEARNER_CASES else kind)(sketch, entropy), []
     for _ in range(trials):
@@ -114,6 +118,22 @@ def _audit_reading(
     misses, hits = np.sum(rows, axis=0).tolist()
     rho = rho_at_least(hits, misses, trials, _ERROR_RATE)
     return Finding(name, "answer, as rho", rho, PRICE.nanos / NANOS)
+
+
+def _audit_survey(trials: int, on_trials: Callable[[int], None], entropy: Entropy) -> list[Finding]:
+    terms = _small_plan(GAUSSIAN, entropy).terms
+    assert terms
+    game, rows = SurveyGame(terms, entropy), []
+    for _ in range(trials):
+        rows.append(game.play())
+        on_trials(1)
+    misses, hits, named = np.sum(rows, axis=0).tolist()
+    rho = rho_at_least(hits, misses, trials, _ERROR_RATE)
+    delta = rate_at_least(named, trials, _ERROR_RATE)
+    return [
+        Finding(SURVEY, "counts, as rho", rho, game.survey.rho_nanos / NANOS),
+        Finding(SURVEY, "a lone value, as delta", delta, float(game.survey.delta)),
+    ]
 
 
 class _SketchGame:
