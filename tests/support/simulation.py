@@ -202,7 +202,7 @@ class Simulation:
             store.prepare()
             assert store.try_lock()
             self._cleanup.callback(store.unlock)
-        source = self._source_of(topic)
+        source = self.source_of(topic)
         given = Assignment(scale, source, topic, stores, counts, lambda: self._stopping, None)
         self._owner = self.spawn(own(self.context, given))
 
@@ -260,7 +260,7 @@ class Simulation:
     def metric(self, name, **labels):
         return metric_in(Metrics(self.context.status).scrape("")[0].decode(), name, labels)
 
-    def _source_of(self, topic):
+    def source_of(self, topic):
         source = MemorySource(topic)
         self.spawn(source.keep_fetching())
         return source
@@ -274,6 +274,6 @@ class Simulation:
         lock = Lock(folder)
         assert lock.try_acquire()
         self._cleanup.callback(lock.release)
-        poller = Poller(self._source_of(reports), config.kafka, self.clock)
+        poller = Poller(self.source_of(reports), config.kafka, self.clock)
         self.spawn(Merging(context, book, folder, lock.fence, poller).run(lambda: None))
         return Shards(context, book, book.index().id, Merger(context, book), reports)

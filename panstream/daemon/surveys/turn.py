@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from panstream.clock import to_text
 from panstream.daemon.context import Context
 from panstream.daemon.surveys.process import MOST_SECONDS, Job, Outcome
+from panstream.report.words import counted
 from panstream.windows.lists.surveyor import Begun
 from panstream.windows.streams import Streams
 
@@ -54,4 +55,5 @@ async def survey(
         if outcome.problem:
             log.warning("%s failed, so the known values stay: %s", subject, outcome.problem)
         elif is_saved:
-            log.info("%s found %d values in %d events", subject, len(votes), outcome.events)
+            found, events = counted(len(votes), "value"), counted(outcome.events, "event")
+            log.info("%s found %s in %s", subject, found, events)
