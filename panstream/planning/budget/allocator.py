@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 
+import numpy as np
 from msgspec.structs import replace
 
 from panstream.clock import MIN_MS
@@ -23,10 +24,12 @@ from panstream.numerics.readings import Floats
 from panstream.planning.budget import refusals
 from panstream.planning.budget.allotting import Allotter, points_by_group
 from panstream.planning.budget.arcs import Circle, cut
+from panstream.planning.budget.periods import Periods
 from panstream.planning.budget.shares import INTERIM_SHARE, Demand, users_of
 from panstream.planning.budget.splitting import Splitter, recent_cost
 from panstream.planning.inputs import Inputs
-from panstream.planning.lists.surveys import Surveys, deviation_for
+from panstream.planning.lists.pace import affordable_surveys, charge_of, left_beside_arcs
+from panstream.planning.lists.surveys import Surveys, of_windows, widest_span
 from panstream.planning.masked.masker import Masker
 from panstream.planning.planner import Grant, make_plan
 
@@ -51,8 +54,8 @@ class Allocator:
         own = [query for query in self._queries.values() if query.role is Role.MAIN]
         self.pure_nanos = math.ceil(own_loss(own, budget.period_ms) * NANOS) if budget else 0
         masked = [query for query in self._queries.values() if query.masked]
-        self.masker = Masker(masked, self.pure_nanos) if masked else None
-        self._surveys = Surveys([*masked, *self._drawing], budget.limit) if budget else None
+        self._surveys = Surveys([*masked, *self._drawing])
+        self.masker = Masker(masked, self.pure_nanos, self._surveys) if masked else None
         self._entropy = entropy
         self._salt = uniform_below(2**64, entropy) if budget else 0
         self._chosen_for: object = None
@@ -65,17 +68,15 @@ class Allocator:
         return terms, self._allotter.shares(terms, users, inputs.shards, start_ms)
 
     def _terms(self, inputs: Inputs, start_ms: int) -> Terms:
-        """The terms of windows. Only those of surveys say what is set aside for them."""
-        return replace(self.survey_terms(inputs, start_ms), survey_nanos=0)
+        return of_windows(self.survey_terms(inputs, start_ms))
 
     def survey_terms(self, inputs: Inputs, start_ms: int) -> Terms:
-        """Choose the terms, and choose again as the past moves on.
+        """Choose the terms, with what they set aside for surveys, and again as the past moves on.
 
         They go by the configured sizes of all queries, ended ones too: the proof needs a cap that
         no release has moved.
         """
         assert self.limit
-        assert self._surveys
         spending, period_ms = inputs.spending, self.limit.period_ms
         salt = self._salt if spending.salt is None else spending.salt
         subject = (salt, inputs.shards, start_ms * _STEPS // period_ms)
@@ -83,7 +84,7 @@ class Allocator:
             splitter = Splitter(self.limit, self.pure_nanos, self._drawing, salt, self._surveys)
             self._chosen_for, self._chosen = subject, splitter.unsplit
             if self.masker:
-                self._chosen = self.masker.terms(splitter.unsplit, self._surveys)
+                self._chosen = self.masker.terms(splitter.unsplit)
             if self._drawing:
                 places = [item.terms for item in spending.charges if item.terms is not None]
                 last = spending.terms[places[-1]] if places else None
@@ -102,7 +103,8 @@ class Allocator:
             raise refusals.SkippedError(query.name, window.start_ms, "it knows of no value yet")
         users = [inputs.users[query.name][slot] for slot in query.slots]
         if terms and self.masker and query.masked:
-            grant = self.masker.grant(query, window, terms, inputs, left)
+            whole = self.survey_terms(inputs, window.start_ms)
+            grant = self.masker.grant(query, window, whole, inputs, left)
             return replace(make_plan(query, window, self._entropy, grant), terms=terms)
         allowance = self._grant(query, window, inputs, left) if query.draws else left
         plan = make_plan(query, window, self._entropy, allowance, users, inputs.shards)
@@ -117,22 +119,20 @@ class Allocator:
         self, query: QueryConfig, span: Span, inputs: Inputs, window_start_ms: int
     ) -> Survey:
         """Plan the survey for one window of a list, without charging it. Raises SkippedError."""
-        assert self._surveys
-        terms = self.survey_terms(inputs, window_start_ms)
-        if not (nanos := self._surveys.prices(terms)[query.name]):
+        terms, spending = self.survey_terms(inputs, window_start_ms), inputs.spending
+        if not (usual_nanos := self._surveys.prices(terms)[query.name]):
             reason = "the budget is too small for so many surveys; use longer windows"
             raise refusals.NoSurveyError(query.name, window_start_ms, reason)
-        name, spending = table_name(query.name, Role.SURVEY), inputs.spending
-        if not spending.allows(spending.charge_for(name, terms, WHOLE, nanos, *span)):
-            reason = "the past period has left no room in the budget"
-            raise refusals.NoSurveyError(query.name, window_start_ms, reason)
-        return Survey(
-            query=query.name,
-            start_ms=span.start_ms,
-            end_ms=span.end_ms,
-            deviation=deviation_for(nanos),
-            terms=terms,
-        )
+        periods = Periods(query, span, window_start_ms, spending, terms, self.pure_nanos)
+        to_come = np.maximum(self._surveys.to_come(periods, terms), usual_nanos)
+        if self.masker:
+            left = self.masker.left_for_surveys(periods, terms, inputs, window_start_ms, to_come)
+        else:
+            left = left_beside_arcs(periods, terms)
+        for survey in affordable_surveys(query, span, terms, usual_nanos, periods, left, to_come):
+            if spending.allows(charge_of(survey, spending)):
+                return survey
+        raise refusals.no_survey(query.name, window_start_ms)
 
     def _grant(
         self, query: QueryConfig, window: Span, inputs: Inputs, left: Allowance | None
@@ -184,6 +184,8 @@ class Allocator:
         terms = self._terms(inputs, until_ms)
         circle, lengths = self._circle(inputs, until_ms)
         prices = self.masker.prices(terms, inputs, until_ms) if self.masker else {}
+        whole = self.survey_terms(inputs, until_ms)
+        survey_prices = self._surveys.prices(whole)
         for name, query in self._queries.items():
             known_ms = known_until_ms.get(name, MIN_MS)
             end_ms = until_ms + 1 if known_ms == MIN_MS else known_ms
@@ -191,6 +193,10 @@ class Allocator:
             for window, step_ms, count in _runs(query, until_ms - period_ms, end_ms):
                 if query.draws and name not in lengths and name not in prices:
                     continue
+                if nanos := survey_prices.get(name):
+                    filed, span = table_name(name, Role.SURVEY), widest_span(window)
+                    charge = spending.charge_for(filed, whole, WHOLE, nanos, *span)
+                    spending.add(replace(charge, step_ms=step_ms, count=count))
                 if query.masked:
                     charge = spending.charge_for(name, terms, WHOLE, int(prices[name]), *window)
                 elif query.draws:

@@ -31,6 +31,7 @@ from panstream.core.budget.compaction import POOLED
 from panstream.core.budget.spending import MERGED, UNKNOWN, Charge, Spending, spent_in
 from panstream.core.budget.terms import Terms
 from panstream.core.plan import Plan
+from panstream.planning.budget.periods import is_survey
 from panstream.planning.budget.shares import windows_per_set
 
 # The paces tried where arcs have spent ahead, as shares of the usual one.
@@ -196,6 +197,9 @@ class Circle:
         for item in self._spending.charges:
             if not item.arcs or item.end_ms <= window.start_ms - terms.limit.period_ms:
                 continue
+            if is_survey(item, self._spending):
+                yield from self._in_the_way(item)
+                continue
             on_these_laps = self._on_these_laps(item)
             arcs = item.arcs if on_these_laps else self._on_every_lap(item.arcs)
             if not overlap(arcs, within):
@@ -215,6 +219,14 @@ class Circle:
                 nanos = nanos * terms.rho_nanos // old.rho_nanos
             nanos //= 1 if on_these_laps else terms.laps
             yield replace(item, arcs=arcs, nanos=nanos, count=count)
+
+    def _in_the_way(self, surveys: Charge) -> Iterable[Charge]:
+        """Surveys weigh on the laps only as far as windows now have what was set aside for them."""
+        old, laps = self._spending.terms[surveys.terms or 0], self._terms.laps
+        taken_nanos = min(self._terms.rho_nanos - old.rho_nanos, old.survey_nanos)
+        if taken_nanos > 0:
+            nanos = -(-surveys.nanos * taken_nanos // (old.survey_nanos * laps))
+            yield replace(surveys, arcs=((0, laps * POINTS),), nanos=nanos)
 
     def _may_be_of_the_set(self, charge: Charge, query: QueryConfig, window: Span) -> bool:
         """Whether a charge that has lost its name has the calendar of this window's set."""

@@ -56,6 +56,14 @@ def no_share(query: str, start_ms: int) -> Exception:
     return Exception(f"{since}: windows from before the edit have taken its whole epsilon")
 
 
+def no_survey(query: str, start_ms: int) -> NoSurveyError:
+    reason = (
+        "earlier windows and surveys have left no room for one in the budget. Surveys go on as "
+        "those leave its period, and until then the list keeps the values that it knows"
+    )
+    return NoSurveyError(query, start_ms, reason)
+
+
 def never_freed(query: str, start_ms: int) -> SkippedError:
     return SkippedError(query, start_ms, "open windows held the users that it needed until its end")
 

@@ -18,6 +18,8 @@ from panstream.config.query import QueryConfig
 from panstream.config.values import Period
 from panstream.core.epsilon import NANOS
 from panstream.numerics.readings import Floats
+from panstream.planning.lists.entries import judged_sizes
+from panstream.planning.lists.restraint import Restraint
 from panstream.questions.catalogue import sizings
 
 UsersByQuery = Mapping[str, Sequence[int]]
@@ -63,20 +65,25 @@ class Demand:
         self._counts = [len(query.groups) for query in queries]
         rows = np.array([_needs(query, period_ms, shards) for query in queries])
         weights, self._sets, a, b = np.repeat(rows, self._counts, axis=0).T
-        sizes = np.concatenate([np.array(users[name], float) for name in self._names])
+        sizes = np.concatenate([judged_sizes(query, users[query.name]) for query in queries]) * 1.0
+        self._restraint = Restraint(queries)
         self._a, self._b, self._exact = weights * a / sizes, weights * b / sizes**2, weights / sizes
 
     def errors(self, splits: Sequence[Split]) -> Floats:
-        """The objective under each split."""
-        a, b, shares = self._solve(splits)
-        errors: Floats = (a / shares + b / shares**2 - self._exact).sum(axis=1)
+        """The objective under each split.
+
+        A list that is held back counts only with the weight that would have given it its share.
+        """
+        a, b, shares, factors = self._solve(splits)
+        weights = np.median(factors, axis=0) ** 3
+        errors: Floats = ((a / shares + b / shares**2 - self._exact) * weights).sum(axis=1)
         return errors
 
     def shares(self, split: Split) -> dict[str, Floats]:
         parts = np.split(self._solve([split])[2][0], np.cumsum(self._counts)[:-1])
         return dict(zip(self._names, parts, strict=True))
 
-    def _solve(self, splits: Sequence[Split]) -> tuple[Floats, Floats, Floats]:
+    def _solve(self, splits: Sequence[Split]) -> tuple[Floats, Floats, Floats, Floats]:
         """Find the shares at which more of the circle would lower every variance equally fast."""
         state, rho, laps = np.array(splits, float).T[:, :, None]
         lie = 1 / (1 + np.exp(state / laps / NANOS))
@@ -86,9 +93,13 @@ class Demand:
         a = self._a * np.take_along_axis(per_user, best, axis=1)
         b = self._b * np.take_along_axis(growth, best, axis=1) * laps * NANOS / (2 * rho)
         shares = np.broadcast_to(np.minimum(laps / self._sets.sum(), 1), a.shape)
+        firsts = np.cumsum([0, *self._counts[:-1]])
         for _ in range(12):
-            shares = filled(np.cbrt((a * shares + 2 * b) / self._sets), self._sets, laps)
-        return a, b, shares
+            wanted = np.cbrt((a * shares + 2 * b) / self._sets)
+            by_query = np.add.reduceat(wanted * self._sets, firsts, axis=1)
+            factors = np.repeat(self._restraint.factors(by_query), self._counts, axis=1)
+            shares = filled(wanted * factors, self._sets, laps)
+        return a, b, shares, factors
 
 
 def filled(wanted: Floats, sets: Floats, laps: Floats) -> Floats:

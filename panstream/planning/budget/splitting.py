@@ -96,7 +96,7 @@ class Splitter:
         surveyed, options = Fraction(bool(self._surveys.lists)), []
         alone = Cost(state_nanos, exposure_nanos, self._pure_nanos, 0, (), surveyed)
         for cost in (alone, self._mixed(terms, spent)):
-            terms = replace(terms, order=best_order(self._surveys.limit, cost))
+            terms = replace(terms, order=best_order(self._surveys.converted_by(self._limit), cost))
             rho_nanos = min(alone.most_rho_nanos(terms), self._room(terms, spent))
             options.append(replace(terms, rho_nanos=rho_nanos))
         return self._surveys.set_aside(max(options, key=lambda item: item.rho_nanos))

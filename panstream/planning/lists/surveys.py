@@ -3,13 +3,16 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 from msgspec.structs import replace
 
-from panstream.config.budget import most_windows
 from panstream.config.query import QueryConfig
-from panstream.config.values import Period
+from panstream.config.values import Span
+from panstream.core.budget.circle import Loads
 from panstream.core.budget.terms import Limit, Terms
 from panstream.core.epsilon import NANOS
+from panstream.core.names import Role, table_name
+from panstream.planning.budget.periods import Periods, windows_in_period
 
 # Surveys get this part of the rho that their list would have, were it shared evenly by weight.
 _SURVEYS_PART = 0.3
@@ -32,41 +35,60 @@ def deviation_for(nanos: int) -> int:
     return math.isqrt(-(-NANOS // nanos) - 1) + 1
 
 
+def of_windows(terms: Terms) -> Terms:
+    """The same terms as windows have them. Only those of surveys say what is set aside."""
+    return replace(terms, survey_nanos=0)
+
+
+def widest_span(window: Span) -> Span:
+    """The time whose events may vote for a window in the daemon: it, and as long again before."""
+    return Span(2 * window.start_ms - window.end_ms, window.end_ms)
+
+
 def surveys_in_period(query: QueryConfig, period_ms: int) -> int:
-    """The most of a list's surveys that a period can touch. Each reaches back by a window."""
-    step = query.slide or query.window
-    if not isinstance(step, Period):
-        return 1
-    return most_windows(step, query.timezone, period_ms + query.length_ms) + query.overlap - 1
+    """The most of a list's surveys that a period can touch."""
+    return windows_in_period(query, period_ms + _reach_ms(query))
 
 
 class Surveys:
     """The surveys of a config's lists. `drawing` has all the queries that draw on the budget."""
 
-    def __init__(self, drawing: Sequence[QueryConfig], limit: Limit) -> None:
+    def __init__(self, drawing: Sequence[QueryConfig]) -> None:
         self.lists = [query for query in drawing if query.top]
-        # What the order and the pace go by.
-        self.limit = limit.beside_surveys if self.lists else limit
         self._all_weights = sum(query.weight * query.weight_factor for query in drawing)
+
+    def converted_by(self, limit: Limit) -> Limit:
+        """The limit that the order and the pace go by."""
+        return limit.beside_surveys if self.lists else limit
 
     def set_aside(self, terms: Terms) -> Terms:
         """Terms in which the surveys have their part of the rho, and windows the rest."""
-        pairs = zip(self.lists, self._prices(terms.rho_nanos), strict=True)
-        nanos = sum(surveys_in_period(query, self.limit.period_ms) * each for query, each in pairs)
+        prices, period_ms = self.prices(terms), terms.limit.period_ms
+        nanos = sum(surveys_in_period(q, period_ms) * prices[q.name] for q in self.lists)
         return replace(terms, rho_nanos=terms.rho_nanos - nanos, survey_nanos=nanos)
 
     def prices(self, terms: Terms) -> dict[str, int]:
-        """The usual price of each list's surveys under such terms. It is 0 where none fits."""
-        prices = self._prices(terms.rho_nanos + terms.survey_nanos)
-        return {query.name: nanos for query, nanos in zip(self.lists, prices, strict=True)}
-
-    def _prices(self, rho_nanos: int) -> list[int]:
-        prices = []
+        """The usual price of each list's surveys under these terms. It is 0 where none fits."""
+        rho_nanos, prices = terms.rho_nanos + terms.survey_nanos, {}
         for query in self.lists:
             share = _SURVEYS_PART * query.weight / self._all_weights
-            nanos = int(share * rho_nanos) // surveys_in_period(query, self.limit.period_ms)
-            prices.append(nanos > 0 and price_nanos(max(deviation_for(nanos), _finest(query))))
-        return list(map(int, prices))
+            nanos = int(share * rho_nanos) // surveys_in_period(query, terms.limit.period_ms)
+            deviation = max(deviation_for(nanos), _finest(query)) if nanos > 0 else None
+            prices[query.name] = price_nanos(deviation) if deviation else 0
+        return prices
+
+    def to_come(self, periods: Periods, terms: Terms) -> Loads:
+        """What the uncharged surveys would usually cost each period, within what is set aside."""
+        prices, nanos = self.prices(terms), np.zeros_like(periods.survey_nanos)
+        for query in self.lists:
+            name = table_name(query.name, Role.SURVEY)
+            nanos += prices[query.name] * periods.uncharged(query, name, _reach_ms(query))
+        return np.clip(terms.survey_nanos - periods.survey_nanos, 0, nanos)
+
+
+def _reach_ms(query: QueryConfig) -> int:
+    """How long before its window a survey's span can begin."""
+    return query.length_ms if query.window != "all" else 0
 
 
 def _finest(query: QueryConfig) -> int:

@@ -12,19 +12,21 @@ from panstream.config.budget import windows_open
 from panstream.config.query import QueryConfig
 from panstream.config.sketches import FEWEST_MASKED_CELLS
 from panstream.config.values import Span
-from panstream.core.budget.circle import WHOLE
+from panstream.core.budget.circle import WHOLE, Loads
 from panstream.core.budget.spending import Cost, Spending
 from panstream.core.budget.terms import Terms
 from panstream.core.epsilon import NANOS
 from panstream.core.plan import Allowance
 from panstream.core.prices import Rho
+from panstream.numerics.readings import Floats
 from panstream.planning.budget import refusals
 from panstream.planning.budget.orders import best_order
+from panstream.planning.budget.periods import Periods
 from panstream.planning.budget.shares import INTERIM_SHARE
 from panstream.planning.inputs import Inputs
-from panstream.planning.lists.surveys import Surveys
+from panstream.planning.lists.surveys import Surveys, of_windows
 from panstream.planning.masked.cells import AMPLE_CELLS, MOST_CELLS_PER_USER, Tables
-from panstream.planning.masked.pace import affordable_part
+from panstream.planning.masked.pace import affordable_part, left_for_surveys, windows_to_come
 from panstream.planning.masked.shares import Needs, window_prices
 from panstream.planning.planner import MaskedGrant
 
@@ -44,16 +46,17 @@ _PARTS_OF_A_PRICE = (1, 0.7, 0.5, 0.25)
 class Masker:
     """Plans the tables of all the masked queries. `pure_nanos` is what the others cost a period."""
 
-    def __init__(self, queries: Sequence[QueryConfig], pure_nanos: int) -> None:
-        self._queries, self._pure_nanos = queries, pure_nanos
+    def __init__(self, queries: Sequence[QueryConfig], pure_nanos: int, surveys: Surveys) -> None:
+        self._queries, self._pure_nanos, self._surveys = queries, pure_nanos, surveys
         self._needs: dict[str, tuple[object, Needs]] = {}
         self._spare: tuple[object, dict[str, float]] = None, {}
         self._last_sized: dict[str, tuple[object, Tables]] = {}
 
-    def terms(self, unsplit: Terms, surveys: Surveys) -> Terms:
+    def terms(self, unsplit: Terms) -> Terms:
         """The terms, in which nothing goes to the state. They follow from the config alone."""
+        surveys = self._surveys
         alone = Cost(0, 0, self._pure_nanos, 0, (), Fraction(bool(surveys.lists)))
-        terms = replace(unsplit, order=best_order(surveys.limit, alone))
+        terms = replace(unsplit, order=best_order(surveys.converted_by(unsplit.limit), alone))
         return surveys.set_aside(replace(terms, rho_nanos=max(alone.most_rho_nanos(terms), 0)))
 
     def prices(self, terms: Terms, inputs: Inputs, start_ms: int) -> dict[str, float]:
@@ -83,6 +86,13 @@ class Masker:
         layouts = self._sized(query, inputs).layouts(allowance, spare_bytes, per_user)
         return MaskedGrant(allowance, layouts)
 
+    def left_for_surveys(
+        self, periods: Periods, terms: Terms, inputs: Inputs, start_ms: int, usual_nanos: Loads
+    ) -> Floats:
+        """The rho that each period has for surveys that would usually cost it so much."""
+        queries, prices = self._current(terms, start_ms), self.prices(terms, inputs, start_ms)
+        return left_for_surveys(periods, windows_to_come(periods, queries, prices), usual_nanos)
+
     def _price(
         self,
         query: QueryConfig,
@@ -93,12 +103,14 @@ class Masker:
         least: int,
     ) -> int:
         queries, usual = self._current(terms, window.start_ms), prices[query.name]
-        pace = affordable_part(query, window, queries, prices, spending, terms, self._pure_nanos)
+        periods = Periods(query, window, window.start_ms, spending, terms, self._pure_nanos)
+        to_come = windows_to_come(periods, queries, prices, query.name)
+        pace = affordable_part(periods, to_come, self._surveys.to_come(periods, terms))
         best, least = pace * usual, max(least, int(_LEAST_PART * usual))
         earlier = (item for item in reversed(spending.charges) if item.query == query.name)
         if (last := next(earlier, None)) and last.arcs == WHOLE:
             best = last.nanos if _STAYS * best <= last.nanos <= best else _STARTS * best
-        charge = spending.charge_for(query.name, terms, WHOLE, least, *window)
+        charge = spending.charge_for(query.name, of_windows(terms), WHOLE, least, *window)
         for nanos in (int(best * part) for part in _PARTS_OF_A_PRICE):
             if nanos >= least and spending.allows(replace(charge, nanos=nanos)):
                 return nanos

@@ -5,13 +5,17 @@ of v. That gives the least sum of relative variances.
 """
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from panstream.config.budget import most_windows
+import numpy as np
+
 from panstream.config.query import QueryConfig
+from panstream.planning.budget.periods import windows_in_period
 from panstream.planning.budget.shares import INTERIM_SHARE, has_interims
+from panstream.planning.lists.entries import judged_sizes
+from panstream.planning.lists.restraint import Restraint
 from panstream.questions.catalogue import readings_of
 from panstream.questions.question import Wanted
 
@@ -31,7 +35,7 @@ class Needs(NamedTuple):
     @classmethod
     def of(cls, query: QueryConfig, users: Sequence[int]) -> "Needs":
         least = _LEAST_OF_THE_MEAN * fmean(users)
-        sizes = [max(count, least) for count in users]
+        sizes = [max(count, least) for count in judged_sizes(query, users)]
         final = readings_of(query, query.statistics, sizes)
         return cls(final, readings_of(query, query.interim_statistics, sizes))
 
@@ -41,12 +45,8 @@ class Needs(NamedTuple):
         return _weight(query) * variance / (1 - INTERIM_SHARE * has_interims(query))
 
 
-def windows_in_period(query: QueryConfig, period_ms: int) -> int:
-    return most_windows(query.slide or query.window, query.timezone, period_ms) + query.overlap - 1
-
-
 def window_prices(
-    queries: Collection[QueryConfig], needs: Mapping[str, Needs], rho_nanos: int, period_ms: int
+    queries: Sequence[QueryConfig], needs: Mapping[str, Needs], rho_nanos: int, period_ms: int
 ) -> dict[str, float]:
     """What one window of each query may cost, so that a period's windows cost this rho."""
     windows = {query.name: windows_in_period(query, period_ms) for query in queries}
@@ -58,6 +58,9 @@ def window_prices(
         )
         for query in queries
     }
+    if shares:
+        (factors,) = Restraint(queries).factors(np.array([[*shares.values()]])).tolist()
+        shares = {name: shares[name] * factor for name, factor in zip(shares, factors, strict=True)}
     total = sum(shares.values())
     return {name: share / total * rho_nanos / windows[name] for name, share in shares.items()}
 
