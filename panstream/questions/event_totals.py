@@ -96,7 +96,7 @@ class EventTotalQuestion(Question):
                 ),
             ),
             _variance,
-            5,
+            3,
             "how many events they had, up to {query.event_cap:,} each",
             "events",
             rests_on=("distinct_users",),

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import asdict, replace
 
 from panstream.config.values import Span
-from panstream.core.cells.amounts import Amounts
+from panstream.core.cells.amounts import Amounts, Tallies
 from panstream.core.cells.cropped import Cropped
 from panstream.core.cells.density import Density
 from panstream.core.cells.incidence import Incidence
@@ -164,6 +164,16 @@ def test_no_two_histories_of_amounts_differ_by_more_than_e_to_the_state():
 
     assert len(reached) == sketch.crop + 1
     assert distributions.worst_ratio(reached) <= bound(sketch)
+
+
+def test_tallies_take_no_weight_and_are_as_private_as_amounts():
+    sketch = Tallies(**asdict(amounts()), cap=3)
+
+    reached = reachable(sketch, [adding(sketch, units) for units in (0, 5)])
+
+    assert len(reached) == sketch.cap + 1
+    assert distributions.worst_ratio(reached) <= bound(sketch)
+    assert after(sketch, reached[0], adding(sketch, 1, 1, 1, 1)) == reached[-1]
 
 
 @pytest.mark.parametrize("units", [(2, 3), (0, 5, 4), (6, 6, 1)])

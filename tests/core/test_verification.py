@@ -10,7 +10,7 @@ from panstream.config.budget import BudgetConfig
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.core.budget.circle import MOST_LAPS, POINTS, WHOLE
-from panstream.core.cells.amounts import Amounts
+from panstream.core.cells.amounts import Amounts, Tallies
 from panstream.core.cells.counters import Counters
 from panstream.core.cells.density import Density
 from panstream.core.cells.incidence import Incidence
@@ -118,6 +118,9 @@ HOSTILE = {
     "unknown cells": lambda i, n: with_sketch(USERS, i, lambda s: Leaky(1, n, size=s.size)),
     "a counter that can overflow": lambda i, n: with_sketch(
         USERS, i, lambda s: Amounts(s.light, s.heavy, 3, 1, size=s.size, stride=s.stride)
+    ),
+    "tallies with no cap": lambda i, n: with_sketch(
+        USERS, i, lambda s: Tallies(s.light, s.heavy, 4, 1, 0, size=s.size, stride=s.stride)
     ),
     "an empty arc without rho": lambda i, n: with_layout(USERS, i, arcs=((n, n),)),
     "counters among users": lambda i, n: with_layout(

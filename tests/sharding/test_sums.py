@@ -90,6 +90,14 @@ def test_shards_that_missed_an_intrusion_are_brought_into_line():
     assert abs(errors[:, 0].mean()) < 0.02
 
 
+def test_shards_add_up_their_event_totals():
+    config = query(expected_users=COUNTS.size, epsilon=8, statistics=["event_total"], event_cap=5)
+
+    (release,) = map(make_release, merged_runs(config, 4, 1))
+
+    assert release.event_total.mean.value == pytest.approx(TRUTH[2], rel=0.08)
+
+
 def test_the_planner_gives_releases_more_of_the_budget_among_many_shards():
     whole, split = (make_plan(config_of(), Span(0, 1), bytes, shards=n) for n in (1, 64))
 
