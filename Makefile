@@ -27,6 +27,7 @@ benchmarks: $(VENV)/dev.installed
 	$(BIN)/python -m benchmarks.accuracy
 	$(BIN)/python -m benchmarks.accuracy.sweep
 	$(BIN)/python -m benchmarks.keeper
+	$(BIN)/python -m benchmarks.lists
 	$(BIN)/python -m benchmarks.caps
 	$(BIN)/python -m benchmarks.experiments
 	$(BIN)/python -m benchmarks.ledger

@@ -27,21 +27,23 @@ class _Sum(NamedTuple):
     squared_sensitivity: int = 1
 
 
+def most_rho(epsilon: float, delta: float) -> float:
+    """By OpenDP's own conversion."""
+    dp.enable_features("contrib")
+
+    def fits(rho: float) -> bool:
+        space = dp.atom_domain(T=int), dp.absolute_distance(T=int)
+        one = dp.m.make_gaussian(*space, (2 * rho) ** -0.5)
+        return bool(dp.c.make_zCDP_to_approxDP(one).map(1).epsilon(delta) <= epsilon)
+
+    return float(dp.binary_search(fits, bounds=(1e-6, 100.0)))
+
+
 class Curator:
     def __init__(self, config: Config) -> None:
         assert config.budget
-        dp.enable_features("contrib")
         budget = config.budget
-
-        def fits(rho: float) -> bool:
-            one = dp.m.make_gaussian(
-                dp.atom_domain(T=int), dp.absolute_distance(T=int), (2 * rho) ** -0.5
-            )
-            return bool(
-                dp.c.make_zCDP_to_approxDP(one).map(1).epsilon(budget.delta) <= budget.epsilon
-            )
-
-        total = dp.binary_search(fits, bounds=(1e-6, 100.0))
+        total = most_rho(budget.epsilon, budget.delta)
         sums = [(query, item) for query in config.queries for item in _sums(query)]
         windows = np.array([most_epsilons(query, budget.period_ms) for query, _ in sums])
         needs = np.array([s.squared_sensitivity / s.value**2 / len(q.groups) for q, s in sums])

@@ -1,16 +1,14 @@
 """Surveys in a process of their own, on a real broker."""
 
-import contextlib
 import os
 import signal
-from pathlib import Path
 
 import pytest
 
 from tests.support.core import DAY, HOUR, MARCH
 from tests.support.daemon import PANSTREAM, panstream, write_config
 from tests.support.keeper import KeeperProcess
-from tests.support.lists import VAST, entries, top, visits
+from tests.support.lists import VAST, entries, surveys_of, top, visits
 from tests.support.memory.crowd import PEOPLE, the_crowd
 from tests.support.memory.intruder import assert_forgets, await_checkpoints
 from tests.support.servers.topics import Topic
@@ -18,16 +16,6 @@ from tests.support.shards import held, produce_by_user, sharded_config
 from tests.support.wiping import require_wiping
 
 USERS = "panstream_distinct_users"
-
-
-def surveys_of(daemon):
-    """The ids of the daemon's own children that are surveys."""
-    found = []
-    for listing in Path(f"/proc/{daemon.process.pid}/task").glob("*/children"):
-        with contextlib.suppress(OSError):
-            for pid in listing.read_text().split():
-                found += [int(pid)] * (b"surveys" in Path(f"/proc/{pid}/cmdline").read_bytes())
-    return found
 
 
 def test_a_new_leader_is_listed_in_the_next_window_with_a_keeper(apache, tmp_path, start):

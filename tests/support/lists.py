@@ -1,6 +1,8 @@
 """Lists for tests: a query, visitors to its pages, and what was released of them."""
 
+import contextlib
 import itertools
+from pathlib import Path
 
 from tests.support.core import MARCH, nearly_exact
 
@@ -34,3 +36,13 @@ def entries(releases, name="q"):
             own = windows.setdefault(item["window"]["start"], {})
             own[page] = round(item["distinct_users"]["value"], -1)
     return [windows[start] for start in sorted(windows)]
+
+
+def surveys_of(daemon):
+    """The ids of the daemon's own children that are surveys."""
+    found = []
+    for listing in Path(f"/proc/{daemon.process.pid}/task").glob("*/children"):
+        with contextlib.suppress(OSError):
+            for pid in listing.read_text().split():
+                found += [int(pid)] * (b"surveys" in Path(f"/proc/{pid}/cmdline").read_bytes())
+    return found
