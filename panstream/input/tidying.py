@@ -14,13 +14,12 @@ _LONGEST_READ = 4096
 # Null markers that are also a country, and a usual name for a plan or a medium.
 _MEANT = ("NA", "none")
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
-_AFTER_SCHEME = r"(?:[a-z][a-z\d+.-]*:)?//"
+_AFTER_SCHEME = r"(?:[a-zA-Z][a-zA-Z\d+.-]*:)?//"
 _PATH = re.compile(
     # Without a scheme, only a name with a domain or a port before a slash is taken for a host.
-    rf"(?:{_AFTER_SCHEME}[^/?#]*|[\w.-]+(?:\.[a-z]{{2,24}}|:\d{{1,5}})(?=/))?([^?#]*)",
-    re.IGNORECASE,
+    rf"(?:{_AFTER_SCHEME}[^/?#]*|[\w.-]+(?:\.[a-zA-Z]{{2,24}}|:\d{{1,5}})(?=/))?([^?#]*)"
 )
-_HOST = re.compile(rf"(?:{_AFTER_SCHEME})?(?:[^/?#]*@)?(\[[^]/?#]*]|[^/?#:]*)", re.IGNORECASE)
+_HOST = re.compile(rf"(?:{_AFTER_SCHEME})?(?:[^/?#]*@)?(\[[^]/?#]*]|[^/?#:]*)")
 
 
 def _path(url: str) -> str:
@@ -48,5 +47,6 @@ def tidied(value: object, form: str) -> str | None:
     text = value.strip()[:_LONGEST_READ] if isinstance(value, str) else field_text(value)
     if text is None or text == NESTED or (is_nothing(text) and text not in _MEANT):
         return None
-    text = _UNPRINTABLE.sub("\ufffd", unicodedata.normalize("NFC", _FORMS[form](text)))
+    if not ((text := _FORMS[form](text)).isascii() and text.isprintable()):
+        text = _UNPRINTABLE.sub("\ufffd", unicodedata.normalize("NFC", text))
     return f"{text[: LONGEST_VALUE - 1]}…" if len(text) > LONGEST_VALUE else text or None
