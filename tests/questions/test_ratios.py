@@ -194,6 +194,7 @@ def test_entries_that_left_are_forgotten_and_return_without_a_change(monkeypatch
     assert len(named(releases, "views")) == 2 * len(days)
     assert [labels["page"] for labels in past.groups("pages")] == ["a", "p7", "p8"]
     assert len(past.rated["views"]) == 2
+    assert msgspec.json.decode(msgspec.json.encode(past), type=Counts) == past
 
 
 def test_a_count_from_an_earlier_checkpoint_has_no_other_figures():
