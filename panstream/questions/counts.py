@@ -35,7 +35,7 @@ class Measured(msgspec.Struct, frozen=True, array_like=True):
     cap: float | None = None
     # Whether it is a plain sum over users. Only such a figure has the fields that follow.
     is_sum: bool = False
-    # The part of its standard error that the query's other windows have too.
+    # The standard error of a bias that the query's other windows would have too.
     doubt: float = 0
     # Its covariance with the count of its own group's users, in units.
     with_users: float = 0

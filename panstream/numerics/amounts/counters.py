@@ -22,6 +22,9 @@ from panstream.numerics.users import undo_collisions
 # Amounts that share a cell add up before they are rounded, and not after as the correction for
 # collisions assumes. This much of the correction, over the number of bins, is taken as error.
 _DOUBT = 0.3
+# In one window, noise hides the rest of that error. In a sum of many it does not, so there this
+# much of the correction is taken, over the root of the number of bins.
+_LASTING_DOUBT = 0.7
 # Collisions are undone along a tangent, which is taken at no fuller a table than this.
 _MOST_FIRED = 0.95
 
@@ -57,7 +60,8 @@ def counted_totals(layout: Layout, sketch: Amounts, sums: NoisySums, users: Norm
     )
     own = squares - layout.dense * value**2 / spread
     variance = float(sizes @ histogram.covariance @ sizes)
-    doubt = _DOUBT / bins * (value - spread * float(sizes @ cells.mean))
+    correction = abs(value - spread * float(sizes @ cells.mean))
+    doubt, lasting = _DOUBT / bins * correction, _LASTING_DOUBT / math.sqrt(bins) * correction
     variance = max(variance - own, 0.02 * variance)
     total = Normal(value, variance + doubt**2)
     together = -min(value, users.value) * (1 - layout.dense * users.value / spread)
@@ -71,7 +75,7 @@ def counted_totals(layout: Layout, sketch: Amounts, sums: NoisySums, users: Norm
     any_fired = Normal(spread * fired.value, spread**2 * float(noise))
     grain = spread / sketch.size
     shares = _shares(above, users)
-    return Totals(total, together, at_cap, near_cap, shares, any_fired, grain, abs(doubt))
+    return Totals(total, together, at_cap, near_cap, shares, any_fired, grain, lasting)
 
 
 def _widening(fired: Normal, most_load: float) -> float:

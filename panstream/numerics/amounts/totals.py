@@ -54,7 +54,7 @@ class Totals(NamedTuple):
     with_any: Normal | None = None
     # The caps that one counter stands for. A counter shows a whole cap or nothing.
     grain: float = 0
-    # The part of the total's standard error that is a possible bias, which no averaging removes.
+    # The standard error of a possible bias in the total, which no averaging removes.
     doubt: float = 0
 
     @property
