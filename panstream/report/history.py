@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
@@ -84,6 +84,8 @@ class Series:
 
     group: dict[str, str]
     windows: list[WindowHistory]
+    # For an entry of a list, the windows that lacked it.
+    gaps: Sequence[Span] = ()
 
     @functools.cached_property
     def closed(self) -> Release | None:
@@ -106,7 +108,7 @@ class Series:
 
     @functools.cached_property
     def overlapping(self) -> bool:
-        spans = (window.span for window in self.dated)
+        spans = sorted([*(window.span for window in self.dated), *self.gaps])
         return any(one.end_ms > other.start_ms for one, other in itertools.pairwise(spans))
 
 
@@ -132,6 +134,24 @@ class QueryHistory:
     @functools.cached_property
     def newest(self) -> Release:
         return max((series.current or series.leading for series in self.series), key=as_of_ms)
+
+    @functools.cached_property
+    def spans(self) -> list[Span]:
+        """The windows that any group has, in the order of their ends."""
+        spans = {window.span for window in self._windows()}
+        return sorted(spans, key=lambda span: (span.end_ms, span.start_ms))
+
+    @functools.cached_property
+    def listed(self) -> set[tuple[object, ...]]:
+        """Each window that has entries of a list, with their field."""
+        return {(w.span, *w.newest.group) for w in self._windows() if w.newest.top}
+
+    @functools.cached_property
+    def is_list(self) -> bool:
+        """Whether its groups are found by surveys, going by the last window that had any."""
+        last_ms = max((series.windows[-1].span.end_ms for series in self.groups), default=None)
+        latest = (series.windows[-1] for series in self.groups)
+        return any(window.newest.top for window in latest if window.span.end_ms == last_ms)
 
     @functools.cached_property
     def spent_by_window(self) -> dict[Span, float]:
@@ -183,7 +203,9 @@ def arrange(releases: Iterable[Release], zones: Mapping[str, str]) -> list[Query
         histories.append(
             QueryHistory(name, source, _series(total) if total else None, grouped, zone)
         )
-    return sorted(histories, key=_place)
+    # Lists stand in the order of the config, or else in that of their first releases.
+    order = {name: at for at, name in enumerate(dict.fromkeys([*zones, *(n for n, _ in queries)]))}
+    return sorted(histories, key=lambda query: _place(query, order))
 
 
 def _by_step(groups: Iterable[Series]) -> list[Series]:
@@ -198,12 +220,14 @@ def _by_step(groups: Iterable[Series]) -> list[Series]:
     ]
 
 
-def _place(query: QueryHistory) -> tuple[object, ...]:
+def _place(query: QueryHistory, order: Mapping[str, int]) -> tuple[object, ...]:
     """A query's place on the page: counts by the length of their window, and then the others."""
+    if query.is_list:
+        return True, order[query.name], query.source
     release, span = query.leading, span_of(query.leading)
     weeks = min(round((span.end_ms - span.start_ms) / UNIT_MS["w"]), 4)
     forms = [item.form for item in figures() if item.place is Place.HEADLINE and item.of(release)]
-    return Form.SHARE in forms, Form.QUANTITY in forms, weeks, query.name, query.source
+    return False, Form.SHARE in forms, Form.QUANTITY in forms, weeks, query.name, query.source
 
 
 def _in_local_days(releases: list[Release], given: str | None) -> tuple[str, list[Release]]:

@@ -44,8 +44,10 @@ class Measure(NamedTuple):
 def measure_at(path: str, label: str = "") -> Measure:
     (figure,) = (item for item in figures() if item.path == path)
     measure = Measure(label or figure.title or path.capitalize(), figure.of, WRITERS[figure.form])
-    if "{" in measure.label:
+    if "{" in (label or figure.title or figure.label):
         measure = measure._replace(label=path.split(".")[-1].capitalize(), title_of=figure.title_of)
+    if path.startswith("event_total."):
+        return measure._replace(foreign_flags=AMOUNT_FLAGS - {"capped"})
     return measure._replace(foreign_flags=frozenset()) if path.startswith("amount.") else measure
 
 

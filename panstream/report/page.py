@@ -32,6 +32,7 @@ _SLICES_AS_CARDS, _MOST_SLICES = 3, 24
 # The queries share these out.
 _MOST_CHARTED_GROUPS = 48
 _MOST_LISTED_GROUPS = 3000
+_MOST_CHARTED_ENTRIES = 400
 _MOST_TABLE_ROWS = 4000
 _MOST_ROWS_OF_ONE = 400
 _MOST_CSV_BYTES = 3 << 20
@@ -54,6 +55,8 @@ class Live:
     nothing: tuple[str, str] = ("No releases yet", "")
     # For each query of the config that has steps, whether they are a `funnel`.
     nested: Mapping[str, bool] = field(default_factory=dict)
+    # The config's lists that have had no entry yet, each with its field.
+    empty_lists: Mapping[str, str] = field(default_factory=dict)
 
 
 def render_page(releases: Sequence[Release], live: Live | None = None) -> str:
@@ -61,7 +64,8 @@ def render_page(releases: Sequence[Release], live: Live | None = None) -> str:
     queries = history.arrange(distinct, live.zones if live else {})
     drawn = queries[:_MOST_DRAWN]
     grouped = max(sum(bool(query.groups) for query in drawn), 1)
-    room = PageRoom(_MOST_CHARTED_GROUPS // grouped, _MOST_LISTED_GROUPS // grouped)
+    entries = _MOST_CHARTED_ENTRIES // max(sum(query.is_list for query in drawn), 1)
+    room = PageRoom(_MOST_CHARTED_GROUPS // grouped, _MOST_LISTED_GROUPS // grouped, entries)
     periods = Periods.spanning(drawn, min(_MOST_TABLE_ROWS // (len(drawn) or 1), _MOST_ROWS_OF_ONE))
     nested = live.nested if live else {}
     cards = [
@@ -100,9 +104,10 @@ def _cards(
     if not query.groups:
         return
     yield comparison(query)
-    if is_cohorts(query):
+    # A list's field may be called `age` or `step` too.
+    if not query.is_list and is_cohorts(query):
         yield from _folded(cohorts(query))
-    elif is_funnel(query):
+    elif not query.is_list and is_funnel(query):
         yield from _folded(funnels(query, periods, room.charted, nested))
     else:
         yield from rankings(query, periods, room)

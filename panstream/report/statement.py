@@ -48,6 +48,7 @@ def render_statement(
         other_fields=sorted({path for query in config.queries for path in _paths(query)}),
         user_fields=events.user,
         published=[_published(query, period) for query in config.queries],
+        surveyed=list(dict.fromkeys(query.top.field for query in config.queries if query.top)),
         sinks=[_sink(sink) for sink in config.sinks],
         retention=retention,
         period=words.period(period),
@@ -74,7 +75,8 @@ def _is_on_one_machine(config: Config) -> bool:
 
 
 def _paths(query: QueryConfig) -> set[str]:
-    return {path for path, _ in query.conditions}.union(*fields_of(query))
+    listed = [query.top.field] if query.top else []
+    return {path for path, _ in query.conditions}.union(listed, *fields_of(query))
 
 
 def _of_people(config: Config) -> list[QueryConfig]:
@@ -91,7 +93,12 @@ def _published(query: QueryConfig, period: str) -> QueryFacts:
     parts = dict.fromkeys(statistics()[name].words.format(query=query) for name in query.statistics)
     what = "how many events there were" if query.unit is Unit.EVENT else ", ".join(parts)
     what += ", in some events only" * bool(query.where)
-    if query.group_by:
+    if query.group_by and query.top:
+        what += f", for up to {words.counted(query.top.count, 'value')} of {query.top.field}"
+        what += " that surveys find, each named"
+        what += ", and for the other values together" * query.group_by.other
+        what += ", and in total" * query.group_by.total
+    elif query.group_by:
         what += f", in {words.counted(len(query.groups), 'group')}"
     if query.group_by and query.group_by.steps and query.unit is Unit.USER:
         what += f". {ON_ITS_OWN}"

@@ -31,7 +31,7 @@ FLAGS = {
     "uncounted": "over 1% of the records of the window, or of one that a figure rests on, were "
     "rejected or too late, so its counts may be too low",
     "capped": "much of the total comes from users at or near the cap, so the real total may be far "
-    "higher; check the amount's cap and scale",
+    "higher; check event_cap, or the amount's cap and scale",
     "not_nested": "a later step or age clearly has more users than an earlier one, so the one "
     "count over the other is no share of them",
     "split_mismatch": "this arm and the baseline clearly do not have the intended sizes, which are "
@@ -44,6 +44,7 @@ UNREAD = "The keeper refused to read this window, so there is no figure."
 _BAR_WIDTH = 20
 # Higher counts get a row only where some users surely have them.
 _ALWAYS_LISTED = 30
+_ON_ONE_LINE = (Place.HEADLINE, Place.BESIDE_TREND)
 _UNITS = {"user_in_group": " per group", "event": " for one event, not for a user"}
 _FORMS = {"sparse": "coins", "binomial": "binomial", "translated_poisson": "translated Poisson"}
 
@@ -72,6 +73,8 @@ def print_line(line: str, *, as_json: bool) -> None:
 
 
 def render(release: Release) -> RenderableType:
+    if release.top and (line := _entry(release)):
+        return line
     return Group(*_parts(release), Text())
 
 
@@ -154,6 +157,28 @@ def _distance(curve: Pbd | Mixture) -> str:
     if curve.distance_low is None or curve.distance_high is None:
         return text
     return f"{text}, from {curve.distance_low:.2f} to {curve.distance_high:.2f}"
+
+
+def _entry(release: Release) -> Text | None:
+    """An entry of a list as one line, so that the list reads as one, unless it has more to say."""
+    found = [pair for pair in estimates(release) if not pair[0].path.startswith("change.")]
+    if not found or any(figure.place not in _ON_ONE_LINE for figure, _ in found):
+        return None
+    end = release.window.end if release.final else release.as_of
+    times = (str(at).removesuffix("T00:00:00Z") for at in (release.window.start, end))
+    span = " to ".join(times) if release.window.start else "all events"
+    line = Text.assemble(
+        printable(release.query), (f" {span}{' so far' * (not release.final)}", "dim")
+    )
+    for figure, item in found:
+        if figure.place is Place.HEADLINE:
+            write = WRITERS[figure.form]
+            label = figure.label_of(release, item).removeprefix("distinct ")
+            line.append(f"  {write(item.value):>7}", "bold").append(f" {printable(label)} ")
+            line.append(f"{f'({interval(item, write)})':<20}", "dim")
+    names = " ".join(f"{key}={value}" for key, value in release.group.items())
+    line.append(f" {printable(names)}", "bold")
+    return line.append("".join(f"  {printable(flag)}" for flag in release.flags), "yellow")
 
 
 def _parts(release: Release) -> Iterator[RenderableType]:

@@ -3,6 +3,7 @@
 import functools
 import math
 import re
+import unicodedata
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from panstream.config.values import Span
 from panstream.release import Estimate, Release
 from panstream.report.history import as_of_ms, has_value, span_of
 from panstream.report.measures import Measure
-from panstream.report.terminal import FLAGS, number
+from panstream.report.terminal import FLAGS, number, printable
 from panstream.report.terminal import percent as percent
 
 
@@ -29,6 +30,8 @@ class Value(NamedTuple):
     detail: str
     # A CSS class.
     tone: str = ""
+    # Said instead of the detail where there is little room.
+    margin: str = ""
 
 
 _TITLES = {
@@ -105,7 +108,9 @@ def bounds(estimate: Estimate, write: Callable[[float], str] = number) -> str:
 
 
 def plain(estimate: Estimate, write: Callable[[float], str] = number) -> Value:
-    return Value(write(estimate.value), bounds(estimate, write))
+    reach = max(estimate.high - estimate.value, estimate.value - estimate.low)
+    margin = f"±{write(reach)}" if math.isfinite(reach) else ""
+    return Value(write(estimate.value), bounds(estimate, write), margin=margin)
 
 
 def figure(release: Release, measure: Measure) -> Value:
@@ -146,7 +151,7 @@ def signed(estimate: Estimate, write: Callable[[float], str]) -> Value:
         return ("\N{MINUS SIGN}" if value < 0 else "+") + write(abs(value))
 
     tone = "up" if estimate.low > 0 else "down" if estimate.high < 0 else "flat"
-    return plain(estimate, with_sign)._replace(tone=tone)
+    return plain(estimate, with_sign)._replace(tone=tone, margin="")
 
 
 def change(release: Release) -> Value | None:
@@ -165,7 +170,19 @@ def in_full(figure: Value) -> str:
 
 
 def group(fields: dict[str, str]) -> str:
-    return ", ".join(value or '""' for value in fields.values())
+    return ", ".join(map(visible, fields.values()))
+
+
+def visible(text: str) -> str:
+    """A user's text, with nothing in it that is unseen or that turns the direction of writing."""
+    if not text.isprintable():
+        text = "".join(char if _is_writing(char) else printable(char) for char in text)
+    return text if text and text == text.strip() else f'"{text}"'
+
+
+def _is_writing(char: str) -> bool:
+    """Whether it is a space, or one of the joiners that Persian and emoji need."""
+    return char in "\u200c\u200d" or unicodedata.category(char) == "Zs"
 
 
 def day(moment: datetime) -> str:

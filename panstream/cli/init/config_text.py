@@ -17,6 +17,7 @@ EPSILON = 4
 # With fewer users, the noise at that epsilon would be over about a fifth of the count.
 FEWEST_USERS = {"1d": 3000, "1w": 2000, "1mo": 1000, "growth": 20_000}
 _FEWEST_WITH_A_KEEPER = {"1d": 200, "1w": 200, "1mo": 0, "growth": 1000}
+_VIEWS_CAP = {"1w": 30, "1mo": 50}
 _NAMES = {"1d": "daily", "1w": "weekly", "1mo": "monthly"}
 
 
@@ -133,10 +134,10 @@ def _queries(found: Findings) -> Iterator[str]:
 def _offers(found: Findings) -> Iterator[str]:
     """Queries in comments. Each is valid as it stands, and together with the others."""
 
-    def query(name: str, statistics: str, *keys: str) -> Iterator[str]:
-        users = [] if found.keeper else [f"expected_users: {found.sizes['1mo'].users}"]
+    def query(name: str, statistics: str, *keys: str, window: str = "1mo") -> Iterator[str]:
+        users = [] if found.keeper else [f"expected_users: {found.sizes[window].users}"]
         yield f"  # - name: {_flow(name)}"
-        for line in ("window: 1mo", *users, f"statistics: [{statistics}]", *keys):
+        for line in (f"window: {window}", *users, f"statistics: [{statistics}]", *keys):
             yield f"  #   {line}"
 
     if found.offers.amounts:
@@ -145,8 +146,23 @@ def _offers(found: Findings) -> Iterator[str]:
         yield "  # count for in a month, and for cents add `scale: 0.01`. If events other than"
         yield "  # purchases have the field, add a `where`. No price is multiplied by a quantity."
     for name, paths, scale in found.offers.amounts:
-        keys = f"field: {_paths(paths)}, cap: 100" + f", scale: {scale}" * bool(scale)
-        yield from query(name, "distinct_users, amount", f"amount: {{{keys}}}")
+        amount = f"field: {_paths(paths)}, cap: 100" + f", scale: {scale}" * bool(scale)
+        yield from query(name, "distinct_users, amount", f"amount: {{{amount}}}")
+    # Without a keeper, a week's entries would mostly be lost in the noise.
+    window = "1w" if found.keeper and "1w" in found.queries else "1mo"
+    if found.offers.lists:
+        yield ""
+        yield "  # To list a field's top values, uncomment its query. A private survey finds those"
+        yield "  # that many users have, and they are published as they are."
+    for name, path, form in found.offers.lists:
+        top = f"field: {_flow(path)}, count: 10" + f", as: {form}" * bool(form)
+        yield from query(name, "distinct_users", f"group_by: {{top: {{{top}}}}}", window=window)
+    for path in (item.path for item in found.offers.lists if item.form == "path"):
+        yield ""
+        yield "  # To count page views, uncomment this. A user counts for at most `event_cap` views."
+        yield "  # If events other than views have the field, narrow the `where`."
+        keys = f"event_cap: {_VIEWS_CAP[window]}", f"where: {{{_flow(path)}: {{exists: true}}}}"
+        yield from query("views", "distinct_users, event_total", *keys, window=window)
     if path := found.offers.event_name:
         yield ""
         yield "  # To count each event's users, uncomment this. Replace A and B with names."

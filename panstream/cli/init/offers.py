@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from panstream.cli.init.fields import Fields, plain, words
+from panstream.cli.init.lists import TopList, find_lists
 from panstream.config.values import field_text
 from panstream.input.numbers import number_of
 
@@ -44,6 +45,7 @@ class Offers(NamedTuple):
     grouping: str | None = None
     event_name: str | None = None
     amounts: tuple[Amount, ...] = ()
+    lists: tuple[TopList, ...] = ()
 
 
 def find_offers(fields: Fields, users: Mapping[int, Any]) -> Offers:
@@ -55,6 +57,7 @@ def find_offers(fields: Fields, users: Mapping[int, Any]) -> Offers:
         next((path for path in fields.named(_GROUPINGS, _HALF) if path in shared), None),
         next((path for path in events if not _holds_numbers(fields, path)), None),
         tuple(_amounts(fields, shared))[:_MOST_AMOUNTS],
+        tuple(find_lists(fields, shared)),
     )
 
 

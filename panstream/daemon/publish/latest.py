@@ -69,13 +69,38 @@ class Exposed:
         return cls(release, release.to_json(), rank, dict(_samples(release)))
 
 
+class _Shelf:
+    """The newest release of each group. An entry of a list stays until its query has a newer one."""
+
+    def __init__(self) -> None:
+        self.items: dict[Key, Exposed] = {}
+        # By query.
+        self._ranks: dict[str, _Rank] = {}
+        self._entries: dict[str, set[Key]] = {}
+
+    def put(self, key: Key, item: Exposed, *, is_entry: bool) -> None:
+        query = item.release.query
+        if query not in self._ranks or self._ranks[query] < item.rank:
+            self._ranks[query] = item.rank
+            for left in self._entries.pop(query, ()):
+                del self.items[left]
+        if is_entry:
+            if item.rank < self._ranks[query]:
+                return
+            self._entries.setdefault(query, set()).add(key)
+        if key not in self.items or self.items[key].rank <= item.rank:
+            self.items[key] = item
+
+
 class Latest:
-    """Keeps the final release too, since the interim ones that follow it carry fewer statistics."""
+    """Keeps the final release too, since the interim ones that follow it carry fewer statistics.
+
+    Of a list it keeps only the entries of the latest final release, and of the latest of all.
+    """
 
     def __init__(self, config: Config) -> None:
-        self._declared = _keys(config)
-        self._newest: dict[Key, Exposed] = {}
-        self._final: dict[Key, Exposed] = {}
+        self._declared, self._lists = _keys(config), _lists(config)
+        self._newest, self._final = _Shelf(), _Shelf()
         self._text: bytes | None = None
         # The newest release of any group of each query.
         self.by_query: dict[str, Exposed] = {}
@@ -83,19 +108,19 @@ class Latest:
     def note(self, item: Exposed) -> None:
         release = item.release
         key = (release.query, frozenset(release.group.items()))
-        if key not in self._declared:
+        is_entry = bool(release.top) and (release.query, *release.group) in self._lists
+        if not is_entry and key not in self._declared:
             return
-        for table in [self._newest, *([self._final] if release.final else [])]:
-            if key not in table or table[key].rank <= item.rank:
-                table[key] = item
+        for shelf in [self._newest, *([self._final] if release.final else [])]:
+            shelf.put(key, item, is_entry=is_entry)
         if release.query not in self.by_query or self.by_query[release.query].rank <= item.rank:
             self.by_query[release.query] = item
         self._text = None
 
     def keep_only(self, config: Config) -> None:
         """A removed query or group has no series, though its open windows are still released."""
-        items, self._declared = self._items(), _keys(config)
-        self._newest, self._final, self.by_query, self._text = {}, {}, {}, None
+        items, self._declared, self._lists = self._items(), _keys(config), _lists(config)
+        self._newest, self._final, self.by_query, self._text = _Shelf(), _Shelf(), {}, None
         for item in items:
             self.note(item)
 
@@ -110,8 +135,9 @@ class Latest:
                 for suffix, text in _SUFFIXES.items()
             } | _OTHER_HELPS
             parts: dict[str, list[str]] = {name: [] for name in helps}
-            for key, newest in self._newest.items():
-                for name, text in (self._final.get(key, newest).samples | newest.samples).items():
+            final = self._final.items
+            for key, newest in (final | self._newest.items).items():
+                for name, text in (final.get(key, newest).samples | newest.samples).items():
                     parts[name].append(text)
             self._text = "".join(
                 f"# HELP {name} {helps[name]}\n# TYPE {name} gauge\n{''.join(texts)}"
@@ -120,7 +146,8 @@ class Latest:
         return self._text
 
     def _items(self) -> Iterable[Exposed]:
-        return {id(item): item for item in [*self._final.values(), *self._newest.values()]}.values()
+        items = [*self._final.items.values(), *self._newest.items.values()]
+        return {id(item): item for item in items}.values()
 
 
 def _keys(config: Config) -> set[Key]:

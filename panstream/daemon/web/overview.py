@@ -44,6 +44,7 @@ def page(history: ReleaseHistory, request: PageRequest) -> tuple[int, str]:
     try:
         known = [*zones | history.released_ms()]
         lines, cut = _lines(history, request)
+        live = replace(live, empty_lists=_empty_lists(history, request))
     except PanstreamError as error:
         return 503, render_page([], replace(live, nothing=("No history", f"{error}.")))
     if (wanted := request.selection.query) is not None and wanted not in known:
@@ -65,6 +66,16 @@ def _lines(history: ReleaseHistory, request: PageRequest) -> tuple[list[str], li
         return history.windows(request.selection, _MOST_BYTES)
     lines, rest = history.select(request.selection, request.limit, _MOST_BYTES)
     return lines[::-1], ["these queries"] if rest and len(lines) < request.limit else []
+
+
+def _empty_lists(history: ReleaseHistory, request: PageRequest) -> dict[str, str]:
+    """The field of each list that has no entry in the history, whatever the filters hide."""
+    return {
+        query.name: query.top.field
+        for query in request.config.queries
+        if query.top and request.selection.query in (None, query.name)
+        if not history.select(ReleaseFilter(query=query.name, total=False), 1, 0).lines
+    }
 
 
 def _marked(release: Release, late: Collection[tuple[str, int]]) -> Release:

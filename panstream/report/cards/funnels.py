@@ -1,18 +1,20 @@
 """The steps of a funnel, each with its share of the first and of the one before."""
 
 import re
+from collections.abc import Sequence
 
 from panstream.config.groups import STEP
 from panstream.questions.funnels import ON_ITS_OWN
 from panstream.report import words
-from panstream.report.cards.groups import bars, over_time, present, slices
-from panstream.report.cards.parts import CardRow, CardTable, Part
+from panstream.report.cards.groups import Member, bars, present, slices, trends_of
+from panstream.report.cards.parts import CardRow, CardTable, Fold, Part
 from panstream.report.cards.periods import Periods
 from panstream.report.history import QueryHistory
 from panstream.report.measures import USERS, measure_at
 from panstream.report.terminal import is_unread
 from panstream.report.words import Value
 
+_MOST_CHARTED = 6
 _SHARES = (
     measure_at("conversion.from_first", "Of first step"),
     measure_at("conversion.from_previous", "Of step before"),
@@ -55,7 +57,13 @@ def funnels(
                 when=words.covered(query.leading),
                 table=CardTable(["Step", "Users", *(share.label for share in _SHARES)], rows),
                 notes=[note],
-                folds=over_time(charted, USERS, periods),
+                folds=_over_time(charted, periods),
             )
         )
     return parts
+
+
+def _over_time(members: Sequence[Member], periods: Periods) -> list[Fold]:
+    charted = members[:_MOST_CHARTED]
+    parts = [part for series, _ in charted for part in trends_of(series, [USERS], periods)]
+    return [Fold("Group by group", parts)] if parts else []

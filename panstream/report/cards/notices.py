@@ -28,6 +28,9 @@ def _extents(query: QueryHistory) -> Iterator[tuple[str, str]]:
         extent = words.window(max(spans, key=lambda span: span.end_ms))
         if len(spans) > 1:
             extent = f"{len(spans):,} of {len(query.spent_by_window):,} windows, last in {extent}"
-        if groups := len({place for place, _ in flagged if query.series[place].group}):
+        groups = len({place for place, _ in flagged if query.series[place].group})
+        if groups and query.is_list:
+            extent = f"{groups:,} {'entry' if groups == 1 else 'entries'}; {extent}"
+        elif groups:
             extent = f"{groups:,} of {words.counted(len(query.groups), 'group')}; {extent}"
         yield name, extent

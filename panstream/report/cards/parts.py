@@ -1,6 +1,6 @@
 """What a card is made of."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -30,11 +30,18 @@ class CardRow(NamedTuple):
     bar: Bar | None = None
     # The CSS classes of the periods that hide it.
     periods: str = ""
+    is_new: bool = False
+    # The paths of a small trend, by CSS class.
+    sparkline: Mapping[str, str] = {}
+    # What the row opens to.
+    parts: Sequence["Part"] = ()
 
 
 class CardTable(NamedTuple):
     headings: Sequence[str]
     rows: Sequence[CardRow]
+    # Whether each row keeps to one line, and has a place for its sparkline.
+    compact: bool = False
 
 
 class Plot(NamedTuple):

@@ -45,7 +45,9 @@ class Periods:
         counts = self._counts(series)
         plots = []
         for count in dict.fromkeys(counts):
-            if chart := draw(Series(series.group, series.windows[-count:])):
+            windows = series.windows[-count:]
+            gaps = [span for span in series.gaps if span.end_ms > windows[0].span.end_ms]
+            if chart := draw(Series(series.group, windows, gaps)):
                 plots.append(Plot(chart, _classes([other == count for other in counts])))
         return plots
 

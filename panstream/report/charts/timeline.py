@@ -1,5 +1,6 @@
 """A figure over time. A final release spans its window; an interim one is a point in it."""
 
+import bisect
 import itertools
 import math
 import statistics
@@ -57,7 +58,9 @@ def timeline(series: Series, measure: Measure) -> Chart | None:
         chart.paths["final"] = final  # in front of the interim releases
     if series.overlapping:
         chart.notes.append("The windows overlap, so each is drawn where it ends.")
-    if steps and (size := len(steps[0].releases)) > 1:
+    if series.gaps:
+        chart.notes.append("In a gap it was not on the list, and so was not counted.")
+    if (size := max((len(step.releases) for step in steps), default=0)) > 1:
         chart.notes.append(
             f"Each step is the mean of {size:,} windows, and its band holds all their ranges."
         )
@@ -77,14 +80,20 @@ def _steps(series: Series, measure: Measure) -> list[_Step]:
     windows = series.dated
     closed = [(window.span, window.final) for window in windows if window.final]
     if series.overlapping:
-        ends = sorted({window.span.end_ms for window in windows})
+        ends = sorted({span.end_ms for span in (*(item.span for item in windows), *series.gaps)})
         slide_ms = min((b - a for a, b in itertools.pairwise(ends)), default=NEVER_MS)
         closed = [
             (Span(max(start_ms, end_ms - slide_ms), end_ms), release)
             for (start_ms, end_ms), release in closed
         ]
     size = max(math.ceil(len(closed) / _MOST_STEPS), 1)
-    return [_step(closed[first : first + size], measure) for first in range(0, len(closed), size)]
+    gap_ends = [span.end_ms for span in series.gaps]
+    unbroken = itertools.groupby(closed, lambda item: bisect.bisect(gap_ends, item[0].end_ms))
+    return [
+        _step(members[first : first + size], measure)
+        for members in (list(run) for _, run in unbroken)
+        for first in range(0, len(members), size)
+    ]
 
 
 def _step(members: list[tuple[Span, Release]], measure: Measure) -> _Step:

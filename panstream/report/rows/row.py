@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ from panstream.report.history import instant_ms
 TIMES = ("window_start", "window_end", "as_of")
 # A spreadsheet runs a cell of a CSV file that starts with one of these.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# Where lists are written with semicolons, a spreadsheet starts a cell after each, even in quotes.
+_SEMICOLON_FORMULA = re.compile(r";(?= *[=+\-@])")
 
 
 class Row(NamedTuple):
@@ -67,7 +70,7 @@ def as_csv(rows: Iterable[Row], *, header: bool = True) -> bytes:
     writer = csv.writer(text)
     if header:
         writer.writerow(Row._fields)
-    writer.writerows(map(_csv_cell, row) for row in rows)
+    writer.writerows(map(_csv_cell, _without_formula(row)) for row in rows)
     return text.getvalue().encode()
 
 
@@ -75,6 +78,13 @@ def _k(estimate: Estimate) -> float | None:
     if isinstance(estimate, CountEstimate):
         return estimate.k
     return estimate.q if isinstance(estimate, Quantile) else None
+
+
+def _without_formula(row: Row) -> Row:
+    """The row with another spelling of its group's JSON, if a formula could start inside that."""
+    if ";" not in row.group:
+        return row
+    return row._replace(group=_SEMICOLON_FORMULA.sub(r"\\u003b", row.group))
 
 
 def _csv_cell(value: object) -> object:
