@@ -34,8 +34,10 @@ queries:
     where: {event: order_paid}
     # If many customers are at the cap, the total is far below the real one: raise it.
     amount: {field: total, cap: 300}
-    statistics: [distinct_users, amount, amount_quantiles]
+    event_cap: 5 # one customer counts for at most five orders a month
+    statistics: [distinct_users, amount, amount_quantiles, event_total]
 ratios:
   - {name: share_of_visitors, of: checkout, to: visitors}
+  - {name: average_order, of: spending.amount.total, to: spending.event_total.total}
 state:
   dir: ./state

@@ -205,7 +205,16 @@ def arrange(releases: Iterable[Release], zones: Mapping[str, str]) -> list[Query
         )
     # Lists stand in the order of the config, or else in that of their first releases.
     order = {name: at for at, name in enumerate(dict.fromkeys([*zones, *(n for n, _ in queries)]))}
-    return sorted(histories, key=lambda query: _place(query, order))
+    places = {(query.name, query.source): _place(query, order) for query in histories}
+
+    def place(query: QueryHistory) -> tuple[object, ...]:
+        """A ratio of two figures of one query, such as views for each user, follows that query."""
+        own, divides = places[query.name, query.source], query.leading.divides
+        if divides and divides.of.query == divides.to.query:
+            return *places.get((divides.of.query, query.source), own), query.name
+        return own
+
+    return sorted(histories, key=place)
 
 
 def _by_step(groups: Iterable[Series]) -> list[Series]:
@@ -226,7 +235,8 @@ def _place(query: QueryHistory, order: Mapping[str, int]) -> tuple[object, ...]:
         return True, order[query.name], query.source
     release, span = query.leading, span_of(query.leading)
     weeks = min(round((span.end_ms - span.start_ms) / UNIT_MS["w"]), 4)
-    forms = [item.form for item in figures() if item.place is Place.HEADLINE and item.of(release)]
+    headlines = (item for item in figures() if item.place is Place.HEADLINE and item.of(release))
+    forms = [item.form_in(release) for item in headlines]
     return False, Form.SHARE in forms, Form.QUANTITY in forms, weeks, query.name, query.source
 
 

@@ -14,7 +14,8 @@ from panstream.report.terminal import WRITERS, number
 class Measure(NamedTuple):
     label: str
     of: Callable[[Release], Estimate | None]
-    write: Callable[[float], str] = number
+    # None for the users, whom more than one figure can give.
+    figure: Figure | None = None
     # The figures that stand beside its trend.
     beside: tuple[Figure, ...] = ()
     # The counts that stand beside it in a table of groups.
@@ -23,6 +24,10 @@ class Measure(NamedTuple):
     title_of: Callable[[Release, Estimate], str] | None = None
     # The flags that are about other figures of its release.
     foreign_flags: frozenset[str] = AMOUNT_FLAGS
+
+    def writer(self, release: Release) -> Callable[[float], str]:
+        """How its numbers are written. That of a ratio depends on what it divides."""
+        return WRITERS[self.figure.form_in(release)] if self.figure else number
 
     def label_in(self, release: Release) -> str:
         item = self.of(release)
@@ -43,12 +48,13 @@ class Measure(NamedTuple):
 
 def measure_at(path: str, label: str = "") -> Measure:
     (figure,) = (item for item in figures() if item.path == path)
-    measure = Measure(label or figure.title or path.capitalize(), figure.of, WRITERS[figure.form])
+    measure = Measure(label or figure.title or path.capitalize(), figure.of, figure)
     if "{" in (label or figure.title or figure.label):
         measure = measure._replace(label=path.split(".")[-1].capitalize(), title_of=figure.title_of)
     if path.startswith("event_total."):
         return measure._replace(foreign_flags=AMOUNT_FLAGS - {"capped"})
-    return measure._replace(foreign_flags=frozenset()) if path.startswith("amount.") else measure
+    has_all = path == "ratio" or path.startswith("amount.")
+    return measure._replace(foreign_flags=frozenset()) if has_all else measure
 
 
 USERS = Measure("Users", lambda release: None if release.events else users_of(release))

@@ -15,6 +15,7 @@ from rich.text import Text
 from panstream.questions.catalogue import estimates
 from panstream.questions.figures import Form, Place
 from panstream.questions.funnels import ON_ITS_OWN
+from panstream.questions.ratios import in_words
 from panstream.release import CountEstimate, Estimate, Mixture, Pbd, Release
 
 FLAGS = {
@@ -172,8 +173,8 @@ def _entry(release: Release) -> Text | None:
     )
     for figure, item in found:
         if figure.place is Place.HEADLINE:
-            write = WRITERS[figure.form]
-            label = figure.label_of(release, item).removeprefix("distinct ")
+            write = WRITERS[figure.form_in(release)]
+            label = in_words(release) or figure.label_of(release, item).removeprefix("distinct ")
             line.append(f"  {write(item.value):>7}", "bold").append(f" {printable(label)} ")
             line.append(f"{f'({interval(item, write)})':<20}", "dim")
     names = " ".join(f"{key}={value}" for key, value in release.group.items())
@@ -193,6 +194,8 @@ def _parts(release: Release) -> Iterator[RenderableType]:
         yield answers
     elif is_unread(release):
         yield Text(UNREAD)
+    if release.divides:
+        yield Text(printable(in_words(release)), style="dim")
     if release.incidence or release.heavy_hitters:
         yield Text()
         yield _histogram(release)
@@ -218,7 +221,7 @@ def _answers(release: Release) -> Table:
     answers = table("", "estimate", f"{release.confidence:.0%} interval")
     for figure, item in estimates(release):
         if not isinstance(item, CountEstimate):
-            label, write = figure.label_of(release, item), WRITERS[figure.form]
+            label, write = figure.label_of(release, item), WRITERS[figure.form_in(release)]
             value = Text(write(item.value), "bold" * (figure.place is Place.HEADLINE))
             answers.add_row(Text(label), value, interval(item, write))
     return answers

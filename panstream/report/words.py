@@ -4,12 +4,13 @@ import functools
 import math
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from panstream.clock import MIN_MS, NEVER_MS, UNIT_MS, to_datetime
 from panstream.config.values import Span
+from panstream.questions.ratios import in_words
 from panstream.release import Estimate, Release
 from panstream.report.history import as_of_ms, has_value, span_of
 from panstream.report.measures import Measure
@@ -115,7 +116,7 @@ def plain(estimate: Estimate, write: Callable[[float], str] = number) -> Value:
 
 def figure(release: Release, measure: Measure) -> Value:
     """A release's figure. Where a flag says that the value is unreliable, a bound is shown."""
-    estimate, write = measure.of(release), measure.write
+    estimate, write = measure.of(release), measure.writer(release)
     if estimate is None:
         return Value(_missing(release), "")
     if math.isinf(estimate.high) and estimate.low <= 0:
@@ -163,6 +164,15 @@ def change(release: Release) -> Value | None:
     else:
         result = signed(release.change.difference, number)
     return result._replace(tone="flat") if "uncounted" in release.flags else result
+
+
+def divisions(releases: Iterable[Release]) -> list[str]:
+    """What a ratio divides, as notes. The first release speaks for it, and an edit may differ."""
+    examples = {release.divides: release for release in releases if release.divides}
+    return [
+        f"Some windows are {in_words(release)} instead." if place else f"It is {in_words(release)}."
+        for place, release in enumerate(examples.values())
+    ]
 
 
 def in_full(figure: Value) -> str:

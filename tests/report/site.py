@@ -16,6 +16,11 @@ LISTS = {
     "countries": ("country", 20, [a + b for a in "BCDEF" for b in "AEIORU"]),
     "versions": ("version", 10, [f"2.{n}.0" for n in range(24)]),
 }
+VIEWS_EACH = {
+    "of": {"query": "daily", "figure": "event_total.total", "cap": 20},
+    "to": {"query": "daily", "figure": "distinct_users"},
+    "share": False,
+}
 
 
 def year():
@@ -44,7 +49,7 @@ def year():
         size = (24_000 + 25 * day) * (0.8 if day % 7 > 4 else 1)
         views = {"cap": 20, "total": near(2.1 * size, 1200), "mean": near(2.1, 0.04)}
         yield made(*span, "daily", size, 180, event_total=views)
-        yield made(*span, "views_per_visitor", ratio=near(2.1, 0.04))
+        yield made(*span, "views_per_visitor", ratio=near(2.1, 0.04), divides=VIEWS_EACH)
     for span in itertools.pairwise(_MONTHS):
         yield made(*span, "monthly", 500_000, 1500)
     for week in range(52):

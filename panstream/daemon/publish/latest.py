@@ -27,10 +27,11 @@ _SUFFIXES = {
     "_as_of_timestamp_seconds": "The event time that the value is as of.",
     "_window_end_timestamp_seconds": "The end of the window that the value is about.",
 }
-_FLAG, _CAP = "panstream_release_flag", "panstream_amount_cap"
+_FLAG, _CAP, _EVENT_CAP = "panstream_release_flag", "panstream_amount_cap", "panstream_event_cap"
 _OTHER_HELPS = {
     _FLAG: "1 for each flag on the latest release.",
     _CAP: "The most that one user counts for in the latest amounts.",
+    _EVENT_CAP: "The most events that one user counts for in the latest event total.",
 }
 
 Key = tuple[str, frozenset[tuple[str, str]]]
@@ -99,7 +100,7 @@ class Latest:
     """
 
     def __init__(self, config: Config) -> None:
-        self._declared, self._lists = _keys(config), _lists(config)
+        self._declared, self._lists = _keys(config)
         self._newest, self._final = _Shelf(), _Shelf()
         self._text: bytes | None = None
         # The newest release of any group of each query.
@@ -108,8 +109,9 @@ class Latest:
     def note(self, item: Exposed) -> None:
         release = item.release
         key = (release.query, frozenset(release.group.items()))
-        is_entry = bool(release.top) and (release.query, *release.group) in self._lists
-        if not is_entry and key not in self._declared:
+        is_entry = bool(release.top)
+        is_listed = is_entry and (release.query, *release.group) in self._lists
+        if not is_listed and key not in self._declared:
             return
         for shelf in [self._newest, *([self._final] if release.final else [])]:
             shelf.put(key, item, is_entry=is_entry)
@@ -119,7 +121,8 @@ class Latest:
 
     def keep_only(self, config: Config) -> None:
         """A removed query or group has no series, though its open windows are still released."""
-        items, self._declared, self._lists = self._items(), _keys(config), _lists(config)
+        items = self._items()
+        self._declared, self._lists = _keys(config)
         self._newest, self._final, self.by_query, self._text = _Shelf(), _Shelf(), {}, None
         for item in items:
             self.note(item)
@@ -150,11 +153,18 @@ class Latest:
         return {id(item): item for item in items}.values()
 
 
-def _keys(config: Config) -> set[Key]:
+def _keys(config: Config) -> tuple[set[Key], set[tuple[str, ...]]]:
+    """The groups that the config declares, and the name and field of each list or ratio of one."""
     queries = {query.name: query for query in config.queries}
-    groups = [(name, group.labels) for name, q in queries.items() for group in q.groups]
-    groups += [(item.name, a or b) for item in config.ratios for a, b in item.pairs(queries)]
-    return {(name, frozenset(labels.items())) for name, labels in groups}
+    lists: set[tuple[str, ...]] = {(name, q.top.field) for name, q in queries.items() if q.top}
+    # With no entries, a list has only its `other` and its total.
+    bare = {name: q.with_entries(()) if q.top else q for name, q in queries.items()}
+    groups = [(name, group.labels) for name, q in bare.items() for group in q.groups]
+    for ratio in config.ratios:
+        groups += [(ratio.name, a or b) for a, b in ratio.pairs(bare)]
+        tops = (queries[side.query].top for side in ratio.sides(queries))
+        lists |= {(ratio.name, top.field) for top in tops if top}
+    return {(name, frozenset(labels.items())) for name, labels in groups}, lists
 
 
 def _samples(release: Release) -> Iterator[tuple[str, str]]:
@@ -162,6 +172,8 @@ def _samples(release: Release) -> Iterator[tuple[str, str]]:
     yield _metric(_FLAG, [(group | {"flag": flag}, 1) for flag in sorted(set(release.flags))])
     if release.amount:
         yield _metric(_CAP, [(group, release.amount.cap)])
+    if release.event_total:
+        yield _metric(_EVENT_CAP, [(group, release.event_total.cap)])
     for name, figure in _metrics().items():
         if not (rows := [(group | _place(item), item) for item in figure.estimates(release)]):
             continue

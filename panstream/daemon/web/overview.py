@@ -36,7 +36,7 @@ class PageRequest:
 def page(history: ReleaseHistory, request: PageRequest) -> tuple[int, str]:
     """Renders the page, and gives its HTTP status too. It blocks."""
     zones = {query.name: query.timezone for query in request.config.queries}
-    zones |= {ratio.name: zones[ratio.of] for ratio in request.config.ratios}
+    zones |= {item.name: zones[item.sides(zones)[0].query] for item in request.config.ratios}
     stepped = (q for q in request.config.queries if q.group_by and q.group_by.step_names)
     nested = {query.name: query.is_funnel for query in stepped}
     spent = ledger_total(request.config)

@@ -128,7 +128,7 @@ class _Ranking(NamedTuple):
             kind="ranking",
             when=words.covered(query.leading),
             table=CardTable(headings, rows[:shown], query.is_list),
-            notes=[_LOST] * any("below_noise" in row.flags for row in rows),
+            notes=words.divisions(releases) + [_LOST] * any("below_noise" in x.flags for x in rows),
             folds=folds,
         )
 
@@ -183,7 +183,7 @@ def _judged(member: Member) -> Member:
 
 
 def _columns(measure: Measure, releases: Sequence[Release]) -> list[Measure]:
-    columns = (Measure("", item.of, title_of=item.title_of) for item in measure.columns)
+    columns = (Measure("", item.of, item, title_of=item.title_of) for item in measure.columns)
     return [item.labelled(releases) for item in columns if any(map(item.of, releases))]
 
 

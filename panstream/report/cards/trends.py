@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from panstream.questions.ratios import in_words
 from panstream.report import words
 from panstream.report.cards.parts import CardRow, CardTable, Fact, Part, numbers_behind
 from panstream.report.cards.periods import Periods
@@ -21,6 +22,8 @@ class Headline(NamedTuple):
     change: Value | None
     when: str
     flags: list[str]
+    # For a ratio.
+    divides: str
     trend: Part
 
 
@@ -37,6 +40,7 @@ def headlines(query: QueryHistory, periods: Periods) -> Iterator[Headline]:
             change=words.change(release) if measure.of is USERS.of else None,
             when=words.covered(release),
             flags=measure.flags(release),
+            divides=in_words(release),
             trend=replace(part, facts=list(_facts(series, measure))),
         )
 
@@ -58,10 +62,12 @@ def trend(series: Series, measure: Measure, periods: Periods) -> Part:
     ]
     table = CardTable(["Window", measure.label], rows)
     others = dict.fromkeys(measure.other_label(window.newest) for window in series.windows)
+    notes = words.divisions(window.newest for window in reversed(series.windows))
+    notes += [f"Some windows show the {label.lower()} instead." for label in others if label]
     return Part(
         title,
         plots=plots,
-        notes=[f"Some windows show the {label.lower()} instead." for label in others if label],
+        notes=notes,
         folds=[numbers_behind(table, len(series.windows) - len(rows))],
     )
 

@@ -15,7 +15,7 @@ from panstream.report.charts.canvas import SIDE, Chart, Scale, Tooltip, box, dot
 from panstream.report.charts.dates import TimeAxis
 from panstream.report.history import Series, as_of_ms, has_value, span_of
 from panstream.report.measures import Measure
-from panstream.report.terminal import percent
+from panstream.report.terminal import number, percent
 
 _MOST_STEPS = 400
 _MOST_INTERIMS = 200
@@ -41,8 +41,9 @@ def timeline(series: Series, measure: Measure) -> Chart | None:
 
     instants = _extent(series, steps, runs)
     axis = TimeAxis(min(instants), max(instants))
-    is_share = measure.write is percent
-    scale = Scale.of_releases(releases, measure.of, least_step=1e-4 if is_share else 1)
+    write = measure.writer(series.leading)
+    is_share = write is percent
+    scale = Scale.of_releases(releases, measure.of, least_step=1 if write is number else 1e-4)
     shortest_ms = min(step.span.end_ms - step.span.start_ms for step in steps) if steps else 0
     dates = words.window(Span(axis.start_ms, axis.end_ms))
     chart = Chart(
@@ -58,6 +59,8 @@ def timeline(series: Series, measure: Measure) -> Chart | None:
         chart.paths["final"] = final  # in front of the interim releases
     if series.overlapping:
         chart.notes.append("The windows overlap, so each is drawn where it ends.")
+    if any(step.estimate and step.estimate.value < 0 for step in steps):
+        chart.notes.append("Values below zero are only in the table.")
     if series.gaps:
         chart.notes.append("In a gap it was not on the list, and so was not counted.")
     if (size := max((len(step.releases) for step in steps), default=0)) > 1:
@@ -136,7 +139,7 @@ def _draw_steps(
                 chart.draw("beyond", [level(left, right, 0)], _BEYOND)
         elif "withheld" in flags:
             chart.draw("withheld", [box(left, right, 0, SIDE)], "withheld")
-        if step.estimate and step.has_value:
+        if step.estimate and step.has_value and step.estimate.value >= 0:
             y = scale.y(step.estimate.value)
             values.append(f"V{y}H{right}" if joins_at == left else level(left, right, y))
             joins_at = right
