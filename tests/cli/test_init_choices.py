@@ -222,3 +222,38 @@ def test_an_odd_name_stays_text(init, name):
 @pytest.mark.parametrize("name", ["price\nsinks: []", 'the "price"', "price ${HOME}", "price[a=b]"])
 def test_a_name_that_a_config_would_misread_is_not_offered(init, name):
     assert amounts(init(purchase(**{name: 5, "cost": 5})).offered) == [("cost", 1)]
+
+
+def lists(config):
+    return {q.name: (q.top.field, q.top.form) for q in config.queries if q.top}
+
+
+@pytest.mark.parametrize("options", [(), KEEPER], ids=["alone", "with a keeper"])
+def test_lists_and_page_views_are_offered_without_a_value(init, tmp_path, options):
+    page = {"url": "https://secret.example/a?b", "referrer": "https://secret.example/"}
+    context = {"page": page, "library": {"version": "4.1"}, "app": {"version": "7.secret"}}
+
+    written = init(purchase(context=context, geo={"country": "secret"}, version=2), *options)
+
+    assert lists(written.config) == {}
+    assert lists(written.offered) == {
+        "pages": ("context.page.url", "path"),
+        "sources": ("context.page.referrer", "host"),
+        "countries": ("geo.country", "text"),
+        "versions": ("context.app.version", "text"),
+    }
+    assert written.offered.queries[-1].statistics == ("distinct_users", "event_total")
+    assert "secret" not in written.advice + (tmp_path / "config.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("fields", "offered"),
+    [
+        ({"$current_url": "https://a.example/", "$referrer": "$direct"}, ["pages", "sources"]),
+        ({"where: #to": "http://a.example/", "version": "v1.2"}, ["pages", "versions"]),
+        ({"page": 3, "referrer": "user-7", "version": 2, "os_version": "1.2"}, []),
+        ({"avatar": {"url": "https://a.example/me.png"}, "location": "Oslo"}, []),
+    ],
+)
+def test_a_list_is_offered_only_for_what_looks_like_one(init, fields, offered):
+    assert [*lists(init(purchase(**fields)).offered)] == offered

@@ -90,6 +90,7 @@ def test_shop():
     assert near(found["checkout", "paid"]["conversion"]["from_previous"], 0.5)
     assert near(found["spending",]["amount"]["total"], 2_400_000)
     assert near(found["share_of_visitors", "paid"]["ratio"], 0.2)
+    assert found["average_order",]["divides"]["share"] is False
 
 
 def test_funnel():
@@ -121,3 +122,19 @@ def test_ab_test():
     ]
 
     assert near(replay("ab-test.yaml", records)[-1]["versus_baseline"]["relative"], 0.5)
+
+
+def test_site():
+    at = {"timestamp": "2026-03-10T12:00:00Z", "country": "DE", "version": "2.0"}
+    records = [
+        at | {"user_id": user, "url": f"https://a.example{path}?id={user}"}
+        for path, users in {"/": 20_000, "/pricing": 10_000}.items()
+        for user in range(users)
+    ]
+
+    found = {(r["query"], *r["group"].values()): r for r in replay("site.yaml", records)}
+
+    assert near(found["daily",]["event_total"]["total"], 30_000)
+    assert near(found["views_per_visitor",]["ratio"], 1.5)
+    assert near(found["pages", "/pricing"]["distinct_users"], 10_000)
+    assert near(found["versions", "2.0"]["distinct_users"], 20_000)

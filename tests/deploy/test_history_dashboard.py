@@ -70,7 +70,11 @@ def test_it_opens_on_the_total_of_final_releases(url):
 def test_a_statistic_a_count_and_a_group_can_be_chosen(url):
     shown = panels(url, statistic="incidence", k="2", group='{"c":"DE"}')
 
-    assert [row[1] for row in shown["Over time"]] == [30, 30]
+    assert [row[1] for row in shown["Over time"]] == [None, 30, 30]
+
+
+def test_a_window_that_lacks_the_group_is_a_gap(url):
+    assert [row[1] for row in panels(url, group='{"c":"DE"}')["Over time"]] == [None, 100, 101]
 
 
 def test_grafana_cannot_write(url):

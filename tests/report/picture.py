@@ -19,6 +19,7 @@ from tests.support.system import ROOT
 
 DAYS, PEOPLE = 100, 400_000
 COUNTRIES = {"US": 0.35, "IN": 0.22, "DE": 0.15, "BR": 0.12, "FR": 0.09, "JP": 0.07}
+PAGES = ("/", "/pricing", "/docs", "/blog", "/download", "/changelog")
 USERS = {"grace": "1h", "statistics": ["distinct_users"]}
 QUERIES = [
     USERS | {"name": "daily", "window": "1d", "expected_users": 45_000},
@@ -27,8 +28,11 @@ QUERIES = [
     | {"statistics": ["distinct_users", "growth"]},
     USERS | {"name": "monthly", "window": "1mo", "expected_users": 250_000},
     USERS
-    | {"name": "countries", "window": "1w", "expected_users": 25_000}
-    | {"group_by": {"fields": {"country": [*COUNTRIES]}}},
+    | {"name": "pages", "window": "1w", "expected_users": 150_000}
+    | {"group_by": {"top": {"field": "url", "count": len(PAGES)}}},
+    USERS
+    | {"name": "countries", "window": "1w", "expected_users": 150_000}
+    | {"group_by": {"top": {"field": "country", "count": len(COUNTRIES)}}},
     {"name": "revenue", "window": "1mo", "grace": "1h", "expected_users": 100_000}
     | {"where": {"paid": {"gt": 0}}, "amount": {"field": "paid", "cap": 50}}
     | {"statistics": ["amount"]},
@@ -52,6 +56,7 @@ def traffic():
         times_ms = day * DAY + np.sort(rolls.integers(DAY, size=users.size))
         paid = rolls.integers(5, 20, users.size) * (rolls.random(users.size) < 0.08)
         events = {"user": users, "time": times_ms, "country": country[users], "paid": paid}
+        events["url"] = rolls.choice(PAGES, users.size, p=[0.4, 0.2, 0.15, 0.11, 0.08, 0.06])
         yield pa.table(events).filter(times_ms < now_ms())
 
 

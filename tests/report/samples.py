@@ -11,6 +11,13 @@ from panstream.release import Release
 from tests.support.core import DAY, HOUR, MARCH
 
 SCRIPT = "<script>alert('\"&amp;')</script><img src=x onerror=alert(1)>"
+# Values that a list could be made to name.
+HOSTILE = [
+    *("w" * 200, SCRIPT, "https://example.com/", "javascript:alert(1)", '" onmouseover="alert(1)'),
+    *("</title></svg>{{ 7 * 7 }}", "/a\u202egnp.exe", "[red]:smile:[/x][link=https://example.com]"),
+    *("=1+1", "-2;@SUM(A1); +3", "'); DROP TABLE panstream_releases; --", '"} 1\nup{a="\\', " "),
+    *("\x1b[2J\t=1\r", "e" + "\u0301" * 199, "%s %(x)s ${HOME}"),
+]
 
 
 def estimate(value, margin=10, **fields):

@@ -8,7 +8,7 @@ import pytest
 
 from panstream.report.health import Verdict
 from panstream.report.page import Live, render_page
-from tests.report.browser import DESKTOP, PHONE, Visit
+from tests.report.browser import DESKTOP, PHONE
 from tests.report.monday import year
 from tests.report.samples import SCRIPT, by_count, estimate, pbd, release, saturated, withheld
 from tests.support.core import DAY
@@ -16,17 +16,6 @@ from tests.support.daemon import panstream
 from tests.support.rows import from_csv
 
 LONG = "w" * 200
-
-
-@pytest.fixture
-def visit(browser, tmp_path):
-    def visit(page, *arguments, **options):
-        (tmp_path / "page.html").write_text(page, "utf-8")
-        return Visit(browser, (tmp_path / "page.html").as_uri(), *arguments, **options)
-
-    yield visit
-    for context in browser.contexts:
-        context.close()
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +41,7 @@ def test_names_are_text_even_without_the_policy(visit, awkward_page):
     assert seen.page.locator("script, img, meta[http-equiv]").count() == 0
     assert SCRIPT in seen.texts(".headlines .query")
     assert f"Users by {SCRIPT}" in seen.texts("h2 > bdi")
-    assert SCRIPT in seen.texts(".ranking tbody th > bdi:not(.tag)")
+    assert SCRIPT in seen.texts(".ranking tbody th bdi:not(.tag)")
     assert seen.texts(".warnings li")[0] == SCRIPT
     assert (seen.requests, seen.messages) == ([], [])
 

@@ -5,6 +5,8 @@ import yaml
 from typer.testing import CliRunner
 
 from panstream.cli.main import app
+from panstream.config.model import Config
+from panstream.report.statement import render_statement
 from tests.report.browser import PHONE, Visit
 from tests.report.samples import SCRIPT, words_of
 from tests.support.core import exact
@@ -102,3 +104,22 @@ def test_a_teams_config_fits_one_sheet_and_a_phone(browser, of_files, tmp_path):
         assert len(re.findall(rb"/Type /Page\b", seen.page.pdf(format=paper))) == 1
     assert seen.texts("tbody th")[-1] == SCRIPT
     assert (seen.overflowing(), seen.requests, seen.messages) == ([], [], [])
+
+
+def test_a_list_says_how_its_values_are_found_and_that_they_are_kept(of_files):
+    pages = WEEKLY | {"statistics": ["distinct_users"], "group_by": {"top": {"field": "page.url"}}}
+    budget = {"epsilon": 4, "period": "12mo", "delta": 1e-5}
+    kafka = {"bootstrap_servers": "localhost:9092", "topics": ["events"], "group_id": "a"}
+
+    text = of_files(pages, budget=budget)
+
+    assert "and also page.url." in text
+    assert "for up to 20 values of page.url that surveys find" in text
+    assert "20 groups" not in text
+    assert "names a value that nobody else has is at most 1 in 200,000, which is half of" in text
+    assert "they are stored and published, with no time limit" in text
+    assert "short-lived process" not in text
+    assert "survey" not in of_files(WEEKLY, budget=budget)
+    config = {"events": {"user": "id"}, "queries": [pages], "budget": budget, "kafka": kafka}
+    page = render_statement("a", Config.model_validate(config), "", {}, 0)
+    assert "raw records that Kafka still has, in a short-lived process" in words_of(page)

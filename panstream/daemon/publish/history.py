@@ -33,6 +33,7 @@ CREATE INDEX IF NOT EXISTS by_query ON releases (query, number, size);
 """
 # Each step of a count of events stands by itself, though only a window's last one is final.
 _SETTLED = """(final OR instr(line, '"events":{"step"') > 0)"""
+_ENTRY = """(instr(line, '},"top":') > 0)"""
 _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 
@@ -47,6 +48,8 @@ class ReleaseFilter:
     since_ms: int | None = None
     until_ms: int | None = None
     before: int | None = None
+    # Whether it is an entry of a list.
+    entry: bool | None = None
 
 
 class ReleasePage(NamedTuple):
@@ -206,6 +209,7 @@ def _where(selection: ReleaseFilter) -> tuple[str, list[object]]:
     clauses: list[tuple[str, object]] = [
         ("query = ?", selection.query),
         ("(members = '') = ?", selection.total),
+        (f"{_ENTRY} = ?", selection.entry),
         ("final = ?", selection.final),
         ("as_of_ms >= ?", selection.since_ms),
         ("as_of_ms < ?", selection.until_ms),

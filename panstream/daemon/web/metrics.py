@@ -79,6 +79,11 @@ class Metrics(Collector):
             status.skipped_windows,
         )
         yield _counter(
+            "survey_failures",
+            "Times that the surveys for lists could not be run to their end.",
+            status.survey_failures,
+        )
+        yield _counter(
             "trim_failures",
             "Failed attempts to delete checkpointed records from the source.",
             status.trim_failures,

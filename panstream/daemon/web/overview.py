@@ -74,7 +74,7 @@ def _empty_lists(history: ReleaseHistory, request: PageRequest) -> dict[str, str
         query.name: query.top.field
         for query in request.config.queries
         if query.top and request.selection.query in (None, query.name)
-        if not history.select(ReleaseFilter(query=query.name, total=False), 1, 0).lines
+        if not history.select(ReleaseFilter(query=query.name, entry=True), 1, 0).lines
     }
 
 

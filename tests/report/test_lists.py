@@ -1,0 +1,202 @@
+"""Lists on the page, in the terminal and in rows."""
+
+import csv
+import io
+import json
+import re
+import sqlite3
+import time
+from contextlib import closing
+
+import pytest
+from rich.console import Console
+
+from panstream.config.sinks import SqlSinkConfig
+from panstream.report.page import render_page
+from panstream.report.rows.row import as_csv, rows_of
+from panstream.report.rows.sql import RowTable
+from panstream.report.terminal import render
+from tests.report.browser import DESKTOP, PHONE
+from tests.report.samples import HOSTILE, SCRIPT, estimate, release, words_of
+from tests.report.site import VIEWS_EACH, year
+from tests.support.core import DAY
+
+
+def listed(day, *values, field="url", **fields):
+    """A window's entries, from the largest to the smallest."""
+    return [
+        release(day, 9000 // rank, query="pages", group={field: value}, top=20, **fields)
+        for rank, value in enumerate(values, 1)
+    ]
+
+
+def rows(*releases):
+    page = render_page(releases).partition('<section class="ranking">')[2]
+    return [words_of(row) for row in re.findall(r'<th class="barred">(.*?)</th>', page)]
+
+
+def charts(*releases):
+    """The lines of the first entry: its sparkline, and then its longest chart."""
+    page = render_page(releases).partition('<section class="ranking">')[2]
+    first = page.split('<th class="barred">')[1]
+    lines = re.findall(r'class="final" d="(M(?!0,6H20)[^"]*)"', first)
+    return (lines[0], lines[-1]) if lines else (), words_of(first)
+
+
+@pytest.mark.parametrize(
+    ("earlier", "expected"),
+    [
+        pytest.param([], ["/a", "/b"], id="the first window"),
+        pytest.param(listed(1, "/b", "/gone"), ["/a new", "/b"], id="the window before"),
+        pytest.param(listed(0, "/b"), ["/a", "/b"], id="after a gap"),
+        pytest.param(listed(0, "/a") + listed(1, "/b"), ["/a new", "/b"], id="back again"),
+        pytest.param([release(1, query="pages")], ["/a", "/b"], id="only a total before"),
+        pytest.param(listed(1, "/b", field="path"), ["/a", "/b"], id="another field before"),
+    ],
+)
+def test_an_entry_is_new_if_the_window_before_lacked_it(earlier, expected):
+    assert rows(*earlier, *listed(2, "/a", "/b")) == expected
+
+
+@pytest.mark.parametrize(("day", "first"), [(2, "/a new"), (3, "/a")])
+def test_rolling_windows_follow_each_other_by_their_slide(day, first):
+    earlier = [*listed(0, "/b", length_ms=7 * DAY), *listed(1, "/b", length_ms=7 * DAY)]
+
+    assert rows(*earlier, *listed(day, "/a", "/b", length_ms=7 * DAY)) == [first, "/b"]
+
+
+def test_an_entry_that_left_is_not_shown_and_one_that_has_joined_is():
+    releases = [*listed(0, "/left", "/a"), *listed(1, "/a"), *listed(2, "/a", "/joined", hour=5)]
+    text = words_of(render_page(releases))
+
+    assert "/left" not in text
+    assert "/joined new 3 Mar 2026, as of 05:00" in text.partition("1 more, 1 of them new")[2]
+
+
+@pytest.mark.parametrize("length_ms", [DAY, 7 * DAY], ids=["tumbling", "rolling"])
+def test_a_window_that_lacked_an_entry_is_a_gap_in_its_trend(length_ms):
+    days = [["/a"], ["/b"], ["/a"], ["/b"], ["/a"]]
+    lines, text = charts(*(x for n, day in enumerate(days) for x in listed(n, *day, length_ms=length_ms)))
+
+    assert lines == ("M0,200H400M800,200H1200M1600,200H2000",) * 2
+    assert "In a gap it was not on the list" in text
+
+
+def test_windows_are_not_averaged_across_a_gap():
+    releases = [x for n in range(901) for x in listed(n, "/b" if 301 <= n < 600 else "/a")]
+
+    assert charts(*releases)[0][1].count("M") == 2
+
+
+@pytest.mark.parametrize("top", [None, 5], ids=["declared", "found"])
+def test_a_lucky_draw_of_a_group_that_is_lost_in_noise_is_not_drawn_as_fact(top):
+    def noisy(day, users):
+        fields = {"distinct_users": estimate(users, 100), "group": {"url": "/a"}, "top": top}
+        return release(day, flags=["below_noise"] * (users < 179), **fields)
+
+    usual = [noisy(day, users) for day, users in enumerate([120, 200, 90, 150])]
+
+    assert rows(*usual, noisy(4, 270)) == ["/a too noisy"]
+    assert "≤ 370" in charts(*usual, noisy(4, 270))[1]
+    assert charts(*usual, noisy(4, 270))[0] == ()
+    assert rows(*usual, noisy(4, 900)) == ["/a"]
+    assert rows(noisy(3, 500), noisy(4, 270)) == ["/a"]
+
+
+@pytest.mark.parametrize("field", ["age", "step"])
+def test_a_list_is_one_card_with_its_views_whatever_its_field_is_called(field):
+    views = {"cap": 20, "total": estimate(25_000), "mean": estimate(2.5, 0.1)}
+    page = render_page(listed(0, "0", "1", field=field, event_total=views))
+
+    assert page.count('<section class="ranking">') == 1
+    assert "Events (up to 20 a user)" in words_of(page)
+    assert "9,000 ±1025,000 ±10" in words_of(page)
+
+
+def test_a_ratio_that_is_no_share_is_a_plain_number_and_says_what_it_divides():
+    fields = {"users": None, "ratio": estimate(2.14, 0.1), "divides": VIEWS_EACH}
+    tile = [release(day, **fields) for day in (0, 1)]
+    entry = release(query="each", group={"url": "/a"}, top=5, **fields)
+
+    for text in (words_of(render_page(tile)), words_of(render_page([entry])), printed(*tile)):
+        assert "2.14" in text
+        assert "214%" not in text
+        assert "events of daily (up to 20 a user) over users of daily" in text
+
+
+def printed(*releases):
+    console = Console(file=io.StringIO(), width=400)
+    for item in releases:
+        console.print(render(item))
+    return console.file.getvalue()
+
+
+def test_the_terminal_gives_each_entry_one_line_of_plain_text():
+    lines = printed(*listed(0, *HOSTILE)).splitlines()
+
+    assert lines[0].split()[:6] == ["pages", "2026-03-01", "to", "2026-03-02", "9,000", "users"]
+    assert len(lines) == len(HOSTILE)
+    assert all(line.isprintable() for line in lines)
+    assert any(line.endswith("url=[red]:smile:[/x][link=https://example.com]") for line in lines)
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+def test_no_value_starts_a_formula_whatever_a_spreadsheet_splits_at(separator):
+    text = as_csv(rows_of(listed(0, *HOSTILE, field="=1;@x"))).decode()
+    cells = [cell for row in csv.reader(io.StringIO(text), delimiter=separator) for cell in row]
+
+    assert [cell for cell in cells if cell.strip().startswith(tuple("=+-@"))] == []
+    groups = [json.loads(row["group"]) for row in csv.DictReader(io.StringIO(text))]
+    assert groups == [{"=1;@x": value} for value in HOSTILE]
+
+
+def test_sql_gets_every_value_as_it_is(tmp_path):
+    table = RowTable(SqlSinkConfig(type="sql", url=f"sqlite:///{tmp_path}/numbers.db"))
+    for item in listed(0, *HOSTILE):
+        table.add(item)
+
+    with closing(sqlite3.connect(tmp_path / "numbers.db")) as database:
+        found = database.execute("""SELECT json_extract("group", '$.url') FROM panstream_releases""")
+        assert sorted(value for (value,) in found) == sorted(HOSTILE)
+
+
+@pytest.mark.parametrize("width", [PHONE, DESKTOP])
+def test_hostile_values_stay_text_and_keep_to_their_rows(visit, width):
+    releases = [x for day in (0, 1) for x in listed(day, *HOSTILE[1 - day :], field=SCRIPT)]
+    page = re.sub(r'<meta http-equiv="Content-Security-Policy"[^>]*>', "", render_page(releases))
+    seen = visit(page, width)
+    seen.unfold()
+    names = seen.page.locator(".barred summary > bdi:first-child").all_text_contents()
+
+    assert seen.page.locator("script, img, .ranking a, .ranking [id]").count() == 0
+    assert len(names) == len(HOSTILE)
+    assert {SCRIPT, "w" * 200, "/a\\u202egnp.exe", '" "'} < {*names}
+    assert (seen.requests, seen.messages, seen.overflowing()) == ([], [], [])
+    assert seen.page.evaluate("""[...document.querySelectorAll('.scroll')].every(
+        box => box.scrollWidth <= box.clientWidth + 1)""")
+    assert max(x.bounding_box()["height"] for x in seen.page.locator(".barred").all()) < 45
+
+
+def test_a_year_of_a_site_reads_like_its_dashboard_and_opens_by_keyboard(visit):
+    releases = list(year())
+    started = time.process_time()
+    page = render_page(releases)
+    assert time.process_time() - started < 3
+    seen = visit(page, offline=True)
+
+    assert seen.texts(".headlines .what") == [
+        *("daily users", "daily events (up to 20 a user)", "views_per_visitor ratio"),
+        *("weekly users", "monthly users"),
+    ]
+    assert seen.texts(".ranking h2 .query") == ["pages", "sources", "countries", "versions"]
+    tops = [card.bounding_box()["y"] for card in seen.page.locator(".ranking").all()]
+    assert tops[0] == tops[1] < tops[2] == tops[3]
+    assert seen.page.locator(".opened").count() == seen.page.locator(".spark svg").count() == 70
+    assert seen.texts(".opened") == []
+
+    seen.page.locator(".trend summary").first.focus()
+    for key in ("Tab", "Tab", "Enter"):
+        seen.page.keyboard.press(key)
+
+    assert seen.texts(".opened h3 bdi") == ["/pricing"]
+    assert seen.texts(".opened .x-title") == ["29 Dec 2025 to 27 Dec 2026"]
