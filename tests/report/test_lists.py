@@ -76,7 +76,9 @@ def test_an_entry_that_left_is_not_shown_and_one_that_has_joined_is():
 @pytest.mark.parametrize("length_ms", [DAY, 7 * DAY], ids=["tumbling", "rolling"])
 def test_a_window_that_lacked_an_entry_is_a_gap_in_its_trend(length_ms):
     days = [["/a"], ["/b"], ["/a"], ["/b"], ["/a"]]
-    lines, text = charts(*(x for n, day in enumerate(days) for x in listed(n, *day, length_ms=length_ms)))
+    lines, text = charts(
+        *(x for n, day in enumerate(days) for x in listed(n, *day, length_ms=length_ms))
+    )
 
     assert lines == ("M0,200H400M800,200H1200M1600,200H2000",) * 2
     assert "In a gap it was not on the list" in text
@@ -142,7 +144,7 @@ def test_the_terminal_gives_each_entry_one_line_of_plain_text():
 
 @pytest.mark.parametrize("separator", [",", ";", "\t"])
 def test_no_value_starts_a_formula_whatever_a_spreadsheet_splits_at(separator):
-    text = as_csv(rows_of(listed(0, *HOSTILE, field="=1;@x"))).decode()
+    text = as_csv(rows_of(listed(0, *HOSTILE, field="=1;@x", id="0"))).decode()
     cells = [cell for row in csv.reader(io.StringIO(text), delimiter=separator) for cell in row]
 
     assert [cell for cell in cells if cell.strip().startswith(tuple("=+-@"))] == []
@@ -156,7 +158,9 @@ def test_sql_gets_every_value_as_it_is(tmp_path):
         table.add(item)
 
     with closing(sqlite3.connect(tmp_path / "numbers.db")) as database:
-        found = database.execute("""SELECT json_extract("group", '$.url') FROM panstream_releases""")
+        found = database.execute(
+            """SELECT json_extract("group", '$.url') FROM panstream_releases"""
+        )
         assert sorted(value for (value,) in found) == sorted(HOSTILE)
 
 

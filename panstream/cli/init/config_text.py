@@ -159,7 +159,7 @@ def _offers(found: Findings) -> Iterator[str]:
         yield from query(name, "distinct_users", f"group_by: {{top: {{{top}}}}}", window=window)
     for path in (item.path for item in found.offers.lists if item.form == "path"):
         yield ""
-        yield "  # To count page views, uncomment this. A user counts for at most `event_cap` views."
+        yield "  # To count page views, uncomment this. Each user counts up to `event_cap`."
         yield "  # If events other than views have the field, narrow the `where`."
         keys = f"event_cap: {_VIEWS_CAP[window]}", f"where: {{{_flow(path)}: {{exists: true}}}}"
         yield from query("views", "distinct_users, event_total", *keys, window=window)

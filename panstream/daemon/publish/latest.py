@@ -71,7 +71,7 @@ class Exposed:
 
 
 class _Shelf:
-    """The newest release of each group. An entry of a list stays until its query has a newer one."""
+    """The newest release of each group. A list's entry stays until its query has a newer one."""
 
     def __init__(self) -> None:
         self.items: dict[Key, Exposed] = {}

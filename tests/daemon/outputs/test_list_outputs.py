@@ -106,7 +106,9 @@ def test_hostile_values_come_back_from_the_parser_as_they_were():
 def test_prometheus_parses_hostile_values():
     text = noted(listed(0, *HOSTILE)).exposition()
 
-    run = subprocess.run([program("promtool"), "check", "metrics"], input=text, capture_output=True, check=False)
+    run = subprocess.run(
+        [program("promtool"), "check", "metrics"], input=text, capture_output=True, check=False
+    )
 
     assert run.returncode == 0, run.stderr
 
@@ -146,7 +148,9 @@ def test_the_page_says_why_a_list_may_be_empty_until_it_has_entries(tmp_path):
 
     def after(*releases, **selection):
         history.add((item, item.to_json()) for item in releases)
-        request = PageRequest(whole, Verdict("", "good"), (), {}, ReleaseFilter(**selection), NO_LIMIT)
+        request = PageRequest(
+            whole, Verdict("", "good"), (), {}, ReleaseFilter(**selection), NO_LIMIT
+        )
         return words_of(page(history, request)[1])
 
     assert "Top values of url q No entries yet." in after()

@@ -50,7 +50,9 @@ AWKWARD = 'a "b" \\n \n <c> é'
 
 def owner_of(*releases):
     groups = [SimpleNamespace(labels=release.group) for release in releases]
-    config = SimpleNamespace(queries=[SimpleNamespace(name="q", groups=groups, top=None)], ratios=())
+    config = SimpleNamespace(
+        queries=[SimpleNamespace(name="q", groups=groups, top=None)], ratios=()
+    )
     status = Status(ownership=Ownership(Latest(config)))
     for release in releases:
         status.ownership.latest.note(Exposed.of(release))
