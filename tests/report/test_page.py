@@ -195,7 +195,7 @@ def test_groups_are_ranked_within_one_window():
         "fewwithheld",
     ]
 
-    assert " ".join(rows) in text
+    assert re.search(" (small .* )?".join(map(re.escape, rows)), text)
     assert "gone 1 Mar 20265,000" in text.partition("1 more group")[2]
 
 
@@ -209,7 +209,7 @@ def test_a_thousand_groups_are_all_listed_on_a_small_page():
     page = render_page(releases, Live(Verdict("Reading", "good"), ""))
 
     assert len(set(re.findall(r"city-\d+", page))) == 1000
-    assert re.findall(r"<h3><bdi>city-(\d+)<", page) == ["999", "998", "997", "996", "995", "994"]
+    assert re.findall(r"<h3><bdi>city-(\d+)<", page) == [str(999 - n) for n in range(8)]
     assert len(page) < 250_000
 
 
