@@ -42,7 +42,7 @@ FLAGS = {
     "and scale, and that its cap is not far too high",
 }
 UNREAD = "The keeper refused to read this window, so there is no figure."
-_BAR_WIDTH = 20
+_BAR_WIDTH, _ENTRY_WIDTH = 20, 22
 # Higher counts get a row only where some users surely have them.
 _ALWAYS_LISTED = 30
 _ON_ONE_LINE = (Place.HEADLINE, Place.BESIDE_TREND)
@@ -125,6 +125,12 @@ def interval(estimate: Estimate, write: Callable[[float], str] = number) -> str:
     return f"{write(estimate.low)} to {write(estimate.high)}"
 
 
+def margin(estimate: Estimate, write: Callable[[float], str]) -> str:
+    """The longer side of the interval, or nothing if that has no end."""
+    reach = max(estimate.high - estimate.value, estimate.value - estimate.low)
+    return f"±{write(reach)}" if math.isfinite(reach) else ""
+
+
 def bar(value: float, largest: float) -> Bar:
     return Bar(largest or 1, 0, value, color="cyan")
 
@@ -163,22 +169,22 @@ def _distance(curve: Pbd | Mixture) -> str:
 def _entry(release: Release) -> Text | None:
     """An entry of a list as one line, so that the list reads as one, unless it has more to say."""
     found = [pair for pair in estimates(release) if not pair[0].path.startswith("change.")]
-    if not found or any(figure.place not in _ON_ONE_LINE for figure, _ in found):
+    if not found or any(f.place not in _ON_ONE_LINE or math.isinf(x.high) for f, x in found):
         return None
     end = release.window.end if release.final else release.as_of
     times = (str(at).removesuffix("T00:00:00Z") for at in (release.window.start, end))
     span = " to ".join(times) if release.window.start else "all events"
-    line = Text.assemble(
-        printable(release.query), (f" {span}{' so far' * (not release.final)}", "dim")
-    )
+    line = Text(printable(release.query))
+    line.append(f" {span}{'' if release.final else ' so far'}", "dim")
+    names = " ".join(f"{key}={value}" for key, value in release.group.items())
+    line.append(f"  {printable(names):<{_ENTRY_WIDTH}}", "bold")
     for figure, item in found:
         if figure.place is Place.HEADLINE:
             write = WRITERS[figure.form_in(release)]
             label = in_words(release) or figure.label_of(release, item).removeprefix("distinct ")
-            line.append(f"  {write(item.value):>7}", "bold").append(f" {printable(label)} ")
-            line.append(f"{f'({interval(item, write)})':<20}", "dim")
-    names = " ".join(f"{key}={value}" for key, value in release.group.items())
-    line.append(f" {printable(names)}", "bold")
+            line.append(f" {write(item.value):>7}", "bold")
+            line.append(f" {margin(item, write):<6}", "dim")
+            line.append(f" {printable(label)}")
     return line.append("".join(f"  {printable(flag)}" for flag in release.flags), "yellow")
 
 

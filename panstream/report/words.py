@@ -14,7 +14,7 @@ from panstream.questions.ratios import in_words
 from panstream.release import Estimate, Release
 from panstream.report.history import as_of_ms, has_value, span_of
 from panstream.report.measures import Measure
-from panstream.report.terminal import FLAGS, number, printable
+from panstream.report.terminal import FLAGS, margin, number, printable
 from panstream.report.terminal import percent as percent
 
 
@@ -109,9 +109,7 @@ def bounds(estimate: Estimate, write: Callable[[float], str] = number) -> str:
 
 
 def plain(estimate: Estimate, write: Callable[[float], str] = number) -> Value:
-    reach = max(estimate.high - estimate.value, estimate.value - estimate.low)
-    margin = f"±{write(reach)}" if math.isfinite(reach) else ""
-    return Value(write(estimate.value), bounds(estimate, write), margin=margin)
+    return Value(write(estimate.value), bounds(estimate, write), margin=margin(estimate, write))
 
 
 def figure(release: Release, measure: Measure) -> Value:

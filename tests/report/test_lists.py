@@ -105,6 +105,14 @@ def test_a_lucky_draw_of_a_group_that_is_lost_in_noise_is_not_drawn_as_fact(top)
     assert rows(noisy(3, 500), noisy(4, 270)) == ["/a"]
 
 
+def test_the_rest_of_a_list_comes_last_and_a_reached_cap_is_shown():
+    views = {"cap": 20, "total": estimate(25_000), "mean": estimate(2.5, 0.1)}
+    rest = release(0, 50_000, query="pages", group={"url": "other"})
+    text = words_of(render_page([rest, *listed(0, "/a", event_total=views, flags=["capped"])]))
+
+    assert 0 < text.index("/a cap reached") < text.index("other every value that is not listed")
+
+
 @pytest.mark.parametrize("field", ["age", "step"])
 def test_a_list_is_one_card_with_its_views_whatever_its_field_is_called(field):
     views = {"cap": 20, "total": estimate(25_000), "mean": estimate(2.5, 0.1)}
@@ -136,10 +144,12 @@ def printed(*releases):
 def test_the_terminal_gives_each_entry_one_line_of_plain_text():
     lines = printed(*listed(0, *HOSTILE)).splitlines()
 
-    assert lines[0].split()[:6] == ["pages", "2026-03-01", "to", "2026-03-02", "9,000", "users"]
+    assert " ".join(lines[2].split()) == (
+        "pages 2026-03-01 to 2026-03-02 url=https://example.com/ 3,000 ±10 users"
+    )
     assert len(lines) == len(HOSTILE)
     assert all(line.isprintable() for line in lines)
-    assert any(line.endswith("url=[red]:smile:[/x][link=https://example.com]") for line in lines)
+    assert any("url=[red]:smile:[/x][link=https://example.com] " in line for line in lines)
 
 
 @pytest.mark.parametrize("separator", [",", ";", "\t"])

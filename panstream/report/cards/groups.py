@@ -10,7 +10,7 @@ from panstream.report import entries, words
 from panstream.report.cards.frequency import frequency
 from panstream.report.cards.parts import Bar, CardRow, CardTable, Fact, Fold, Part
 from panstream.report.cards.periods import Periods
-from panstream.report.cards.trends import trend
+from panstream.report.cards.trends import NO_CHART, trend
 from panstream.report.charts.canvas import Scale
 from panstream.report.charts.sparkline import sparkline
 from panstream.report.history import QueryHistory, Series, as_of_ms, has_value, span_of
@@ -95,9 +95,7 @@ class _Ranking(NamedTuple):
 
     def card(self, members: Sequence[Member], others: Sequence[Member]) -> Part:
         query, measure = self.query, self.measures[0]
-        members = sorted(
-            map(_judged, members), key=lambda x: _size(x.release, measure), reverse=True
-        )
+        members = sorted(map(_judged, members), key=self._rank, reverse=True)
         shown = min(_MOST_ENTRIES if query.is_list else _MOST_RANKED, len(members))
         everyone = [*members, *others]
         listed = everyone[: shown + self.room.listed]
@@ -109,6 +107,7 @@ class _Ranking(NamedTuple):
         headings = [fields, measure.label, *["Change"] * changes, *(item.label for item in columns)]
         rows = [self._row(member, changes, columns) for member in listed]
         barred = members[: len(listed) if query.is_list else shown]
+        barred = [member for member in barred if not self._is_rest(member)]
         for place, bar in enumerate(bars([member.release for member in barred], measure)):
             rows[place] = rows[place]._replace(bar=bar)
         charted = self.room.entries if query.is_list else min(self.room.charted, shown)
@@ -141,11 +140,18 @@ class _Ranking(NamedTuple):
             note = f"so far {words.in_full(words.figure(series.current, measure))}"
         cells = [words.figure(release, measure), *[words.change(release) or _BLANK] * changes]
         cells += [words.figure(release, item) if item.of(release) else _BLANK for item in columns]
-        note = ", ".join(filter(None, [note, measure.other_label(release).lower()]))
-        is_new = entries.is_new(self.query, series, release)
-        return CardRow(
-            words.group(series.group), cells, measure.flags(release), note, is_new=is_new
-        )
+        notes = ["every value that is not listed"] if self._is_rest(member) else []
+        notes += filter(None, [note, *(item.other_label(release).lower() for item in self.measures)])
+        flags = dict.fromkeys(flag for item in self.measures for flag in item.flags(release))
+        row = CardRow(words.group(series.group), cells, [*flags], ", ".join(notes))
+        return row._replace(is_new=entries.is_new(self.query, series, release))
+
+    def _rank(self, member: Member) -> tuple[bool, bool, float]:
+        return not self._is_rest(member), *_size(member.release, self.measures[0])
+
+    def _is_rest(self, member: Member) -> bool:
+        """Whether it is a list's `other`, which is no entry and comes last."""
+        return self.query.is_list and not member.release.top
 
     def _with_trends(self, row: CardRow, member: Member) -> CardRow:
         series = entries.with_gaps(self.query, member.series)
@@ -159,8 +165,10 @@ class _Ranking(NamedTuple):
             replace(part, title=part.title.removeprefix(row.label).lstrip(": ")) for part in parts
         ]
         closed = [s for s in self.query.spans if s.end_ms <= span_of(self.query.leading).end_ms]
+        notes = [] if parts else [NO_CHART]
+        first = Part(row.label, when=words.covered(member.release), facts=facts, notes=notes)
         return row._replace(
-            parts=[Part(row.label, when=words.covered(member.release), facts=facts), *untitled],
+            parts=[first, *untitled],
             sparkline=sparkline(series, self.measures[0], closed),
         )
 

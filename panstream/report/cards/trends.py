@@ -14,6 +14,8 @@ from panstream.report.measures import USERS, Measure, measures_in
 from panstream.report.terminal import WRITERS
 from panstream.report.words import Value
 
+NO_CHART = "A chart appears once there are two figures to compare."
+
 
 class Headline(NamedTuple):
     query: QueryHistory
@@ -49,7 +51,7 @@ def trend(series: Series, measure: Measure, periods: Periods) -> Part:
     measure = _labelled(series, measure)
     title = f"{measure.label} over time"
     if not (plots := periods.plots(series, lambda part: timeline(part, measure))):
-        return Part(title, instead="A chart appears once there are two figures to compare.")
+        return Part(title, instead=NO_CHART)
     rows = [
         CardRow(
             words.covered(window.newest),
