@@ -53,7 +53,7 @@ def with_noise_marked(series: Series) -> Series:
 
     A release's own `below_noise` catches only the low draws, so the rest would look too high.
     """
-    counts = [window.final and window.final.distinct_users for window in series.windows]
+    counts = [window.final.distinct_users if window.final else None for window in series.windows]
     windows = list(series.windows)
     for place, (window, count) in enumerate(zip(series.windows, counts, strict=True)):
         if not (count and window.final) or "below_noise" in window.final.flags:

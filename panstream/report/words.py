@@ -232,8 +232,8 @@ def window(span: Span) -> str:
 
 def covered(release: Release) -> str:
     """The window, and how far into it an interim release was made."""
-    span, until_ms = span_of(release), as_of_ms(release)
-    if release.final or until_ms == NEVER_MS:
+    span = span_of(release)
+    if release.final or (until_ms := as_of_ms(release)) == NEVER_MS:
         return window(span)
     text, moment = window(span), to_datetime(until_ms)
     until = time_of_day(moment) if text == day(moment) else instant(until_ms)

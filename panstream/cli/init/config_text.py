@@ -163,10 +163,10 @@ def _offers(found: Findings) -> Iterator[str]:
         yield "  # If events other than views have the field, narrow the `where`."
         keys = f"event_cap: {_VIEWS_CAP[window]}", f"where: {{{_flow(path)}: {{exists: true}}}}"
         yield from query("views", "distinct_users, event_total", *keys, window=window)
-    if path := found.offers.event_name:
+    if event_name := found.offers.event_name:
         yield ""
         yield "  # To count each event's users, uncomment this. Replace A and B with names."
-        groups = f"group_by: {{fields: {{{_flow(path)}: [A, B]}}}}"
+        groups = f"group_by: {{fields: {{{_flow(event_name)}: [A, B]}}}}"
         yield from query("by-event", "distinct_users", groups)
         yield ""
         if found.keeper:
@@ -174,7 +174,7 @@ def _offers(found: Findings) -> Iterator[str]:
         else:
             yield "  # This counts each step on its own. A true `funnel` needs a keeper."
         steps = (
-            f"    - {{name: {name}, where: {{{_flow(path)}: {event}}}}}"
+            f"    - {{name: {name}, where: {{{_flow(event_name)}: {event}}}}}"
             for name, event in [("started", "A"), ("finished", "B")]
         )
         kind = "funnel" if found.keeper else "steps"

@@ -141,7 +141,9 @@ class _Ranking(NamedTuple):
         cells = [words.figure(release, measure), *[words.change(release) or _BLANK] * changes]
         cells += [words.figure(release, item) if item.of(release) else _BLANK for item in columns]
         notes = ["every value that is not listed"] if self._is_rest(member) else []
-        notes += filter(None, [note, *(item.other_label(release).lower() for item in self.measures)])
+        notes += filter(
+            None, [note, *(item.other_label(release).lower() for item in self.measures)]
+        )
         flags = dict.fromkeys(flag for item in self.measures for flag in item.flags(release))
         row = CardRow(words.group(series.group), cells, [*flags], ", ".join(notes))
         return row._replace(is_new=entries.is_new(self.query, series, release))

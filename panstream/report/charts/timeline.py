@@ -100,6 +100,10 @@ def _steps(series: Series, measure: Measure) -> list[_Step]:
 
 
 def _step(members: list[tuple[Span, Release]], measure: Measure) -> _Step:
+    if len(members) == 1:
+        ((span, only),) = members
+        estimate = measure.of(only)
+        return _Step(span, [only], estimate, bool(estimate) and has_value(only))
     span = Span(members[0][0].start_ms, members[-1][0].end_ms)
     releases = [release for _, release in members]
     estimates = [estimate for release in releases if (estimate := measure.of(release))]
@@ -128,12 +132,12 @@ def _draw_steps(
 ) -> None:
     values: list[str] = []
     joins_at = None
+    name = words.range_name(steps[0].releases[0]) if steps else ""
     for step in steps:
         left, right = axis.x(step.span.start_ms), axis.x(step.span.end_ms)
         flags = {flag for release in step.releases for flag in measure.flags(release)}
         if step.estimate:
             top, bottom = scale.y(step.estimate.high), scale.y(step.estimate.low)
-            name = words.range_name(step.releases[0])
             chart.draw("band", [box(left, right, top, bottom)], name)
             if step.estimate.high > scale.top:
                 chart.draw("beyond", [level(left, right, 0)], _BEYOND)
