@@ -29,6 +29,7 @@ from panstream.release import (
     Difference,
     Estimate,
     Events,
+    EventTotal,
     Growth,
     Quantile,
     Release,
@@ -123,6 +124,7 @@ def test_the_manual_names_every_metric_and_no_other(everything):
     median = Quantile(q=0.5, value=3, low=0, high=9)
     answers = {
         "amount": Amount(cap=9, total=count, mean=count, quantiles=[median], at_cap=count),
+        "event_total": EventTotal(cap=9, total=count, mean=count),
         "growth": Growth(gained=count, retained=count, lost=count, retention=count),
         "conversion": Conversion(from_first=count, from_previous=count),
         "retention": count,
