@@ -3,16 +3,18 @@
 import functools
 import math
 import re
-from collections.abc import Callable
+import unicodedata
+from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from panstream.clock import MIN_MS, NEVER_MS, UNIT_MS, to_datetime
 from panstream.config.values import Span
+from panstream.questions.ratios import in_words
 from panstream.release import Estimate, Release
 from panstream.report.history import as_of_ms, has_value, span_of
 from panstream.report.measures import Measure
-from panstream.report.terminal import FLAGS, number
+from panstream.report.terminal import FLAGS, margin, number, printable
 from panstream.report.terminal import percent as percent
 
 
@@ -29,6 +31,8 @@ class Value(NamedTuple):
     detail: str
     # A CSS class.
     tone: str = ""
+    # Said instead of the detail where there is little room.
+    margin: str = ""
 
 
 _TITLES = {
@@ -105,12 +109,12 @@ def bounds(estimate: Estimate, write: Callable[[float], str] = number) -> str:
 
 
 def plain(estimate: Estimate, write: Callable[[float], str] = number) -> Value:
-    return Value(write(estimate.value), bounds(estimate, write))
+    return Value(write(estimate.value), bounds(estimate, write), margin=margin(estimate, write))
 
 
 def figure(release: Release, measure: Measure) -> Value:
     """A release's figure. Where a flag says that the value is unreliable, a bound is shown."""
-    estimate, write = measure.of(release), measure.write
+    estimate, write = measure.of(release), measure.writer(release)
     if estimate is None:
         return Value(_missing(release), "")
     if math.isinf(estimate.high) and estimate.low <= 0:
@@ -146,7 +150,7 @@ def signed(estimate: Estimate, write: Callable[[float], str]) -> Value:
         return ("\N{MINUS SIGN}" if value < 0 else "+") + write(abs(value))
 
     tone = "up" if estimate.low > 0 else "down" if estimate.high < 0 else "flat"
-    return plain(estimate, with_sign)._replace(tone=tone)
+    return plain(estimate, with_sign)._replace(tone=tone, margin="")
 
 
 def change(release: Release) -> Value | None:
@@ -160,12 +164,33 @@ def change(release: Release) -> Value | None:
     return result._replace(tone="flat") if "uncounted" in release.flags else result
 
 
+def divisions(releases: Iterable[Release]) -> list[str]:
+    """What a ratio divides, as notes. The first release speaks for it, and an edit may differ."""
+    examples = {release.divides: release for release in releases if release.divides}
+    return [
+        f"Some windows are {in_words(release)} instead." if place else f"It is {in_words(release)}."
+        for place, release in enumerate(examples.values())
+    ]
+
+
 def in_full(figure: Value) -> str:
     return f"{figure.text} ({figure.detail})" if figure.detail else figure.text
 
 
 def group(fields: dict[str, str]) -> str:
-    return ", ".join(value or '""' for value in fields.values())
+    return ", ".join(map(visible, fields.values()))
+
+
+def visible(text: str) -> str:
+    """A user's text, with nothing in it that is unseen or that turns the direction of writing."""
+    if not text.isprintable():
+        text = "".join(char if _is_writing(char) else printable(char) for char in text)
+    return text if text and text == text.strip() else f'"{text}"'
+
+
+def _is_writing(char: str) -> bool:
+    """Whether it is a space, or one of the joiners that Persian and emoji need."""
+    return char in "\u200c\u200d" or unicodedata.category(char) == "Zs"
 
 
 def day(moment: datetime) -> str:
@@ -207,8 +232,8 @@ def window(span: Span) -> str:
 
 def covered(release: Release) -> str:
     """The window, and how far into it an interim release was made."""
-    span, until_ms = span_of(release), as_of_ms(release)
-    if release.final or until_ms == NEVER_MS:
+    span = span_of(release)
+    if release.final or (until_ms := as_of_ms(release)) == NEVER_MS:
         return window(span)
     text, moment = window(span), to_datetime(until_ms)
     until = time_of_day(moment) if text == day(moment) else instant(until_ms)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from panstream.questions.ratios import in_words
 from panstream.report import words
 from panstream.report.cards.parts import CardRow, CardTable, Fact, Part, numbers_behind
 from panstream.report.cards.periods import Periods
@@ -13,6 +14,8 @@ from panstream.report.measures import USERS, Measure, measures_in
 from panstream.report.terminal import WRITERS
 from panstream.report.words import Value
 
+NO_CHART = "A chart appears once there are two figures to compare."
+
 
 class Headline(NamedTuple):
     query: QueryHistory
@@ -21,6 +24,8 @@ class Headline(NamedTuple):
     change: Value | None
     when: str
     flags: list[str]
+    # For a ratio.
+    divides: str
     trend: Part
 
 
@@ -37,6 +42,7 @@ def headlines(query: QueryHistory, periods: Periods) -> Iterator[Headline]:
             change=words.change(release) if measure.of is USERS.of else None,
             when=words.covered(release),
             flags=measure.flags(release),
+            divides=in_words(release),
             trend=replace(part, facts=list(_facts(series, measure))),
         )
 
@@ -45,7 +51,7 @@ def trend(series: Series, measure: Measure, periods: Periods) -> Part:
     measure = _labelled(series, measure)
     title = f"{measure.label} over time"
     if not (plots := periods.plots(series, lambda part: timeline(part, measure))):
-        return Part(title, instead="A chart appears once there are two figures to compare.")
+        return Part(title, instead=NO_CHART)
     rows = [
         CardRow(
             words.covered(window.newest),
@@ -58,10 +64,12 @@ def trend(series: Series, measure: Measure, periods: Periods) -> Part:
     ]
     table = CardTable(["Window", measure.label], rows)
     others = dict.fromkeys(measure.other_label(window.newest) for window in series.windows)
+    notes = words.divisions(window.newest for window in reversed(series.windows))
+    notes += [f"Some windows show the {label.lower()} instead." for label in others if label]
     return Part(
         title,
         plots=plots,
-        notes=[f"Some windows show the {label.lower()} instead." for label in others if label],
+        notes=notes,
         folds=[numbers_behind(table, len(series.windows) - len(rows))],
     )
 
