@@ -118,6 +118,13 @@ groups:
           summary: Raw events are not being deleted from Kafka.
           runbook_url: docs/runbook.md#panstreamtrimfailing
 
+      - alert: PanstreamSurveyFailed
+        expr: increase(panstream_survey_failures_total{job=~".*panstream.*"}[6h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A survey failed, so a list gained no new entry in this window.
+          runbook_url: docs/runbook.md#panstreamsurveyfailed
+
       - alert: PanstreamReloadFailed
         expr: panstream_config_last_reload_successful{job=~".*panstream.*"} == 0
         for: 5m

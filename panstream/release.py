@@ -241,7 +241,10 @@ class Release(_Record, frozen=True, kw_only=True):
     @classmethod
     def from_json(cls, line: str | bytes) -> "Release":
         """Read one line of a release file. Unknown fields are ignored."""
-        return msgspec.convert(_restore_unbounded(msgspec.json.decode(line)), cls)
+        try:
+            return msgspec.json.decode(line, type=cls)
+        except msgspec.ValidationError:  # as with an unbounded `high`, which is null
+            return msgspec.convert(_restore_unbounded(msgspec.json.decode(line)), cls)
 
 
 def instant(instant_ms: int) -> str | None:

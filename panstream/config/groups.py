@@ -20,6 +20,8 @@ from panstream.config.values import field_text
 from panstream.core.names import MOST_FUNNEL_STEPS
 
 MOST_GROUPS, MOST_ENTRIES = 1000, 100
+# The most records that one survey of a list looks at.
+MOST_SURVEYED = 100_000
 OTHER, TOTAL = "other", "total"
 # The labels of named groups, of a funnel's steps and of cohorts.
 NAMED, STEP, AGE = "group", "step", "age"

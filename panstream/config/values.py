@@ -18,6 +18,7 @@ Weekday = Literal["monday", "tuesday", "wednesday", "thursday", "friday", "satur
 KEY = "$key"
 # An object or a list exists, but equals nothing: a spelling never begins with a space.
 NESTED = " nested"
+_MANY_MARKS = re.compile(r"([^\w\x00-\x7f]{16})")
 # How databases, R, pandas, JavaScript and other languages write that there is no value.
 NULL_MARKERS = frozenset(
     {"", "null", "(null)", "<null>", "[null]", "\\n", "\\\\n", "na", "<na>", "n/a", "#n/a"}
@@ -166,10 +167,17 @@ def topic(value: str) -> str:
     return value
 
 
+def composed(text: str) -> str:
+    """The text in NFC. Long runs of accents go in pieces, since sorting them is quadratic."""
+    if text.isascii():
+        return text
+    return "".join(unicodedata.normalize("NFC", piece) for piece in _MANY_MARKS.split(text))
+
+
 def field_text(value: object) -> str | None:
     """The one spelling by which a filter compares values: 1, 1.0, "1" and " 1.0" all match."""
     if isinstance(value, str):
-        text = unicodedata.normalize("NFC", value.strip())
+        text = composed(value.strip())
         if text.endswith(".0") and text[:-2].removeprefix("-").isdigit():
             return text[:-2]
         return text.lower() if text in ("True", "TRUE", "False", "FALSE") else text

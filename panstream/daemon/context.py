@@ -14,7 +14,8 @@ from panstream.daemon.keeper.client import KeeperClient, connect
 from panstream.daemon.publish.history import ReleaseHistory
 from panstream.daemon.publish.sinks import sink_name
 from panstream.daemon.status import Status
-from panstream.daemon.surveys.process import Job, Outcome, survey_afresh
+from panstream.daemon.surveys.process import survey_afresh
+from panstream.daemon.surveys.rereading import Job, Outcome
 from panstream.daemon.threads import JobThread
 from panstream.daemon.web.access import Access
 from panstream.state.sealer import seal_afresh

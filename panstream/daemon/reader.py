@@ -61,7 +61,7 @@ class Reader:
         self.has_fetched = True
         # When it last caught up, and how many records have come since.
         self._caught_up_ms, self._records = self._clock.now_ms(), 0
-        self._reading = _reading(config.events)
+        self._reading = reading_of(config.events)
         self._ends = {part: extent.end for part, extent in extents.items()} if finalize else {}
         self._decoder = Decoder(BatchBuilder(config.events, streams.needs), config.kafka.topics)
         if registry := self._decoder.registry:
@@ -223,7 +223,7 @@ def _joinable(parts: Iterable[_Unread]) -> Iterable[list[_Unread]]:
     return groups.values()
 
 
-def _reading(events: EventsConfig) -> Reading:
+def reading_of(events: EventsConfig) -> Reading:
     formats = {VALUE_FRAME: events.format, KEY_FRAME: events.key_format}
     frames = [name for name in formats if events.registry and formats[name] in ("avro", "protobuf")]
     return Reading(events.max_record_bytes, frozenset(frames))

@@ -4,10 +4,9 @@ It uses no parser from `urllib`, since those keep the URLs that they have seen i
 """
 
 import re
-import unicodedata
 from collections.abc import Callable
 
-from panstream.config.values import NESTED, field_text, is_nothing
+from panstream.config.values import NESTED, composed, field_text, is_nothing
 
 LONGEST_VALUE = 200
 _LONGEST_READ = 4096
@@ -48,5 +47,5 @@ def tidied(value: object, form: str) -> str | None:
     if text is None or text == NESTED or (is_nothing(text) and text not in _MEANT):
         return None
     if not ((text := _FORMS[form](text)).isascii() and text.isprintable()):
-        text = _UNPRINTABLE.sub("\ufffd", unicodedata.normalize("NFC", text))
+        text = _UNPRINTABLE.sub("\ufffd", composed(text))
     return f"{text[: LONGEST_VALUE - 1]}…" if len(text) > LONGEST_VALUE else text or None

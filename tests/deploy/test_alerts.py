@@ -94,6 +94,7 @@ TROUBLE = {
         A | {"sink": "stdout"},
     ),
     "TrimFailing": ({'trim_failures_total{instance="a"}': "0+2x120"}, A),
+    "SurveyFailed": ({'survey_failures_total{instance="a"}': "0x5 1x115"}, A),
     "ReloadFailed": ({'config_last_reload_successful{instance="a"}': "0x120"}, A),
     "DataLoss": ({'release_flag{instance="a",query="q",flag="data_loss"}': "1x120"}, JOB | QUERY),
     "RecordsUncounted": (

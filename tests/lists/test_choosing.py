@@ -73,7 +73,7 @@ def voters(monkeypatch, pages, *, span=(MARCH, MARCH + DAY), times=MARCH):
 
 
 def test_a_sample_is_bounded_and_even_and_blanks_take_their_place_in_it(monkeypatch):
-    monkeypatch.setattr(ballots, "MOST_RECORDS", 1000)
+    monkeypatch.setattr(ballots, "MOST_SURVEYED", 1000)
     everyone = [user for user, _ in voters(monkeypatch, ["/a"] * 20_000)]
     with_blanks = [user for user, _ in voters(monkeypatch, ["/a", None] * 10_000)]
 

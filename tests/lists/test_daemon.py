@@ -1,21 +1,27 @@
 """Surveys in a process of their own, on a real broker."""
 
 import os
+import re
 import signal
 
 import pytest
 
 from tests.support.core import DAY, HOUR, MARCH
 from tests.support.daemon import PANSTREAM, panstream, write_config
+from tests.support.inputs.serializers import avro_record, avro_writer
 from tests.support.keeper import KeeperProcess
 from tests.support.lists import VAST, entries, surveys_of, top, visits
 from tests.support.memory.crowd import PEOPLE, the_crowd
 from tests.support.memory.intruder import assert_forgets, await_checkpoints
+from tests.support.servers.registry import MockRegistry
 from tests.support.servers.topics import Topic
 from tests.support.shards import held, produce_by_user, sharded_config
 from tests.support.wiping import require_wiping
 
-USERS = "panstream_distinct_users"
+
+def listed(daemon):
+    series = r'(?m)^panstream_distinct_users{.*url="(.*?)"'
+    return sorted(re.findall(series, daemon.get("/metrics")[1]))
 
 
 def test_a_new_leader_is_listed_in_the_next_window_with_a_keeper(apache, tmp_path, start):
@@ -31,11 +37,29 @@ def test_a_new_leader_is_listed_in_the_next_window_with_a_keeper(apache, tmp_pat
         daemon.wait_records(362)
         topic.produce(visits(MARCH + DAY, home=50, launch=150) + visits(MARCH + 2 * DAY, home=1))
         releases = daemon.wait_releases(4)
+        daemon.wait(lambda: listed(daemon) == ["/home", "/launch"], "the series of the new list")
         daemon.stop()
+        restarted = start(config)
+        restarted.wait(lambda: listed(restarted) == ["/home", "/launch"], "them to come back")
+        restarted.stop()
 
     assert entries(releases) == [{"home": 100, "docs": 60}, {"launch": 150, "home": 50}]
     assert "found 2 values in 161 events" in daemon.log
     assert "secret" not in daemon.log
+
+
+def test_a_survey_reads_avro_through_the_registry_among_junk(apache, tmp_path, finalize):
+    topic = Topic(apache, partitions=1)
+    with MockRegistry() as registry:
+        write = avro_writer(registry, avro_record(user="string", time="long", url="string"))
+        junk = [b"\0" + (900 + number).to_bytes(4) for number in range(300)]
+        topic.produce(
+            [*map(write, visits(home=100, secret=1)), *junk], {"compression.type": "zstd"}
+        )
+        events = {"format": "avro", "registry": {"url": registry.url}}
+        releases = finalize(write_config(tmp_path, topic, [top()], budget=VAST, events=events))
+
+    assert entries(releases) == [{"home": 100}]
 
 
 def test_two_workers_share_one_survey_of_all_the_partitions(apache, tmp_path, start, finalize):

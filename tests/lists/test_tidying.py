@@ -1,9 +1,12 @@
 """Each spelling of a value gets its one form, and no value can make tidying fail or take long."""
 
+import unicodedata
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from panstream.config.values import field_text
 from panstream.input.tidying import LONGEST_VALUE, tidied
 
 
@@ -43,6 +46,18 @@ def test_a_url_gives_its_path_and_its_host(url, path, host):
 def test_any_other_value_keeps_its_text(value, text):
     assert tidied(value, "text") == text
     assert tidied(value, "lower") == (text and text.lower())
+
+
+def test_no_long_run_of_accents_is_normalised_whole(monkeypatch):
+    """That takes quadratic time: a fifth of a second for 4,000 of this one."""
+    normalize, lengths = unicodedata.normalize, []
+    monkeypatch.setattr(
+        unicodedata, "normalize", lambda form, x: lengths.append(len(x)) or normalize(form, x)
+    )
+
+    assert tidied("\u0f73" * 4000, "path")
+    assert field_text("e\u0301 " + "\u0f73" * 100_000).startswith("\xe9")
+    assert max(lengths) <= 16
 
 
 @given(st.text(st.sampled_from(":/?#@[].;aİ1 \n\udc80") | st.characters()), st.integers(1, 300))

@@ -8,9 +8,10 @@ import pytest
 from panstream.core.names import Role, role_of
 from panstream.daemon.poller import Poller
 from panstream.daemon.source import Extent
-from panstream.daemon.surveys.process import Outcome, newest, take_surveys
+from panstream.daemon.surveys import rereading
+from panstream.daemon.surveys.rereading import Outcome, newest, take_surveys
 from panstream.state.receipt import from_metadata
-from panstream.windows.lists.ballots import MOST_RECORDS
+from panstream.windows.lists.ballots import BallotBox
 from panstream.windows.partitions import Partition
 from tests.support.core import DAY, HOUR, MARCH
 from tests.support.keeper import UNUSED, LocalKeeper, registrations
@@ -42,7 +43,7 @@ class Site:
         if outcome := await self.before_survey(job):
             return outcome
         poller = Poller(self.simulation.source_of(self.topic), job.config.kafka, self.topic.clock)
-        return await take_surveys(job, poller, self.simulation.context.thread, 3)
+        return await take_surveys(job, poller, self.topic.clock.monotonic() + 8)
 
     def start(self, **changes):
         self.simulation.kill()
@@ -210,13 +211,31 @@ def test_only_events_of_the_span_vote(site):
     assert site.finalize()[0] == {"home": 30}
 
 
+@pytest.mark.parametrize(("seconds", "found"), [(7, [{"home": 100, "docs": 60}]), (9, [])])
+def test_records_that_are_slow_to_decode_leave_the_sample_whole_or_fail_the_survey(
+    site, monkeypatch, seconds, found
+):
+    add, delays = BallotBox.add, [seconds]
+
+    def slowly(box, batch):
+        site.topic.clock.elapsed += delays.pop() if delays else 0
+        add(box, batch)
+
+    monkeypatch.setattr(BallotBox, "add", slowly)
+    monkeypatch.setattr(rereading, "_AT_ONCE", 2)
+    site.start()
+    site.live(0, home=100, docs=60)
+
+    assert site.finalize() == found
+
+
 def test_a_survey_reads_the_newest_records_or_in_a_backlog_the_next_ones():
-    a, b, most = Partition("t", 0), Partition("t", 1), MOST_RECORDS
+    a, b, most = Partition("t", 0), Partition("t", 1), 1000
     extents = {a: Extent(100, 100 + 3 * most), b: Extent(0, most)}
 
-    assert newest(extents, {a: 100 + 3 * most, b: most - 5}) == {
+    assert newest(extents, {a: 100 + 3 * most, b: most - 5}, most) == {
         a: (100 + 3 * most - 3 * most // 4, 100 + 3 * most),
         b: (most - most // 4, most),
     }
-    assert newest(extents, {a: 500}) == {a: (500, 500 + 3 * most // 4), b: (0, most // 4)}
-    assert newest({a: Extent(7, 7), b: Extent(3, 9)}, {a: 0}) == {a: (7, 7), b: (3, 9)}
+    assert newest(extents, {a: 500}, most) == {a: (500, 500 + 3 * most // 4), b: (0, most // 4)}
+    assert newest({a: Extent(7, 7), b: Extent(3, 9)}, {a: 0}, most) == {a: (7, 7), b: (3, 9)}

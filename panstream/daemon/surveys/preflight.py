@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 
 from panstream.clock import now_ms
 from panstream.config.calendar import span_from
+from panstream.config.groups import MOST_SURVEYED
 from panstream.config.model import DaemonConfig
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
@@ -20,7 +21,6 @@ from panstream.planning.budget.allocator import Allocator
 from panstream.planning.budget.refusals import SkippedError
 from panstream.planning.inputs import Inputs
 from panstream.questions.catalogue import tables_of
-from panstream.windows.lists.ballots import MOST_RECORDS
 from panstream.windows.sizing import users_by_query
 
 # A survey is of use if it can name a value that one voter in so many has.
@@ -37,7 +37,7 @@ async def survey_findings(config: DaemonConfig) -> AsyncIterator[str]:
             extents = await KafkaSource(consumer, kafka).extents()
     except KafkaUnavailableError as error:
         raise PanstreamError(str(error)) from None
-    records = min(sum(end - first for first, end in extents.values()), MOST_RECORDS)
+    records = min(sum(end - first for first, end in extents.values()), MOST_SURVEYED)
     times_ms = [await kept_ms(kafka, topic) for topic in kafka.topics]
     longest_ms = None if None in times_ms else max(ms or 0 for ms in times_ms)
     for query in lists:

@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable
 
 from panstream.clock import to_text
 from panstream.daemon.context import Context
-from panstream.daemon.surveys.process import MOST_SECONDS, Job, Outcome
+from panstream.daemon.surveys.process import MOST_SECONDS
+from panstream.daemon.surveys.rereading import Job, Outcome
 from panstream.report.words import counted
 from panstream.windows.lists.surveyor import Begun
 from panstream.windows.streams import Streams

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from panstream.clock import MIN_MS, NEVER_MS
 from panstream.config.calendar import stretch_from
 from panstream.config.filters import filter_of
+from panstream.config.groups import MOST_SURVEYED
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.core.placement import Words, hashed_slots
@@ -25,8 +26,8 @@ from panstream.windows.batch import Batch, Coded, Rows, Texts, Tidied, Times
 from panstream.windows.filters import Matcher
 from panstream.windows.times import shared
 
-# For one window of one list, and for all of them together.
-MOST_RECORDS, _MOST_IN_ALL = 200_000, 4_000_000
+# The records that the surveys of one run over files share, where there are very many.
+_MOST_IN_ALL = 4_000_000
 # Where the field's path leads into a list, so many of a record's items may get its user's vote.
 _MOST_ITEMS = 10
 _LOTS = 2**32
@@ -84,7 +85,7 @@ class BallotBox:
             for stretch, rows in _by_stretch(query, batch, usable):
                 sample = self._samples[query.name, stretch]
                 sample.latest_ms = max(sample.latest_ms, int(batch.times_ms[rows[-1]]))
-                most = min(MOST_RECORDS, _MOST_IN_ALL // len(self._samples))
+                most = min(MOST_SURVEYED, _MOST_IN_ALL // len(self._samples))
                 lots = sample.draw_lots(rows.size, most)
                 (kept,) = np.nonzero(lots < sample.below)
                 kept = kept[Matcher(batch, rows[kept]).passing(where)]
