@@ -11,6 +11,7 @@ from panstream.input.checking.builder import CheckingBuilder
 from panstream.input.checking.check import Severity
 from panstream.planning.budget.outlook import Outlook
 from panstream.planning.forecast import forecast, only_noise
+from panstream.planning.lists.depth import finds_nothing
 
 
 def require_sound(config: Config, names: Collection[str], fields: CheckingBuilder) -> None:
@@ -48,5 +49,6 @@ def _noise(query: QueryConfig, outlook: Outlook | None) -> Iterator[str]:
     else:
         # Each remedy that `plan` prices would take a plan of its own.
         expected = forecast(query, allowed=lambda _: False)
-    if warning := only_noise(query, expected.groups):
+    empty = expected.survey and finds_nothing(query, expected.survey)
+    if warning := empty or only_noise(query, expected.groups):
         yield f"`panstream plan` says to {warning}"

@@ -9,11 +9,13 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from panstream.cli.plan_keeper import Choice, guarantee, leading_error, sizes
+from panstream.cli.plan_keeper import Choice, guarantee, leading_error, over_three_years, sizes
+from panstream.cli.plan_lists import cost_of_next, lists
 from panstream.config.loading.loader import load_config
 from panstream.config.model import Config
 from panstream.core.epsilon import NANOS
-from panstream.planning.budget.outlook import THREE_YEARS_MS, Outlook
+from panstream.planning.budget.next_question import NextQuestion
+from panstream.planning.budget.outlook import Outlook
 from panstream.planning.budget.spent import Spent
 from panstream.planning.forecast import DROWNED, Forecast
 from panstream.questions.catalogue import statistics
@@ -36,18 +38,26 @@ def _spent(spent: Spent) -> Iterator[RenderableType]:
     yield Text(f"The worst-off id has lost epsilon {spent.spent:.4g}, {limit}.", "bold")
     if spent.start and spent.end:
         yield Text(f"That is for its events from {spent.start[:10]} to {spent.end[:10]}.")
+    delta = spent.delta / 2 if spent.surveys else spent.delta
+    releases = "releases and surveys" if spent.surveys else "releases"
     parts = {
         f"copies of the state ({spent.breaches} allowed for)": spent.state,
-        f"releases (rho {spent.rho:.3g}, delta {spent.delta:g})": spent.released,
+        f"{releases} (rho {spent.rho:.3g}, delta {delta:g})": spent.released,
         "queries with an epsilon of their own": spent.own,
         f"copies beyond those, after {spent.intrusions} announced": spent.beyond,
     }
     yield from (Text(f"  {value:.4g} to {text}") for text, value in parts.items() if value)
-    rows = table("query", "windows", "rho", "own epsilon")
+    if spent.surveys:
+        yield Text(
+            f"Surveys count every id, and took {spent.surveys.rho:.3g} of that rho. They have also "
+            f"used {spent.surveys.delta:.3g} of the other half of delta."
+        )
+    rows = table("query", "windows", *["surveys"] * bool(spent.surveys), "rho", "own epsilon")
     for item in spent.queries:
         name = printable(item.query or "(not recorded)") + " (removed)" * item.removed
         costs = (f"{value:.3g}" if value else "" for value in (item.rho, item.epsilon))
-        rows.add_row(Text(name), f"{item.windows:,}", *costs)
+        surveys = [f"{item.surveys:,}" if item.surveys else ""] * bool(spent.surveys)
+        rows.add_row(Text(name), f"{item.windows:,}", *surveys, *costs)
     if spent.queries:
         yield rows
     if spent.state:
@@ -58,15 +68,20 @@ def _spent(spent: Spent) -> Iterator[RenderableType]:
 
 
 def overview(
-    config: Config, outlook: Outlook, forecasts: Sequence[Forecast], choice: Choice | None
+    config: Config,
+    outlook: Outlook,
+    forecasts: Sequence[Forecast],
+    choice: Choice | None,
+    cost: NextQuestion | None,
 ) -> Iterator[RenderableType]:
-    """`choice` is None where no query draws on the budget."""
+    """`choice` and `cost` are None where no query draws on the budget."""
     yield _errors(forecasts, masked=outlook.masked)
     yield Text("Errors are typical ones. A 95% interval reaches about twice as far.", "dim")
     if choice and outlook.masked:
-        yield from (*sizes(outlook, forecasts), Text(), *guarantee(config, choice))
+        yield from (*sizes(outlook, forecasts), *lists(forecasts, outlook.terms))
+        yield from (Text(), *guarantee(config, choice))
     else:
-        yield from (Text(), _noisy_guarantee(config, outlook))
+        yield from (*lists(forecasts, outlook.terms), Text(), _noisy_guarantee(config, outlook))
     for item in forecasts:
         for text in filter(None, [lift_in_words(item), *(item.notes or ())]):
             yield Text(f"{printable(item.query)}: {text}")
@@ -81,6 +96,8 @@ def overview(
         yield Text(f"  {text}: errors {1 - part:.0%} smaller")
     yield Text("  drop queries or groups, or give `weight` to those that matter most")
     yield from choice.changes()
+    if cost:
+        yield from cost_of_next(cost)
 
 
 def _errors(forecasts: Sequence[Forecast], *, masked: bool) -> Table:
@@ -95,7 +112,7 @@ def _errors(forecasts: Sequence[Forecast], *, masked: bool) -> Table:
 
 def _row(item: Forecast, *, masked: bool) -> dict[str, str | Text]:
     """A query's cells, by their headings."""
-    errors, samples = item.typical_error, [group.sample or 0 for group in item.groups]
+    errors, samples = dict(item.typical_error), [group.sample or 0 for group in item.groups]
     row: dict[str, str | Text] = {"groups": f"{len(item.groups):,}"}
     if users := errors.pop("distinct_users", None):
         row["error of users"] = Text(error_percent(users), "yellow" * (users > DROWNED))
@@ -120,7 +137,7 @@ def _noisy_guarantee(config: Config, outlook: Outlook) -> Text:
         f" of the budget's {budget.epsilon:g} in any {budget.period}, over all queries, to someone "
         f"who holds every release and {copies} of memory and disk",
         f" ({state:.3g} for each copy; delta {budget.delta:g})." if state else ".",
-        f" Over three years, with {copies} in all, it is {outlook.loss_over(THREE_YEARS_MS):.3g}.",
+        f" Over three years, with {copies} in all, it is {over_three_years(outlook)}.",
     )
 
 

@@ -13,14 +13,16 @@ from rich.text import Text
 
 from panstream.cli.budget import lift_in_words, overview
 from panstream.cli.plan_keeper import POINTER, Choice
+from panstream.cli.plan_lists import depth_in_words
 from panstream.clock import now_ms
 from panstream.config.loading.loader import load_config
 from panstream.config.model import Config
 from panstream.config.query import QueryConfig
 from panstream.core.names import Unit
 from panstream.errors import ConfigError
+from panstream.planning.budget.next_question import next_question
 from panstream.planning.budget.outlook import Outlook, budget_line
-from panstream.planning.forecast import PERIOD_DAYS, Forecast, forecast, in_words
+from panstream.planning.forecast import PERIOD_DAYS, Forecast, GroupForecast, forecast, in_words
 from panstream.questions.catalogue import statistics
 from panstream.questions.events import EventForecast, forecast_events
 from panstream.report.terminal import printable, table, wants_table
@@ -57,7 +59,10 @@ def print_plans(
         return
     forecasts = [_forecast(config, query, shards or 1, outlook) for query in config.queries]
     choice = Choice.of(config, outlook) if outlook and outlook.drawing else None
+    cost = None
     if choice:
+        now = {item.query: item.typical_error for item in forecasts if isinstance(item, Forecast)}
+        cost = next_question(choice.outlook, now)
         forecasts = [
             replace(item, with_keeper=errors)
             if (errors := choice.with_keeper.get(item.query))
@@ -70,13 +75,13 @@ def print_plans(
             for warning in item.warnings:
                 print(f"warning: query {item.query!r}: {warning}", file=sys.stderr)
         if choice:
-            line = budget_line(choice.outlook.terms) | choice.fields
+            line = budget_line(choice.outlook.terms) | choice.fields | {"next_question": cost}
             print(msgspec.json.encode({"budget": line}).decode())
         return
     console = Console()
     if outlook:
         of_users = [item for item in forecasts if isinstance(item, Forecast)]
-        console.print(*overview(config, outlook, of_users, choice), sep="\n")
+        console.print(*overview(config, outlook, of_users, choice, cost), sep="\n")
         if not detail:
             return
         console.print()
@@ -135,6 +140,7 @@ def _parts(item: Forecast) -> Iterator[RenderableType]:
     yield _errors(item)
     if text := lift_in_words(item):
         yield Text(text)
+    yield from map(Text, depth_in_words(item))
     yield from map(Text, item.notes or ())
 
 
@@ -152,7 +158,7 @@ def _sketches(item: Forecast) -> Table:
     first = item.groups[0]
     result = table("sketch", "cells", "bits in each" if item.keeper else "share of users")
     if first.group:
-        result.title = Text(f"for {_name(first.group)}")
+        result.title = Text(f"for {_name(first)}")
     for sketch in first.sketches:
         kind = sketch.kind
         if sketch.prime and item.start:
@@ -169,11 +175,11 @@ def _errors(item: Forecast) -> Table:
     result.caption = "95% intervals reach about twice as far"
     groups = item.groups
     if len(groups) > _MOST_ROWS:
-        groups = sorted(groups, key=lambda group: group.expected_users)
+        groups = sorted(groups, key=lambda group: group.expected_users, reverse=bool(item.depth))
         groups = [*groups[: _MOST_ROWS // 2], *groups[-_MOST_ROWS // 2 :]]
         result.caption += "; --json lists every group"
     for group in groups:
-        name = f"{_name(group.group)}, " * (len(item.groups) > 1)
+        name = f"{_name(group)}, " * (len(item.groups) > 1)
         for stage, errors in (("final", group.final_error), ("interim", group.interim_error)):
             if errors:
                 cells = (_percent(errors.get(statistic)) for statistic in headings)
@@ -185,5 +191,7 @@ def _percent(error: float | None) -> str:
     return "" if error is None else f"{error:.{2 * (error < 0.1) + (error < 0.001)}%}"
 
 
-def _name(labels: dict[str, str]) -> str:
-    return printable("/".join(labels.values()) or "total")
+def _name(group: GroupForecast) -> str:
+    if group.rank:
+        return "the largest entry" if group.rank == 1 else f"the entry at rank {group.rank}"
+    return printable("/".join(value or "" for value in group.group.values()) or "total")

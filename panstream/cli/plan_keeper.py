@@ -14,7 +14,8 @@ from panstream.core.budget.spending import Spending
 from panstream.errors import ConfigError, PanstreamError
 from panstream.planning.budget.outlook import THREE_YEARS_MS, Outlook
 from panstream.planning.budget.switching import NextWindow, Switch, switch_to
-from panstream.planning.forecast import Errors, Forecast, rounded, unguessed_in_words
+from panstream.planning.forecast import Forecast, unguessed_in_words
+from panstream.planning.predicted import Errors
 from panstream.questions.catalogue import statistics
 from panstream.report import words
 from panstream.report.terminal import error_percent, printable, table
@@ -41,9 +42,7 @@ class Choice:
         with_keeper = {}
         if other and not outlook.masked:
             try:
-                with_keeper = {
-                    q.name: rounded(other.forecast(q).typical_error) for q in other.drawing
-                }
+                with_keeper = other.typical_errors(other.drawing)
             except ConfigError:
                 masked = None  # the budget is too small for so many readings
         adding, removing = (
@@ -88,7 +87,7 @@ def guarantee(config: Config, choice: Choice) -> Iterator[RenderableType]:
         (f"One id loses at most epsilon {outlook.loss_over(budget.period_ms):.3g}", "bold"),
         f" of the budget's {budget.epsilon:g} in any {budget.period} (delta {budget.delta:g}), "
         "over all queries, to someone who holds every release and a copy of the daemon. Over three "
-        f"years it is {outlook.loss_over(THREE_YEARS_MS):.3g}. This rests on ciphers, and on ",
+        f"years it is {over_three_years(outlook)}. This rests on ciphers, and on ",
         ("the daemon and the keeper never both being copied", "bold"),
         " while they hold the same window. A subpoena to a company that runs both reaches both, "
         "for the open windows and under growth the one before.",
@@ -99,6 +98,12 @@ def guarantee(config: Config, choice: Choice) -> Iterator[RenderableType]:
         whose = "The ledger's period has" if choice.adding else "Queries with an `epsilon` have"
         copies = words.copies(budget.breaches)
         yield Text(f"{whose} noisy tables, for which `breaches` still allows only {copies}.")
+
+
+def over_three_years(outlook: Outlook) -> str:
+    delta = outlook.delta_over(THREE_YEARS_MS)
+    larger = f" (delta {delta:g})" * (delta > outlook.terms.limit.delta)
+    return f"{outlook.loss_over(THREE_YEARS_MS):.3g}{larger}"
 
 
 def sizes(outlook: Outlook, forecasts: Sequence[Forecast]) -> Iterator[RenderableType]:

@@ -6,7 +6,6 @@ from statistics import fmean
 from typing import Any
 
 import msgspec
-import numpy as np
 from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
@@ -15,23 +14,23 @@ from panstream.config.budget import most_epsilons, windows_open
 from panstream.config.query import UNGUESSED_USERS, QueryConfig
 from panstream.config.values import Span
 from panstream.core.epsilon import NANOS
-from panstream.core.plan import KINDS, Group, Plan
+from panstream.core.plan import KINDS, Plan
 from panstream.numerics.intervals import certainty
-from panstream.numerics.masked.noise import MaskedModel
 from panstream.planning.budget.shares import is_resized
 from panstream.planning.lift import arm_sizes, smallest_lift
+from panstream.planning.lists.depth import Depth, SurveyForecast, depth_of
+from panstream.planning.lists.entries import entry_places, public_labels
 from panstream.planning.planner import make_plan
+from panstream.planning.predicted import Errors, errors, rounded
 from panstream.questions.arms import intended_ratio
-from panstream.questions.catalogue import statistics, variances
+from panstream.questions.catalogue import statistics
 from panstream.questions.counts import key_of
-from panstream.questions.funnels import step_of
 
 PERIOD_DAYS = {"day": 1, "month": 31, "year": 366}
 # Past this error the 95% interval is wider than the thing that it measures.
 DROWNED = 0.25
-
-# Relative RMS errors. That of `incidence` is of one count's users, relative to all users.
-Errors = dict[str, float]
+# A list is judged by so many of its largest entries.
+LEADING_ENTRIES = 10
 
 
 class SketchForecast(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -44,7 +43,8 @@ class SketchForecast(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class GroupForecast(msgspec.Struct, frozen=True, omit_defaults=True):
-    group: dict[str, str]
+    # An entry of `top` has no value until a window has its list.
+    group: dict[str, str | None]
     expected_users: int
     sketches: list[SketchForecast]
     final_error: Errors
@@ -53,6 +53,8 @@ class GroupForecast(msgspec.Struct, frozen=True, omit_defaults=True):
     sample: float | None = None
     # Where there is a baseline: the smallest relative difference that would usually be found.
     smallest_lift: float | None = None
+    # The place of an entry of `top`, from 1.
+    rank: int | None = None
 
 
 class Forecast(msgspec.Struct, frozen=True, kw_only=True):
@@ -74,6 +76,10 @@ class Forecast(msgspec.Struct, frozen=True, kw_only=True):
     # Where the config has no keeper: the typical errors that one would bring.
     with_keeper: Errors | UnsetType = UNSET
     groups: list[GroupForecast]
+    typical_error: Errors
+    # The first is set for a list, and the second if that is found by surveys.
+    depth: Depth | UnsetType = UNSET
+    survey: SurveyForecast | UnsetType = UNSET
     # The most that one id can lose in any stretch of time this long.
     loss: dict[str, float]
     summary: str
@@ -81,17 +87,19 @@ class Forecast(msgspec.Struct, frozen=True, kw_only=True):
     notes: list[str] | UnsetType = UNSET
     warnings: list[str]
 
-    @property
-    def typical_error(self) -> Errors:
-        """The root mean square over the groups."""
-        return {
-            name: math.sqrt(fmean(group.final_error[name] ** 2 for group in self.groups))
-            for name in self.groups[0].final_error
-        }
+
+def typical_error(query: QueryConfig, groups: Sequence[GroupForecast]) -> Errors:
+    """The root mean square over the groups, or over the largest entries of a list."""
+    groups = [groups[place] for place in _largest(query)[:LEADING_ENTRIES]] or groups
+    return {
+        name: math.sqrt(fmean(group.final_error[name] ** 2 for group in groups))
+        for name in groups[0].final_error
+    }
 
 
-def rounded(errors: Errors) -> Errors:
-    return {name: float(f"{error:.3g}") for name, error in errors.items()}
+def _largest(query: QueryConfig) -> list[int]:
+    """The places of a list's entries, the largest first."""
+    return sorted(entry_places(query), key=lambda place: -query.users_by_group[place])
 
 
 def only_noise(query: QueryConfig, groups: Sequence[GroupForecast]) -> str | None:
@@ -111,7 +119,7 @@ def unguessed_in_words(query: QueryConfig) -> str | None:
     """What the forecast of a query with no `expected_users` rests on."""
     if query.has_guess:
         return None
-    where = " in each group" * bool(query.group_by)
+    where = " in each group" * bool(query.group_by and not query.top)
     until = ", until releases show the size" * is_resized(query)
     return f"with no `expected_users`, this assumes {UNGUESSED_USERS:,} users{where}{until}."
 
@@ -156,39 +164,13 @@ def forecast_of(
         window_bytes=plan.size_bytes * shards,
         open_windows=windows_open(query),
         groups=groups,
+        typical_error=rounded(typical_error(query, groups)),
+        depth=depth_of(query, plan, [group.final_error for group in groups], shards) or UNSET,
         loss=loss,
         summary=summary,
         notes=[*_notes(query)] or UNSET,
         warnings=[*filter(None, [query.warning(), only_noise(query, groups)])],
     )
-
-
-def errors(
-    plan: Plan,
-    group: Group,
-    users: float,
-    names: tuple[str, ...],
-    shards: int = 1,
-    *,
-    final: bool,
-) -> Errors:
-    """The relative RMS errors of these statistics. The shards' errors are independent."""
-    if not names:
-        return {}
-    known = statistics()
-    if plan.masked:
-        step = step_of(plan, group.labels) or 0
-        model = MaskedModel(group.layout, users / shards, plan.crop, final=final, step=step)
-        models = ((name, known[name].masked_variance) for name in names)
-        found = {name: np.array([of(model)]) for name, of in models if of}
-    else:
-        price = plan.allowance.price(final=final)
-        found = variances(group.layout, users / shards, names, plan.crop, price)
-    return {
-        name: float(f"{math.sqrt(variance[0] / shards) / known[name].scale(plan.crop):.3g}")
-        for name, variance in found.items()
-        if known[name].heading
-    }
 
 
 def in_words(loss: dict[str, float]) -> str:
@@ -227,9 +209,11 @@ def _groups(query: QueryConfig, plan: Plan, shards: int) -> list[GroupForecast]:
         tuple(statistics()[name].made_of or name for name in asked)
         for asked in (plan.statistics, interim)
     )
+    names = [public_labels(query, place) for place in range(len(plan.groups))]
     groups = [
         GroupForecast(
-            group=group.labels,
+            group=labels,
+            rank=rank,
             expected_users=users,
             sketches=[
                 SketchForecast(
@@ -247,7 +231,9 @@ def _groups(query: QueryConfig, plan: Plan, shards: int) -> list[GroupForecast]:
             interim_error=errors(plan, group, users, interim, shards, final=False),
             sample=float(f"{group.layout.sample:.4g}") if query.draws else None,
         )
-        for group, users in zip(plan.groups, query.users_by_group, strict=True)
+        for group, users, (labels, rank) in zip(
+            plan.groups, query.users_by_group, names, strict=True
+        )
     ]
     if not (plan.questions.baseline and "distinct_users" in groups[0].final_error):
         return groups
@@ -258,8 +244,8 @@ def _groups(query: QueryConfig, plan: Plan, shards: int) -> list[GroupForecast]:
         return found["distinct_users"]
 
     return [
-        replace(item, smallest_lift=smallest_lift(query, item.group, sizes, noise))
-        for item in groups
+        replace(item, smallest_lift=smallest_lift(query, group.labels, sizes, noise))
+        for item, group in zip(groups, plan.groups, strict=True)
     ]
 
 
@@ -280,13 +266,16 @@ def _drowning(
     shards: int,
     allowed: Callable[[QueryConfig], bool],
 ) -> Iterator[str]:
+    """A list's tail is expected to drown, so only its largest entry is warned of."""
     for stage in ("final", "interim"):
-        found = [(_worst(group, stage), place) for place, group in enumerate(groups)]
+        places = _largest(query)[:1] or range(len(groups))
+        found = [(_worst(groups[place], stage), place) for place in places]
         drowned = [item for item in found if item[0][0] > DROWNED]
         if not drowned:
             continue
         (error, statistic), place = max(drowned)
         where = f" in {len(drowned)} of {len(groups)} groups" * (len(groups) > 1)
+        where = ", even in the list's largest entry" if entry_places(query) else where
         options = [
             (remedy, other, shards) for remedy, other in _remedies(query, stage) if allowed(other)
         ]

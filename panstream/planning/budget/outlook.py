@@ -3,34 +3,37 @@
 import heapq
 import math
 from collections.abc import Iterator, Sequence
+from fractions import Fraction
 from statistics import fmean
 from typing import Any
 
 from msgspec.structs import replace
 
-from panstream.clock import MIN_MS, UNIT_MS, to_text
-from panstream.config.budget import BudgetConfig, arc_sets, own_loss, windows_open
-from panstream.config.calendar import slide_at, span_from, stretch_from
+from panstream.clock import UNIT_MS
+from panstream.config.budget import BudgetConfig, own_loss, windows_open
+from panstream.config.calendar import stretch_from, window_end_ms
 from panstream.config.model import Config
 from panstream.config.query import QueryConfig
-from panstream.config.values import Period, Span
-from panstream.core.budget.circle import POINTS, WHOLE, folded
+from panstream.config.values import Span
+from panstream.core.budget.circle import WHOLE
 from panstream.core.budget.spending import Cost, Spending
 from panstream.core.budget.terms import Terms
 from panstream.core.epsilon import NANOS
 from panstream.core.ledger import Ledger
-from panstream.core.names import Role, query_of
-from panstream.core.plan import Group, Plan
+from panstream.core.plan import Plan
+from panstream.core.survey import Survey
 from panstream.errors import ConfigError
-from panstream.numerics.masked.noise import reading_variance
 from panstream.planning.budget.allocator import Allocator, afforded
+from panstream.planning.budget.listing import stretches, survey_line, table_line
 from panstream.planning.budget.refusals import SkippedError, loss
 from panstream.planning.budget.shares import Demand, users_of
 from panstream.planning.budget.splitting import split_of
 from panstream.planning.forecast import PERIOD_DAYS, Forecast, forecast_of, unguessed_in_words
 from panstream.planning.inputs import Inputs
+from panstream.planning.lists.depth import SurveyForecast, finds_nothing
+from panstream.planning.lists.surveys import widest_span
+from panstream.planning.predicted import Errors
 from panstream.questions.catalogue import statistics, tables_of
-from panstream.questions.funnels import step_of
 
 THREE_YEARS_MS = 1096 * UNIT_MS["d"]
 # A change is worth naming if it leaves no more than this part of the error.
@@ -48,7 +51,7 @@ class Outlook:
         self.masked = any(query.masked for query in self.drawing)
         self._queries = tables_of(config.queries)
         self._allocator = Allocator(self._queries, config.budget, bytes)
-        self.terms = self._allocator.terms(self._inputs(Spending()))[0]
+        self.terms = self._allocator.survey_terms(self._inputs(Spending()), 0)
 
     def counterpart(self) -> "Outlook | None":
         """The same with a keeper if this has none, and without if it has. None if none can be."""
@@ -64,13 +67,29 @@ class Outlook:
         periods = math.ceil(length_ms / self.terms.limit.period_ms)
         pure_nanos = math.ceil(own_loss(self._config.queries, length_ms) * NANOS)
         terms = self.terms
-        cost = Cost(
-            terms.state_nanos, terms.exposure_nanos, pure_nanos, periods * terms.rho_nanos, ()
-        )
+        rho_nanos = periods * (terms.rho_nanos + terms.survey_nanos)
+        surveyed = Fraction(bool(terms.survey_nanos))
+        cost = Cost(terms.state_nanos, terms.exposure_nanos, pure_nanos, rho_nanos, (), surveyed)
         return round(loss(cost, terms.limit), 3)
+
+    def delta_over(self, length_ms: int) -> float:
+        """The delta that goes with that loss. Surveys have half the budget's in every period."""
+        limit = self.terms.limit
+        periods = math.ceil(length_ms / limit.period_ms)
+        return limit.delta * (1 + periods) / 2 if self.terms.survey_nanos else limit.delta
+
+    def with_query(self, query: QueryConfig) -> "Outlook":
+        return self._with([*self._config.queries, query], self._budget, self._shards)
+
+    def typical_errors(self, queries: Sequence[QueryConfig]) -> dict[str, Errors]:
+        return {q.name: self.describe(q, self._first_plan(q)).typical_error for q in queries}
 
     def forecast(self, query: QueryConfig) -> Forecast:
         result = self.describe(query, plan := self._first_plan(query))
+        if query.top:
+            survey = SurveyForecast.of(query, self._survey(query, self._first(query), Ledger()))
+            warnings = [*result.warnings, *filter(None, [finds_nothing(query, survey)])]
+            result = replace(result, survey=survey, warnings=warnings)
         if not query.masked:
             return result
         others = tables_of([query])[:-1]
@@ -137,15 +156,19 @@ class Outlook:
         )
 
     def tables(self) -> Iterator[dict[str, Any]]:
-        """The tables of the windows that touch the next two periods, in order of their starts."""
+        """The tables and surveys of the windows that touch the next two periods, in order."""
         ledger = Ledger()
         until_ms = self.now_ms + 2 * self.terms.limit.period_ms
-        windows = [_stretches(query, self.now_ms, until_ms) for query in self._queries]
+        windows = [stretches(query, self.now_ms, until_ms) for query in self._queries]
         for stretch, query in heapq.merge(*windows, key=lambda item: item[0].start_ms):
+            if query.top:
+                survey = self._survey(query, stretch, ledger)
+                survey.charge(ledger, self.terms.limit)
+                yield survey_line(survey)
             plan = self._plan(query, stretch, ledger)
             ledger.reserve(plan)
-            for group in plan.groups:
-                yield _table(query, plan, group, self.now_ms)
+            for place in range(len(plan.groups)):
+                yield table_line(query, plan, place, self.now_ms)
 
     def _with(self, queries: Sequence[QueryConfig], budget: BudgetConfig, shards: int) -> "Outlook":
         config = self._config.model_copy(update={"queries": tuple(queries), "budget": budget})
@@ -158,16 +181,24 @@ class Outlook:
         changed = self._with(queries, budget, shards)
         counting = {query.name for query in self.drawing if "distinct_users" in query.statistics}
         asked = [query for query in changed.drawing if query.name in counting]
-        squares = [
-            changed.describe(query, changed._first_plan(query)).typical_error["distinct_users"] ** 2
-            for query in asked
-        ]
+        squares = [item["distinct_users"] ** 2 for item in changed.typical_errors(asked).values()]
         return math.sqrt(fmean(squares, [query.weight for query in asked])) if asked else 0
 
-    def _first_plan(self, query: QueryConfig) -> Plan:
+    def _first(self, query: QueryConfig) -> Span:
         stretch = stretch_from(query, self.now_ms) or query.fixed_span
         assert stretch
-        return self._plan(query, stretch, Ledger())
+        return stretch
+
+    def _first_plan(self, query: QueryConfig) -> Plan:
+        return self._plan(query, self._first(query), Ledger())
+
+    def _survey(self, query: QueryConfig, stretch: Span, ledger: Ledger) -> Survey:
+        window = Span(stretch.start_ms, window_end_ms(query, stretch))
+        span = window if query.window == "all" else widest_span(window)
+        try:
+            return self._allocator.survey(query, span, self._inputs(ledger.spending), window[0])
+        except SkippedError as error:
+            raise ConfigError(str(error)) from None
 
     def _inputs(self, spending: Spending) -> Inputs:
         users = {query.name: users_of(query, query.users_by_group) for query in self._queries}
@@ -182,14 +213,16 @@ class Outlook:
 
 def budget_line(terms: Terms) -> dict[str, Any]:
     limit = terms.limit
+    surveys = {"rho": terms.survey_nanos / NANOS, "delta": limit.delta / 2}
     return {
         "epsilon": limit.epsilon_nanos / NANOS,
         "delta": limit.delta,
         "breaches": limit.breaches,
         "state": terms.state_nanos / NANOS,
-        "rho": terms.rho_nanos / NANOS,
+        "rho": (terms.rho_nanos + terms.survey_nanos) / NANOS,
         "period": limit.period,
         **({"laps": terms.laps} if terms.state_nanos else {"keeper": True}),
+        **({"surveys": surveys} if terms.survey_nanos else {}),
     }
 
 
@@ -202,57 +235,3 @@ def _noisy_error(queries: Sequence[QueryConfig], budget: BudgetConfig, shards: i
     drawing = [query for query in queries if query.draws]
     total = Demand(drawing, users, budget.period_ms, shards).errors([split_of(terms)])[0]
     return math.sqrt(max(total, 1e-30) / sum(query.weight for query in drawing))
-
-
-def _stretches(
-    query: QueryConfig, from_ms: int, until_ms: int
-) -> Iterator[tuple[Span, QueryConfig]]:
-    first = span_from(query, from_ms) or query.fixed_span
-    assert first
-    instant_ms = first.start_ms
-    while instant_ms < until_ms and (stretch := stretch_from(query, instant_ms)):
-        yield stretch, query
-        instant_ms = stretch.end_ms
-
-
-def _table(query: QueryConfig, plan: Plan, group: Group, now_ms: int) -> dict[str, Any]:
-    layout, allowance = group.layout, plan.allowance
-    # A table can exist from when the one before it on the same arcs has closed.
-    from_ms = plan.start_ms if isinstance(query.window, Period) else min(plan.start_ms, now_ms)
-    if query.draws and isinstance(query.window, Period):
-        earlier = slide_at(query, plan.start_ms, query.overlap - arc_sets(query))
-        from_ms = earlier.start_ms + query.grace_ms
-    table: dict[str, Any] = {
-        "query": query_of(query.name),
-        **({} if query.role is Role.MAIN else {"table": query.role}),
-        "group": group.labels,
-        "window": {"start": _text(plan.start_ms), "end": _text(plan.end_ms)},
-        "exists": {"from": _text(from_ms), "until": _text(plan.end_ms + plan.grace_ms)},
-    }
-    state = allowance.state_nanos / NANOS
-    if not query.draws:
-        place, count = (
-            (plan.groups.index(group), len(plan.groups)) if query.splits_users else (0, 1)
-        )
-        arcs = [[place / count, (place + 1) / count]]
-        return table | {"arcs": arcs, "state": state, "released": allowance.released_nanos / NANOS}
-    readings = [
-        {"variance": variance, "sensitivity_squared": sensitivity}
-        for final in [*[False] * allowance.interims, True]
-        for variance, sensitivity in _readings(plan, group, final=final)
-    ]
-    arcs = [[first / POINTS, end / POINTS] for first, end in folded(layout.arcs)]
-    return table | {"arcs": arcs, "state": state, "readings": readings}
-
-
-def _readings(plan: Plan, group: Group, *, final: bool) -> list[tuple[float, int]]:
-    """The variance and the squared sensitivity of each. A funnel's stand with its first step."""
-    sketch = group.layout.sketches[0]
-    if not plan.masked:
-        return [(plan.allowance.price(final=final).variance(sketch), sketch.squared_sensitivity)]
-    own = () if step_of(plan, group.labels) else group.layout.readings(final=final)
-    return [(reading_variance(item), item.squared_sensitivity) for item in own]
-
-
-def _text(instant_ms: int) -> str | None:
-    return to_text(instant_ms) if abs(instant_ms) < -MIN_MS // 2 else None

@@ -10,9 +10,10 @@ from panstream.config.budget import BudgetConfig
 from panstream.core.budget.spending import MERGED, UNKNOWN, Charge, Cost, Spending, spent_in
 from panstream.core.epsilon import NANOS
 from panstream.core.ledger import Ledger
-from panstream.core.names import Unit, query_of
+from panstream.core.names import Role, Unit, query_of, table_name
 from panstream.core.plan import Plan
 from panstream.planning.budget import orders
+from panstream.planning.budget.periods import is_survey
 
 # Where the config has no budget, the report is about a year.
 _A_YEAR = BudgetConfig.model_validate({"epsilon": 1, "period": "12mo"})
@@ -26,6 +27,15 @@ class QuerySpent(msgspec.Struct, frozen=True, kw_only=True):
     # What it cost the worst-off of the ids that it counted: its own epsilons, and its rho.
     epsilon: float
     rho: float
+    # Those of its list. Their rho is a part of the query's.
+    surveys: int = 0
+
+
+class SurveysSpent(msgspec.Struct, frozen=True, kw_only=True):
+    """What the period's surveys have cost. The other half of delta converts all its rho."""
+
+    rho: float
+    delta: float
 
 
 class Spent(msgspec.Struct, frozen=True, kw_only=True):
@@ -50,6 +60,7 @@ class Spent(msgspec.Struct, frozen=True, kw_only=True):
     beyond: float
     # Whether some of the period's tables were masked.
     keeper: bool = False
+    surveys: SurveysSpent | None = None
     queries: list[QuerySpent]
     notes: list[str]
 
@@ -89,10 +100,13 @@ def spent_of(ledger: Ledger, budget: BudgetConfig | None, current: Collection[st
             windows=_windows(own, name, first_ms, limit.period_ms),
             epsilon=cost(own).pure_nanos / NANOS,
             rho=cost(own).rho_nanos / NANOS,
+            surveys=_windows(own, table_name(name, Role.SURVEY), first_ms, limit.period_ms),
         )
         for name, own in sorted(by_name.items())
     ]
     whole = cost(charges)
+    of_surveys = cost([item for item in charges if is_survey(item, spending)])
+    surveys = SurveysSpent(rho=of_surveys.rho_nanos / NANOS, delta=_delta(of_surveys))
     seen = sorted(nanos for end_ms, nanos in ledger.intrusions if end_ms > first_ms)
     state, own = (limit.breaches * nanos / NANOS for nanos in (whole.state_nanos, whole.pure_nanos))
     released = orders.released(limit, whole)
@@ -113,9 +127,16 @@ def spent_of(ledger: Ledger, budget: BudgetConfig | None, current: Collection[st
         intrusions=len(seen),
         beyond=beyond,
         keeper=any(is_masked(item, spending) for item in charges),
+        surveys=surveys if surveys.rho else None,
         queries=queries,
         notes=_notes(ledger, budget, charges, first_ms if charges else MIN_MS),
     )
+
+
+def _delta(of_surveys: Cost) -> float:
+    """After an edit of the budget's delta, the largest that any of them had a part of."""
+    half = max((terms.limit.beside_surveys.delta for terms in of_surveys.terms), default=0)
+    return float(f"{half * of_surveys.surveyed:.6g}")
 
 
 def _windows(charges: Sequence[Charge], name: str, first_ms: int, period_ms: int) -> int:

@@ -19,7 +19,7 @@ from panstream.core.budget.spending import MERGED, Spending
 from panstream.core.plan import Plan
 from panstream.planning.budget.outlook import Outlook
 from panstream.planning.budget.spent import is_masked
-from panstream.planning.forecast import Errors, rounded
+from panstream.planning.predicted import Errors
 
 # A fixed window can end later than any date that can be written.
 _LATEST_MS = 2**47
@@ -81,7 +81,7 @@ def _next_window(
         query=query.name,
         skipped=least,
         start=to_text(stretch_at(least).start_ms),
-        error=rounded(outlook.describe(query, plan).typical_error),
+        error=outlook.describe(query, plan).typical_error,
     )
 
 

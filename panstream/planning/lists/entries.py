@@ -39,3 +39,10 @@ def judged_sizes(query: QueryConfig, users: Sequence[int]) -> list[float]:
     larger = sorted((users[place] for place in entry_places(query)), reverse=True)[:_LARGER]
     least = max(larger[-1], _LEAST_OF_THE_LARGEST * larger[0]) if larger else 0
     return [max(count, least) for count in users]
+
+
+def public_labels(query: QueryConfig, place: int) -> tuple[dict[str, str | None], int | None]:
+    """A group's labels, and its rank if it is an entry whose value is yet to be found."""
+    if query.top and place < query.top.count:
+        return {query.top.field: None}, place + 1
+    return {**query.groups[place].labels}, None

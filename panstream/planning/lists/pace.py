@@ -1,7 +1,7 @@
 """How fine a survey can be, if the windows and the surveys to come are to fit as well.
 
 The first survey in a period halves the delta that all its readings are converted by. So a list that
-is added to a spent budget waits, though the ledger alone might let it start and refuse windows later.
+is added to a spent budget waits. The ledger alone might let it start, and then refuse windows.
 """
 
 from collections.abc import Iterator
