@@ -95,9 +95,9 @@ def overview(
     for text, part in outlook.advice():
         yield Text(f"  {text}: errors {1 - part:.0%} smaller")
     yield Text("  drop queries or groups, or give `weight` to those that matter most")
-    yield from choice.changes()
     if cost:
-        yield from cost_of_next(cost)
+        yield cost_of_next(cost)
+    yield from choice.changes()
 
 
 def _errors(forecasts: Sequence[Forecast], *, masked: bool) -> Table:

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from panstream.cli.budget import lift_in_words, overview
 from panstream.cli.plan_keeper import POINTER, Choice
-from panstream.cli.plan_lists import depth_in_words
+from panstream.cli.plan_lists import cost_in_detail, list_in_detail
 from panstream.clock import now_ms
 from panstream.config.loading.loader import load_config
 from panstream.config.model import Config
@@ -88,7 +88,7 @@ def print_plans(
     for item in forecasts:
         figures = _parts(item) if isinstance(item, Forecast) else _event_parts(item)
         warnings = (Text(f"warning: {warning}", "yellow") for warning in item.warnings)
-        for part in (*figures, Text(item.summary), *warnings):
+        for part in (*figures, *cost_in_detail(cost, item.query), Text(item.summary), *warnings):
             console.print(part)
             console.print()
     if len(forecasts) > 1 and not outlook:
@@ -140,7 +140,7 @@ def _parts(item: Forecast) -> Iterator[RenderableType]:
     yield _errors(item)
     if text := lift_in_words(item):
         yield Text(text)
-    yield from map(Text, depth_in_words(item))
+    yield from list_in_detail(item)
     yield from map(Text, item.notes or ())
 
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from rich.console import RenderableType
-from rich.padding import Padding
 from rich.text import Text
 
 from panstream.core.budget.terms import Terms
@@ -11,69 +9,71 @@ from panstream.planning.budget.next_question import ENTRIES, NextQuestion
 from panstream.planning.forecast import LEADING_ENTRIES, Forecast
 from panstream.planning.lists.depth import TRUSTED, Depth
 from panstream.questions.catalogue import statistics
-from panstream.report.terminal import printable, table
+from panstream.report.terminal import printable
 
 
-def lists(forecasts: Sequence[Forecast], terms: Terms) -> Iterator[RenderableType]:
+def lists(forecasts: Sequence[Forecast], terms: Terms) -> Iterator[Text]:
     """How deep each list can be trusted, and what surveys find and cost."""
-    if not (own := [item for item in forecasts if item.depth]):
-        return
-    headings = [f"a {TRUSTED:.0%} error needs", "entries that have it", "being found needs"]
-    rows = table("list", *headings[: 2 + bool(terms.survey_nanos)])
-    for item in own:
-        assert item.depth
-        found = [f"{item.survey.voters:,} voters"] if item.survey else []
-        rows.add_row(Text(printable(item.query)), _size(item.depth), _count(item.depth), *found)
-    yield from (Text(), rows)
-    text = f"In the first table, a list's error is that of its {LEADING_ENTRIES} largest entries."
+    if any(item.depth and item.depth.entries > LEADING_ENTRIES for item in forecasts):
+        yield Text(f"A list's error is that of its {LEADING_ENTRIES} largest entries.", "dim")
+    names: dict[str, list[str]] = {}
+    for item in forecasts:
+        if item.depth:
+            text = _depth(item.depth)
+            if item.survey:
+                text += f" A value needs {item.survey.voters:,} voters to be found."
+            names.setdefault(text, []).append(printable(item.query))
+    yield from (Text(f"{', '.join(own)}: {text}") for text, own in names.items())
     if terms.survey_nanos:
         part = terms.survey_nanos / (terms.survey_nanos + terms.rho_nanos)
-        text += (
-            " Entries of `top` are taken to follow Zipf's law. In a survey, each user votes for "
-            f"one of their values. Surveys take {part:.0%} of the releases' rho and half of delta."
+        share = f"{part:.0%}" if part >= 0.01 else "under 1%"
+        yield Text(
+            f"Surveys cost {share} of the rho for releases, and half of delta. In each, a user "
+            "votes for one of their values. The entries' sizes are a guess by Zipf's law.",
+            "dim",
         )
-    yield Text(text, "dim")
 
 
-def depth_in_words(item: Forecast) -> Iterator[str]:
-    if depth := item.depth:
-        yield (
-            f"Entries with at least {_size(depth)} are typically within {TRUSTED:.0%}. "
-            f"By `expected_users`, that is {_count(depth)}."
-        )
+def list_in_detail(item: Forecast) -> Iterator[Text]:
+    if item.depth:
+        yield Text(f"By `expected_users`, {_depth(item.depth)}")
     if survey := item.survey:
-        yield (
-            f"A survey nearly always finds a value with {survey.voters:,} voters, and half the "
-            f"time one with {survey.threshold + 1:,}. Each costs rho {survey.rho:.3g} and delta "
-            f"{survey.delta:.2g}, up to {survey.in_period:,} times in a period."
+        yield Text(
+            f"A survey finds a value with {survey.voters:,} voters 19 times in 20, and one with "
+            f"{survey.threshold + 1:,} half the time. Each costs rho {survey.rho:.3g} and delta "
+            f"{survey.delta:.2g}, and a period pays for up to {survey.in_period:,}."
         )
 
 
-def cost_of_next(cost: NextQuestion) -> Iterator[RenderableType]:
-    yield Text("\nWhat the next question would add to the errors", "bold")
-    like = f"one more count of {cost.expected_users:,} users, as often as {printable(cost.like)}"
-    for text, growths in ((like, cost.query), (f"the same, as a list of {ENTRIES}", cost.list)):
-        yield Text(f"  {text}")
-        yield Padding(Text(_growths(growths)), (0, 0, 0, 4), expand=False)
+def cost_of_next(cost: NextQuestion) -> Text:
+    return Text(
+        f"One more count like {printable(cost.like)} {_effect(cost.query)}. "
+        f"A list of {ENTRIES} entries {_effect(cost.list)}."
+    )
 
 
-def _growths(by_query: dict[str, float] | None) -> str:
-    if by_query is None:
-        return "the budget has no room for it"
-    if len(shares := set(by_query.values())) == 1 and len(by_query) > 1:
-        return f"{shares.pop():+.0%} for every query"
-    return ", ".join(f"{printable(name)} {share:+.0%}" for name, share in by_query.items())
+def cost_in_detail(cost: NextQuestion | None, query: str) -> Iterator[Text]:
+    if cost and query in (cost.query or ()):
+        options = {"count": cost.query, "list": cost.list}
+        parts = (f"{item[query]:+.0%} with one more {k}" for k, item in options.items() if item)
+        yield Text(f"Its error would change by {', and by '.join(parts)}.")
 
 
-def _size(depth: Depth) -> str:
-    text = f"{depth.trusted_users:,} user" + "s" * (depth.trusted_users > 1)
-    if depth.statistic == "distinct_users":
-        return text
-    return f"{text} ({statistics()[depth.statistic].heading})"
+def _effect(growths: dict[str, float] | None) -> str:
+    if growths is None:
+        return "would not fit the budget"
+    least, most = min(growths.values(), default=0), max(growths.values(), default=0)
+    if least == most:
+        return f"would change errors by {most:+.0%}" if most else "would hardly change the errors"
+    worst = printable(max(growths, key=growths.__getitem__))
+    return f"would change errors by {least:+.0%} to {most:+.0%} ({worst})"
 
 
-def _count(depth: Depth) -> str:
-    if (count := depth.trusted_entries) == depth.entries:
-        return f"all {depth.entries:,}"
-    first = {0: "none", 1: "the largest"}.get(count, f"the largest {count:,}")
-    return f"{first} of {depth.entries:,}"
+def _depth(depth: Depth) -> str:
+    count, entries = depth.trusted_entries, f"{depth.entries:,}"
+    some = {0: "none", 1: "the largest"}.get(count, f"the largest {count:,}")
+    which = f"all {entries}" if count == depth.entries else f"{some} of {entries}"
+    users = f"{depth.trusted_users:,} user" + "s" * (depth.trusted_users > 1)
+    name = statistics()[depth.statistic].heading
+    figure = f" in {name}" * (depth.statistic != "distinct_users")
+    return f"entries with at least {users} are within {TRUSTED:.0%}{figure} ({which})."

@@ -213,3 +213,23 @@ def test_each_step_of_a_funnel_needs_its_field(problems):
     assert not problems(config, [{"f": "saw", "h": "DE"}, {"g": "paid"}])
     (problem,) = problems(config, [{"f": "saw", "h": "DE"}])
     assert "no record has a value in the field 'g'" in problem
+
+
+def test_a_list_is_stopped_by_its_head_and_not_by_its_tail(problems):
+    def found(first):
+        users = {"default": 5, "v0": first}
+        listed = {"group_by": {"fields": {"f": [f"v{n}" for n in range(30)]}}}
+        config = written(listed | {"expected_users": users}, budget=BUDGET) | {"keeper": UNUSED}
+        return problems(config, [{"f": "v0"}])
+
+    assert not found(50_000)
+    assert "expect only noise" in found(50)[0]
+
+
+def test_a_list_whose_survey_could_find_nothing_is_stopped(problems):
+    def found(users):
+        listed = {"group_by": {"top": {"field": "f", "count": 1}}, "expected_users": users}
+        return problems(written(listed, budget=BUDGET) | {"keeper": UNUSED}, [{"f": "v0"}])
+
+    assert not found(2000)
+    assert "expect an empty list" in found(400)[0]

@@ -31,7 +31,7 @@ def next_question(outlook: Outlook, now: Mapping[str, Errors]) -> NextQuestion:
     """`now` has the typical errors of the queries that draw on the budget."""
     repeating = [query for query in outlook.drawing if isinstance(query.window, Period)]
     by_length = sorted(repeating or outlook.drawing, key=lambda query: query.length_ms)
-    like = by_length[len(by_length) // 2]
+    like = by_length[(len(by_length) - 1) // 2]
     alike = (query for query in by_length if query.length_ms == like.length_ms)
     like = max(alike, key=_users)
     written = {"name": "next", "window": "all", "statistics": ["distinct_users"]}

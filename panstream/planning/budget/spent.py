@@ -136,7 +136,7 @@ def spent_of(ledger: Ledger, budget: BudgetConfig | None, current: Collection[st
 def _delta(of_surveys: Cost) -> float:
     """After an edit of the budget's delta, the largest that any of them had a part of."""
     half = max((terms.limit.beside_surveys.delta for terms in of_surveys.terms), default=0)
-    return float(f"{half * of_surveys.surveyed:.6g}")
+    return float(f"{half * float(of_surveys.surveyed):.6g}")
 
 
 def _windows(charges: Sequence[Charge], name: str, first_ms: int, period_ms: int) -> int:

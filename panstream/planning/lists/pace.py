@@ -20,8 +20,8 @@ from panstream.planning.budget.periods import Periods
 from panstream.planning.lists.surveys import deviation_for
 
 # The parts of its usual price that a survey may have. Equal surveys make one line of the ledger,
-# so there are few. The last has four times the usual noise.
-_PARTS_OF_A_PRICE = (1, 0.7, 0.5, 0.25, 0.125, 0.0625)
+# so there are few. The last has eight times the usual noise.
+_PARTS_OF_A_PRICE = (1, 0.7, 0.5, 0.25, 1 / 8, 1 / 16, 1 / 32, 1 / 64)
 # Floats must not make a period that comes out even look short.
 _ROUNDING = 1e-9
 

@@ -39,7 +39,7 @@ class Restraint:
             if (more == held).all() or more.all():
                 break
             held = more
-        beyond = np.maximum(raised - assured, 0)
+        beyond = np.maximum(np.maximum(raised, wanted) - assured, 0)
         shares = np.minimum(raised, assured) + pool * beyond / beyond.sum()
-        factors: Floats = shares / raised
+        factors: Floats = shares / wanted / (shares / wanted).max()
         return factors
