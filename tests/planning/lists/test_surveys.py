@@ -67,6 +67,16 @@ def test_a_list_waits_for_room_and_harms_no_window_as_it_comes_and_goes(keeper):
     assert len({*sigmas["pages"][-8:]}) == 1
 
 
+def test_a_survey_waits_though_the_ledger_has_room_that_windows_will_need():
+    ledger, short = Ledger(), WEEKLY | {"window": "2w"}
+    Planner([short], ledger, keeper=False).live(0, 310)
+
+    plans, sigmas = Planner([short, top("pages", "2w")], ledger, keeper=False).live(310, 400)
+
+    assert len({*map(worth, plans["weekly"])}) == 1
+    assert sigmas["pages"][0] is None
+
+
 def test_a_second_list_shares_the_half_of_delta_that_the_first_had_used():
     ledger, first = Ledger(), top("pages", "2w")
     Planner([first], ledger, keeper=True).live(0, 380)
