@@ -15,6 +15,7 @@ from rich.text import Text
 from panstream.questions.catalogue import estimates
 from panstream.questions.figures import Form, Place
 from panstream.questions.funnels import ON_ITS_OWN
+from panstream.questions.ratios import in_words
 from panstream.release import CountEstimate, Estimate, Mixture, Pbd, Release
 
 FLAGS = {
@@ -31,7 +32,7 @@ FLAGS = {
     "uncounted": "over 1% of the records of the window, or of one that a figure rests on, were "
     "rejected or too late, so its counts may be too low",
     "capped": "much of the total comes from users at or near the cap, so the real total may be far "
-    "higher; check the amount's cap and scale",
+    "higher; check event_cap, or the amount's cap and scale",
     "not_nested": "a later step or age clearly has more users than an earlier one, so the one "
     "count over the other is no share of them",
     "split_mismatch": "this arm and the baseline clearly do not have the intended sizes, which are "
@@ -41,9 +42,10 @@ FLAGS = {
     "and scale, and that its cap is not far too high",
 }
 UNREAD = "The keeper refused to read this window, so there is no figure."
-_BAR_WIDTH = 20
+_BAR_WIDTH, _ENTRY_WIDTH = 20, 22
 # Higher counts get a row only where some users surely have them.
 _ALWAYS_LISTED = 30
+_ON_ONE_LINE = (Place.HEADLINE, Place.BESIDE_TREND)
 _UNITS = {"user_in_group": " per group", "event": " for one event, not for a user"}
 _FORMS = {"sparse": "coins", "binomial": "binomial", "translated_poisson": "translated Poisson"}
 
@@ -72,6 +74,8 @@ def print_line(line: str, *, as_json: bool) -> None:
 
 
 def render(release: Release) -> RenderableType:
+    if release.top and (line := _entry(release)):
+        return line
     return Group(*_parts(release), Text())
 
 
@@ -121,6 +125,12 @@ def interval(estimate: Estimate, write: Callable[[float], str] = number) -> str:
     return f"{write(estimate.low)} to {write(estimate.high)}"
 
 
+def margin(estimate: Estimate, write: Callable[[float], str]) -> str:
+    """The longer side of the interval, or nothing if that has no end."""
+    reach = max(estimate.high - estimate.value, estimate.value - estimate.low)
+    return f"±{write(reach)}" if math.isfinite(reach) else ""
+
+
 def bar(value: float, largest: float) -> Bar:
     return Bar(largest or 1, 0, value, color="cyan")
 
@@ -156,6 +166,28 @@ def _distance(curve: Pbd | Mixture) -> str:
     return f"{text}, from {curve.distance_low:.2f} to {curve.distance_high:.2f}"
 
 
+def _entry(release: Release) -> Text | None:
+    """An entry of a list as one line, so that the list reads as one, unless it has more to say."""
+    found = [pair for pair in estimates(release) if not pair[0].path.startswith("change.")]
+    if not found or any(f.place not in _ON_ONE_LINE or math.isinf(x.high) for f, x in found):
+        return None
+    end = release.window.end if release.final else release.as_of
+    times = (str(at).removesuffix("T00:00:00Z") for at in (release.window.start, end))
+    span = " to ".join(times) if release.window.start else "all events"
+    line = Text(printable(release.query))
+    line.append(f" {span}{'' if release.final else ' so far'}", "dim")
+    names = " ".join(f"{key}={value}" for key, value in release.group.items())
+    line.append(f"  {printable(names):<{_ENTRY_WIDTH}}", "bold")
+    for figure, item in found:
+        if figure.place is Place.HEADLINE:
+            write = WRITERS[figure.form_in(release)]
+            label = in_words(release) or figure.label_of(release, item).removeprefix("distinct ")
+            line.append(f" {write(item.value):>7}", "bold")
+            line.append(f" {margin(item, write):<6}", "dim")
+            line.append(f" {printable(label)}")
+    return line.append("".join(f"  {printable(flag)}" for flag in release.flags), "yellow")
+
+
 def _parts(release: Release) -> Iterator[RenderableType]:
     window = release.window
     span = f"{window.start} to {window.end}" if window.start else "all events"
@@ -168,6 +200,8 @@ def _parts(release: Release) -> Iterator[RenderableType]:
         yield answers
     elif is_unread(release):
         yield Text(UNREAD)
+    if release.divides:
+        yield Text(printable(in_words(release)), style="dim")
     if release.incidence or release.heavy_hitters:
         yield Text()
         yield _histogram(release)
@@ -193,7 +227,7 @@ def _answers(release: Release) -> Table:
     answers = table("", "estimate", f"{release.confidence:.0%} interval")
     for figure, item in estimates(release):
         if not isinstance(item, CountEstimate):
-            label, write = figure.label_of(release, item), WRITERS[figure.form]
+            label, write = figure.label_of(release, item), WRITERS[figure.form_in(release)]
             value = Text(write(item.value), "bold" * (figure.place is Place.HEADLINE))
             answers.add_row(Text(label), value, interval(item, write))
     return answers

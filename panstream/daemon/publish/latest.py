@@ -27,10 +27,11 @@ _SUFFIXES = {
     "_as_of_timestamp_seconds": "The event time that the value is as of.",
     "_window_end_timestamp_seconds": "The end of the window that the value is about.",
 }
-_FLAG, _CAP = "panstream_release_flag", "panstream_amount_cap"
+_FLAG, _CAP, _EVENT_CAP = "panstream_release_flag", "panstream_amount_cap", "panstream_event_cap"
 _OTHER_HELPS = {
     _FLAG: "1 for each flag on the latest release.",
     _CAP: "The most that one user counts for in the latest amounts.",
+    _EVENT_CAP: "The most events that one user counts for in the latest event total.",
 }
 
 Key = tuple[str, frozenset[tuple[str, str]]]
@@ -69,13 +70,38 @@ class Exposed:
         return cls(release, release.to_json(), rank, dict(_samples(release)))
 
 
+class _Shelf:
+    """The newest release of each group. A list's entry stays until its query has a newer one."""
+
+    def __init__(self) -> None:
+        self.items: dict[Key, Exposed] = {}
+        # By query.
+        self._ranks: dict[str, _Rank] = {}
+        self._entries: dict[str, set[Key]] = {}
+
+    def put(self, key: Key, item: Exposed, *, is_entry: bool) -> None:
+        query = item.release.query
+        if query not in self._ranks or self._ranks[query] < item.rank:
+            self._ranks[query] = item.rank
+            for left in self._entries.pop(query, ()):
+                del self.items[left]
+        if is_entry:
+            if item.rank < self._ranks[query]:
+                return
+            self._entries.setdefault(query, set()).add(key)
+        if key not in self.items or self.items[key].rank <= item.rank:
+            self.items[key] = item
+
+
 class Latest:
-    """Keeps the final release too, since the interim ones that follow it carry fewer statistics."""
+    """Keeps the final release too, since the interim ones that follow it carry fewer statistics.
+
+    Of a list it keeps only the entries of the latest final release, and of the latest of all.
+    """
 
     def __init__(self, config: Config) -> None:
-        self._declared = _keys(config)
-        self._newest: dict[Key, Exposed] = {}
-        self._final: dict[Key, Exposed] = {}
+        self._declared, self._lists = _keys(config)
+        self._newest, self._final = _Shelf(), _Shelf()
         self._text: bytes | None = None
         # The newest release of any group of each query.
         self.by_query: dict[str, Exposed] = {}
@@ -83,19 +109,21 @@ class Latest:
     def note(self, item: Exposed) -> None:
         release = item.release
         key = (release.query, frozenset(release.group.items()))
-        if key not in self._declared:
+        is_entry = bool(release.top)
+        is_listed = is_entry and (release.query, *release.group) in self._lists
+        if not is_listed and key not in self._declared:
             return
-        for table in [self._newest, *([self._final] if release.final else [])]:
-            if key not in table or table[key].rank <= item.rank:
-                table[key] = item
+        for shelf in [self._newest, *([self._final] if release.final else [])]:
+            shelf.put(key, item, is_entry=is_entry)
         if release.query not in self.by_query or self.by_query[release.query].rank <= item.rank:
             self.by_query[release.query] = item
         self._text = None
 
     def keep_only(self, config: Config) -> None:
         """A removed query or group has no series, though its open windows are still released."""
-        items, self._declared = self._items(), _keys(config)
-        self._newest, self._final, self.by_query, self._text = {}, {}, {}, None
+        items = self._items()
+        self._declared, self._lists = _keys(config)
+        self._newest, self._final, self.by_query, self._text = _Shelf(), _Shelf(), {}, None
         for item in items:
             self.note(item)
 
@@ -110,8 +138,9 @@ class Latest:
                 for suffix, text in _SUFFIXES.items()
             } | _OTHER_HELPS
             parts: dict[str, list[str]] = {name: [] for name in helps}
-            for key, newest in self._newest.items():
-                for name, text in (self._final.get(key, newest).samples | newest.samples).items():
+            final = self._final.items
+            for key, newest in (final | self._newest.items).items():
+                for name, text in (final.get(key, newest).samples | newest.samples).items():
                     parts[name].append(text)
             self._text = "".join(
                 f"# HELP {name} {helps[name]}\n# TYPE {name} gauge\n{''.join(texts)}"
@@ -120,14 +149,22 @@ class Latest:
         return self._text
 
     def _items(self) -> Iterable[Exposed]:
-        return {id(item): item for item in [*self._final.values(), *self._newest.values()]}.values()
+        items = [*self._final.items.values(), *self._newest.items.values()]
+        return {id(item): item for item in items}.values()
 
 
-def _keys(config: Config) -> set[Key]:
+def _keys(config: Config) -> tuple[set[Key], set[tuple[str, ...]]]:
+    """The groups that the config declares, and the name and field of each list or ratio of one."""
     queries = {query.name: query for query in config.queries}
-    groups = [(name, group.labels) for name, q in queries.items() for group in q.groups]
-    groups += [(item.name, a or b) for item in config.ratios for a, b in item.pairs(queries)]
-    return {(name, frozenset(labels.items())) for name, labels in groups}
+    lists: set[tuple[str, ...]] = {(name, q.top.field) for name, q in queries.items() if q.top}
+    # With no entries, a list has only its `other` and its total.
+    bare = {name: q.with_entries(()) if q.top else q for name, q in queries.items()}
+    groups = [(name, group.labels) for name, q in bare.items() for group in q.groups]
+    for ratio in config.ratios:
+        groups += [(ratio.name, a or b) for a, b in ratio.pairs(bare)]
+        tops = (queries[side.query].top for side in ratio.sides(queries))
+        lists |= {(ratio.name, top.field) for top in tops if top}
+    return {(name, frozenset(labels.items())) for name, labels in groups}, lists
 
 
 def _samples(release: Release) -> Iterator[tuple[str, str]]:
@@ -135,6 +172,8 @@ def _samples(release: Release) -> Iterator[tuple[str, str]]:
     yield _metric(_FLAG, [(group | {"flag": flag}, 1) for flag in sorted(set(release.flags))])
     if release.amount:
         yield _metric(_CAP, [(group, release.amount.cap)])
+    if release.event_total:
+        yield _metric(_EVENT_CAP, [(group, release.event_total.cap)])
     for name, figure in _metrics().items():
         if not (rows := [(group | _place(item), item) for item in figure.estimates(release)]):
             continue

@@ -1,5 +1,6 @@
 """A figure over time. A final release spans its window; an interim one is a point in it."""
 
+import bisect
 import itertools
 import math
 import statistics
@@ -14,7 +15,7 @@ from panstream.report.charts.canvas import SIDE, Chart, Scale, Tooltip, box, dot
 from panstream.report.charts.dates import TimeAxis
 from panstream.report.history import Series, as_of_ms, has_value, span_of
 from panstream.report.measures import Measure
-from panstream.report.terminal import percent
+from panstream.report.terminal import number, percent
 
 _MOST_STEPS = 400
 _MOST_INTERIMS = 200
@@ -40,8 +41,9 @@ def timeline(series: Series, measure: Measure) -> Chart | None:
 
     instants = _extent(series, steps, runs)
     axis = TimeAxis(min(instants), max(instants))
-    is_share = measure.write is percent
-    scale = Scale.of_releases(releases, measure.of, least_step=1e-4 if is_share else 1)
+    write = measure.writer(series.leading)
+    is_share = write is percent
+    scale = Scale.of_releases(releases, measure.of, least_step=1 if write is number else 1e-4)
     shortest_ms = min(step.span.end_ms - step.span.start_ms for step in steps) if steps else 0
     dates = words.window(Span(axis.start_ms, axis.end_ms))
     chart = Chart(
@@ -57,7 +59,11 @@ def timeline(series: Series, measure: Measure) -> Chart | None:
         chart.paths["final"] = final  # in front of the interim releases
     if series.overlapping:
         chart.notes.append("The windows overlap, so each is drawn where it ends.")
-    if steps and (size := len(steps[0].releases)) > 1:
+    if any(step.estimate and step.estimate.value < 0 for step in steps):
+        chart.notes.append("Values below zero are only in the table.")
+    if series.gaps:
+        chart.notes.append("In a gap it was not on the list, and so was not counted.")
+    if (size := max((len(step.releases) for step in steps), default=0)) > 1:
         chart.notes.append(
             f"Each step is the mean of {size:,} windows, and its band holds all their ranges."
         )
@@ -77,17 +83,27 @@ def _steps(series: Series, measure: Measure) -> list[_Step]:
     windows = series.dated
     closed = [(window.span, window.final) for window in windows if window.final]
     if series.overlapping:
-        ends = sorted({window.span.end_ms for window in windows})
+        ends = sorted({span.end_ms for span in (*(item.span for item in windows), *series.gaps)})
         slide_ms = min((b - a for a, b in itertools.pairwise(ends)), default=NEVER_MS)
         closed = [
             (Span(max(start_ms, end_ms - slide_ms), end_ms), release)
             for (start_ms, end_ms), release in closed
         ]
     size = max(math.ceil(len(closed) / _MOST_STEPS), 1)
-    return [_step(closed[first : first + size], measure) for first in range(0, len(closed), size)]
+    gap_ends = [span.end_ms for span in series.gaps]
+    unbroken = itertools.groupby(closed, lambda item: bisect.bisect(gap_ends, item[0].end_ms))
+    return [
+        _step(members[first : first + size], measure)
+        for members in (list(run) for _, run in unbroken)
+        for first in range(0, len(members), size)
+    ]
 
 
 def _step(members: list[tuple[Span, Release]], measure: Measure) -> _Step:
+    if len(members) == 1:
+        ((span, only),) = members
+        estimate = measure.of(only)
+        return _Step(span, [only], estimate, bool(estimate) and has_value(only))
     span = Span(members[0][0].start_ms, members[-1][0].end_ms)
     releases = [release for _, release in members]
     estimates = [estimate for release in releases if (estimate := measure.of(release))]
@@ -116,18 +132,18 @@ def _draw_steps(
 ) -> None:
     values: list[str] = []
     joins_at = None
+    name = words.range_name(steps[0].releases[0]) if steps else ""
     for step in steps:
         left, right = axis.x(step.span.start_ms), axis.x(step.span.end_ms)
         flags = {flag for release in step.releases for flag in measure.flags(release)}
         if step.estimate:
             top, bottom = scale.y(step.estimate.high), scale.y(step.estimate.low)
-            name = words.range_name(step.releases[0])
             chart.draw("band", [box(left, right, top, bottom)], name)
             if step.estimate.high > scale.top:
                 chart.draw("beyond", [level(left, right, 0)], _BEYOND)
         elif "withheld" in flags:
             chart.draw("withheld", [box(left, right, 0, SIDE)], "withheld")
-        if step.estimate and step.has_value:
+        if step.estimate and step.has_value and step.estimate.value >= 0:
             y = scale.y(step.estimate.value)
             values.append(f"V{y}H{right}" if joins_at == left else level(left, right, y))
             joins_at = right
