@@ -1,7 +1,7 @@
 """How fine a survey can be, if the windows and the surveys to come are to fit as well.
 
 The first survey in a period halves the delta that all its readings are converted by. So a list that
-is added to a spent budget waits, though the ledger alone might let it start and refuse windows later.
+is added to a spent budget waits. The ledger alone might let it start, and then refuse windows.
 """
 
 from collections.abc import Iterator
@@ -20,8 +20,8 @@ from panstream.planning.budget.periods import Periods
 from panstream.planning.lists.surveys import deviation_for
 
 # The parts of its usual price that a survey may have. Equal surveys make one line of the ledger,
-# so there are few. The last has four times the usual noise.
-_PARTS_OF_A_PRICE = (1, 0.7, 0.5, 0.25, 0.125, 0.0625)
+# so there are few. The last has eight times the usual noise.
+_PARTS_OF_A_PRICE = (1, 0.7, 0.5, 0.25, 1 / 8, 1 / 16, 1 / 32, 1 / 64)
 # Floats must not make a period that comes out even look short.
 _ROUNDING = 1e-9
 
