@@ -12,7 +12,7 @@ from scipy.stats import chisquare
 
 from panstream.core import survey as module
 from panstream.core.budget.circle import WHOLE
-from panstream.core.budget.compaction import flattened, pooled
+from panstream.core.budget.compaction import flattened, latest, pooled
 from panstream.core.budget.terms import Limit, Terms
 from panstream.core.epsilon import NANOS
 from panstream.core.ledger import Ledger, OverspendError, RefusedError
@@ -162,6 +162,14 @@ def test_rho_is_converted_by_half_of_delta_in_just_the_periods_that_a_survey_tou
     assert [allows(whole + more, 102) for more in (0, 1)] == [True, False]
 
 
+def test_a_config_with_lists_keeps_that_half_even_where_no_survey_has_run():
+    spending, half = Ledger().spending, replace(LIMIT, delta=5e-7).most_rho_nanos(0, 0, 0, 4)
+    terms = replace(WINDOWS, has_lists=True)
+    charges = (spending.charge_for("w", terms, WHOLE, half + more, 0, DAY) for more in (0, 1))
+
+    assert list(map(spending.allows, charges)) == [True, False]
+
+
 def test_a_survey_is_refused_where_windows_have_used_the_whole_delta():
     ledger = Ledger()
     nanos = replace(LIMIT, delta=6e-7).most_rho_nanos(0, 0, 0, 4)
@@ -184,6 +192,13 @@ def test_a_survey_is_refused_where_windows_have_used_the_whole_delta():
 def test_an_unsound_survey_is_not_charged_for(survey):
     with pytest.raises(UnsoundPlanError):
         charged(survey)
+
+
+def test_a_survey_does_not_hide_whose_arcs_a_window_had():
+    spending = charged(survey_of(day=5)).spending
+    window = spending.charge_for("w", WINDOWS, ((0, 100),), 1, 0, DAY)
+
+    assert window in latest([window, *spending.charges])
 
 
 def test_a_survey_cannot_move_the_ids_on_the_circle():

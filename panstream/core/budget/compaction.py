@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from panstream.core.budget.circle import WHOLE, Arc, Arcs, folded, length, loads, union, without
 from panstream.core.budget.spending import MERGED, UNKNOWN, Charge
+from panstream.core.names import Role, role_of
 
 # The name of pooled runs. It is no query's, so `Spending.has` never finds them.
 POOLED = UNKNOWN + MERGED
@@ -58,7 +59,8 @@ def latest(charges: Sequence[Charge]) -> set[Charge]:
     for item in sorted(charges, key=lambda item: -item.last_ms):
         if not item.query.endswith(MERGED) and without(item.arcs, taken):
             found.add(item)
-        if item.query != UNKNOWN:
+        # Surveys lie on the whole circle, and take no query's arcs.
+        if item.query != UNKNOWN and role_of(item.query.removesuffix(MERGED)) is not Role.SURVEY:
             taken = union(taken + item.arcs)
     return found
 

@@ -71,7 +71,8 @@ class Cost(NamedTuple):
 
     def most_rho_nanos(self, terms: Terms) -> int:
         parts = (self.state_nanos, self.pure_nanos, self.exposure_nanos)
-        return self.converted_by(terms.limit).most_rho_nanos(*parts, terms.order)
+        limit = terms.limit.beside_surveys if terms.has_lists else self.converted_by(terms.limit)
+        return limit.most_rho_nanos(*parts, terms.order)
 
 
 class Allotment(msgspec.Struct, frozen=True, array_like=True):

@@ -55,6 +55,8 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True):
     laps: int
     # Of the Rényi divergence. Were it picked after the spending, it could depend on releases.
     order: float = 2
+    # Whether the config has lists, so that half of delta is kept for surveys even before any runs.
+    has_lists: bool = False
     # Set in the terms of surveys alone: the rho that comes with the whole of their half of delta.
     survey_nanos: int = 0
 

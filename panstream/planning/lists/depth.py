@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
+from panstream.config.groups import MOST_SURVEYED
 from panstream.config.query import QueryConfig
 from panstream.core.epsilon import NANOS
 from panstream.core.plan import Group, Plan
 from panstream.core.survey import Survey
 from panstream.planning.lists.entries import entry_places
-from panstream.planning.lists.surveys import MOST_VOTERS, surveys_in_period
+from panstream.planning.lists.surveys import surveys_in_period
 from panstream.planning.predicted import Errors, errors
 
 # An entry is trusted up to this typical error.
@@ -57,7 +58,7 @@ class SurveyForecast(msgspec.Struct, frozen=True, kw_only=True):
 def finds_nothing(query: QueryConfig, survey: SurveyForecast) -> str | None:
     """The warning for a list whose surveys would miss even a value that all its voters have."""
     assert isinstance(query.expected_users, int)
-    voters = min(query.expected_users, MOST_VOTERS)
+    voters = min(query.expected_users, MOST_SURVEYED)
     if survey.voters <= voters:
         return None
     return (

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
+from panstream.config.groups import MOST_SURVEYED
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.core.budget.circle import Loads
@@ -16,8 +17,6 @@ from panstream.planning.budget.periods import Periods, windows_in_period
 
 # Surveys get this part of the rho that their list would have, were it shared evenly by weight.
 _SURVEYS_PART = 0.3
-# A survey reads no more records than this, so it has no more voters.
-MOST_VOTERS = 200_000
 # Under Zipf's law, the last of n entries has about a tenth of an n-th of the votes. Noise of this
 # part of that finds it even where the topic keeps only a fifth of a window's users.
 _FINEST_NOISE = 1 / 60
@@ -65,7 +64,8 @@ class Surveys:
         """Terms in which the surveys have their part of the rho, and windows the rest."""
         prices, period_ms = self.prices(terms), terms.limit.period_ms
         nanos = sum(surveys_in_period(q, period_ms) * prices[q.name] for q in self.lists)
-        return replace(terms, rho_nanos=terms.rho_nanos - nanos, survey_nanos=nanos)
+        rho_nanos, has_lists = terms.rho_nanos - nanos, bool(self.lists)
+        return replace(terms, rho_nanos=rho_nanos, survey_nanos=nanos, has_lists=has_lists)
 
     def prices(self, terms: Terms) -> dict[str, int]:
         """The usual price of each list's surveys under these terms. It is 0 where none fits."""
@@ -95,5 +95,5 @@ def _finest(query: QueryConfig) -> int:
     """The noise below which a survey would find nothing more that its list has room for."""
     assert query.top
     assert isinstance(query.expected_users, int)
-    last_votes = min(query.expected_users, MOST_VOTERS) / 10 / max(query.top.count, _SHORTEST)
+    last_votes = min(query.expected_users, MOST_SURVEYED) / 10 / max(query.top.count, _SHORTEST)
     return max(int(_FINEST_NOISE * last_votes), 1)

@@ -18,6 +18,7 @@ from panstream.core.ledger import Ledger
 from panstream.core.names import Role, table_name
 from panstream.core.samplers import Entropy
 from panstream.core.survey import Survey
+from panstream.planning.lists.surveys import widest_span
 from panstream.windows.lists.ballots import BallotBox
 from panstream.windows.lists.choosing import (
     EARLIER_SURVEYS,
@@ -106,7 +107,7 @@ class Surveyor:
         begun, first_ms = [], min((start_ms for _, start_ms in self.wanted), default=0)
         for key, (query, window) in list(self.wanted.items()):
             start_ms, until_ms = window.start_ms, now_ms + patience_ms
-            span = Span(start_ms - looks_back * window.longest_ms, window.end_ms)
+            span = widest_span(window) if looks_back else window
             if not self._attempt(query, start_ms) and (
                 survey := self._begin(query, window, span, first_ms, until_ms)
             ):

@@ -112,7 +112,7 @@ def test_a_survey_is_no_finer_than_its_voters_make_useful():
         planner = Planner([top("pages", users=users, count=20)], Ledger(), keeper=True, epsilon=500)
         return planner.survey(planner.queries["pages"]).deviation
 
-    assert sigma(1000) < sigma(100_000) < sigma(200_000) == sigma(10**8) < 20
+    assert sigma(1000) < sigma(50_000) < sigma(100_000) == sigma(10**8) < 20
 
 
 def test_a_budget_that_is_too_small_for_surveys_says_so():
