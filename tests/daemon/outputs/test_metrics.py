@@ -29,6 +29,7 @@ from panstream.release import (
     Difference,
     Estimate,
     Events,
+    EventTotal,
     Growth,
     Quantile,
     Release,
@@ -50,7 +51,9 @@ AWKWARD = 'a "b" \\n \n <c> é'
 
 def owner_of(*releases):
     groups = [SimpleNamespace(labels=release.group) for release in releases]
-    config = SimpleNamespace(queries=[SimpleNamespace(name="q", groups=groups)], ratios=())
+    config = SimpleNamespace(
+        queries=[SimpleNamespace(name="q", groups=groups, top=None)], ratios=()
+    )
     status = Status(ownership=Ownership(Latest(config)))
     for release in releases:
         status.ownership.latest.note(Exposed.of(release))
@@ -121,6 +124,7 @@ def test_the_manual_names_every_metric_and_no_other(everything):
     median = Quantile(q=0.5, value=3, low=0, high=9)
     answers = {
         "amount": Amount(cap=9, total=count, mean=count, quantiles=[median], at_cap=count),
+        "event_total": EventTotal(cap=9, total=count, mean=count),
         "growth": Growth(gained=count, retained=count, lost=count, retention=count),
         "conversion": Conversion(from_first=count, from_previous=count),
         "retention": count,
