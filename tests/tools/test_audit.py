@@ -15,7 +15,7 @@ def findings(sketch, trials):
 @pytest.mark.slow
 @pytest.mark.parametrize("sketch", SKETCHES)
 def test_a_correct_sketch_passes_with_a_nearly_tight_bound(sketch):
-    trials = {"incidence": 10_000, "amounts": 7000}.get(sketch, 6000)
+    trials = {"incidence": 10_000, "amounts": 7000, "event totals": 7000}.get(sketch, 6000)
 
     snapshot, with_release = findings(sketch, trials)
 

@@ -93,6 +93,7 @@ def use_two_cells(monkeypatch):
         (drop_the_gaussian_noise, "gaussian noise", 100),
         (clear_to_zero, "lost users", 500),
         (fire_without_noise, "amounts", 1500),
+        (fire_without_noise, "event totals", 1500),
         (give_the_tree_its_budget_twice, "counters", 1000),
         (drop_the_release_noise, "counters", 200),
     ],

@@ -15,7 +15,7 @@ from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.core.budget.circle import WHOLE
 from panstream.core.budget.terms import Limit, Terms
-from panstream.core.cells.amounts import Amounts
+from panstream.core.cells.amounts import Amounts, Tallies
 from panstream.core.cells.counters import BLOCK_STEPS
 from panstream.core.cells.cropped import Cropped
 from panstream.core.cells.density import Density
@@ -43,6 +43,7 @@ SKETCHES: dict[str, tuple[type[AnySketch], str]] = {
     "cropped": (Cropped, "cropped_mean"),
     "lost users": (Density, "growth"),
     "amounts": (Amounts, "amount"),
+    "event totals": (Tallies, "event_total"),
 }
 
 COUNTERS = "counters"
@@ -282,6 +283,9 @@ def _small_plan(audited: str, entropy: Entropy) -> Plan:
     if audited == "amounts":
         sketches = (Amounts(bits.light, bits.heavy, crop=4, bins=2, size=_CELLS_PER_SKETCH),)
         plan = replace(plan, questions=Questions(weight_path="amount", cap=amounts.UNITS))
+    if audited == "event totals":
+        sketches = (Tallies(bits.light, bits.heavy, 4, bins=2, cap=2, size=_CELLS_PER_SKETCH),)
+        plan = replace(plan, questions=Questions(reads=(("event_total", ("tallies",)),)))
     layout = plan.layout
     if audited == GAUSSIAN:
         light = light_weight(_DRAWING.state_nanos - 1)
