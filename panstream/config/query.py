@@ -54,7 +54,7 @@ UNGUESSED_USERS = 10_000
 GRACES_PER_STEP = 24
 # A list's first entry is taken to have this share of the query's users, and the others to follow
 # Zipf's law.
-_FIRST_ENTRY = 0.5
+_FIRST_ENTRY = 0.25
 # It is read as a keyword, so that a wrong one is reported as other keywords are.
 _UNIT_WORD = Annotated[Literal["user", "event"], AfterValidator(lambda word: Unit(word))]
 _UNIT = GetPydanticSchema(lambda _, read: read(_UNIT_WORD))

@@ -169,6 +169,4 @@ def release_schema() -> dict[str, Any]:
     records[Events.__name__]["properties"]["noise_rates"]["items"]["exclusiveMinimum"] = 0
     release = records.pop(Release.__name__)
     release["properties"] |= {"schema": {"const": SCHEMA}, "as_of": instant}
-    # A ratio of a difference can be negative.
-    release["properties"]["ratio"]["anyOf"] = [{"$ref": "#/$defs/Difference"}, {"type": "null"}]
     return {"$schema": DIALECT, **release, "title": "panstream release", "$defs": records}

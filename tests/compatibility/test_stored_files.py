@@ -137,6 +137,12 @@ def _beside_the_truth(release):
     if query == "paying":
         yield "ratio", release["ratio"], 1
         return
+    capped_events = sum(min(n, 2) for n in Counter(event["user"] for event in events).values())
+    if query == "each":
+        yield "ratio", release["ratio"], capped_events / len(_users(window, group))
+        return
+    if "event_total" in release:
+        yield "event_total", release["event_total"]["total"], capped_events
     if counted := release.get("events"):
         step = counted["step"]
         times = [event["time"] for event in events if event["time"] < step["end"]]

@@ -40,5 +40,12 @@ queries:
     name: own
     epsilon: 100
     sketches: {guards: false, cells_per_user: 20}
+  - <<: *masked
+    name: top
+    weight: 3
+    statistics: [distinct_users, event_total]
+    event_cap: 2
+    group_by: {top: {field: country, count: 1}}
 ratios:
+  - {name: each, of: top.event_total.total, to: top}
   - {name: paying, of: revenue, to: daily}

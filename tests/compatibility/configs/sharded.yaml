@@ -40,5 +40,12 @@ queries:
       baseline: {country: DE}
   - {<<: *drawing, name: own-growth, epsilon: 100, statistics: [distinct_users, growth]}
   - {<<: *amounts, name: own-revenue, epsilon: 100}
+  - <<: *drawing
+    name: top
+    weight: 3
+    statistics: [distinct_users, event_total]
+    event_cap: 2
+    group_by: {top: {field: country, count: 1}}
 ratios:
+  - {name: each, of: top.event_total.total, to: top}
   - {name: paying, of: revenue, to: daily}
