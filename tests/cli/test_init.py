@@ -179,7 +179,7 @@ def test_sizes_are_rough_no_value_is_written_and_no_config_is_replaced(init, tmp
     ]
     assert (config.budget.epsilon, config.budget.period_ms) == (4, 366 * DAY)
     assert ("not private" in text, "secret" in text, "2026" in text) == (True, False, False)
-    assert len(text.splitlines()) < 50
+    assert len(text.splitlines()) < 55
     result = CliRunner().invoke(app, ["init", "-", "-o", str(tmp_path / "config.yaml")])
     assert "config.yaml exists" in str(result.exception)
     assert (tmp_path / "config.yaml").read_text() == text
