@@ -12,6 +12,7 @@ LONGEST_VALUE = 200
 _LONGEST_READ = 4096
 # Null markers that are also a country, and a usual name for a plan or a medium.
 _MEANT = ("NA", "none")
+_EMPTY_IN_LOGS = "-"
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _AFTER_SCHEME = r"(?:[a-zA-Z][a-zA-Z\d+.-]*:)?//"
 _PATH = re.compile(
@@ -44,7 +45,11 @@ _FORMS: dict[str, Callable[[str], str]] = {
 def tidied(value: object, form: str) -> str | None:
     """The value as a list names it, or None where there is none. The version 2.0 keeps its zero."""
     text = value.strip()[:_LONGEST_READ] if isinstance(value, str) else field_text(value)
-    if text is None or text == NESTED or (is_nothing(text) and text not in _MEANT):
+    if (
+        text is None
+        or text in (NESTED, _EMPTY_IN_LOGS)
+        or (is_nothing(text) and text not in _MEANT)
+    ):
         return None
     if not ((text := _FORMS[form](text)).isascii() and text.isprintable()):
         text = _UNPRINTABLE.sub("\ufffd", composed(text))

@@ -105,6 +105,10 @@ def _largest(query: QueryConfig) -> list[int]:
 def only_noise(query: QueryConfig, groups: Sequence[GroupForecast]) -> str | None:
     """The warning for a query whose final releases drown in every statistic of every group."""
     least = min(error for group in groups for error in group.final_error.values())
+    if query.top and isinstance(query.expected_users, int):
+        # The size of its first entry is only a guess, and it may have nearly all the users.
+        first = min(groups[0].final_error.values())
+        least = min(least, first * math.sqrt(groups[0].expected_users / query.expected_users))
     if least <= DROWNED:
         return None
     remedy = "its `weight` or `budget.epsilon`" if query.draws else "its `epsilon`"

@@ -190,11 +190,12 @@ class AmountQuestion(Question):
         return {"amount": _amount(totals, seen, cap), "amount.total": figure, "flags": flags}
 
     def compare(self, group: Comparison) -> Answers:
-        """A step such as a view is meant to have no amounts, if another step has them."""
+        """A step such as a view, or a list's entry, may well have no amounts if another has."""
         release = group.release
         steps = (key_of(release.group | {STEP: name}) for name in group.plan.questions.steps)
+        others = group.releases if group.plan.questions.top else steps
         if "no_amounts" in release.flags and any(
-            _has_amounts(group.releases[key]) for key in steps if key in group.releases
+            _has_amounts(group.releases[key]) for key in others if key in group.releases
         ):
             group.release = replace(release, flags=[x for x in release.flags if x != "no_amounts"])
         return {}

@@ -3,6 +3,7 @@
 from typing import Any
 
 from panstream.config.groups import OTHER
+from panstream.config.paths import forks, path_of, stem_of, steps_of
 from panstream.config.query import QueryConfig
 from panstream.config.section import KeyedError
 from panstream.core.names import Role
@@ -20,6 +21,13 @@ class ListQuestion(Question):
         if Role.GROWTH in query.roles:
             reason = "growth follows a group from window to window, and the entries of `top` change"
             raise KeyedError(("statistics",), reason)
+        items = _list_in(query.top.field)
+        if items and query.amount and items in map(_list_in, query.amount.field):
+            reason = (
+                "an entry counts whole events, so each would get the amounts of all the items "
+                "beside it. Send one event for each item, or name an amount of the whole event"
+            )
+            raise KeyedError(("amount", "field"), reason)
 
     def settings(self, query: QueryConfig) -> dict[str, Any]:
         return {"top": query.top.count} if query.top else {}
@@ -35,6 +43,11 @@ class ListQuestion(Question):
     def answer(self, seen: Observation) -> Answers:
         plan = seen.measurement.plan
         return {"top": plan.questions.top} if entry_of(plan) is not None else {}
+
+
+def _list_in(path: str) -> str | None:
+    """The path of the list that this one leads into, if any."""
+    return path_of(stem_of(steps_of(path))) if forks(path) else None
 
 
 def entry_of(plan: Plan) -> str | None:

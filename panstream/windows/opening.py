@@ -168,7 +168,9 @@ class Opener:
         surveyed = self.surveyor.records.surveyed(query.name)
         query = query.with_entries(chosen(query, start_ms, released, surveyed))
         if not query.groups:
-            self._tell(query, start_ms, "has no list, since no value has had enough voters yet")
+            advice = "If that lasts, try `panstream check` with --sample and with --connect"
+            news = f"has no list, since no survey has found a value yet. {advice}"
+            self._tell(query, start_ms, news)
             raise LeftOutError
         return query
 

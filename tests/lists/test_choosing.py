@@ -40,6 +40,11 @@ KNOWN = {"a": 9000, "b": 6000, "c": 3000}
         (KNOWN, [{"a": 900, "b": 100, "c": 300, "n": 200}], "abc"),
         # The last window's survey counts until its release comes.
         (KNOWN, [{"a": 900, "n": 2000}, {}], "nab"),
+        # Where surveys have long missed them, the values of an old release only fill free places.
+        (KNOWN, [{"x": 900}, {"y": 900, "x": 500}, {"z": 900, "y": 500, "x": 300}], "zyx"),
+        (KNOWN, [{"x": 900}, {"x": 900}, {"x": 900}], "xab"),
+        (KNOWN, [{}, {}, {}, {"a": 900, "b": 100, "c": 300, "n": 200}], "abc"),
+        ({"a": 9000}, [{"n": 900}], "na"),
         ({}, [{"a": 900, "b": 600, "c": 300}, {"a": 90, "n": 50}], "anb"),
         ({}, [{"a": 900, "b": 600, "c": 300}, {"x": 90, "y": 80, "z": 70}], "xyz"),
     ],
@@ -98,6 +103,11 @@ def test_only_the_spans_events_and_the_first_items_of_a_list_reach_the_count(mon
         (top(statistics=["growth"]), "the entries of `top` change"),
         (top(group_by={"fields": {"plan": ["a"]}}), "cannot be combined with `top`"),
         (top(expected_users={"default": 5}), "one number, for the whole query"),
+        (
+            top(statistics=["amount"], amount={"field": "items.*.price", "cap": 9})
+            | {"group_by": {"top": {"field": "items.*.sku"}}},
+            "the amounts of all the items beside it",
+        ),
         (top(101), "less than or equal to 100"),
     ],
 )

@@ -101,6 +101,27 @@ def test_a_backfill_keeps_its_list_for_the_next_one(tmp_path):
     assert surveys_paid(stored(tmp_path)) == 2
 
 
+def test_a_long_backfill_is_not_held_to_the_release_from_before_it(tmp_path):
+    config = settings(top(1), state={"dir": "state"})
+    run(tmp_path, "backfill", config, day(0, old=300) + day(1, old=300), "--force")
+    later = [row for n in range(2, 7) for row in day(n, **{f"v{n}": 100})]
+
+    done = run(tmp_path, "backfill", config, later, "--force", "--finalize")
+
+    assert entries(json_lines(done.stdout))[1:] == [{f"v{n}": 100} for n in range(2, 7)]
+
+
+def test_an_entry_without_amounts_is_not_flagged_beside_one_that_has_them():
+    rows = [row | {"price": 5 * ("cart" in row["url"])} for row in day(0, blog=300, cart=300)]
+    query = top(statistics=["distinct_users", "amount"], amount={"field": "price", "cap": 10})
+
+    releases = replayed(settings(query, keeper=UNUSED), rows)
+
+    totals = {item["group"]["url"]: item["amount"]["total"]["value"] for item in releases}
+    assert totals == pytest.approx({"/blog": 0, "/cart": 1500}, abs=20)
+    assert [item["flags"] for item in releases] == [[], []]
+
+
 def test_a_backfill_commits_its_surveys_before_the_keeper_hears_of_a_window(tmp_path):
     with KeeperProcess(tmp_path) as keeper:
         config = settings(top(grace="1h"), state={"dir": "state"}, keeper=keeper.section)

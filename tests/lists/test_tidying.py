@@ -36,7 +36,7 @@ def test_a_url_gives_its_path_and_its_host(url, path, host):
     ("value", "text"),
     [
         *((kept, kept) for kept in ["2.0", "1.10", "NA", "none", "DE", "=1+1", "<b>"]),
-        *((nothing, None) for nothing in [None, "", " ", "null", "undefined", "NaN", {}, [1]]),
+        *((nothing, None) for nothing in [None, "", " ", "-", "null", "undefined", "NaN", {}, [1]]),
         *[(7, "7"), (7.0, "7"), (True, "true"), (" cafe\u0301 ", "caf\xe9")],
         ("a\x00\n\x1b\udc80b", "a" + 4 * "\ufffd" + "b"),
         ("x" * 10**6, "x" * (LONGEST_VALUE - 1) + "…"),

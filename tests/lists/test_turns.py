@@ -132,7 +132,7 @@ def test_a_failed_survey_is_not_repeated_and_the_known_values_stay(site, caplog)
     assert "the known values stay: it broke" in caplog.text
 
 
-def test_a_crash_during_a_survey_leaves_the_window_no_second_one(site):
+def test_a_crash_during_a_survey_leaves_the_window_no_second_one(site, caplog):
     async def hang(job):
         await asyncio.sleep(1000)
 
@@ -144,6 +144,8 @@ def test_a_crash_during_a_survey_leaves_the_window_no_second_one(site):
     site.start()
 
     assert site.simulation.wait_records(300) < 15
+    assert site.simulation.metric("panstream_survey_failures_total") == 1
+    assert caplog.text.count("the daemon that ran it stopped") == 1
     assert site.finalize() == [{"home": 100}] * 2
     assert len(site.jobs) == site.surveys_paid == 2
 
@@ -172,7 +174,7 @@ def test_a_list_with_no_value_waits_for_the_next_window_and_holds_up_nothing(sit
 
     assert site.finalize() == [{"home": 50}]
     assert entries(site.simulation.releases, "all") == [{"total": 100}, {"total": 50}]
-    assert "has no list, since no value has had enough voters yet" in caplog.text
+    assert "has no list, since no survey has found a value yet" in caplog.text
     assert site.simulation.context.status.skipped_windows == 0
 
 

@@ -5,21 +5,12 @@ from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 from panstream.cli.init.fields import Fields, words
-from panstream.config.values import field_text
+from panstream.input.tidying import tidied
 
 # The likeliest first.
 _PAGES = (
-    *(
-        "pageurl",
-        "pagelocation",
-        "currenturl",
-        "$currenturl",
-        "url",
-        "pagepath",
-        "pageurlpath",
-        "pathname",
-    ),
-    *("path", "page", "requesturi", "uri", "href", "location"),
+    *("pageurl", "pagelocation", "currenturl", "$currenturl", "url", "pagepath", "pageurlpath"),
+    *("pathname", "path", "page", "requesturi", "uri", "href", "location"),
 )
 _SOURCES = (
     *("pagereferrer", "referrer", "$referrer", "referer", "referrerurl", "httpreferer"),
@@ -66,9 +57,8 @@ def find_lists(fields: Fields, shared: Collection[str]) -> Iterator[TopList]:
         return next((path for path in paths if path in shared and fits(path)), None)
 
     def holds(path: str, pattern: re.Pattern[str]) -> bool:
-        values = fields.values(path).values()
-        matching = sum(bool(pattern.match(str(field_text(value)))) for value in values)
-        return matching >= _MOST * len(values)
+        texts = [*filter(None, (tidied(value, "text") for value in fields.values(path).values()))]
+        return sum(bool(pattern.match(text)) for text in texts) >= max(_MOST * len(texts), 1)
 
     def is_page(path: str, pattern: re.Pattern[str] = _URL_OR_PATH) -> bool:
         return _NOT_PAGES.isdisjoint(words(path)) and holds(path, pattern)

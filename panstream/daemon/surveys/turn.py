@@ -31,7 +31,11 @@ async def survey(
     begun: list[Begun] = []
     for stream in streams.shards.values():
         surveyor = stream.engine.opener.surveyor
-        if begun := await context.thread.run(surveyor.begin, context.clock.now_ms(), _PATIENCE_MS):
+        begun = await context.thread.run(surveyor.begin, context.clock.now_ms(), _PATIENCE_MS)
+        context.status.survey_failures += bool(surveyor.abandoned)
+        while surveyor.abandoned:
+            _warn(*surveyor.abandoned.pop(), "the daemon that ran it stopped")
+        if begun:
             break
     else:
         if streams.awaits_survey:
@@ -52,9 +56,16 @@ async def survey(
     is_saved = await commit()
     context.status.survey_failures += bool(outcome.problem)
     for (item, start_ms), votes in zip(begun, outcome.votes, strict=True):
-        subject = f"query {item.query!r}: the survey for its window from {to_text(start_ms)}"
         if outcome.problem:
-            log.warning("%s failed, so the known values stay: %s", subject, outcome.problem)
+            _warn(item.query, start_ms, outcome.problem)
         elif is_saved:
             found, events = counted(len(votes), "value"), counted(outcome.events, "event")
-            log.info("%s found %s in %s", subject, found, events)
+            log.info("%s found %s in %s", _subject(item.query, start_ms), found, events)
+
+
+def _subject(query: str, start_ms: int) -> str:
+    return f"query {query!r}: the survey for its window from {to_text(start_ms)}"
+
+
+def _warn(query: str, start_ms: int, cause: str) -> None:
+    log.warning("%s failed, so the known values stay: %s", _subject(query, start_ms), cause)

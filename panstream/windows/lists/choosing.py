@@ -76,13 +76,16 @@ def chosen(
         released = Released("", -(2**63), {})
     lows = {value: low for value, (low, _) in released.users.items()}
     clear = {value: (a + b) / 2 for value, (a, b) in released.users.items() if 2 * a > b}
-    sizes = lows
-    attempts = attempts_of(query, surveyed)
+    attempts = {at: item for at, item in attempts_of(query, surveyed).items() if item.votes}
     earlier = sorted(at for at in attempts if released.start_ms < at < start_ms)
+    if len(earlier) > 1:
+        # As in a long backfill, the release is too old to outweigh the surveys since.
+        lows, clear = dict.fromkeys(lows, 0), {}
+    sizes = lows
     for at_ms in (*earlier[-EARLIER_SURVEYS:], start_ms):
-        if (attempt := attempts.get(at_ms)) and attempt.votes:
+        if attempt := attempts.get(at_ms):
             sizes = _after_survey(sizes, clear or sizes, attempt)
-    # No survey takes away what the release has shown.
+    # No survey takes away what a recent release has shown.
     ranks = {v: (max(n, lows.get(v, 0)), released.users.get(v, ())) for v, n in sizes.items()}
     values = sorted(ranks.keys() - ({OTHER} if query.group_by.other else set()))
     return heapq.nlargest(query.top.count, values, key=ranks.__getitem__)
@@ -94,7 +97,9 @@ def _after_survey(
     """The sizes with a later survey's. A value that did not pass is below all those that did."""
     votes = attempt.votes
     ratios = [known[value] / votes[value] for value in votes if known.get(value)]
-    scale = median(ratios) if ratios else sum(known.values()) / sum(votes.values()) or 1
+    # Where no known value has passed, the survey's leader is taken to be well above them all.
+    leading = 2 * max(known.values(), default=0) / max(votes.values())
+    scale = max(median(ratios) if ratios else leading, 1)
     found = {
         value: scale * (count - math.hypot(attempt.deviation, math.sqrt(count)))
         for value, count in votes.items()

@@ -73,6 +73,8 @@ class Surveyor:
         self.records, self._charge, self._entropy = records, charge, entropy
         # The windows that wait, by their query and start.
         self.wanted: dict[tuple[str, int], tuple[QueryConfig, Span]] = {}
+        # Those that stopped waiting for a survey that never ended, until that has been reported.
+        self.abandoned: list[tuple[str, int]] = []
         self._may_wait = self._only_asks = False
 
     @contextlib.contextmanager
@@ -116,6 +118,7 @@ class Surveyor:
                 del self.wanted[key]
             elif not now_ms < attempt.until_ms <= until_ms + patience_ms:
                 self.records.amend(query.name, functools.partial(_given_up, query, start_ms))
+                self.abandoned.append(key)
                 del self.wanted[key]
         return begun
 
