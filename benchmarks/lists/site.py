@@ -70,7 +70,7 @@ class Day(NamedTuple):
         return int(np.unique_counts(self.users).counts.clip(max=CAP).sum())
 
     def columns(self) -> dict[str, list[Any]]:
-        columns: dict[str, list[Any]] = {"id": [f"user-{user}" for user in self.users.tolist()]}
+        columns: dict[str, list[Any]] = {"id": [f"user-{user:012}" for user in self.users.tolist()]}
         for name, item in LISTS.items():
             names = map(item.name, self.values[name].tolist())
             columns[item.field] = [item.spelling.format(name=x, n=n) for n, x in enumerate(names)]
