@@ -139,8 +139,7 @@ def _check_numbers(record: msgspec.Struct, path: str) -> None:
             elif key == "noisy_count":
                 least, most = -_MOST_COUNT, _MOST_COUNT
             else:
-                is_signed = isinstance(record, Difference) or path == "ratio."
-                least = -_MOST_NUMBER if is_signed else 0
+                least = -_MOST_NUMBER if isinstance(record, Difference) else 0
                 most = math.inf if key == "high" and value == math.inf else _MOST_NUMBER
             if not least <= value <= most:
                 raise ValueError(f"{path}{key} is not between {least} and {most:g}")

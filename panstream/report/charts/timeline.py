@@ -59,8 +59,6 @@ def timeline(series: Series, measure: Measure) -> Chart | None:
         chart.paths["final"] = final  # in front of the interim releases
     if series.overlapping:
         chart.notes.append("The windows overlap, so each is drawn where it ends.")
-    if any(step.estimate and step.estimate.value < 0 for step in steps):
-        chart.notes.append("Values below zero are only in the table.")
     if series.gaps:
         chart.notes.append("In a gap it was not on the list, and so was not counted.")
     if (size := max((len(step.releases) for step in steps), default=0)) > 1:
@@ -143,7 +141,7 @@ def _draw_steps(
                 chart.draw("beyond", [level(left, right, 0)], _BEYOND)
         elif "withheld" in flags:
             chart.draw("withheld", [box(left, right, 0, SIDE)], "withheld")
-        if step.estimate and step.has_value and step.estimate.value >= 0:
+        if step.estimate and step.has_value:
             y = scale.y(step.estimate.value)
             values.append(f"V{y}H{right}" if joins_at == left else level(left, right, y))
             joins_at = right
