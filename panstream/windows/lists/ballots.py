@@ -76,6 +76,8 @@ class BallotBox:
         self._samples: dict[tuple[str, Span], _Sample] = defaultdict(_Sample)
 
     def add(self, batch: Batch) -> None:
+        if not self.queries:
+            return
         usable = np.flatnonzero((batch.reasons == 0) & _within(self._span, batch.times_ms))
         self.events += usable.size
         for query in self.queries.values():
