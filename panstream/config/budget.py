@@ -69,10 +69,14 @@ def own_loss(queries: Iterable[QueryConfig], period_ms: int) -> Decimal:
     return sum(losses, Decimal())
 
 
+def windows_in_period(query: QueryConfig, period_ms: int) -> int:
+    """The most of the query's windows that can touch a stretch of time this long."""
+    return most_windows(query.slide or query.window, query.timezone, period_ms) + query.overlap - 1
+
+
 def most_epsilons(query: QueryConfig, period_ms: int) -> int:
     """How many times one id can lose the query's epsilon in a stretch of time this long."""
-    windows = most_windows(query.slide or query.window, query.timezone, period_ms)
-    return (windows + query.overlap - 1) * query.epsilons_per_window
+    return windows_in_period(query, period_ms) * query.epsilons_per_window
 
 
 def windows_open(query: QueryConfig) -> int:

@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 from msgspec.structs import replace
 
-from panstream.config.budget import most_windows
+from panstream.config.budget import windows_in_period
 from panstream.config.calendar import slide_at, slide_number, span_from
 from panstream.config.query import QueryConfig
 from panstream.config.values import Period, Span
@@ -20,10 +20,6 @@ from panstream.numerics.readings import Floats
 _MOST_LOOKS = 400
 # The window `all` is taken to last from 1970 to this time, in which calendars still work.
 _LAST_MS = 2**45
-
-
-def windows_in_period(query: QueryConfig, period_ms: int) -> int:
-    return most_windows(query.slide or query.window, query.timezone, period_ms) + query.overlap - 1
 
 
 def is_survey(charge: Charge, spending: Spending) -> bool:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from panstream.config.budget import arc_sets, most_windows
+from panstream.config.budget import arc_sets, windows_in_period
 from panstream.config.query import QueryConfig
 from panstream.config.values import Period
 from panstream.core.epsilon import NANOS
@@ -37,8 +37,7 @@ class Split(NamedTuple):
 
 def windows_per_set(query: QueryConfig, period_ms: int) -> int:
     """The most windows on one set of the query's arcs that a period can touch."""
-    windows = most_windows(query.slide or query.window, query.timezone, period_ms)
-    return math.ceil((windows + query.overlap - 1) / arc_sets(query))
+    return math.ceil(windows_in_period(query, period_ms) / arc_sets(query))
 
 
 def users_of(query: QueryConfig, in_one_window: Sequence[int]) -> Sequence[int]:

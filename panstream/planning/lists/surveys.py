@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
+from panstream.config.budget import windows_in_period
 from panstream.config.groups import MOST_SURVEYED
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
@@ -13,7 +14,7 @@ from panstream.core.budget.circle import Loads
 from panstream.core.budget.terms import Limit, Terms
 from panstream.core.epsilon import NANOS
 from panstream.core.names import Role, table_name
-from panstream.planning.budget.periods import Periods, windows_in_period
+from panstream.planning.budget.periods import Periods
 
 # Surveys get this part of the rho that their list would have, were it shared evenly by weight.
 _SURVEYS_PART = 0.3

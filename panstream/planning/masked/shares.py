@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from panstream.config.budget import windows_in_period
 from panstream.config.query import QueryConfig
-from panstream.planning.budget.periods import windows_in_period
 from panstream.planning.budget.shares import INTERIM_SHARE, has_interims
 from panstream.planning.lists.entries import judged_sizes
 from panstream.planning.lists.restraint import Restraint
