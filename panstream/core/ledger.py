@@ -5,12 +5,11 @@ import copy
 
 import msgspec
 
-from panstream.core.budget.circle import WHOLE
 from panstream.core.budget.compaction import compacted
 from panstream.core.budget.spending import Charge, Spending
 from panstream.core.budget.terms import Terms
 from panstream.core.epsilon import to_nanos
-from panstream.core.names import MIN_MS, NEVER_MS, Role, table_name
+from panstream.core.names import MIN_MS, NEVER_MS
 from panstream.core.plan import Plan
 from panstream.core.prices import Epsilon
 
@@ -104,10 +103,9 @@ class Ledger(msgspec.Struct):
         self._spend(charge, plan.terms)
 
     def reserve_survey(self, query: str, terms: Terms, nanos: int, span: tuple[int, int]) -> None:
-        """Charge every point for one survey, since every id may vote. A repeat pays again."""
+        """Charge for one survey. A repeat pays again."""
         self._require_salt(query, terms)
-        name = table_name(query, Role.SURVEY)
-        self._spend(self.spending.charge_for(name, terms, WHOLE, nanos, *span), terms)
+        self._spend(self.spending.survey_charge(query, terms, nanos, span), terms)
 
     def _require_salt(self, query: str, terms: Terms | None) -> None:
         if terms and self.spending.salt not in (None, terms.salt):

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from panstream.core.budget.circle import WHOLE, Arcs, Loads, folded, loads, union
 from panstream.core.budget.terms import Limit, Terms
+from panstream.core.names import Role, table_name
 
 # The name under which spending stands whose queries are no longer known.
 UNKNOWN = ""
@@ -103,6 +104,10 @@ class Spending(msgspec.Struct):
         start_ms, end_ms = max(start_ms, -_FARTHEST_MS), min(end_ms, _FARTHEST_MS)
         place = self.place_of(terms) if terms else None
         return Charge(query, place, arcs, nanos, start_ms, end_ms - start_ms)
+
+    def survey_charge(self, query: str, terms: Terms, nanos: int, span: tuple[int, int]) -> Charge:
+        """The charge for one survey, which is on every point since every id may vote."""
+        return self.charge_for(table_name(query, Role.SURVEY), terms, WHOLE, nanos, *span)
 
     def place_of(self, terms: Terms) -> int:
         if terms not in self.terms:

@@ -15,7 +15,7 @@ from panstream.core.budget.circle import WHOLE, length
 from panstream.core.budget.spending import UNKNOWN, Spending
 from panstream.core.budget.terms import Terms
 from panstream.core.epsilon import NANOS, to_nanos
-from panstream.core.names import Role, table_name
+from panstream.core.names import Role
 from panstream.core.plan import Allowance, Plan
 from panstream.core.prices import Rho
 from panstream.core.samplers import Entropy, uniform_below
@@ -28,7 +28,7 @@ from panstream.planning.budget.periods import Periods
 from panstream.planning.budget.shares import INTERIM_SHARE, Demand, users_of
 from panstream.planning.budget.splitting import Splitter, recent_cost
 from panstream.planning.inputs import Inputs
-from panstream.planning.lists.pace import affordable_surveys, charge_of, left_beside_arcs
+from panstream.planning.lists.pace import affordable_surveys, left_beside_arcs
 from panstream.planning.lists.surveys import Surveys, of_windows, widest_span
 from panstream.planning.masked.masker import Masker
 from panstream.planning.planner import Grant, make_plan
@@ -130,7 +130,7 @@ class Allocator:
         else:
             left = left_beside_arcs(periods, terms)
         for survey in affordable_surveys(query, span, terms, usual_nanos, periods, left, to_come):
-            if spending.allows(charge_of(survey, spending)):
+            if spending.allows(spending.survey_charge(query.name, terms, survey.rho_nanos, span)):
                 return survey
         raise refusals.no_survey(query.name, window_start_ms)
 
@@ -194,8 +194,7 @@ class Allocator:
                 if query.draws and name not in lengths and name not in prices:
                     continue
                 if nanos := survey_prices.get(name):
-                    filed, span = table_name(name, Role.SURVEY), widest_span(window)
-                    charge = spending.charge_for(filed, whole, WHOLE, nanos, *span)
+                    charge = spending.survey_charge(name, whole, nanos, widest_span(window))
                     spending.add(replace(charge, step_ms=step_ms, count=count))
                 if query.masked:
                     charge = spending.charge_for(name, terms, WHOLE, int(prices[name]), *window)

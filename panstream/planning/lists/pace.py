@@ -10,10 +10,8 @@ import numpy as np
 
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
-from panstream.core.budget.circle import WHOLE, Loads
-from panstream.core.budget.spending import Charge, Spending
+from panstream.core.budget.circle import Loads
 from panstream.core.budget.terms import Terms
-from panstream.core.names import Role, table_name
 from panstream.core.survey import Survey
 from panstream.numerics.readings import Floats
 from panstream.planning.budget.periods import Periods
@@ -56,8 +54,3 @@ def affordable_surveys(
                 deviation=deviation_for(nanos),
                 terms=terms,
             )
-
-
-def charge_of(survey: Survey, spending: Spending) -> Charge:
-    name, span = table_name(survey.query, Role.SURVEY), (survey.start_ms, survey.end_ms)
-    return spending.charge_for(name, survey.terms, WHOLE, survey.rho_nanos, *span)
