@@ -9,6 +9,7 @@ from panstream.planning.budget.next_question import ENTRIES, NextQuestion
 from panstream.planning.forecast import LEADING_ENTRIES, Forecast
 from panstream.planning.lists.depth import TRUSTED, Depth
 from panstream.questions.catalogue import statistics
+from panstream.report import words
 from panstream.report.terminal import printable
 
 
@@ -73,7 +74,7 @@ def _depth(depth: Depth) -> str:
     count, entries = depth.trusted_entries, f"{depth.entries:,}"
     some = {0: "none", 1: "the largest"}.get(count, f"the largest {count:,}")
     which = f"all {entries}" if count == depth.entries else f"{some} of {entries}"
-    users = f"{depth.trusted_users:,} user" + "s" * (depth.trusted_users > 1)
+    users = words.counted(depth.trusted_users, "user")
     name = statistics()[depth.statistic].heading
     figure = f" in {name}" * (depth.statistic != "distinct_users")
     return f"entries with at least {users} are within {TRUSTED:.0%}{figure} ({which})."
