@@ -164,6 +164,8 @@ class Statistics(_Record, frozen=True, kw_only=True):
 class Window(_Record, frozen=True, kw_only=True):
     start: str | None
     end: str | None
+    # The zone of the query's calendar. Releases before 0.7.0 have none.
+    timezone: str | None = None
 
 
 class Events(_Record, frozen=True, kw_only=True):

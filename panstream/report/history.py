@@ -5,28 +5,22 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 from msgspec.structs import replace
 
-from panstream.clock import MILLISECOND, MIN_MS, NEVER_MS, UNIT_MS, to_datetime, to_ms, to_text
+from panstream.clock import MILLISECOND, MIN_MS, NEVER_MS, UNIT_MS, to_datetime, to_text
 from panstream.config.groups import STEP
 from panstream.config.values import Span
 from panstream.questions.catalogue import figures
 from panstream.questions.figures import Form, Place
 from panstream.release import Estimate, Release, Window
+from panstream.report.days import instant_ms
 from panstream.report.steps import step_order
 
 _DAY_MS, _HOUR_MS = UNIT_MS["d"], UNIT_MS["h"]
 # An hour of UTC is midnight on both sides of the date line. Hawaii and New Zealand get theirs.
 _MOST_OFFSET_MS = 13 * _HOUR_MS + 45 * UNIT_MS["m"]
-
-
-@functools.lru_cache(maxsize=1 << 14)
-def instant_ms(text: str) -> int:
-    moment = datetime.fromisoformat(text)
-    return to_ms(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
 
 
 def span_of(release: Release) -> Span:

@@ -14,7 +14,8 @@ from panstream.clock import to_datetime
 from panstream.config.schema.document import DIALECT
 from panstream.errors import PanstreamError
 from panstream.release import SCHEMA, UNITS, Difference, Estimate, Events, Privacy, Release, Window
-from panstream.report.history import instant_ms, span_of
+from panstream.report.days import instant_ms
+from panstream.report.history import span_of
 
 _MOST_K: float = 100_000
 _MOST_NUMBER = 1e30

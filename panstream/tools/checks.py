@@ -7,7 +7,7 @@ from panstream.clock import MIN_MS
 from panstream.core.epsilon import to_nanos
 from panstream.errors import ConfigError, PanstreamError
 from panstream.release import Release
-from panstream.report import history
+from panstream.report import days
 
 _LEAST_EPSILON, _MOST_EPSILON = 0.001, 100
 
@@ -41,4 +41,4 @@ def one_query(releases: Iterable[Release], query: str | None, kind: str) -> list
 
 
 def instant_ms(text: str | None) -> int:
-    return MIN_MS if text is None else history.instant_ms(text)
+    return MIN_MS if text is None else days.instant_ms(text)

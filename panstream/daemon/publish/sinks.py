@@ -30,7 +30,7 @@ from panstream.daemon.publish.history import MOST_BYTES, ReleaseFilter, ReleaseH
 from panstream.daemon.threads import Printer, write_unbuffered
 from panstream.errors import PanstreamError
 from panstream.release import Release, Window
-from panstream.report.history import instant_ms
+from panstream.report.days import instant_ms
 from panstream.report.terminal import render, wants_table
 from panstream.state import disk
 from panstream.state.published import Published

@@ -19,8 +19,8 @@ from panstream.daemon.web.verdict import late_windows, verdict
 from panstream.errors import PanstreamError
 from panstream.release import Release, Window
 from panstream.report.cards.spending import ledger_total
+from panstream.report.days import instant_ms
 from panstream.report.health import render_health
-from panstream.report.history import instant_ms
 from panstream.report.html import CONTENT_SECURITY_POLICY
 from panstream.report.rows.row import as_csv, rows_of
 

@@ -12,7 +12,7 @@ import msgspec
 from panstream.clock import to_text
 from panstream.questions.catalogue import estimates
 from panstream.release import CountEstimate, Estimate, Quantile, Release
-from panstream.report.history import instant_ms
+from panstream.report.days import instant_ms
 
 TIMES = ("window_start", "window_end", "as_of")
 # A spreadsheet runs a cell of a CSV file that starts with one of these.

@@ -7,7 +7,7 @@ import sqlalchemy as sql
 
 from panstream.config.sinks import SqlSinkConfig
 from panstream.release import Release
-from panstream.report.history import instant_ms
+from panstream.report.days import instant_ms
 from panstream.report.rows.row import TIMES, Row, rows_of
 from panstream.state.published import Published
 

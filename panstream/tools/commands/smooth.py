@@ -15,7 +15,7 @@ from panstream.errors import ConfigError
 from panstream.report import words
 from panstream.report.charts.canvas import SIDE, Chart, Scale, Tick, Tooltip, box, dot, level
 from panstream.report.charts.dates import TimeAxis
-from panstream.report.history import instant_ms
+from panstream.report.days import instant_ms
 from panstream.report.html import render
 from panstream.report.terminal import number, printable, progress_bar, table
 from panstream.tools.commands.inputs import print_result, releases_in, say, warn
