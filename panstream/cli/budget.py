@@ -38,6 +38,8 @@ def _spent(spent: Spent) -> Iterator[RenderableType]:
     yield Text(f"The worst-off id has lost epsilon {spent.spent:.4g}, {limit}.", "bold")
     if spent.start and spent.end:
         yield Text(f"That is for its events from {spent.start[:10]} to {spent.end[:10]}.")
+    if excess := words.excess(spent):
+        yield Text(excess, "yellow")
     delta = spent.delta / 2 if spent.surveys else spent.delta
     releases = "releases and surveys" if spent.surveys else "releases"
     parts = {

@@ -6,10 +6,12 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
+from fractions import Fraction
 from typing import NamedTuple
 
 from panstream.clock import MIN_MS, NEVER_MS, UNIT_MS, to_datetime
 from panstream.config.values import Span
+from panstream.planning.budget.spent import Spent
 from panstream.questions.ratios import in_words
 from panstream.release import Estimate, Release
 from panstream.report.history import as_of_ms, has_value, span_of
@@ -76,6 +78,45 @@ def copies(count: int) -> str:
 def epsilon(value: float) -> str:
     """An epsilon as text, so that its parts never round to more than it does."""
     return f"{value:,.0f}" if value >= 1000 else f"{round(value, 9):.4g}"
+
+
+def chance(value: float) -> str:
+    """A small probability, such as delta. It is rounded up, so that it never claims too much."""
+    if not value:
+        return "0"
+    # Twelve digits drop the error of a float, and one in a trillion is as small as needs saying.
+    odds = min(math.floor(1 / Fraction(f"{value:.12g}")), 10**12)
+    return f"1 in {max(odds, 1):,}"
+
+
+def excess(spent: Spent) -> str | None:
+    """Why more than the budget has been spent, and what follows. None while it is within it."""
+    if not (found := spent.excess):
+        return None
+    reasons = {
+        "intrusions": (
+            f"{counted(spent.intrusions, 'announced intrusion')} cost "
+            f"{epsilon(spent.beyond)} beyond what it allows for"
+        ),
+        "larger_budget": (
+            f"some windows opened under a larger budget, of {epsilon(found.largest_epsilon or 0)}"
+        ),
+        "no_budget": "some windows opened with no budget, and paid epsilons of their own",
+        "other_terms": "some windows opened under another period, delta or number of breaches",
+        "unrecorded": "time whose spending the ledger has lost counts as fully spent",
+    }
+    because = ", and because ".join(reasons[cause] for cause in found.causes)
+    why = f"More than the budget has been spent{because and ' because '}{because}."
+    follows = "Releases go on"
+    if not found.causes or {"other_terms", "unrecorded"} & {*found.causes}:
+        follows = "New windows are skipped where the ledger has no room for them"
+    if not found.until:
+        return f"{why} {follows}."
+    last = day(datetime.fromisoformat(found.until))
+    return (
+        f"{why} {follows}, and if the daemon keeps to this budget from now on, the excess ends "
+        f"at the latest with the first window that begins after {last}."
+    )
 
 
 def duration(length_ms: float) -> str:

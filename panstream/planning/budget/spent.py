@@ -13,6 +13,7 @@ from panstream.core.ledger import Ledger
 from panstream.core.names import Role, Unit, query_of, table_name
 from panstream.core.plan import Plan
 from panstream.planning.budget import orders
+from panstream.planning.budget.excess import Excess, excess_of, is_dated
 from panstream.planning.budget.periods import is_survey
 
 # Where the config has no budget, the report is about a year.
@@ -61,6 +62,8 @@ class Spent(msgspec.Struct, frozen=True, kw_only=True):
     # Whether some of the period's tables were masked.
     keeper: bool = False
     surveys: SurveysSpent | None = None
+    # None unless `spent` is above `epsilon`.
+    excess: Excess | None = None
     queries: list[QuerySpent]
     notes: list[str]
 
@@ -111,10 +114,12 @@ def spent_of(ledger: Ledger, budget: BudgetConfig | None, current: Collection[st
     state, own = (limit.breaches * nanos / NANOS for nanos in (whole.state_nanos, whole.pure_nanos))
     released = orders.released(limit, whole)
     beyond = sum(seen[limit.breaches - 1 :]) / NANOS
-    dated = last_ms is not None and last_ms > MIN_MS // 8
+    dated = last_ms is not None and is_dated(last_ms)
+    total = round(state + released + own + beyond, 6)
+    is_over = budget is not None and total > round(budget.epsilon, 6)
     return Spent(
         epsilon=budget.epsilon if budget else None,
-        spent=round(state + released + own + beyond, 6),
+        spent=total,
         period=limit.period,
         start=to_text(first_ms - 1) if dated else None,
         end=to_text(first_ms - 1 + limit.period_ms) if dated else None,
@@ -128,6 +133,7 @@ def spent_of(ledger: Ledger, budget: BudgetConfig | None, current: Collection[st
         beyond=beyond,
         keeper=any(is_masked(item, spending) for item in charges),
         surveys=surveys if surveys.rho else None,
+        excess=excess_of(ledger, limit, charges, first_ms) if is_over else None,
         queries=queries,
         notes=_notes(ledger, budget, charges, first_ms if charges else MIN_MS),
     )

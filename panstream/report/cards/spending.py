@@ -8,6 +8,7 @@ from panstream.errors import ConfigError, PanstreamError
 from panstream.planning.budget.spent import Spent, spent_of
 from panstream.report import words
 from panstream.report.history import QueryHistory, shares_budget, spent
+from panstream.report.words import excess as excess
 from panstream.sharding.state.plan_book import PlanBook, ShardFolders
 from panstream.state.sealing import DamagedError
 from panstream.state.store import Store
@@ -59,7 +60,8 @@ def by_releases(queries: Sequence[QueryHistory]) -> Iterator[str]:
     for epsilon, period, delta in budgets:
         yield (
             f"These numbers come out of one budget: an epsilon of {words.epsilon(epsilon)} for "
-            f"each person in any {words.period(period or '')}, with a delta of {delta or 0:g}."
+            f"each person in any {words.period(period or '')}, with a delta of "
+            f"{words.chance(delta or 0)}."
         )
     if masked := sum(query.newest.privacy.keeper for query in costing):
         whose = "their noise" if masked == len(costing) else f"the noise of {masked} of the queries"
