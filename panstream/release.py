@@ -164,8 +164,13 @@ class Statistics(_Record, frozen=True, kw_only=True):
 class Window(_Record, frozen=True, kw_only=True):
     start: str | None
     end: str | None
-    # The zone of the query's calendar. Releases before 0.7.0 have none.
+    # The zone of the query's calendar. Windows that opened before 0.7.0 have none, nor has `all`.
     timezone: str | None = None
+
+    @classmethod
+    def of(cls, start_ms: int, end_ms: int, timezone: str | None) -> "Window":
+        start = instant(start_ms)
+        return cls(start=start, end=instant(end_ms), timezone=timezone if start else None)
 
 
 class Events(_Record, frozen=True, kw_only=True):

@@ -200,6 +200,8 @@ class Questions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     share: float = 1
     # The kinds of cell that each statistic reads, unless `IMPLIED_READS` has them.
     reads: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    # The zone of the calendar that the window was cut from. Plans before 0.7.0 have none.
+    timezone: str | None = None
 
     @property
     def weight_paths(self) -> tuple[str, ...]:

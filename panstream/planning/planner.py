@@ -128,6 +128,7 @@ def _questions(query: QueryConfig, *, provisional: bool) -> Questions:
         provisional_ms=query.provisional_after_ms if provisional else None,
         ids_below=query.ids_below if query.draws else None,
         reads=tuple(item for item in reads.items() if item not in IMPLIED_READS.items()),
+        timezone=query.timezone,
     )
 
 

@@ -47,6 +47,7 @@ from panstream.questions.users import DENSITY
 from panstream.release import Amount, Release
 
 NAMES = {"amount", "amount_quantiles"}
+AMOUNT_CAP = ("amount.cap",)
 # These flags say nothing against a release's other figures.
 AMOUNT_FLAGS = frozenset({"capped", "no_amounts"})
 # An amount is counted in this many units of the cap. The cell's weights still fit in one draw.
@@ -108,6 +109,7 @@ class AmountQuestion(Question):
             label="amount total (up to {release.amount.cap:,.15g} a user)",
             title="Total (up to {release.amount.cap:,.15g} a user)",
             adds_up=True,
+            caps=AMOUNT_CAP,
         ),
         Figure(
             "amount.mean",
@@ -116,6 +118,7 @@ class AmountQuestion(Question):
             Place.BESIDE_TREND,
             label="amount mean (up to {release.amount.cap:,.15g})",
             title="For each user (up to {release.amount.cap:,.15g})",
+            caps=AMOUNT_CAP,
         ),
         Figure(
             "amount.quantiles",
@@ -123,12 +126,14 @@ class AmountQuestion(Question):
             "A quantile of the users' capped amounts",
             label="{item.q:.0%} of users had at most",
             is_single=False,
+            caps=AMOUNT_CAP,
         ),
         Figure(
             "amount.at_cap",
             Form.COUNT,
             "Users whose amount reached the cap",
             label="users at the cap of {release.amount.cap:,.15g}",
+            caps=AMOUNT_CAP,
         ),
     )
     title = "Amount for each user"

@@ -15,6 +15,7 @@ from panstream.numerics.chance import (
 )
 from panstream.numerics.intervals import Normal, by_longer_side, change, ratio
 from panstream.numerics.masked.capped import amount_digits
+from panstream.questions.amounts import AMOUNT_CAP
 from panstream.questions.arms import declared_ratio, intended_ratio, is_experiment
 from panstream.questions.counts import Count, key_of
 from panstream.questions.figures import Figure, Form, Place
@@ -39,7 +40,7 @@ class _Arm:
 
 class ComparisonQuestion(Question):
     figures = tuple(
-        Figure(path, form, meaning, Place.OWN_CARD)
+        Figure(path, form, meaning, Place.OWN_CARD, caps=AMOUNT_CAP if ".amount." in path else ())
         for path, form, meaning in [
             ("versus_baseline.difference", Form.QUANTITY, "The group's figure less the baseline's"),
             (

@@ -61,6 +61,8 @@ class Count(msgspec.Struct, frozen=True, array_like=True):
     filters: int | None = None
     # The other figures of its release that ratios name, by their paths.
     figures: dict[str, Measured] = {}
+    # The zone that its window was cut in. Older checkpoints have none.
+    timezone: str | None = None
 
     @classmethod
     def of(cls, plan: Plan, users: Normal, flags: Iterable[str]) -> "Count":
@@ -68,7 +70,8 @@ class Count(msgspec.Struct, frozen=True, array_like=True):
         salt = None if plan.user_in_group or layout.arcs else layout.salt
         arcs = union(folded(layout.arcs))
         times = plan.start_ms, plan.next_ms, plan.end_ms
-        return cls(*times, *users, inherited, arcs, salt, _filters_of(plan))
+        filters, zone = _filters_of(plan), plan.questions.timezone
+        return cls(*times, *users, inherited, arcs, salt, filters, timezone=zone)
 
     @property
     def users(self) -> Normal:

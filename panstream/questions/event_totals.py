@@ -112,6 +112,7 @@ class EventTotalQuestion(Question):
             Place.HEADLINE,
             label="events (up to {release.event_total.cap:,} a user)",
             adds_up=True,
+            caps=("event_total.cap",),
         ),
         Figure(
             "event_total.mean",
@@ -119,6 +120,7 @@ class EventTotalQuestion(Question):
             "The mean capped number of events of the users seen",
             Place.BESIDE_TREND,
             label="events for each user (up to {release.event_total.cap:,})",
+            caps=("event_total.cap",),
         ),
     )
     title = "Events"

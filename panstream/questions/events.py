@@ -6,7 +6,6 @@ from functools import lru_cache
 import msgspec
 import numpy as np
 
-from panstream.clock import to_text
 from panstream.config.budget import windows_open
 from panstream.config.paths import forks
 from panstream.config.query import QueryConfig
@@ -133,7 +132,7 @@ def _events(measurement: Measurement, counters: Counters, sums: NoisySums) -> Ev
     start_ms = plan.start_ms + (step - 1) * (plan.publish_every_ms or 0)
     end_ms = min(start_ms + (plan.publish_every_ms or plan.end_ms - start_ms), plan.end_ms)
     return Events(
-        step=Window(start=to_text(start_ms), end=to_text(end_ms)),
+        step=Window.of(start_ms, end_ms, plan.questions.timezone),
         count=_estimate(count, _margin(rates, 1)),
         total=_estimate(total, margin),
         noisy_count=int(count),

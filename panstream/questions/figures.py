@@ -44,16 +44,18 @@ class Figure(NamedTuple):
     is_single: bool = True
     # Whether the values of short windows add up to that of a long one, as revenue's do.
     adds_up: bool = False
+    # Where a release has the cap that each user counts up to in it. The first that is set holds.
+    caps: tuple[str, ...] = ()
 
     def form_in(self, release: Release) -> Form:
         """How its numbers are written in this release. Not every ratio is a share."""
         return Form.QUANTITY if release.divides and not release.divides.share else self.form
 
+    def cap_in(self, release: Release) -> float | None:
+        return next(filter(None, (_at(release, path) for path in self.caps)), None)
+
     def estimates(self, release: Release) -> list[Estimate]:
-        node: Any = release
-        for name in self.path.split("."):
-            node = getattr(node, name, None)
-        node = node or (release.extra or {}).get(self.path)
+        node = _at(release, self.path) or (release.extra or {}).get(self.path)
         return node if isinstance(node, list) else [node] if node else []
 
     def of(self, release: Release) -> Estimate | None:
@@ -61,11 +63,21 @@ class Figure(NamedTuple):
         return next(iter(self.estimates(release)), None)
 
     def label_of(self, release: Release, item: Estimate) -> str:
-        label = self.label or self.path.replace(".", " ").replace("_", " ")
-        return label.format(release=release, item=item)
+        if self.label:
+            return self.label.format(release=release, item=item)
+        words, cap = self.path.replace(".", " ").replace("_", " "), self.cap_in(release)
+        # A ratio says the cap of each side where it says what it divides.
+        return f"{words} (up to {cap:,.15g} a user)" if cap and not release.divides else words
 
     def title_of(self, release: Release, item: Estimate) -> str:
         return (
             self.title.format(release=release, item=item)
             or self.label_of(release, item).capitalize()
         )
+
+
+def _at(release: Release, path: str) -> Any:
+    node: Any = release
+    for name in path.split("."):
+        node = getattr(node, name, None)
+    return node

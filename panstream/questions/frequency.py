@@ -203,6 +203,7 @@ class FrequencyQuestion(Question):
             Place.BESIDE_TREND,
             "events per user, cropped at {item.crop}",
             "Events for each user, counting up to {item.crop}",
+            caps=("cropped_mean.crop",),
         ),
     )
 

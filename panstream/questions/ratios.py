@@ -30,10 +30,12 @@ _MOST_AVERAGED = 1000
 _WORDS = {USERS: "users", "event_total.total": "events", "events.total": "events"}
 # The figures under these can be negative, which a ratio never is.
 _DIFFERENCES = ("change", "versus_baseline")
+# Where both sides have a cap, that of the top is the one in the ratio's own unit.
+_CAPS = ("divides.of.cap", "divides.to.cap")
 
 
 class RatioQuestion(Question):
-    figures = (Figure("ratio", Form.SHARE, "One figure over another", Place.HEADLINE),)
+    figures = (Figure("ratio", Form.SHARE, "One figure over another", Place.HEADLINE, caps=_CAPS),)
 
     def __init__(self, questions: Sequence[Question]) -> None:
         self._questions = questions
@@ -127,7 +129,7 @@ class RatioQuestion(Question):
                     query=entry.name,
                     group=labels,
                     top=_top(of, pair[0]) or _top(to, pair[1]),
-                    window=Window(start=instant(start_ms), end=instant(end_ms)),
+                    window=Window.of(start_ms, end_ms, whole.users.timezone),
                     as_of=instant(end_ms),
                     sequence=1,
                     final=True,
@@ -202,7 +204,7 @@ def _parts(query: QueryConfig, whole: Count, known: Sequence[Term]) -> list[Term
             parts.append(by_start[stretch.start_ms])
         instant_ms = stretch.end_ms
     is_alike = all(parts[-1].users.is_filtered_like(item.users) for item in parts)
-    return parts if is_alike and len({item.figure.cap for item in parts}) == 1 else []
+    return parts if is_alike and len({item.figure.cap for item in parts} - {None}) <= 1 else []
 
 
 def _top(query: QueryConfig, labels: Labels) -> int | None:

@@ -52,7 +52,7 @@ def answered(measurement: Measurement) -> Answered:
         source="panstream",
         query=plan.query,
         group=plan.groups[0].labels,
-        window=Window(start=instant(plan.start_ms), end=instant(plan.end_ms)),
+        window=Window.of(plan.start_ms, plan.end_ms, plan.questions.timezone),
         as_of=instant(measurement.as_of_ms),
         sequence=measurement.sequence,
         final=measurement.final,

@@ -121,7 +121,7 @@ def _measured(figure: Figure, release: Release, draft: Draft) -> Measured | None
     if not draft.users:  # Counts of events are of no sample, and have no error in common.
         return Measured(value, value, variance, unit=0, flags=flags, is_sum=True)
     unit = 1 if figure.form is Form.COUNT else abs(value) / max(draft.users.value, 1)
-    return Measured(value, value, variance, unit, flags, total.cap if total else None)
+    return Measured(value, value, variance, unit, flags, figure.cap_in(release))
 
 
 def _compared(group: Comparison) -> Release:

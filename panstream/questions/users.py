@@ -110,7 +110,14 @@ class UniverseQuestion(Question):
         Figure("fractions.distinct_users", Form.SHARE, "", Place.BESIDE_TREND, "share of everyone"),
         Figure("fractions.incidence", Form.SHARE, "", Place.OWN_CARD, is_single=False),
         Figure("fractions.heavy_hitters", Form.SHARE, "", Place.OWN_CARD, is_single=False),
-        Figure("fractions.cropped_mean", Form.QUANTITY, "", Place.OWN_CARD, "mean over everyone"),
+        Figure(
+            "fractions.cropped_mean",
+            Form.QUANTITY,
+            "",
+            Place.OWN_CARD,
+            "mean over everyone, cropped at {item.crop}",
+            caps=("fractions.cropped_mean.crop",),
+        ),
     )
 
     def gives(self, query: QueryConfig, path: str) -> bool:

@@ -12,10 +12,10 @@ import msgspec
 
 from panstream.clock import to_datetime
 from panstream.config.schema.document import DIALECT
+from panstream.config.values import zone_name
 from panstream.errors import PanstreamError
 from panstream.release import SCHEMA, UNITS, Difference, Estimate, Events, Privacy, Release, Window
-from panstream.report.days import instant_ms
-from panstream.report.history import span_of
+from panstream.report.days import instant_ms, local_window
 
 _MOST_K: float = 100_000
 _MOST_NUMBER = 1e30
@@ -117,9 +117,27 @@ def _check_times(release: Release) -> None:
             raise ValueError(f"{key} is not a time such as 2026-03-01T00:00:00Z") from None
     if (window.start is None) != (window.end is None):
         raise ValueError("window.start and window.end must both be times, or both be null")
-    span = span_of(release)
-    if span.end_ms <= span.start_ms:
+    if window.start and window.end and instant_ms(window.end) <= instant_ms(window.start):
         raise ValueError("window.end is not after window.start")
+    _check_days(window, release.as_of, "window")
+    if release.events:
+        _check_days(release.events.step, release.as_of, "events.step")
+
+
+def _check_days(window: Window, as_of: str | None, key: str) -> None:
+    try:
+        if window.timezone is not None:
+            zone_name(window.timezone)
+    except ValueError:
+        raise ValueError(
+            f"{key}.timezone is not an IANA time zone that this machine knows, such as Europe/Paris"
+        ) from None
+    try:
+        local = local_window(window, as_of)
+        for at_ms in (*local.span, local.as_of_ms) if window.start and window.end else ():
+            to_datetime(at_ms)
+    except OverflowError:
+        raise ValueError(f"{key} reaches beyond the years 1 to 9999") from None
 
 
 def _check_events(events: Events) -> None:

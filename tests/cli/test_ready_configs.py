@@ -71,7 +71,11 @@ def test_campaign():
 
     (release,) = replay("campaign.yaml", records)
 
-    assert release["window"] == {"start": "2026-02-28T23:00:00Z", "end": "2026-03-31T22:00:00Z"}
+    assert release["window"] == {
+        "start": "2026-02-28T23:00:00Z",
+        "end": "2026-03-31T22:00:00Z",
+        "timezone": "Europe/Berlin",
+    }
     assert near(release["distinct_users"], 150_000)
     assert near(release["incidence"][0], 100_000)
     assert near(release["incidence"][1], 50_000)

@@ -11,6 +11,7 @@ from tests.support.daemon import panstream
 RELEASES = [release(query="täglich 😀\u2028"), saturated(1), release(None, confidence=1e-7)]
 LINES = [item.to_json() for item in RELEASES]
 TEXT = "".join(f"{line}\n" for line in LINES)
+DAY = {"start": "2026-03-01", "end": "2026-03-02"}
 
 
 def changed(**fields):
@@ -63,6 +64,13 @@ def test_a_line_cut_at_any_byte_is_left_out_and_the_rest_is_kept():
         ({"as_of": "0001-01-01T00:00:00+01:00"}, "as_of is not a time"),
         ({"window": {"start": None, "end": "2026-03-01"}}, "must both be times"),
         ({"window": {"start": "2026-03-01", "end": "2026-03-01"}}, "end is not after"),
+        ({"window": DAY | {"timezone": "Europe/secret"}}, "window.timezone is not an IANA time"),
+        ({"window": DAY | {"timezone": "../secret"}}, "window.timezone is not an IANA time"),
+        ({"window": DAY | {"timezone": "Europe"}}, "window.timezone is not an IANA time"),
+        (
+            {"window": {"start": "0001-01-01", "end": "0001-01-02", "timezone": "America/Lima"}},
+            "window reaches beyond the years 1 to 9999",
+        ),
         ({"distinct_users": estimate(-1)}, "distinct_users.value is not between 0 and"),
         ({"distinct_users": estimate(1, 1e308)}, "distinct_users.high is not between 0 and"),
         ({"incidence": [*by_count(1), estimate(1, k=0)]}, "incidence[1].k is not between 1 and"),
