@@ -132,7 +132,16 @@ def _table_finding(sink: SqlSinkConfig) -> str:
     from panstream.report.rows.sql import DatabaseError, RowTable
 
     try:
-        exists = RowTable(sink).check()
+        table = RowTable(sink)
+        if not table.check():
+            return f"sink {sink_name(sink)} will be created on first use"
+        statement = table.pending()
     except DatabaseError as error:
         raise PanstreamError(f"sink {sink_name(sink)}: {error}") from None
-    return f"sink {sink_name(sink)} {'is readable' if exists else 'will be created on first use'}"
+    if not statement:
+        return f"sink {sink_name(sink)} is readable"
+    return (
+        f"sink {sink_name(sink)} is readable, and has an earlier form. The daemon migrates it if "
+        "its role may. Otherwise it writes the columns that there are, until the table's owner "
+        f"runs: {statement}"
+    )

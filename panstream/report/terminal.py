@@ -12,11 +12,13 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
+from panstream.clock import to_text
 from panstream.questions.catalogue import estimates
 from panstream.questions.figures import Form, Place
 from panstream.questions.funnels import ON_ITS_OWN
 from panstream.questions.ratios import in_words
 from panstream.release import CountEstimate, Estimate, Mixture, Pbd, Release
+from panstream.report.days import local_window
 
 FLAGS = {
     "below_noise": "the noise is large beside the count; trust the interval, not the value",
@@ -171,11 +173,8 @@ def _entry(release: Release) -> Text | None:
     found = [pair for pair in estimates(release) if not pair[0].path.startswith("change.")]
     if not found or any(f.place not in _ON_ONE_LINE or math.isinf(x.high) for f, x in found):
         return None
-    end = release.window.end if release.final else release.as_of
-    times = (str(at).removesuffix("T00:00:00Z") for at in (release.window.start, end))
-    span = " to ".join(times) if release.window.start else "all events"
     line = Text(printable(release.query))
-    line.append(f" {span}{'' if release.final else ' so far'}", "dim")
+    line.append(f" {_dates(release)}{'' if release.final else f' as of {_as_of(release)}'}", "dim")
     names = " ".join(f"{key}={value}" for key, value in release.group.items())
     line.append(f"  {printable(names):<{_ENTRY_WIDTH}}", "bold")
     for figure, item in found:
@@ -188,14 +187,29 @@ def _entry(release: Release) -> Text | None:
     return line.append("".join(f"  {printable(flag)}" for flag in release.flags), "yellow")
 
 
+def _dates(release: Release) -> str:
+    """Whole days by the first and the last of them, as on the page, and other windows in UTC."""
+    window, local = release.window, local_window(release.window, release.as_of)
+    if not window.start:
+        return "all events"
+    if not local.is_whole_days:
+        return f"{window.start} to {window.end}"
+    days = " to ".join(dict.fromkeys(map(str, (local.first_day, local.last_day))))
+    return days if local.zone == "UTC" else f"{days} {local.zone}"
+
+
+def _as_of(release: Release) -> str | None:
+    """How far it was counted, on the clock that its dates are named by."""
+    local = local_window(release.window, release.as_of)
+    return release.as_of if local.zone == "UTC" else to_text(local.as_of_ms).removesuffix("Z")
+
+
 def _parts(release: Release) -> Iterator[RenderableType]:
-    window = release.window
-    span = f"{window.start} to {window.end}" if window.start else "all events"
-    stage = "final" if release.final else f"interim {release.sequence}, as of {release.as_of}"
+    stage = "final" if release.final else f"interim {release.sequence}, as of {_as_of(release)}"
     title = " ".join([release.query, *(f"{key}={value}" for key, value in release.group.items())])
     if release.step:
         stage = f"step {release.step.number} of {release.step.count}, {stage}"
-    yield Text.assemble((printable(title), "bold"), f"  {span}  ({stage})")
+    yield Text.assemble((printable(title), "bold"), f"  {_dates(release)}  ({stage})")
     if (answers := _answers(release)).rows:
         yield answers
     elif is_unread(release):

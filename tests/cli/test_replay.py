@@ -133,7 +133,7 @@ def test_a_terminal_gets_a_table_and_a_progress_bar(config, tmp_path):
     screen = on_a_terminal("replay", path, tmp_path / "events")
 
     assert "reading" in screen
-    assert f"{name}  2026-03-01T00:00:00Z to 2026-03-02T00:00:00Z  (final)" in screen
+    assert f"{name}  2026-03-01  (final)" in screen
     rows = [line.split() for line in screen.splitlines() if "█" in line]
     assert [(row[0], row[1], len(row[-1])) for row in rows] == [("1", "600", 20), ("2", "300", 10)]
     assert '{"schema":1' in on_a_terminal("replay", path, tmp_path / "events", "--json")

@@ -46,7 +46,7 @@ def keeper(folder):
 
 
 def test_open_windows_are_finished_rightly_and_once(apache, monkeypatch, kept, folder, keeper):
-    old_rows = _rows(folder)
+    old_rows, old_columns = _rows(folder), _columns(folder)
     topic = scenario.restore_kafka(apache, kept)
     accept_if_need_be(folder / "config.yaml")
     monkeypatch.setenv("KAFKA", apache.address)
@@ -93,15 +93,25 @@ def test_open_windows_are_finished_rightly_and_once(apache, monkeypatch, kept, f
     if "type: sql" in (kept / "config.yaml").read_text():
         released = rows.from_arrow(panstream.read_releases(folder / "releases.jsonl"))
         assert Counter() < old_rows < _rows(folder)
-        assert _rows(folder) == _counted(released)
+        # A table of the first form has not kept the caps of its rows.
+        old_ids = {row[0] for row in old_rows} if "cap" not in old_columns else set()
+        released = [
+            row | {"cap": None} if row["release_id"] in old_ids else row for row in released
+        ]
+        assert _rows(folder, rows.COLUMNS) == _counted(released)
 
 
 def _requests(facts):
     return [item for owner, item, _ in sorted(facts) if owner == "route"]
 
 
-def _rows(folder):
-    return _counted(rows.from_database(f"sqlite:///{folder / 'numbers.db'}"))
+def _rows(folder, columns=rows.FIRST_COLUMNS):
+    return _counted(rows.from_database(f"sqlite:///{folder / 'numbers.db'}", columns=columns))
+
+
+def _columns(folder):
+    statement = "SELECT name FROM pragma_table_info('panstream_releases')"
+    return [name for (name,) in rows.run(f"sqlite:///{folder / 'numbers.db'}", statement)]
 
 
 def _counted(table):

@@ -145,7 +145,7 @@ def test_the_terminal_gives_each_entry_one_line_of_plain_text():
     lines = printed(*listed(0, *HOSTILE)).splitlines()
 
     assert " ".join(lines[2].split()) == (
-        "pages 2026-03-01 to 2026-03-02 url=https://example.com/ 3,000 ±10 users"
+        "pages 2026-03-01 url=https://example.com/ 3,000 ±10 users"
     )
     assert len(lines) == len(HOSTILE)
     assert all(line.isprintable() for line in lines)

@@ -12,9 +12,11 @@ import msgspec
 from panstream.clock import to_text
 from panstream.questions.catalogue import estimates
 from panstream.release import CountEstimate, Estimate, Quantile, Release
-from panstream.report.days import instant_ms
+from panstream.report.days import instant_ms, local_window
 
 TIMES = ("window_start", "window_end", "as_of")
+DAYS = ("first_day", "last_day")
+NUMBERS = ("k", "value", "low", "high", "cap")
 # A spreadsheet runs a cell of a CSV file that starts with one of these.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 # Where lists are written with semicolons, a spreadsheet starts a cell after each, even in quotes.
@@ -38,6 +40,12 @@ class Row(NamedTuple):
     low: float
     high: float | None
     flags: str
+    # The window's dates as the page names them, and the zone that they are in.
+    first_day: str | None
+    last_day: str | None
+    timezone: str | None
+    # The most that one user counts for in the figure.
+    cap: float | None
 
 
 def rows_of(releases: Iterable[Release]) -> Iterator[Row]:
@@ -47,6 +55,8 @@ def rows_of(releases: Iterable[Release]) -> Iterator[Row]:
             None if text is None else to_text(instant_ms(text))
             for text in (release.window.start, release.window.end, release.as_of)
         )
+        local = local_window(release.window, release.as_of)
+        first_day, last_day = (str(x) if x else None for x in (local.first_day, local.last_day))
         for figure, estimate in estimates(release):
             yield Row(
                 release_id=release.id,
@@ -62,15 +72,23 @@ def rows_of(releases: Iterable[Release]) -> Iterator[Row]:
                 low=estimate.low,
                 high=estimate.high if math.isfinite(estimate.high) else None,
                 flags=",".join(release.flags),
+                first_day=first_day,
+                last_day=last_day,
+                # An offset that was inferred is no zone, and PostgreSQL would reverse its sign.
+                timezone=local.zone if release.window.timezone else None,
+                cap=figure.cap_in(release),
             )
 
 
 def as_csv(rows: Iterable[Row], *, header: bool = True) -> bytes:
+    """The rows with only their fixed columns, so that they can be sent a piece at a time."""
+    return csv_lines([Row._fields] * header) + csv_lines(map(without_formula, rows))
+
+
+def csv_lines(lines: Iterable[Iterable[object]]) -> bytes:
+    """Lines of CSV in which no cell starts a formula."""
     text = io.StringIO()
-    writer = csv.writer(text)
-    if header:
-        writer.writerow(Row._fields)
-    writer.writerows(map(_csv_cell, _without_formula(row)) for row in rows)
+    csv.writer(text).writerows(map(_csv_cell, line) for line in lines)
     return text.getvalue().encode()
 
 
@@ -80,7 +98,7 @@ def _k(estimate: Estimate) -> float | None:
     return estimate.q if isinstance(estimate, Quantile) else None
 
 
-def _without_formula(row: Row) -> Row:
+def without_formula(row: Row) -> Row:
     """The row with another spelling of its group's JSON, if a formula could start inside that."""
     if ";" not in row.group:
         return row
