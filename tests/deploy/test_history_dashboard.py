@@ -9,7 +9,7 @@ import pytest
 
 from panstream.config.sinks import SqlSinkConfig
 from panstream.report.rows.sql import RowTable
-from tests.report.samples import by_count, release, saturated
+from tests.report.samples import by_count, estimate, release, saturated
 from tests.support.deploy import DEPLOY
 from tests.support.servers.postgres import PASSWORD, execute
 
@@ -64,7 +64,9 @@ def test_it_opens_on_the_total_of_final_releases(url):
         ('{"c":"FR"}', 201),
         ('{"c":"DE"}', 101),
     ]
-    assert shown == {"Flagged windows": [(days[0], days[1], "{}", "saturated")]}
+    assert shown == {
+        "Flagged windows": [("2026-02-28", "2026-02-28", days[0], days[1], "{}", "saturated")]
+    }
 
 
 def test_a_statistic_a_count_and_a_group_can_be_chosen(url):
@@ -75,6 +77,29 @@ def test_a_statistic_a_count_and_a_group_can_be_chosen(url):
 
 def test_a_window_that_lacks_the_group_is_a_gap(url):
     assert [row[1] for row in panels(url, group='{"c":"DE"}')["Over time"]] == [None, 100, 101]
+
+
+def test_a_week_is_at_its_first_day_with_its_cap_and_an_old_table_still_works(postgres):
+    url, amount = postgres.new_database(), {"cap": 500, "total": estimate(40)}
+    week = {"start": "2026-06-28T23:00:00Z", "end": "2026-07-05T23:00:00Z"}
+    hour = {"start": "2026-07-06T03:00:00Z", "end": "2026-07-06T04:00:00Z"}
+    table = RowTable(SqlSinkConfig(type="sql", url=url))
+    for day, window in enumerate([week, hour]):
+        window = window | {"timezone": "Europe/London"}
+        table.add(release(day, None, window=window, amount=amount, flags=["capped"]))
+
+    shown = panels(url)
+    execute(
+        url,
+        "ALTER TABLE panstream_releases DROP first_day, DROP last_day, DROP timezone, DROP cap",
+    )
+    old = panels(url)
+
+    times = [datetime(2026, 6, 29, tzinfo=UTC), datetime(2026, 7, 6, 3, tzinfo=UTC)]
+    assert [[row[0] for row in shown[x]] for x in ("Over time", "Every group")] == [times] * 2
+    assert shown["Flagged windows"][1][:2] == ("2026-06-29", "2026-07-05")
+    assert [x["Groups in the last window"][0][-1] for x in (shown, old)] == [500, None]
+    assert old["Over time"][0][:2] == (datetime(2026, 6, 28, 23, tzinfo=UTC), 40)
 
 
 def test_grafana_cannot_write(url):
