@@ -47,8 +47,12 @@ class Checkpointer:
         self._offsets: dict[Partition, int] = {}
         self._current_until_ms, self._renewals = MIN_MS, 0
         self._padded_ms = MIN_MS
-        # Why the last attempt to write failed, if it did.
-        self.failure: str | None = None
+        self._ownership = emitter.ownership
+
+    @property
+    def failure(self) -> str | None:
+        """Why the last attempt to write failed, if it did."""
+        return self._ownership.checkpoint_error
 
     @property
     def due(self) -> bool:
@@ -76,7 +80,7 @@ class Checkpointer:
         self._reader.drop_held()
         self._renewals += 1
         self._written_at = self._clock.monotonic()
-        self._emitter.ownership.checkpointed_at = self._clock.now_seconds()
+        self._ownership.checkpointed_at = self._clock.now_seconds()
         return True
 
     async def commit(self) -> None:
@@ -109,14 +113,15 @@ class Checkpointer:
             for shard, outbox in outboxes.items():
                 receipts |= await context.thread.run(self._save, shard, outbox)
         except OSError as error:
-            self.failure = f"cannot write a checkpoint to {context.store.folder}: {error.strerror}"
+            problem = f"cannot write a checkpoint to {context.store.folder}: {error.strerror}"
+            self._ownership.checkpoint_error = problem
             context.status.checkpoint_failures += 1
             return None
         finally:
             await context.thread.run(hygiene.scrub)
             self._written_at = self._clock.monotonic()
-        self.failure = None
-        self._emitter.ownership.checkpointed_at = self._clock.now_seconds()
+        self._ownership.checkpoint_error = None
+        self._ownership.checkpointed_at = self._clock.now_seconds()
         return outboxes, receipts
 
     async def _trim(self, offsets: dict[Partition, int]) -> bool:
@@ -133,9 +138,10 @@ class Checkpointer:
             await self._commits.delete_before(offsets)
         except KafkaUnavailableError as error:
             self._context.status.trim_failures += 1
+            self._ownership.trim_error = str(error)
             log.warning("%s (kafka.trim_source); the next checkpoint tries again", error)
         else:
-            self._trimmed_to = offsets
+            self._trimmed_to, self._ownership.trim_error = offsets, None
         return offsets == self._trimmed_to
 
     def _refresh_cells(self) -> None:

@@ -133,6 +133,7 @@ class GroupMember:
             raise PanstreamError(scale.not_alone)
         if self._vetted:
             return
+        status.forget_recent()
         problem = await takeover_problem(config, scale.store(0), consumer)
         if status.problems["reader"] and not problem:
             log.info("standing by: %s", scale.idle_reason)

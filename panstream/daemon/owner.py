@@ -100,6 +100,7 @@ class _Owner:
         self._topic_grew = False
         self._keeper = KeeperLink(context, lambda: self.streams.masked_windows)
         self._start_reading(context.config, streams, extents)
+        emitter.ownership.withheld = assignment.problem
         context.status.ownership = emitter.ownership
 
     def _start_reading(
@@ -116,6 +117,7 @@ class _Owner:
     async def run(self) -> bool:
         """Steps, then commits. An error that is not Kafka's may split a batch, so none is saved."""
         follower = asyncio.create_task(progress.follow_ends(self._poller))
+        sharer = asyncio.create_task(progress.keep_sharing(self._context, self._emitter.ownership))
         try:
             async with self._emitter.running(), self._keeper.running():
                 while not (self._assignment.must_leave() or self._topic_grew or self._done):
@@ -125,6 +127,7 @@ class _Owner:
             raise
         finally:
             follower.cancel()
+            sharer.cancel()
         try:
             await self._checkpointer.commit()
         except KafkaUnavailableError as error:

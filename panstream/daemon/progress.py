@@ -1,4 +1,4 @@
-"""Keeps the owner's part of the status current."""
+"""Keeps the owner's part of the status current, for this process and for the others."""
 
 import asyncio
 import contextlib
@@ -7,14 +7,16 @@ from collections.abc import Sequence
 from panstream.clock import MIN_MS
 from panstream.config.model import Config
 from panstream.core.names import Role, role_of
+from panstream.daemon.context import Context
 from panstream.daemon.kafka.connection import KafkaUnavailableError
 from panstream.daemon.poller import Poller
+from panstream.daemon.publish.notes import Notes, write_notes
 from panstream.daemon.status import Ownership
 from panstream.planning.budget.spent import spent_of
 from panstream.windows.stream import Stream
 from panstream.windows.streams import Streams
 
-_ENDS_SECONDS = 5
+_ENDS_SECONDS, _SHARE_SECONDS = 5, 2
 
 
 def report(ownership: Ownership, source: Poller, streams: Sequence[Stream]) -> None:
@@ -45,6 +47,19 @@ def report_spent(ownership: Ownership, config: Config, streams: Streams) -> None
     if subject != ownership.spent_as_of:
         ownership.spent = spent_of(ledger, config.budget, [query.name for query in config.queries])
         ownership.spent_as_of = subject
+
+
+async def keep_sharing(context: Context, ownership: Ownership) -> None:
+    """Notes in the history what a standby must show too, and this process once it stops reading."""
+    known = ownership.late
+    while True:
+        late, now = ownership.late, context.clock.now_seconds()
+        ownership.marked_at |= dict.fromkeys(late.keys() - known.keys(), now)
+        known = late
+        due_ms = {query: at_ms for query, at_ms in ownership.due_ms.items() if at_ms is not None}
+        alone = not context.config.kafka.sharded
+        await asyncio.to_thread(write_notes, context.history, Notes(late, due_ms), alone=alone)
+        await asyncio.sleep(_SHARE_SECONDS)
 
 
 async def follow_ends(source: Poller) -> None:

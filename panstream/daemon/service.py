@@ -39,7 +39,7 @@ def open_context(
     status.has_keeper = bool(config.keeper)
     status.name_sinks(map(sink_name, config.sinks))
     store = open_store(config)
-    history, thread = ReleaseHistory(store.folder), JobThread("sketches")
+    history, thread = ReleaseHistory(store.folder, clock=clock), JobThread("sketches")
     return Context(config, access, clock, finalize, as_json, store, history, status, thread)
 
 

@@ -39,6 +39,13 @@ class Ownership:
     spent_as_of: object = None
     # One for each shard that this process reads.
     records: list[WindowRecords] = field(default_factory=list)
+    # When each window was marked as late, unless that was before this process had the state.
+    marked_at: dict[tuple[str, int], float] = field(default_factory=dict)
+    # Why the last checkpoint, and the last attempt to trim the source, failed if they did.
+    checkpoint_error: str | None = None
+    trim_error: str | None = None
+    # Why it reads only some of the shards that it was assigned.
+    withheld: str | None = None
 
     @property
     def late(self) -> dict[tuple[str, int], float]:
@@ -60,6 +67,8 @@ class Sharded:
     # The releases, and for how long each shard has said nothing. Only the merger has these.
     merger: Ownership | None = None
     silence_seconds: dict[int, float] = field(default_factory=dict)
+    # Whether another process had the merger's lock at the last try.
+    merger_elsewhere: bool = False
 
 
 @dataclass
@@ -107,6 +116,8 @@ class Status:
     last_skip: Refusal | None = None
     trim_failures: int = 0
     survey_failures: int = 0
+    # By query, until one of its surveys succeeds.
+    failed_surveys: dict[str, Refusal] = field(default_factory=dict)
     # Has an entry for each configured sink.
     sink_failures: Counter[str] = field(default_factory=Counter)
     sending: dict[str, Sending] = field(default_factory=dict)
@@ -141,6 +152,10 @@ class Status:
         if waited and self.tally.records - self._marks[-1].records >= _MARK_RECORDS:
             self._marks.append(Tally(self.tally.records, self.tally.rejected.copy()))
             self._marked_at = self.clock.monotonic()
+
+    def forget_recent(self) -> None:
+        """Leaves no latest records, as a standby must: no better ones would replace them."""
+        self._marks = deque([Tally(self.tally.records, self.tally.rejected.copy())], _MARKS)
 
     def recent_tally(self) -> Tally:
         then, now = self._marks[0], self.tally

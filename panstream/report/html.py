@@ -1,4 +1,4 @@
-"""What every page shares: one style, the templates, and a policy that allows nothing else."""
+"""What every page shares: a style, scripts, templates, and a policy that allows nothing else."""
 
 import base64
 import hashlib
@@ -12,11 +12,21 @@ from panstream.report.charts.canvas import SIDE
 
 _PACKAGE = Path(__file__).parents[1]
 _STYLE = (_PACKAGE / "report" / "templates" / "page.css").read_text("utf-8")
-_STYLE_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
+_SCRIPTS = {
+    path.stem: Markup(path.read_text("utf-8"))
+    for path in sorted((_PACKAGE / "report" / "scripts").glob("*.js"))
+}
+
+
+def _hashes(*texts: str) -> str:
+    digests = (base64.b64encode(hashlib.sha256(text.encode()).digest()) for text in texts)
+    return " ".join(f"'sha256-{digest.decode()}'" for digest in digests)
+
+
 # The page carries this itself, so a saved copy keeps it. Only a header can forbid framing.
 _OWN_POLICY = (
-    f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; img-src data:; "
-    "base-uri 'none'; form-action 'none'"
+    f"default-src 'none'; style-src {_hashes(_STYLE)}; script-src {_hashes(*_SCRIPTS.values())}; "
+    "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'"
 )
 CONTENT_SECURITY_POLICY = f"{_OWN_POLICY}; frame-ancestors 'none'"
 
@@ -29,6 +39,7 @@ _TEMPLATES = jinja2.Environment(
     auto_reload=False,
 )
 _TEMPLATES.globals.update(words=words, side=SIDE, policy=_OWN_POLICY, style=Markup(_STYLE))
+_TEMPLATES.globals["scripts"] = _SCRIPTS
 _TEMPLATES.filters["along"] = lambda place: f"{100 * place / SIDE:g}%"
 
 

@@ -71,7 +71,8 @@ def test_a_query_and_a_group_named_script_are_shown_as_text(broker, look, start,
     assert re.search(r"is up to \d+ days overdue: some partition", health.texts(".verdict li")[0])
     for view in (seen, health):
         assert view.response.headers["content-security-policy"] == CONTENT_SECURITY_POLICY
-        assert (view.page.locator("script, img").count(), view.messages) == (0, [])
+        assert (view.page.locator("main :is(script, img)").count(), view.messages) == (0, [])
+    assert (seen.page.locator("script").count(), health.page.locator("script").count()) == (0, 1)
 
 
 def test_a_daemon_without_its_broker_says_so_and_when_releases_are_due(
@@ -85,7 +86,8 @@ def test_a_daemon_without_its_broker_says_so_and_when_releases_are_due(
     seen.page.get_by_role("link", name="Health").click()
 
     assert nowhere.address in seen.texts(".verdict li")[0]
-    assert re.fullmatch(r"q none yet 1 \w+ \d+ 01:00 \(in .*\)", seen.texts(".queries tbody tr")[0])
+    (row,) = seen.texts(".queries tbody tr")
+    assert re.fullmatch(r"q none yet 1 \w+ \d+ 01:00 \(in .*\), by the calendar", row)
 
 
 def test_every_window_is_shown_however_many_interim_releases_there_are(look, with_history):

@@ -241,6 +241,11 @@ class Simulation:
         self._stopping = True
         return self.wait(self._owner.done)
 
+    def stop_merging(self):
+        """Ends the merger alone, while the shards are still read."""
+        self._tasks.remove(self._merging)
+        self._merging.cancel()
+
     def kill(self):
         """Ends every task with no checkpoint, and frees the locks for the next `start`."""
 
@@ -275,5 +280,6 @@ class Simulation:
         assert lock.try_acquire()
         self._cleanup.callback(lock.release)
         poller = Poller(self.source_of(reports), config.kafka, self.clock)
-        self.spawn(Merging(context, book, folder, lock.fence, poller).run(lambda: None))
+        merging = Merging(context, book, folder, lock.fence, poller)
+        self._merging = self.spawn(merging.run(lambda: None))
         return Shards(context, book, book.index().id, Merger(context, book), reports)

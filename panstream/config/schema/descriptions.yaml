@@ -253,7 +253,7 @@ sinks.table: The table of an `sql` sink, as `NAME` or `SCHEMA.NAME`.
 
 http: The daemon's pages, API and metrics.
 http.listen: The address to listen on. Write `:9464` for every address.
-http.bearer_token: "A token that requests must send as `Authorization: Bearer TOKEN`."
+http.bearer_token: "A token that requests must send, as `Authorization: Bearer TOKEN` or as the password of Basic authentication."
 http.bearer_token_file: A file with the token.
 http.enable_reload: Allows `POST /-/reload`.
 http.watch_config: Reloads when the config, the token or the certificate changes on disk.

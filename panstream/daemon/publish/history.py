@@ -10,13 +10,13 @@ import json
 import logging
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from panstream.clock import to_ms
+from panstream.clock import SYSTEM_CLOCK, Clock, to_ms
 from panstream.errors import PanstreamError
 from panstream.release import Release
 
@@ -24,13 +24,20 @@ log = logging.getLogger(__name__)
 
 MOST_BYTES = 64 << 20
 
-_SCHEMA = """
-CREATE TABLE IF NOT EXISTS releases (
-    number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE, query TEXT, members TEXT,
-    final INTEGER, as_of_ms INTEGER, size INTEGER, line TEXT
-);
-CREATE INDEX IF NOT EXISTS by_query ON releases (query, number, size);
-"""
+# An earlier version may be writing the same file, so a table never gains a column.
+_TABLES = {
+    "releases": "number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE, query TEXT, "
+    "members TEXT, final INTEGER, as_of_ms INTEGER, size INTEGER, line TEXT",
+    # When each query's last release was made.
+    "made": "query TEXT PRIMARY KEY, number INTEGER, made_ms INTEGER",
+    # These two belong to `notes`.
+    "late": "query TEXT, start_ms INTEGER, share REAL, PRIMARY KEY (query, start_ms)",
+    "due": "query TEXT PRIMARY KEY, due_ms INTEGER",
+}
+_SCHEMA = (
+    "".join(f"CREATE TABLE IF NOT EXISTS {name} ({body});" for name, body in _TABLES.items())
+    + "CREATE INDEX IF NOT EXISTS by_query ON releases (query, number, size);"
+)
 # Each step of a count of events stands by itself, though only a window's last one is final.
 _SETTLED = """(final OR instr(line, '"events":{"step"') > 0)"""
 _ENTRY = """(instr(line, '},"top":') > 0)"""
@@ -60,6 +67,12 @@ class ReleasePage(NamedTuple):
     rest: int | None
 
 
+class LastRelease(NamedTuple):
+    release: Release
+    # None if the version that stored it did not note the time.
+    made_ms: int | None
+
+
 class _StoredRelease(NamedTuple):
     as_of_ms: int
     number: int
@@ -69,24 +82,36 @@ class _StoredRelease(NamedTuple):
 class ReleaseHistory:
     """Stores recent releases in SQLite, and finds them again. Every method blocks."""
 
-    def __init__(self, folder: Path, most_bytes: int = MOST_BYTES) -> None:
+    def __init__(
+        self, folder: Path, most_bytes: int = MOST_BYTES, clock: Clock = SYSTEM_CLOCK
+    ) -> None:
         self._path = folder / "history.sqlite"
-        self._most_bytes = most_bytes
+        self._most_bytes, self._clock = most_bytes, clock
+        # Why the last attempt to write failed, if it did.
+        self.failure: str | None = None
 
     def add(self, releases: Iterable[tuple[Release, str]]) -> None:
         """Stores each release once. A failure is only logged, since the sinks must go on."""
         rows = [_row(release, line) for release, line in releases]
+        if failure := self.write(lambda database: self._insert(database, rows)):
+            log.warning("cannot add %d releases to %s: %s", len(rows), self._path, failure)
+
+    def write(self, change: Callable[[sqlite3.Connection], None]) -> str | None:
+        """Makes a change, in a new file if this one is damaged. Returns the cause of a failure."""
         try:
             try:
-                self._insert(rows)
+                self._write(change)
             except sqlite3.DatabaseError as error:
                 if not getattr(error, "sqlite_errorname", "").startswith(_DAMAGE):
                     raise
                 log.warning("%s is damaged; starting a new history of releases", self._path)
                 self._path.unlink()
-                self._insert(rows)
+                self._write(change)
         except (sqlite3.Error, OSError) as error:
-            log.warning("cannot add %d releases to %s: %s", len(rows), self._path, error)
+            self.failure = f"cannot write to {self._path}: {error}"
+            return str(error)
+        self.failure = None
+        return None
 
     def select(self, selection: ReleaseFilter, most_releases: int, most_bytes: int) -> ReleasePage:
         """Gives a page of releases, with at least one, however large, if any matches."""
@@ -94,7 +119,7 @@ class ReleaseHistory:
         lines: list[str] = []
         last = None
         statement = f"SELECT number, line FROM releases WHERE {where} ORDER BY number DESC"
-        with self._reading() as database, contextlib.closing(database.cursor()) as rows:
+        with self.reading() as database, contextlib.closing(database.cursor()) as rows:
             for number, line in rows.execute(statement, values):
                 most_bytes -= len(line)
                 if lines and (len(lines) == most_releases or most_bytes < 0):
@@ -105,8 +130,18 @@ class ReleaseHistory:
 
     def released_ms(self) -> dict[str, int]:
         """The `as_of` of the newest release of each query, whether or not it still exists."""
-        with self._reading() as database:
+        with self.reading() as database:
             return dict(database.execute("SELECT query, max(as_of_ms) FROM releases GROUP BY 1"))
+
+    def last_releases(self) -> dict[str, LastRelease]:
+        """The release that each query made last."""
+        statement = (
+            "SELECT releases.query, line, made_ms FROM releases LEFT JOIN made USING (number) "
+            "WHERE number IN (SELECT max(number) FROM releases GROUP BY query)"
+        )
+        with self.reading() as database:
+            rows = database.execute(statement).fetchall()
+        return {query: LastRelease(Release.from_json(line), at_ms) for query, line, at_ms in rows}
 
     def windows(self, selection: ReleaseFilter, most_bytes: int) -> tuple[list[str], list[str]]:
         """Gives releases oldest first, without the interim releases of windows that have closed.
@@ -122,7 +157,7 @@ class ReleaseHistory:
             f"AND ({_SETTLED} OR closed_ms IS NULL OR as_of_ms > closed_ms) ORDER BY as_of_ms DESC"
         )
         shelves: defaultdict[tuple[str, bool], list[_StoredRelease]] = defaultdict(list)
-        with self._reading() as database:
+        with self.reading() as database:
             database.execute("BEGIN")
             for number, query, settled, as_of_ms, size in database.execute(statement, values * 2):
                 shelves[query, settled].append(_StoredRelease(as_of_ms, number, size))
@@ -131,35 +166,42 @@ class ReleaseHistory:
             return [database.execute(line, [entry.number]).fetchone()[0] for entry in kept], cut
 
     @contextlib.contextmanager
-    def _reading(self) -> Iterator[sqlite3.Connection]:
-        """Opens the history for reading, or an empty one until the first release is written."""
+    def reading(self) -> Iterator[sqlite3.Connection]:
+        """Opens the history for reading. A table or a file that is not there yet reads as empty."""
         try:
-            if self._path.exists():
-                with self._connection() as database:
-                    if database.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
-                        yield database
-                        return
-            with contextlib.closing(sqlite3.connect(":memory:")) as empty:
-                empty.executescript(_SCHEMA)
-                yield empty
+            with self._connection("rw" if self._path.exists() else "memory") as database:
+                present = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
+                for name in _TABLES.keys() - present:
+                    database.execute(f"CREATE TEMP TABLE {name} ({_TABLES[name]})")
+                yield database
         except (sqlite3.Error, OSError) as error:
             raise PanstreamError(f"cannot read {self._path}: {error}") from None
 
     @contextlib.contextmanager
-    def _connection(self) -> Iterator[sqlite3.Connection]:
-        uri = self._path.absolute().as_uri() + "?mode=rw"
+    def _connection(self, mode: str) -> Iterator[sqlite3.Connection]:
+        uri = f"{self._path.absolute().as_uri()}?mode={mode}"
         with contextlib.closing(sqlite3.connect(uri, uri=True)) as database, database:
             database.execute("PRAGMA temp_store = MEMORY")
             yield database
 
-    def _insert(self, rows: list[tuple[object, ...]]) -> None:
+    def _write(self, change: Callable[[sqlite3.Connection], None]) -> None:
         # Closing any descriptor of the file would drop the locks that a reading thread holds.
         with contextlib.suppress(FileExistsError):
             self._path.touch(0o600, exist_ok=False)
-        with self._connection() as database:
-            database.executescript(_SCHEMA)
-            database.executemany("INSERT OR IGNORE INTO releases VALUES (NULL,?,?,?,?,?,?,?)", rows)
-            self._trim(database)
+        with self._connection("rw") as database:
+            database.executescript(f"BEGIN IMMEDIATE; {_SCHEMA}")
+            change(database)
+
+    def _insert(self, database: sqlite3.Connection, rows: list[tuple[object, ...]]) -> None:
+        (before,) = database.execute("SELECT coalesce(max(number), 0) FROM releases").fetchone()
+        database.executemany("INSERT OR IGNORE INTO releases VALUES (NULL,?,?,?,?,?,?,?)", rows)
+        added = "FROM releases WHERE number > ?"
+        database.execute(
+            f"REPLACE INTO made SELECT query, max(number), ? {added} GROUP BY query",
+            [self._clock.now_ms() // 1000 * 1000, before],
+        )
+        database.execute(f"DELETE FROM due WHERE query IN (SELECT query {added})", [before])
+        self._trim(database)
 
     def _trim(self, database: sqlite3.Connection) -> None:
         """Deletes old releases of the query that takes most room, so none crowds out another."""

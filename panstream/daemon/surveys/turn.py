@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from panstream.clock import to_text
 from panstream.daemon.context import Context
+from panstream.daemon.status import Refusal
 from panstream.daemon.surveys.process import MOST_SECONDS
 from panstream.daemon.surveys.rereading import Job, Outcome
 from panstream.report.words import counted
@@ -34,7 +35,7 @@ async def survey(
         begun = await context.thread.run(surveyor.begin, context.clock.now_ms(), _PATIENCE_MS)
         context.status.survey_failures += bool(surveyor.abandoned)
         while surveyor.abandoned:
-            _warn(*surveyor.abandoned.pop(), "the daemon that ran it stopped")
+            _note_failure(context, *surveyor.abandoned.pop(), "the daemon that ran it stopped")
         if begun:
             break
     else:
@@ -57,8 +58,9 @@ async def survey(
     context.status.survey_failures += bool(outcome.problem)
     for (item, start_ms), votes in zip(begun, outcome.votes, strict=True):
         if outcome.problem:
-            _warn(item.query, start_ms, outcome.problem)
+            _note_failure(context, item.query, start_ms, outcome.problem)
         elif is_saved:
+            context.status.failed_surveys.pop(item.query, None)
             found, events = counted(len(votes), "value"), counted(outcome.events, "event")
             log.info("%s found %s in %s", _subject(item.query, start_ms), found, events)
 
@@ -67,5 +69,6 @@ def _subject(query: str, start_ms: int) -> str:
     return f"query {query!r}: the survey for its window from {to_text(start_ms)}"
 
 
-def _warn(query: str, start_ms: int, cause: str) -> None:
+def _note_failure(context: Context, query: str, start_ms: int, cause: str) -> None:
+    context.status.failed_surveys[query] = Refusal([cause], context.clock.now_seconds())
     log.warning("%s failed, so the known values stay: %s", _subject(query, start_ms), cause)

@@ -1,5 +1,6 @@
 """The HTTP server's certificate and token."""
 
+import base64
 import hmac
 import ssl
 from collections.abc import Callable
@@ -35,12 +36,24 @@ class Access:
         return cls(_tls_context(http.tls, names) if http.tls else None, _token(http, names))
 
     def admits(self, authorization: str) -> bool:
+        """Whether the header has the token as a bearer token, which is all that a keeper takes."""
         if self.token is None:
             return True
         scheme, _, offered = authorization.partition(" ")
         if scheme.lower() != "bearer" or not offered.isascii():
             return False
         return hmac.compare_digest(offered.strip(), self.token)
+
+    def admits_password(self, authorization: str) -> bool:
+        """Whether it has the token as any user's Basic password, which a browser can send."""
+        scheme, _, offered = authorization.partition(" ")
+        try:
+            _, _, password = base64.b64decode(offered.strip(), validate=True).partition(b":")
+        except ValueError:
+            return False
+        if self.token is None or scheme.lower() != "basic":
+            return False
+        return hmac.compare_digest(password, self.token.encode())
 
 
 def following(current: Callable[[], Access]) -> ssl.SSLContext | None:

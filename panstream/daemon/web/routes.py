@@ -1,6 +1,5 @@
 """The HTTP endpoints."""
 
-import contextlib
 import functools
 import json
 from collections.abc import AsyncIterator, Sequence
@@ -9,16 +8,18 @@ import msgspec
 from aiohttp import web
 
 from panstream.daemon.context import Context
+from panstream.daemon.publish.notes import Notes, read_notes
 from panstream.daemon.reloading.reloader import Reloader
 from panstream.daemon.threads import JobThread
 from panstream.daemon.web import overview, parameters
 from panstream.daemon.web.health import health
 from panstream.daemon.web.metrics import Metrics
 from panstream.daemon.web.parameters import NO_LIMIT, ParameterError
-from panstream.daemon.web.verdict import late_windows, verdict
+from panstream.daemon.web.release_words import late_windows
+from panstream.daemon.web.shared import read_shared
+from panstream.daemon.web.verdict import verdict
 from panstream.errors import PanstreamError
 from panstream.release import Release, Window
-from panstream.report.cards.spending import ledger_total
 from panstream.report.days import instant_ms
 from panstream.report.health import render_health
 from panstream.report.html import CONTENT_SECURITY_POLICY
@@ -37,7 +38,8 @@ class _ReleaseWindow(msgspec.Struct):
 
 
 def admitted(context: Context, request: web.Request) -> bool:
-    return context.access.admits(request.headers.get("Authorization", ""))
+    authorization = request.headers.get("Authorization", "")
+    return context.access.admits(authorization) or context.access.admits_password(authorization)
 
 
 class Routes:
@@ -85,21 +87,22 @@ class Routes:
             selection, limit = parameters.parse(request.query.items())
             select = self._context.history.select
             lines, rest = await self._thread.run(select, selection, limit, _MOST_ANSWER_BYTES)
+            notes = await self._thread.run(read_notes, self._context.history)
         except ParameterError as error:
             return web.json_response({"error": str(error)}, status=400)
         except PanstreamError as error:
             return web.json_response({"error": str(error)}, status=503)
         cursor = json.dumps(None if rest is None else str(rest))
-        body = f'"releases":[{",".join(lines)}],"next":{cursor}{self._late(lines)}'
+        body = f'"releases":[{",".join(lines)}],"next":{cursor}{self._late(lines, notes)}'
         return web.json_response(text=f"{{{body}}}")
 
-    def _late(self, lines: Sequence[str]) -> str:
+    def _late(self, lines: Sequence[str], notes: Notes) -> str:
         """Tells beside each release, which never changes, what came too late for it."""
-        if not (late := late_windows(self._context.status)):
+        if not (late := late_windows(self._context.status, notes)):
             return ""
         subjects = (msgspec.json.decode(line, type=_ReleaseWindow) for line in lines)
         shares = {x.id: late.get((x.query, instant_ms(x.window.start or ""))) for x in subjects}
-        marked = {name: round(share, 4) for name, share in shares.items() if share}
+        marked = {name: share for name, share in shares.items() if share}
         return f',"late":{json.dumps(marked)}' if marked else ""
 
     async def _rows(self, request: web.Request) -> web.Response:
@@ -128,10 +131,11 @@ class Routes:
             selection, limit = parameters.parse(request.query.items(), NO_LIMIT)
         except ParameterError as error:
             return web.Response(status=400, text=f"{error}\n")
+        shared = await self._thread.run(read_shared, context.config, context.history)
         wanted = overview.PageRequest(
             context.config,
-            verdict(status),
-            late_windows(status),
+            verdict(context.config, status, shared),
+            late_windows(status, shared.notes),
             {**request.query},
             selection,
             limit,
@@ -139,11 +143,9 @@ class Routes:
         return _html(*await self._thread.run(overview.page, context.history, wanted))
 
     async def _health(self, _: web.Request) -> web.Response:
-        context, released_ms = self._context, {}
-        with contextlib.suppress(PanstreamError):  # the page of numbers shows this failure
-            released_ms = await self._thread.run(context.history.released_ms)
-        spent = await self._thread.run(ledger_total, context.config)
-        return _html(200, render_health(health(context.config, context.status, released_ms, spent)))
+        context = self._context
+        shared = await self._thread.run(read_shared, context.config, context.history)
+        return _html(200, render_health(health(context.config, context.status, shared)))
 
 
 def _html(status: int, page: str) -> web.Response:

@@ -38,13 +38,26 @@ async def serving(context: Context, reloader: Reloader) -> AsyncIterator[None]:
         yield
 
 
+def _challenge(request: web.Request) -> web.Response:
+    """Asks for the token. A browser is not made to prompt when a script's password is outdated."""
+    is_outdated = "X-Requested-With" in request.headers and "Authorization" in request.headers
+    schemes = ["Bearer"] if is_outdated else ["Basic", "Bearer"]
+    return web.Response(
+        status=401,
+        text="The token is needed, as a bearer token or as the password of any user name.\n",
+        headers=[("WWW-Authenticate", f'{scheme} realm="panstream"') for scheme in schemes],
+    )
+
+
 def _make_app(context: Context, routes: Routes, listener: Listener) -> web.Application:
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         listener.note_request(request.transport)
+        # A browser adds the password to another site's form too. It gives every POST an origin.
+        if request.method == "POST" and "Origin" in request.headers:
+            return web.Response(status=403, text="A web page may not post to panstream.\n")
         if request.path not in PROBES and not admitted(context, request):
-            challenge = {"WWW-Authenticate": 'Bearer realm="panstream"'}
-            return web.Response(status=401, text="A bearer token is needed.\n", headers=challenge)
+            return _challenge(request)
         try:
             response = await handler(request)
         except web.HTTPException:

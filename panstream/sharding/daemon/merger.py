@@ -29,7 +29,8 @@ class Merger:
     """Keeps offering to merge. The role moves when its holder lets go, not with a rebalance."""
 
     def __init__(self, context: Context, book: PlanBook) -> None:
-        self._context, self._clock = context, context.clock
+        assert context.status.sharded
+        self._context, self._clock, self._sharded = context, context.clock, context.status.sharded
         self._book = book
         self._note_problem = functools.partial(context.status.set_problem, role="merger")
         self._folder = ShardFolders(context.config.state).merger
@@ -44,6 +45,7 @@ class Merger:
         finally:
             self._task.cancel()
             await asyncio.gather(self._task, return_exceptions=True)
+            self._sharded.merger_elsewhere = False
             self._note_problem(None)
 
     @property
@@ -80,7 +82,8 @@ class Merger:
         while True:
             try:
                 disk.make_private_folder(self._folder)
-                if lock.try_acquire():
+                self._sharded.merger_elsewhere = not lock.try_acquire()
+                if not self._sharded.merger_elsewhere:
                     await self._merge(lock.fence)
                 self._note_problem(None)
             except (KafkaUnavailableError, PlansUnavailableError, FencedError) as error:

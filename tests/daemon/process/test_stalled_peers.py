@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from panstream.daemon.publish.history import ReleaseHistory
 from tests.support.core import DAY, MARCH, exact
 from tests.support.daemon import PANSTREAM, write_config
 from tests.support.exactly import events
@@ -49,7 +50,7 @@ def test_sigterm_ends_it_while_nothing_reads_its_output(broker, tmp_path):
     fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, 4096)
     daemon = subprocess.Popen([*PANSTREAM, "run", config], stdout=writing, stderr=writing)
     try:
-        wait_for(lambda: (tmp_path / "state" / "history.sqlite").exists(), "releases")
+        wait_for(lambda: ReleaseHistory(tmp_path / "state").released_ms(), "releases")
         wait_for(lambda: not select.select([], [writing], [], 0)[1], "the pipe to fill")
 
         daemon.terminate()
