@@ -119,6 +119,7 @@ def headings(releases):
     return sorted(
         json.dumps(
             {name: item[name] for name in names}
+            | {"window": {edge: item["window"][edge] for edge in ("start", "end")}}
             | {"flags": sorted({*item["flags"]} & {"partial", "data_loss", "rerandomised"})}
             | {name: item["privacy"][name] for name in ("epsilon", "intrusions")}
         )

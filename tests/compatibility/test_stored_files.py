@@ -84,6 +84,9 @@ def test_open_windows_are_finished_rightly_and_once(apache, monkeypatch, kept, f
     printed += scenario.finalize(folder)
 
     assert scenario.headings(printed) == _lines(kept / "remaining.jsonl")
+    # Only a window that an earlier version opened may name no zone.
+    last = [item["window"] for item in printed if item["window"]["start"] == _END_OF_OPEN_DAY]
+    assert {window["timezone"] for window in last} == {"UTC"}
     lines = _lines(folder / "releases.jsonl")
     assert lines[: len(sent + unsent)] == sent + unsent
     assert json_lines("\n".join(lines[len(sent + unsent) :])) == printed
