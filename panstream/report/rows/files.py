@@ -84,7 +84,7 @@ def as_workbook(rows: Iterable[Row]) -> bytes:
 
 
 def _write_text(sheet: Any, line: int, column: int, text: str, *style: object) -> None:
-    # XlsxWriter takes such text for its own markup, and would copy it into the file unescaped.
+    # XlsxWriter 3.2 takes such text for its own markup, and copies it into the file unescaped.
     if text.startswith("<r>") and text.endswith("</r>"):
         sheet.write_rich_string(line, column, text[0], text[1], text[2:], *style)
     else:
