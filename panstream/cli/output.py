@@ -29,12 +29,19 @@ def write_report(source: str, output: Path) -> None:
 
 def write_rows(source: str, output: Path) -> None:
     from panstream.report.rows.files import WRITERS
+    from panstream.report.rows.groups import MOST_FIELDS, GroupColumns
 
     ending = ".csv" if output == STDOUT else output.suffix.lower()
     if ending not in WRITERS:
         raise ConfigError(f"--output: {output} does not end in one of {', '.join(WRITERS)}")
     rows = list(rows_of(distinct(_load(source, output))))
     write(output, WRITERS[ending](rows))
+    if left_out := GroupColumns(rows).left_out:
+        print(
+            f"warning: only the first {MOST_FIELDS} fields of the groups have a column, "
+            f"so look for the other {left_out:,} in `group`",
+            file=sys.stderr,
+        )
 
 
 def _load(source: str, output: Path) -> list[Release]:
