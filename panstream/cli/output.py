@@ -62,10 +62,9 @@ def _load(source: str, output: Path) -> list[Release]:
 
 
 def write_statement(path: Path, output: Path) -> None:
-    from panstream.config.kafka import KafkaConfig
     from panstream.config.loading.loader import load_as_written
-    from panstream.daemon.kafka.retention import exposure
-    from panstream.report.cards.spending import ledger_total
+    from panstream.daemon.kafka.holdings import holdings
+    from panstream.report.evidence import InKafka, on_disk
     from panstream.report.statement import render_statement
 
     config = load_as_written(path)
@@ -73,13 +72,9 @@ def write_statement(path: Path, output: Path) -> None:
     if output.exists() and output.samefile(path):
         raise ConfigError(f"--output: {output} is the config itself")
 
-    async def retention(kafka: KafkaConfig) -> dict[str, str]:
-        answers = await asyncio.gather(*(exposure(kafka, topic) for topic in kafka.topics))
-        return dict(zip(kafka.topics, answers, strict=True))
-
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
-    kept = asyncio.run(retention(config.kafka)) if config.kafka else {}
-    page = render_statement(path.name, config, ledger_total(config), kept, now_ms())
+    kafka = asyncio.run(holdings(config.kafka)) if config.kafka else InKafka({})
+    page = render_statement(path.name, config, on_disk(config), kafka, now_ms())
     write(output, page.encode())
 
 

@@ -1,8 +1,10 @@
-"""The facts of a config that a privacy officer asks for, in plain words. See docs/privacy.md."""
+"""The facts of a deployment that a privacy officer asks for, in plain words. See docs/privacy.md.
 
-import contextlib
+The daemon may run another config than the file. So the page takes what it can from the ledger and
+from Kafka, and gives the rest as the config's word.
+"""
+
 import math
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from panstream.config.budget import most_epsilons, own_loss
@@ -11,12 +13,12 @@ from panstream.config.query import QueryConfig
 from panstream.config.sinks import FileSinkConfig, KafkaSinkConfig, SinkConfig, SqlSinkConfig
 from panstream.config.values import Period, Span, period_ms
 from panstream.core.names import Role, Unit
-from panstream.planning.budget.spent import Spent
 from panstream.questions.catalogue import fields_of, statistics
 from panstream.questions.funnels import ON_ITS_OWN
 from panstream.report import words
+from panstream.report.account import Account, account_of
+from panstream.report.evidence import InKafka, OnDisk, latest_ledger
 from panstream.report.html import render
-from panstream.state.store import Store
 
 _YEAR = "12mo"
 
@@ -30,57 +32,56 @@ class QueryFacts(NamedTuple):
 
 
 def render_statement(
-    name: str, config: Config, spent: Spent | str, retention: Mapping[str, str], made_ms: int
+    name: str, config: Config, disk: OnDisk, kafka: InKafka | str, made_ms: int
 ) -> str:
-    """Write the statement. `spent` may say why it is unknown, and `retention` is by topic.
+    """Write the statement. `kafka` may say why it could not be asked.
 
     No value of a filter or a group is shown, since one could be an id.
     """
-    budget = config.budget
+    queries, budget = config.queries, config.budget
     period = budget.period if budget else _YEAR
-    epsilon = budget.epsilon if budget else float(own_loss(_of_people(config), period_ms(period)))
-    events = config.events
+    of_people = [query for query in queries if query.unit is Unit.USER]
+    intended = budget.epsilon if budget else float(own_loss(of_people, period_ms(period)))
+    receipts = () if isinstance(kafka, str) else kafka.receipts
+    ledger = latest_ledger(disk, receipts)
+    account = account_of(ledger, [query.name for query in queries]) if ledger else None
+    epsilon = _largest_epsilon(account) or intended
+    has_shard_topic = not isinstance(kafka, str) and kafka.shards is not None
     return render(
         "statement.html",
         name=name,
         config=config,
         made_ms=made_ms,
-        other_fields=sorted({path for query in config.queries for path in _paths(query)}),
-        user_fields=events.user,
-        published=[_published(query, period) for query in config.queries],
-        surveyed=list(dict.fromkeys(query.top.field for query in config.queries if query.top)),
+        disk=disk,
+        kafka=kafka,
+        account=account,
+        from_kafka=ledger is not None and ledger is not disk.ledger,
+        sharded=disk.sharded or has_shard_topic or bool(config.kafka and config.kafka.sharded),
+        other_fields=sorted({path for query in queries for path in _paths(query)}),
+        published=[_published(query, period) for query in queries],
+        surveyed=list(dict.fromkeys(query.top.field for query in queries if query.top)),
         sinks=[_sink(sink) for sink in config.sinks],
-        retention=retention,
         period=words.period(period),
+        intended=intended,
         epsilon=epsilon,
-        has_people=bool(_of_people(config)),
-        has_delta=any(query.draws for query in config.queries),
-        event_queries=[query.name for query in config.queries if query.unit is Unit.EVENT],
         beliefs={prior: _belief(prior / 100, epsilon) for prior in (1, 10, 50)},
-        spent=spent,
-        masked=any(query.masked for query in config.queries),
-        own_queries=[query.name for query in config.queries if not query.draws],
-        had_noisy=isinstance(spent, Spent) and bool(spent.state or spent.own),
-        had_masked=isinstance(spent, Spent) and spent.keeper,
-        one_machine=_is_on_one_machine(config),
+        draws=any(query.draws for query in queries),
+        event_queries=[query.name for query in queries if query.unit is Unit.EVENT],
+        masked=any(query.masked for query in queries),
+        own_queries=[query.name for query in queries if not query.draws],
     )
 
 
-def _is_on_one_machine(config: Config) -> bool:
-    if config.keeper and config.keeper.is_on_loopback:
-        return True
-    with contextlib.suppress(OSError):
-        return bool(config.keeper and config.state and Store(config.state).has_keeper_here)
-    return False
+def _largest_epsilon(account: Account | None) -> float:
+    """The weakest of the ledger's bounds, where the total bounds a time without a budget."""
+    if not (account and account.total):
+        return 0
+    return max(row.budget.epsilon if row.budget else account.total.epsilon for row in account.rows)
 
 
 def _paths(query: QueryConfig) -> set[str]:
     listed = [query.top.field] if query.top else []
     return {path for path, _ in query.conditions}.union(listed, *fields_of(query))
-
-
-def _of_people(config: Config) -> list[QueryConfig]:
-    return [query for query in config.queries if query.unit is Unit.USER]
 
 
 def _belief(prior: float, epsilon: float) -> str:
@@ -100,14 +101,16 @@ def _published(query: QueryConfig, period: str) -> QueryFacts:
         what += ", and in total" * query.group_by.total
     elif query.group_by:
         what += f", in {words.counted(len(query.groups), 'group')}"
+    if query.publish_every_ms or query.provisional_after_ms is not None:
+        what += ", also before the window closes"
     if query.group_by and query.group_by.steps and query.unit is Unit.USER:
         what += f". {ON_ITS_OWN}"
     cost = "shares the budget"
     if query.epsilon and query.unit is Unit.EVENT:
-        cost = f"{query.epsilon:g} for each event"
+        cost = f"{words.epsilon(query.epsilon)} for each event"
     elif query.epsilon:
         times = words.counted(most_epsilons(query, period_ms(period)), "time")
-        cost = f"{query.epsilon:g}, up to {times}"
+        cost = f"{words.epsilon(query.epsilon)}, up to {times} in {words.period(period)}"
     return QueryFacts(query.name, what, _window(query), _kept(query), cost)
 
 

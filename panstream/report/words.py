@@ -80,6 +80,12 @@ def epsilon(value: float) -> str:
     return f"{value:,.0f}" if value >= 1000 else f"{round(value, 9):.4g}"
 
 
+def at_most(value: float) -> str:
+    """A bound on epsilon. It is rounded up, so that it never claims too much."""
+    scale = 10 ** max(3 - math.floor(math.log10(value or 1)), 0)
+    return epsilon(math.ceil(round(value * scale, 6)) / scale)
+
+
 def chance(value: float) -> str:
     """A small probability, such as delta. It is rounded up, so that it never claims too much."""
     if not value:

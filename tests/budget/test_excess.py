@@ -27,9 +27,12 @@ def explained_until_it_ends(site):
     spent = read_spent(site.config)
     assert spent.spent > spent.epsilon
     days = (1000 * datetime.fromisoformat(spent.excess.until).timestamp() - site.now_ms) / DAY
+    released = len(site.measurements)
     later = read_spent(site.live(round(days), DAY).config)
     assert later.spent <= later.epsilon
     assert excess(later) is None
+    if "Releases go on" in excess(spent):
+        assert len(site.measurements) - released == round(days)
     return excess(spent)
 
 

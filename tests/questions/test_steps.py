@@ -18,6 +18,7 @@ from panstream.questions import counts
 from panstream.questions.counts import Count
 from panstream.release import Release, Step
 from panstream.report import history, terminal
+from panstream.report.evidence import InKafka, OnDisk
 from panstream.report.page import render_page
 from panstream.report.statement import render_statement
 from tests.keeper.figures import test_answers as kept
@@ -161,7 +162,8 @@ def test_steps_are_said_to_be_counted_on_their_own_and_a_funnel_is_not(
     asked = masked(group_by={key: kept.FUNNEL})
     releases = kept.run(asked, *(kept.rows(range(50), event=x["name"]) for x in kept.FUNNEL))
     (tmp_path / "c.yaml").write_text(yaml.safe_dump(kept.config(asked)))
-    statement = render_statement("c", plan.load_config(tmp_path / "c.yaml"), "unknown", {}, 0)
+    config = plan.load_config(tmp_path / "c.yaml")
+    statement = render_statement("c", config, OnDisk("unknown"), InKafka({}), 0)
     texts = [words_of(render_page(releases)), on_screen(releases[0]), words_of(statement)]
     monkeypatch.setattr(plan, "wants_table", lambda as_json: not as_json)
     for options in ({"as_json": True}, {"as_json": False}, {"as_json": False, "detail": True}):

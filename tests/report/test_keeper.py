@@ -12,7 +12,7 @@ from panstream.config.model import StateConfig
 from panstream.daemon.publish.latest import Exposed
 from panstream.daemon.status import KeeperStatus, Status
 from panstream.daemon.web.health import health
-from panstream.daemon.web.verdict import verdict
+from panstream.daemon.web.shared import Shared
 from panstream.release import Release
 from panstream.report import terminal
 from panstream.report.health import Verdict, render_health
@@ -27,6 +27,7 @@ from tests.report.samples import release, words_of
 from tests.report.test_statement import statement
 from tests.support.core import HOUR
 from tests.support.exactly import events
+from tests.support.health import health_of
 from tests.support.keeper import TOKEN, LocalKeeper, masked
 from tests.support.simulation import NOON
 
@@ -36,8 +37,7 @@ REMOTE = {"url": "https://keeper.example:9465", "token": TOKEN, "pad_every": "10
 
 
 def health_page(simulation):
-    context = simulation.context
-    page = render_health(health(context.config, context.status, {}, "unread"))
+    page = render_health(health_of(simulation.context))
     assert TOKEN not in page
     return page
 
@@ -45,26 +45,25 @@ def health_page(simulation):
 def test_the_health_view_follows_an_outage(simulation, tmp_path):
     keeper = LocalKeeper(tmp_path / "keeper")
     topic = begin(simulation, keeper, [masked()], state={"checkpoint_every": "1h"})
-    status = simulation.context.status
     topic.produce(events(range(10), NOON))
     simulation.start()
     simulation.wait_records(10)
     simulation.sleep(20)
-    assert verdict(status).level == "good"
+    assert health_of(simulation.context).verdict.level == "good"
     assert "as version test Waiting for itno" in words_of(health_page(simulation))
 
     keeper.away = True
     simulation.sleep(20)
-    assert verdict(status).title == "Needs attention"
-    assert "Reading goes on until" in verdict(status).reasons[0]
+    assert health_of(simulation.context).verdict.title == "Needs attention"
+    assert "Reading goes on until" in health_of(simulation.context).verdict.reasons[0]
 
     simulation.clock.elapsed += 13 * 3600
     topic.produce(events(range(10), NOON + 13 * HOUR))
     simulation.sleep(20)
     simulation.clock.elapsed += 2 * 3600
     simulation.sleep(20)
-    first, *others = verdict(status).reasons
-    assert verdict(status).title == "Not ready"
+    first, *others = health_of(simulation.context).verdict.reasons
+    assert health_of(simulation.context).verdict.title == "Not ready"
     assert first.startswith("It has waited 2 hours for the keeper, and reads nothing meanwhile")
     assert all(text.endswith("overdue: it is waiting for the keeper.") for text in others)
     assert "Waiting for itsince" in words_of(health_page(simulation))
@@ -72,7 +71,7 @@ def test_the_health_view_follows_an_outage(simulation, tmp_path):
     keeper.away = False
     simulation.wait_releases(1)
     simulation.sleep(20)
-    assert verdict(status).level == "good"
+    assert health_of(simulation.context).verdict.level == "good"
 
 
 def test_a_lost_key_and_the_refusal_that_follows_are_shown_everywhere(simulation, tmp_path):
@@ -124,11 +123,11 @@ def test_a_refused_funnel_keeps_its_card():
 def test_the_statement_gives_the_guarantee_with_a_keeper(tmp_path):
     text = statement(written(tmp_path, QUERIES, **MASKED | {"keeper": REMOTE}))
 
-    assert "one more every 10 minutes" in text
+    assert "one more due every 10 minutes" in text
     assert "either of panstream's memory and disk or of the keeper's, but not of both" in text
     assert "It rests on the ciphers" in text
     assert "runs both reaches both, for the open windows and under growth the one before" in text
-    absent = ("breaches still", "one machine", "random noise", "separate copies", TOKEN)
+    absent = ("still applies", "one machine", "random noise", "2 copies", TOKEN)
     assert [words for words in absent if words in text] == []
 
 
@@ -145,12 +144,16 @@ def test_the_statement_says_so_if_both_are_on_one_machine(tmp_path):
 
 
 def test_breaches_apply_beside_an_own_epsilon_and_after_noisy_windows(tmp_path):
-    applies = "breaches still applies: for those, it allows for only 2 copies"
-    assert applies in statement(written(tmp_path, [*QUERIES, OWN], **MASKED))
+    text = statement(written(tmp_path, [*QUERIES, OWN], **MASKED))
+    assert "against 2 copies" in text
+    assert "the number of copies still applies" in text
 
     having_run(tmp_path, NOISY, QUERIES[1:])
 
-    assert applies in statement(written(tmp_path, QUERIES, **MASKED))
+    text = statement(written(tmp_path, QUERIES, **MASKED))
+    assert "No window in the ledger has used a keeper" in text
+    assert "2 copies" in text
+    assert "but not of both" not in text
 
 
 def test_the_limits_of_a_removed_keeper_stay_in_the_statement(tmp_path):
@@ -166,7 +169,7 @@ def test_the_health_view_fits_a_phone(browser, tmp_path):
     path = written(tmp_path, QUERIES, **MASKED | {"keeper": remote})
     status, now = Status(problems={"keeper": f"cannot reach {remote['url']}"}), time.time()
     status.keeper = KeeperStatus(False, now - 99, same_machine=True, waiting_since=now - 60)
-    page = render_health(health(with_state(load_config(path), path), status, {}, "unread"))
+    page = render_health(health(with_state(load_config(path), path), status, Shared("unread")))
     (tmp_path / "health.html").write_text(page)
 
     seen = Visit(browser, (tmp_path / "health.html").as_uri(), PHONE)

@@ -6,6 +6,7 @@ from typer.testing import CliRunner
 
 from panstream.cli.main import app
 from panstream.config.model import Config
+from panstream.report.evidence import InKafka, OnDisk
 from panstream.report.statement import render_statement
 from tests.report.browser import PHONE, Visit
 from tests.report.samples import SCRIPT, words_of
@@ -43,8 +44,9 @@ def test_a_budget_in_plain_words_and_no_value_of_the_config(of_files):
 
     assert "the person's id (id) and the time (at), and also email." in text
     assert "1 week1 hour after the next window endsshares the budget" in text
-    assert "any 12 months, the loss of privacy is at most epsilon 4, with delta 1e-06," in text
-    assert "every published number and 2 separate copies" in text
+    assert "No ledger could be read, so all that it says of the guarantee is the config's" in text
+    assert "any 12 months is to be at most epsilon 4, with delta 1 in 1,000,000," in text
+    assert "1,000,000, against 2 copies," in text
     # The odds grow by e^4 = 54.6 at most: 54.6 / (54.6 + 99), / (54.6 + 9) and / (54.6 + 1).
     assert "at most 35.6% sure; someone who thought it 10% likely, 85.9% sure" in text
     assert "someone who thought it 50% likely, 98.3% sure" in text
@@ -66,8 +68,10 @@ def test_without_a_budget_the_year_is_added_up_and_events_are_set_apart(of_files
     refunds = {"name": "refunds", "window": "1d", "unit": "event", "epsilon": 1}
     text = of_files(WEEKLY | {"epsilon": 0.5}, refunds)
 
-    assert "0.5, up to 54 times" in text
-    assert "at most epsilon 27, over all these queries together but those that count" in text
+    assert "0.5, up to 54 times in 12 months" in text
+    assert (
+        "at most epsilon 27, against one copy, over all its queries together but any that" in text
+    )
     assert "No budget enforces this figure" in text
     assert "An epsilon above 10 protects very little" in text
     assert "protect one event, not a person (refunds)" in text
@@ -78,8 +82,8 @@ def test_without_a_budget_the_year_is_added_up_and_events_are_set_apart(of_files
 def test_a_broker_that_is_away_is_no_obstacle(nowhere, tmp_path):
     text = statement(write_config(tmp_path, nowhere, [exact()]))
 
-    assert "Of the topic events, the retention is unknown (cannot reach Kafka" in text
-    assert "nothing has run with it here" in text
+    assert "whether any are deleted, could not be checked: cannot reach Kafka" in text
+    assert "state, and no copy in Kafka could be read" in text
 
 
 def test_the_real_retention_and_what_a_removed_query_spent(apache, finalize, tmp_path):
@@ -89,8 +93,10 @@ def test_the_real_retention_and_what_a_removed_query_spent(apache, finalize, tmp
 
     text = statement(write_config(tmp_path, topic, [exact(name="renamed", epsilon=3)]))
 
-    assert f"The topic {topic.name} keeps raw events for 2h" in text
-    assert "has lost epsilon 3 in the last 12 months" in text
+    assert f"the topic {topic.name} keeps raw events for 2h" in text
+    assert "has lost epsilon 3 in the latest 12 months" in text
+    assert "The ledger also names q, which the config does not list" in text
+    assert "The ledger does not name renamed" in text
 
 
 def test_a_teams_config_fits_one_sheet_and_a_phone(browser, of_files, tmp_path):
@@ -116,10 +122,11 @@ def test_a_list_says_how_its_values_are_found_and_that_they_are_kept(of_files):
     assert "and also page.url." in text
     assert "for up to 20 values of page.url that surveys find" in text
     assert "20 groups" not in text
-    assert "names a value that nobody else has is at most 1 in 200,000, which is half of" in text
+    assert "names a value that nobody else has is at most half of the delta below" in text
+    assert "with delta 1 in 100,000" in text
     assert "they are stored and published, with no time limit" in text
     assert "short-lived process" not in text
     assert "survey" not in of_files(WEEKLY, budget=budget)
     config = {"events": {"user": "id"}, "queries": [pages], "budget": budget, "kafka": kafka}
-    page = render_statement("a", Config.model_validate(config), "", {}, 0)
+    page = render_statement("a", Config.model_validate(config), OnDisk(""), InKafka({}), 0)
     assert "raw records that Kafka still has, in a short-lived process" in words_of(page)

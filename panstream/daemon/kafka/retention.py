@@ -25,8 +25,8 @@ async def kept_ms(kafka: KafkaConfig, topic: str) -> int | None:
     return retention_ms if deletes and retention_ms >= 0 else None
 
 
-async def exposure(kafka: KafkaConfig, topic: str) -> str:
-    """How long the topic keeps raw events, as the end of a sentence about it."""
+async def exposure(kafka: KafkaConfig, topic: str, record: str = "raw event") -> str:
+    """How long the topic keeps its records, as the end of a sentence about it."""
     try:
         settings = await _settings(kafka, topic)
     except KafkaUnavailableError as error:
@@ -34,14 +34,14 @@ async def exposure(kafka: KafkaConfig, topic: str) -> str:
     if not settings:
         return "its retention is unknown (reading it takes the DescribeConfigs permission)"
     if "delete" not in settings["cleanup.policy"]:
-        return "keeps each key's last raw event for ever (cleanup.policy is compact)"
+        return f"keeps each key's last {record} for ever (cleanup.policy is compact)"
     retention_ms, retention_bytes = int(settings["retention.ms"]), int(settings["retention.bytes"])
     by_size = f"a partition passes {retention_bytes:,} bytes (retention.bytes)"
     if retention_ms < 0:
         until = f"until {by_size}" if retention_bytes >= 0 else "for ever (retention.ms is -1)"
-        return f"keeps raw events {until}"
+        return f"keeps {record}s {until}"
     return (
-        f"keeps raw events for {duration_text(retention_ms)} (retention.ms), and up to "
+        f"keeps {record}s for {duration_text(retention_ms)} (retention.ms), and up to "
         f"{duration_text(int(settings['segment.ms']))} more while their segment fills (segment.ms)"
     ) + (f", or until {by_size}" if retention_bytes >= 0 else "")
 

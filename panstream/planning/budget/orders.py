@@ -33,7 +33,19 @@ def released(limit: Limit, cost: Cost) -> float:
     return max(float(np.min(_ORDERS * rho_nanos / NANOS + offsets)), 0) if rho_nanos else 0
 
 
+def released_at(limit: Limit, cost: Cost, order: float) -> float:
+    """The same, at an order that was chosen without a look at the cost."""
+    delta, exposure_nanos = cost.converted_by(limit).delta, limit.breaches * cost.exposure_nanos
+    (offset,) = _offsets_at(np.array([order]), delta, exposure_nanos)
+    return max(order * cost.rho_nanos / NANOS + float(offset), 0)
+
+
 @functools.lru_cache(64)
 def _offsets(delta: float, exposure_nanos: int) -> Floats:
+    return _offsets_at(_ORDERS, delta, exposure_nanos)
+
+
+def _offsets_at(orders: Floats, delta: float, exposure_nanos: int) -> Floats:
     odds = exposure_nanos / NANOS - math.log(delta)
-    return (odds - np.log(_ORDERS)) / (_ORDERS - 1) + np.log1p(-1 / _ORDERS)
+    offsets: Floats = (odds - np.log(orders)) / (orders - 1) + np.log1p(-1 / orders)
+    return offsets

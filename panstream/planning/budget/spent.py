@@ -17,7 +17,7 @@ from panstream.planning.budget.excess import Excess, excess_of, is_dated
 from panstream.planning.budget.periods import is_survey
 
 # Where the config has no budget, the report is about a year.
-_A_YEAR = BudgetConfig.model_validate({"epsilon": 1, "period": "12mo"})
+A_YEAR = BudgetConfig.model_validate({"epsilon": 1, "period": "12mo"})
 
 
 class QuerySpent(msgspec.Struct, frozen=True, kw_only=True):
@@ -85,7 +85,7 @@ def is_masked(charge: Charge, spending: Spending) -> bool:
 
 def spent_of(ledger: Ledger, budget: BudgetConfig | None, current: Collection[str]) -> Spent:
     """Report on a ledger. A window counts in full once it opens. `current` names the queries."""
-    limit, spending = (budget or _A_YEAR).limit, ledger.spending
+    limit, spending = (budget or A_YEAR).limit, ledger.spending
     last_ms = max((item.last_ms for item in spending.charges), default=None)
     first_ms = (last_ms or 0) - limit.period_ms + 1
     charges = [item for item in spending.charges if item.end_ms > first_ms]

@@ -1,0 +1,176 @@
+"""The bounds and the total that a ledger gives for its whole past."""
+
+import math
+
+import pytest
+from msgspec.structs import replace
+
+from panstream.config.model import StateConfig
+from panstream.core.budget.circle import WHOLE
+from panstream.core.budget.compaction import flattened, pooled
+from panstream.core.budget.spending import Charge, Spending
+from panstream.core.budget.terms import Limit, Terms
+from panstream.core.epsilon import NANOS
+from panstream.core.ledger import Ledger
+from panstream.planning.budget.lifetime import bounds, lacks_windows, total
+from panstream.report import words
+from panstream.report.account import account_of
+from panstream.report.cards.spending import read_ledger, read_spent
+from panstream.report.evidence import InKafka, OnDisk
+from panstream.report.statement import render_statement
+from panstream.state.receipt import _recent
+from tests.budget.deployment import Deployment, drawing
+from tests.report.samples import words_of
+from tests.support.core import DAY, MARCH
+from tests.support.system import ROOT
+
+LIMIT = Limit(epsilon_nanos=4 * NANOS, period_ms=10 * DAY, delta=1e-6, breaches=1, period="10d")
+
+
+def lived(folder, *eras):
+    """Each era is a number of days, and what its budget changes or None for no budget."""
+    site = Deployment(folder, [], None)
+    for length, edit in eras:
+        site.stop()
+        site.budget = None if edit is None else {"epsilon": 4, "period": "10d"} | edit
+        site.queries = [drawing("daily", "1d", **{"epsilon": 1} if edit is None else {})]
+        site.live(length, DAY)
+    return site, read_ledger(site.config.state)
+
+
+def rows(ledger):
+    return [
+        (row.dates, row.budget and (row.budget.epsilon, row.budget.period, row.budget.breaches))
+        for row in account_of(ledger, ()).rows
+    ]
+
+
+def stated(site, ledger):
+    return words_of(render_statement("c", site.config, OnDisk(ledger), InKafka({}), MARCH))
+
+
+def test_each_budget_has_its_dates(tmp_path):
+    eras = [(3, None), (11, {}), (11, {"breaches": 2}), (3, {"epsilon": 8, "period": "5d"})]
+
+    assert rows(lived(tmp_path, *eras)[1]) == [
+        ("2 to 4 Mar 2026", None),
+        ("5 to 15 Mar 2026", (4, "10d", 1)),
+        ("16 to 26 Mar 2026", (4, "10d", 2)),
+        ("27 to 29 Mar 2026", (8, "5d", 1)),
+    ]
+
+
+@pytest.mark.parametrize(("between", "epsilons"), [(3, [4]), (11, [4, 1, 4])])
+def test_a_short_time_between_larger_budgets_is_held_only_to_theirs(tmp_path, between, epsilons):
+    _, ledger = lived(tmp_path, (3, {}), (between, {"epsilon": 1}), (3, {}))
+
+    assert [budget[0] for _, budget in rows(ledger)] == epsilons
+
+
+def test_windows_that_overlap_have_the_larger_epsilon_and_both_deltas():
+    old = Terms(limit=LIMIT, salt=1, state_nanos=0, exposure_nanos=0, rho_nanos=1, laps=1)
+    new = replace(old, limit=replace(LIMIT, epsilon_nanos=NANOS))
+    week, days = Charge("w", 0, WHOLE, 1, 0, 7 * DAY), Charge("d", 1, WHOLE, 1, DAY, DAY, DAY, 9)
+
+    found = bounds(Ledger(spending=Spending([old, new], [week, days], 10)))
+
+    assert [(item.end_ms / DAY, item.limit.epsilon_nanos, item.limit.delta) for item in found] == [
+        (7, 4 * NANOS, 2e-6),
+        (10, NANOS, 1e-6),
+    ]
+
+
+def test_the_total_adds_up_every_period_however_the_ledger_is_compacted(tmp_path):
+    site, ledger = lived(tmp_path, (45, {}))
+    spent, spending = read_spent(site.config), ledger.spending
+
+    found = total(ledger, LIMIT)
+
+    # Eleven windows touch a period. The textbook conversion is a little above the sharpest.
+    rho = spent.rho * 45 / 11
+    textbook = rho + 2 * math.sqrt(rho * math.log(1e6))
+    assert 0.8 * textbook < found.epsilon - spent.state < textbook
+    assert found.epsilon > spent.spent
+    assert [item.limit for item in bounds(ledger)] == [LIMIT]
+    for charges in (
+        pooled(spending.charges),
+        flattened(spending.charges, LIMIT.period_ms),
+        spending.bounded(MARCH + 40 * DAY, 8).charges,
+    ):
+        short = replace(ledger, spending=replace(spending, charges=charges))
+        assert total(short, LIMIT).epsilon >= found.epsilon - 1e-3
+        assert not lacks_windows(short.spending)
+
+
+def test_own_epsilons_add_up_without_delta(tmp_path):
+    assert total(lived(tmp_path, (25, None))[1], LIMIT)[:2] == (25, 0)
+
+
+def test_the_surveys_delta_adds_up_over_periods():
+    terms = Terms(
+        limit=LIMIT, salt=1, state_nanos=0, exposure_nanos=0, rho_nanos=1, laps=1, survey_nanos=100
+    )
+    three_periods = Charge("list", 0, WHOLE, 10, MARCH, DAY, DAY, 30)
+
+    found = total(Ledger(spending=Spending([terms], [three_periods], 30)), LIMIT)
+
+    assert words.chance(found.delta) == "1 in 500,000"
+
+
+def test_no_total_since_the_start_is_given_by_a_copy_that_forgot_the_start(tmp_path):
+    site, ledger = lived(tmp_path, (30, {}), (30, {"epsilon": 1}))
+    short = replace(ledger, spending=_recent(ledger.spending, 2))
+
+    assert "Since the start, on 2 Mar 2026, the total is at most" in stated(site, ledger)
+    assert rows(short) == [("April 2026", (1, "10d", 1))]
+    text = stated(site, short)
+    assert "The total of what it records from 1 Apr 2026 on is at most" in text
+    assert "does not record what was spent before 1 Apr 2026" in text
+    assert "Since the start" not in text
+
+
+def test_a_copy_that_dropped_the_windows_without_a_budget_is_seen_to(tmp_path):
+    site, ledger = lived(tmp_path, (3, None), (3, {}))
+    short = replace(ledger, spending=_recent(ledger.spending, 2))
+
+    assert "2 to 4 Mar 2026 No budget bounds it" in stated(site, ledger)
+    assert "was shortened" not in stated(site, ledger)
+    assert "was shortened, and lacks windows that opened without a budget" in stated(site, short)
+
+
+def test_time_before_a_lost_ledger_has_no_bound(tmp_path):
+    site, _ = lived(tmp_path, (12, {}))
+    site.lose(0, kafka_too=True)
+
+    account = account_of(read_ledger(site.live(3, DAY).config.state), ())
+
+    assert account.unrecorded_until == account.since == "14 Mar 2026"
+
+
+def test_the_ledgers_of_older_versions_give_a_total_or_say_why_not():
+    folders = sorted((ROOT / "tests/fixtures").glob("release-*/*/state"))
+    assert len(folders) > 20
+    for folder in folders:
+        account = account_of(read_ledger(StateConfig(dir=folder)), ())
+
+        assert account.unrecorded_until or account.total.epsilon >= account.spent.spent > 0
+        assert account.has_masked == ("keeper" in folder.parent.name)
+        assert not account.lacks_windows
+
+
+def test_the_surveys_of_a_removed_list_stay_in_the_statement(tmp_path):
+    site, ledger = lived(tmp_path, (2, {}))
+    assert "survey" not in stated(site, ledger)
+    terms = replace(ledger.spending.terms[0], survey_nanos=10**6)
+    ledger.reserve_survey("pages", terms, 100, (MARCH, MARCH + DAY))
+
+    text = stated(site, ledger)
+
+    assert "The config has no list, but the ledger has surveys" in text
+    assert "they are stored and published" in text
+    assert "The ledger also names pages, which the config does not list" in text
+
+
+@pytest.mark.parametrize(("value", "text"), [(4, "4"), (0.1 + 0.2, "0.3"), (45.141, "45.15")])
+def test_a_bound_is_rounded_up(value, text):
+    assert words.at_most(value) == text
