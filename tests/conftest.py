@@ -144,6 +144,41 @@ def browser():
         yield browser
 
 
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Opens a page's HTML as a saved file."""
+    from tests.report.browser import Visit
+
+    def visit(page, *arguments, address="", **options):
+        (tmp_path / "page.html").write_text(page, "utf-8")
+        return Visit(browser, (tmp_path / "page.html").as_uri() + address, *arguments, **options)
+
+    yield visit
+    for context in browser.contexts:
+        context.close()
+
+
+@pytest.fixture
+def drawn(visit):
+    """Opens the page of some releases. Its script may report no error, then or later."""
+    from panstream.report.page import render_page
+
+    visits = []
+
+    def drawn(*releases, live=None, **options):
+        visits.append(visit(render_page(releases, live), **options))
+        return visits[-1]
+
+    yield drawn
+    assert [item for seen in visits for item in (*seen.messages, *seen.requests)] == []
+
+
+@pytest.fixture
+def said(drawn):
+    """The text of the page of some releases, with its folds open."""
+    return lambda *releases, **options: drawn(*releases, **options).unfold().text
+
+
 @pytest.fixture(scope="module")
 def postgres():
     from tests.support.servers.postgres import Postgres

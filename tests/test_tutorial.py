@@ -65,7 +65,7 @@ def test_the_tutorial_ends_with_a_filled_page_a_table_and_a_whole_month(
     assert page.texts(".headlines .what") == [
         *("daily users", "weekly users", "monthly users", "stickiness ratio")
     ]
-    assert page.texts(".trend .x-title") == ["1 Jan to 14 Apr 2026"]
+    assert page.texts(".trend .x-title") == ["1 Jan 2026 to 14 Apr 2026"]
     assert page.texts(".growth h2 > bdi") == ["Growth"]
     rows = from_database(f"sqlite:///{tmp_path}/exported.db")
     assert openpyxl.load_workbook(tmp_path / "numbers.xlsx").active.max_row == 1 + len(rows) > 120

@@ -1,26 +1,21 @@
-"""Sorts releases by query, group and window, and picks those that a page puts first."""
+"""Sorts releases by query, group and window."""
 
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from zoneinfo import ZoneInfo
 
 from msgspec.structs import replace
 
-from panstream.clock import MILLISECOND, MIN_MS, NEVER_MS, UNIT_MS, to_datetime, to_text
+from panstream.clock import MIN_MS, NEVER_MS, UNIT_MS
 from panstream.config.groups import STEP
 from panstream.config.values import Span
 from panstream.questions.catalogue import figures
 from panstream.questions.figures import Form, Place
-from panstream.release import Estimate, Release, Window
-from panstream.report.days import instant_ms
+from panstream.release import Estimate, Release
+from panstream.report.days import LocalWindow, instant_ms, local_window
 from panstream.report.steps import step_order
-
-_DAY_MS, _HOUR_MS = UNIT_MS["d"], UNIT_MS["h"]
-# An hour of UTC is midnight on both sides of the date line. Hawaii and New Zealand get theirs.
-_MOST_OFFSET_MS = 13 * _HOUR_MS + 45 * UNIT_MS["m"]
 
 
 def span_of(release: Release) -> Span:
@@ -78,8 +73,6 @@ class Series:
 
     group: dict[str, str]
     windows: list[WindowHistory]
-    # For an entry of a list, the windows that lacked it.
-    gaps: Sequence[Span] = ()
 
     @functools.cached_property
     def closed(self) -> Release | None:
@@ -96,15 +89,6 @@ class Series:
     def leading(self) -> Release:
         return self.closed or self.current or self.windows[-1].newest
 
-    @functools.cached_property
-    def dated(self) -> list[WindowHistory]:
-        return [window for window in self.windows if window.newest.window.start]
-
-    @functools.cached_property
-    def overlapping(self) -> bool:
-        spans = sorted([*(window.span for window in self.dated), *self.gaps])
-        return any(one.end_ms > other.start_ms for one, other in itertools.pairwise(spans))
-
 
 @dataclass(frozen=True)
 class QueryHistory:
@@ -112,8 +96,16 @@ class QueryHistory:
     source: str
     total: Series | None
     groups: list[Series]
-    # Its releases' times have been moved to read as the clocks of this zone do.
-    zone: str
+    # The config's zone, for releases that name none.
+    zone: str | None
+
+    def local(self, release: Release) -> LocalWindow:
+        return local_window(release.window, release.as_of, self.zone)
+
+    @functools.cached_property
+    def releases(self) -> list[Release]:
+        """The newest release of each group and window."""
+        return [window.newest for window in self._windows()]
 
     @functools.cached_property
     def series(self) -> list[Series]:
@@ -134,6 +126,22 @@ class QueryHistory:
         """The windows that any group has, in the order of their ends."""
         spans = {window.span for window in self._windows()}
         return sorted(spans, key=lambda span: (span.end_ms, span.start_ms))
+
+    @functools.cached_property
+    def slide_ms(self) -> int | None:
+        """How far apart its windows end, if they are rolling ones."""
+        pairs = list(itertools.pairwise(span for span in self.spans if span.end_ms != NEVER_MS))
+        slides = [b.end_ms - a.end_ms for a, b in pairs if b.start_ms < a.end_ms < b.end_ms]
+        return min(slides) if 2 * len(slides) > len(pairs) else None
+
+    @functools.cached_property
+    def before(self) -> dict[Span, Span]:
+        """For each window, the one that it follows directly, if that is here."""
+        pairs = itertools.pairwise(self.spans)
+        if not self.slide_ms:
+            return {b: a for a, b in pairs if a.end_ms == b.start_ms}
+        # Local days and months differ in length.
+        return {b: a for a, b in pairs if b.end_ms - a.end_ms < 1.5 * self.slide_ms}
 
     @functools.cached_property
     def listed(self) -> set[tuple[object, ...]]:
@@ -162,16 +170,6 @@ class QueryHistory:
     def repeated_windows(self) -> int:
         return len({window.span for window in self._windows() if window.superseded})
 
-    @property
-    def flagged(self) -> dict[str, list[tuple[int, Span]]]:
-        """For each flag, the places in `series` and the windows whose newest release has it."""
-        flagged = defaultdict(list)
-        for place, series in enumerate(self.series):
-            for window in series.windows:
-                for flag in window.newest.flags:
-                    flagged[flag].append((place, window.span))
-        return dict(sorted(flagged.items()))
-
     def _windows(self) -> Iterable[WindowHistory]:
         return (window for series in self.series for window in series.windows)
 
@@ -188,15 +186,13 @@ def arrange(releases: Iterable[Release], zones: Mapping[str, str]) -> list[Query
         queries[release.query, release.source].append(release)
     histories = []
     for (name, source), members in queries.items():
-        zone, local = _in_local_days(members, zones.get(name))
         groups: defaultdict[frozenset[tuple[str, str]], list[Release]] = defaultdict(list)
-        for release in local:
+        for release in members:
             groups[frozenset(release.group.items())].append(release)
         total = groups.pop(frozenset(), None)
         grouped = _by_step(map(_series, groups.values()))
-        histories.append(
-            QueryHistory(name, source, _series(total) if total else None, grouped, zone)
-        )
+        whole = _series(total) if total else None
+        histories.append(QueryHistory(name, source, whole, grouped, zones.get(name)))
     # Lists stand in the order of the config, or else in that of their first releases.
     order = {name: at for at, name in enumerate(dict.fromkeys([*zones, *(n for n, _ in queries)]))}
     places = {(query.name, query.source): _place(query, order) for query in histories}
@@ -234,25 +230,12 @@ def _place(query: QueryHistory, order: Mapping[str, int]) -> tuple[object, ...]:
     return False, Form.SHARE in forms, Form.QUANTITY in forms, weeks, query.name, query.source
 
 
-def _in_local_days(releases: list[Release], given: str | None) -> tuple[str, list[Release]]:
-    if not all(release.window.start for release in releases):
-        return "UTC", releases
-    zone, offsets = midnights(set(map(span_of, releases)), given)
-    if not any(offsets.values()):
-        return zone, releases
-    local = []
-    for release in releases:
-        span, until_ms = span_of(release), as_of_ms(release)
-        start, end = (to_text(instant_ms + offsets[instant_ms]) for instant_ms in span)
-        inside = offset_ms(zone, until_ms) if zone == given else offsets[span.start_ms]
-        as_of = to_text(until_ms + offsets.get(until_ms, inside))
-        local.append(replace(release, window=Window(start=start, end=end), as_of=as_of))
-    return zone, local
-
-
 def _as_its_step(release: Release) -> Release:
     """A step of events as a window of its own, since its count is final."""
-    return replace(release, window=release.events.step, final=True) if release.events else release
+    if not release.events:
+        return release
+    step = replace(release.events.step, timezone=release.window.timezone)
+    return replace(release, window=step, final=True)
 
 
 def _series(releases: list[Release]) -> Series:
@@ -266,34 +249,3 @@ def _series(releases: list[Release]) -> Series:
         interims.sort(key=lambda release: release.sequence)
         windows.append(WindowHistory(span, interims, finals[-1] if finals else None, finals[:-1]))
     return Series(releases[0].group, windows)
-
-
-def midnights(spans: Iterable[Span], zone: str | None) -> tuple[str, dict[int, int]]:
-    """The name of a zone in which these are whole days, and its offset at each start and end.
-
-    Without a `zone` that fits, the windows themselves show the offset. If they are not whole days
-    anywhere, there are no offsets.
-    """
-    spans = list(spans)
-    edges = {instant_ms for span in spans for instant_ms in span}
-    if zone:
-        offsets = {instant_ms: offset_ms(zone, instant_ms) for instant_ms in edges}
-        if all((instant_ms + offset) % _DAY_MS == 0 for instant_ms, offset in offsets.items()):
-            return zone, offsets
-    offsets = {at: _MOST_OFFSET_MS - (at + _MOST_OFFSET_MS) % _DAY_MS for at in edges}
-    seen = sorted(set(offsets.values()))
-    whole = all(end_ms - start_ms >= _DAY_MS - _HOUR_MS for start_ms, end_ms in spans)
-    usual = all(offset % (15 * UNIT_MS["m"]) == 0 for offset in seen)
-    if any(seen) and whole and usual and seen[-1] - seen[0] <= _HOUR_MS:
-        return " or ".join(map(_name, seen)), offsets
-    return "UTC", {}
-
-
-def offset_ms(zone: str, instant_ms: int) -> int:
-    offset = to_datetime(instant_ms).astimezone(ZoneInfo(zone)).utcoffset()
-    return offset // MILLISECOND if offset else 0
-
-
-def _name(offset: int) -> str:
-    hours, minutes = divmod(abs(offset) // UNIT_MS["m"], 60)
-    return f"UTC{'-' if offset < 0 else '+'}{hours:02}:{minutes:02}" if offset else "UTC"

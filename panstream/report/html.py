@@ -5,17 +5,19 @@ import hashlib
 from pathlib import Path
 
 import jinja2
+import msgspec
 from markupsafe import Markup
 
 from panstream.report import words
-from panstream.report.charts.canvas import SIDE
 
 _PACKAGE = Path(__file__).parents[1]
 _STYLE = (_PACKAGE / "report" / "templates" / "page.css").read_text("utf-8")
-_SCRIPTS = {
-    path.stem: Markup(path.read_text("utf-8"))
-    for path in sorted((_PACKAGE / "report" / "scripts").glob("*.js"))
-}
+
+
+def _joined(*patterns: str) -> Markup:
+    """One script from several files, so that a page is a single file with nothing to fetch."""
+    paths = (path for pattern in patterns for path in sorted(_PACKAGE.glob(pattern)))
+    return Markup("\n".join(['"use strict";', *(path.read_text("utf-8") for path in paths)]))
 
 
 def _hashes(*texts: str) -> str:
@@ -23,6 +25,18 @@ def _hashes(*texts: str) -> str:
     return " ".join(f"'sha256-{digest.decode()}'" for digest in digests)
 
 
+def _as_data(value: object) -> Markup:
+    """JSON that no text inside it can end, since its script element sees no `<`."""
+    return Markup(msgspec.json.encode(value).decode().replace("<", "\\u003c"))
+
+
+_DRAWING = [f"report/scripts/drawing/{name}.js" for name in ("dom", "text", "axes", "chart")]
+_VIEW = [f"report/scripts/{name}.js" for name in ("address", "period", "toolbar", "page")]
+_SCRIPTS = {
+    "page": _joined(*_DRAWING, "report/scripts/cards/*.js", *_VIEW),
+    "smooth": _joined(*_DRAWING, "tools/commands/smooth.js"),
+    "health": _joined("report/scripts/health.js"),
+}
 # The page carries this itself, so a saved copy keeps it. Only a header can forbid framing.
 _OWN_POLICY = (
     f"default-src 'none'; style-src {_hashes(_STYLE)}; script-src {_hashes(*_SCRIPTS.values())}; "
@@ -38,9 +52,8 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.globals.update(words=words, side=SIDE, policy=_OWN_POLICY, style=Markup(_STYLE))
-_TEMPLATES.globals["scripts"] = _SCRIPTS
-_TEMPLATES.filters["along"] = lambda place: f"{100 * place / SIDE:g}%"
+_TEMPLATES.globals.update(words=words, policy=_OWN_POLICY, style=Markup(_STYLE), scripts=_SCRIPTS)
+_TEMPLATES.filters["as_data"] = _as_data
 
 
 def render(template: str, **values: object) -> str:

@@ -1,83 +1,100 @@
 """The figures of a release that a page can put first, follow over time, or rank."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from panstream.questions.amounts import AMOUNT_FLAGS
-from panstream.questions.catalogue import QUESTIONS, figures
+from panstream.questions.catalogue import QUESTIONS
 from panstream.questions.figures import Figure, Form, Place
+from panstream.questions.ratios import in_words
 from panstream.release import Estimate, Release
 from panstream.report.history import users_of
-from panstream.report.terminal import WRITERS, number
+
+USERS, RETURNING = "distinct_users", "growth.retention"
+# Of the figures that have a card of their own, the page follows these over time.
+_LABELS = {
+    USERS: "Users",
+    "growth.gained": "Gained",
+    "growth.retained": "Retained",
+    "growth.lost": "Lost",
+    RETURNING: "Came back",
+    "retention": "Retention",
+    "conversion.from_first": "Of first step",
+    "conversion.from_previous": "Of step before",
+    "events.total": "Running total",
+}
 
 
 class Measure(NamedTuple):
-    label: str
-    of: Callable[[Release], Estimate | None]
-    # None for the users, whom more than one figure can give.
-    figure: Figure | None = None
-    # The figures that stand beside its trend.
-    beside: tuple[Figure, ...] = ()
-    # The counts that stand beside it in a table of groups.
-    columns: tuple[Figure, ...] = ()
-    # Set where each release words the label, as with the cap of its amounts.
-    title_of: Callable[[Release, Estimate], str] | None = None
-    # The flags that are about other figures of its release.
-    foreign_flags: frozenset[str] = AMOUNT_FLAGS
+    figure: Figure
+    # The figures that stand beside its trend, and the counts beside it in a table of groups.
+    beside: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
 
-    def writer(self, release: Release) -> Callable[[float], str]:
-        """How its numbers are written. That of a ratio depends on what it divides."""
-        return WRITERS[self.figure.form_in(release)] if self.figure else number
+    @property
+    def key(self) -> str:
+        return self.figure.path
 
-    def label_in(self, release: Release) -> str:
-        item = self.of(release)
-        return self.title_of(release, item) if self.title_of and item else self.label
+    @property
+    def foreign_flags(self) -> frozenset[str]:
+        """The flags that are about other figures of its release."""
+        if self.key.startswith("event_total."):
+            return AMOUNT_FLAGS - {"capped"}
+        has_all = self.key == "ratio" or self.key.startswith("amount.")
+        return frozenset() if has_all else AMOUNT_FLAGS
 
-    def labelled(self, releases: Iterable[Release]) -> "Measure":
-        """With the label of the first of these releases that has it."""
-        first = next(filter(self.of, releases), None)
-        return self._replace(label=self.label_in(first)) if first else self
+    def of(self, release: Release) -> Estimate | None:
+        if self.key == USERS:
+            return None if release.events else users_of(release)
+        return self.figure.of(release)
 
-    def other_label(self, release: Release) -> str:
-        """The release's own label, if that differs, as after an edit of the cap."""
-        return "" if (label := self.label_in(release)) == self.label else label
-
-    def flags(self, release: Release) -> list[str]:
-        return [flag for flag in release.flags if flag not in self.foreign_flags]
+    def label_in(self, release: Release, item: Estimate) -> str:
+        """Its name, which says this release's cap, or what its ratio divides."""
+        if self.key == "ratio":
+            return _first_upper(in_words(release) or "one count of users over another")
+        return _LABELS.get(self.key) or self.figure.title_of(release, item)
 
 
-def measure_at(path: str, label: str = "") -> Measure:
-    (figure,) = (item for item in figures() if item.path == path)
-    measure = Measure(label or figure.title or path.capitalize(), figure.of, figure)
-    if "{" in (label or figure.title or figure.label):
-        measure = measure._replace(label=path.split(".")[-1].capitalize(), title_of=figure.title_of)
-    if path.startswith("event_total."):
-        return measure._replace(foreign_flags=AMOUNT_FLAGS - {"capped"})
-    has_all = path == "ratio" or path.startswith("amount.")
-    return measure._replace(foreign_flags=frozenset()) if has_all else measure
-
-
-USERS = Measure("Users", lambda release: None if release.events else users_of(release))
-RETURNING = measure_at("growth.retention", "Came back")
-
-
-def headline_measures() -> list[Measure]:
-    """The users, and then the headline of each other question that has one."""
-    users, others = USERS, []
-    for question in QUESTIONS:
-        beside = tuple(item for item in question.figures if item.place is Place.BESIDE_TREND)
-        own = [item.path for item in question.figures if item.place is Place.HEADLINE]
-        if own in ([], ["distinct_users"]):
-            users = users._replace(beside=users.beside + beside)
-        else:
-            on_card = (item for item in question.figures if item.place is Place.DEFAULT_CARD)
-            columns = tuple(item for item in on_card if item.form is Form.COUNT)
-            others += [measure_at(path)._replace(beside=beside, columns=columns) for path in own]
-    return [users, *others]
-
-
-def measures_in(releases: Iterable[Release], *others: Measure) -> list[Measure]:
+def measures_in(releases: Sequence[Release]) -> dict[str, Measure]:
     """The measures that these releases have. If all are withheld, they are still about users."""
-    releases = list(releases)
-    found = [item for item in (*headline_measures(), *others) if any(map(item.of, releases))]
-    return found or [USERS] * any(release.flags for release in releases)
+    fields = {name for name in Release.__struct_fields__ if any(map(attrgetter(name), releases))}
+    every = {measure.key: measure for measure in _every_measure()}
+    found = {
+        key: measure
+        for key, measure in every.items()
+        if key == USERS or "extra" in fields or key.partition(".")[0] in fields
+        if any(map(measure.of, releases))
+    }
+    return found or ({USERS: every[USERS]} if "flags" in fields else {})
+
+
+def _every_measure() -> Iterator[Measure]:
+    """A figure stands beside the headline of its question, or else beside the users."""
+    beside_users = tuple(
+        item.path
+        for question in QUESTIONS
+        if all(item.place is not Place.HEADLINE or item.path == USERS for item in question.figures)
+        for item in question.figures
+        if item.place is Place.BESIDE_TREND
+    )
+    for question in QUESTIONS:
+        single = [item for item in question.figures if item.is_single]
+        beside = tuple(x.path for x in single if x.place is Place.BESIDE_TREND or _is_running(x))
+        on_card = (item for item in single if item.place is Place.DEFAULT_CARD)
+        columns = tuple(item.path for item in on_card if item.form is Form.COUNT)
+        for item in single:
+            if item.path == USERS:
+                yield Measure(item, beside_users)
+            elif item.place is Place.HEADLINE:
+                yield Measure(item, beside, columns)
+            elif item.path in (*_LABELS, *beside, *columns):
+                yield Measure(item)
+
+
+def _is_running(figure: Figure) -> bool:
+    return figure.path == "events.total"
+
+
+def _first_upper(text: str) -> str:
+    return text[0].upper() + text[1:]

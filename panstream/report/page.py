@@ -1,42 +1,26 @@
 """The numbers as one self-contained HTML page: the daemon's first view, and `panstream report`."""
 
 import base64
+import gzip
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from urllib.parse import urlencode
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from panstream.clock import MIN_MS, to_text
 from panstream.planning.budget.spent import Spent
+from panstream.questions.figures import Place
 from panstream.release import Release
-from panstream.report import history
+from panstream.report import history, words
+from panstream.report.board import board
 from panstream.report.cards import spending
-from panstream.report.cards.cohorts import cohorts, is_cohorts
-from panstream.report.cards.comparisons import comparison
-from panstream.report.cards.default import default_cards
-from panstream.report.cards.frequency import frequency
-from panstream.report.cards.funnels import funnels, is_funnel
-from panstream.report.cards.groups import PageRoom, rankings
-from panstream.report.cards.growth import growth
-from panstream.report.cards.notices import notices
-from panstream.report.cards.parts import Fold, Part
-from panstream.report.cards.periods import PagePeriod, Periods
-from panstream.report.cards.trends import headlines
 from panstream.report.health import Verdict
 from panstream.report.history import QueryHistory
 from panstream.report.html import render
+from panstream.report.measures import measures_in
 from panstream.report.rows.row import as_csv, rows_of
+from panstream.report.terminal import WRITERS
 
-_MOST_DRAWN = 40
-_MOST_LISTED_QUERIES = 1000
-_SLICES_AS_CARDS, _MOST_SLICES = 3, 24
-# The queries share these out.
-_MOST_CHARTED_GROUPS = 48
-_MOST_LISTED_GROUPS = 3000
-_MOST_CHARTED_ENTRIES = 400
-_MOST_TABLE_ROWS = 4000
-_MOST_ROWS_OF_ONE = 400
-_MOST_CSV_BYTES = 3 << 20
-_KINDS = ("growth", "ranking", "funnel", "comparison", "default", "frequency", "cohorts")
+MOST_ATTACHED_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -48,9 +32,12 @@ class Live:
     spending: Spent | str
     # The time zone of each query and ratio of the config.
     zones: Mapping[str, str] = field(default_factory=dict)
+    # The parameters by which the daemon chose the releases.
     filters: Mapping[str, str] = field(default_factory=dict)
     # What the reader must know before trusting that the page is whole.
     warnings: Sequence[str] = ()
+    # Whether releases were left out that another period would show.
+    is_cut: bool = False
     # A heading and a sentence, for when there is no release.
     nothing: tuple[str, str] = ("No releases yet", "")
     # For each query of the config that has steps, whether they are a `funnel`.
@@ -59,80 +46,48 @@ class Live:
     empty_lists: Mapping[str, str] = field(default_factory=dict)
 
 
+class _Attached(NamedTuple):
+    """The rows as the page carries them, in base64."""
+
+    workbook: str
+    gzipped_csv: str
+
+
 def render_page(releases: Sequence[Release], live: Live | None = None) -> str:
     distinct = history.distinct(releases)
     queries = history.arrange(distinct, live.zones if live else {})
-    drawn = queries[:_MOST_DRAWN]
-    grouped = max(sum(bool(query.groups) for query in drawn), 1)
-    entries = _MOST_CHARTED_ENTRIES // max(sum(query.is_list for query in drawn), 1)
-    room = PageRoom(_MOST_CHARTED_GROUPS // grouped, _MOST_LISTED_GROUPS // grouped, entries)
-    periods = Periods.spanning(drawn, min(_MOST_TABLE_ROWS // (len(drawn) or 1), _MOST_ROWS_OF_ONE))
-    nested = live.nested if live else {}
-    cards = [
-        (query, card)
-        for query in drawn
-        for card in _cards(query, periods, room, nested.get(query.name))
-        if card
-    ]
     return render(
         "page.html",
         live=live,
-        periods=periods.choices,
-        downloads=[_route(live, p) for p in periods.choices] if live else _attached(distinct),
-        headlines=[headline for query in drawn for headline in headlines(query, periods)],
-        cards=sorted(cards, key=lambda pair: _KINDS.index(pair[1].kind)),
-        notices=notices(drawn),
+        board=board(queries, live.zones, live.nested, live.is_cut) if live else board(queries),
+        attached=None if live else _attached(distinct),
+        ranges=[line for query in queries for line in _ranges(query)],
         totals=[] if live else list(spending.by_releases(queries)),
-        caveats=[(query, text) for query in drawn if (text := " ".join(spending.caveats(query)))],
-        queries=queries,
-        undrawn=queries[_MOST_DRAWN:_MOST_LISTED_QUERIES],
+        caveats=[(query, text) for query in queries if (text := " ".join(spending.caveats(query)))],
         several_sources=len({query.source for query in queries}) > 1,
         release_count=len(distinct),
         resent_count=len(releases) - len(distinct),
     )
 
 
-def _cards(
-    query: QueryHistory, periods: Periods, room: PageRoom, nested: bool | None
-) -> Iterator[Part | None]:
-    if query.total:
-        yield from (
-            growth(query.total, periods),
-            *default_cards(query.total),
-            frequency(query.total),
-        )
-    if not query.groups:
+def _attached(releases: Sequence[Release]) -> _Attached | None:
+    from panstream.report.rows.files import as_workbook
+
+    rows = list(itertools.islice(rows_of(releases), MOST_ATTACHED_ROWS + 1))
+    if len(rows) > MOST_ATTACHED_ROWS:
+        return None
+    files = as_workbook(rows), gzip.compress(as_csv(rows), mtime=0)
+    return _Attached(*(base64.b64encode(data).decode() for data in files))
+
+
+def _ranges(query: QueryHistory) -> Iterator[str]:
+    """The last whole window's headlines, for a reader that runs no script, as in a mail preview."""
+    finals = (window.final for window in reversed(query.total.windows if query.total else []))
+    if not (release := next((x for x in finals if x and "partial" not in x.flags), None)):
         return
-    yield comparison(query)
-    # A list's field may be called `age` or `step` too.
-    if not query.is_list and is_cohorts(query):
-        yield from _folded(cohorts(query))
-    elif not query.is_list and is_funnel(query):
-        yield from _folded(funnels(query, periods, room.charted, nested))
-    else:
-        yield from rankings(query, periods, room)
-
-
-def _folded(slices: list[Part]) -> list[Part]:
-    """Show the first few slices as cards, and fold the others behind the last of those."""
-    (*cards, last), rest = slices[:_SLICES_AS_CARDS], slices[_SLICES_AS_CARDS:]
-    shown = [replace(part, notes=()) for part in rest[:_MOST_SLICES]]
-    if left_out := len(rest[_MOST_SLICES:]):
-        shown.append(Part(notes=[f"Another {left_out:,} are only in the CSV."]))
-    more = [Fold(f"{len(rest):,} more", shown)] if rest else []
-    return [*cards, replace(last, folds=[*more, *last.folds])]
-
-
-def _route(live: Live, period: PagePeriod) -> str:
-    since = {} if period.since_ms == MIN_MS else {"since": to_text(period.since_ms + 1)}
-    return f"api/v1/releases.csv?{urlencode({**live.filters, **since})}".removesuffix("?")
-
-
-def _attached(releases: Sequence[Release]) -> list[str]:
-    """The rows as a download that the page carries itself, unless they are too many."""
-    data = bytearray(as_csv([]))
-    for release in releases:
-        data += as_csv(rows_of([release]), header=False)
-        if len(data) > _MOST_CSV_BYTES:
-            return []
-    return [f"data:text/csv;base64,{base64.b64encode(data).decode()}"]
+    flags = "".join(f"; {words.flag(name).title.lower()}" for name in release.flags)
+    for measure in measures_in([release]).values():
+        if measure.figure.place is Place.HEADLINE and (item := measure.of(release)):
+            bounds = words.bounds(item, WRITERS[measure.figure.form_in(release)])
+            when = words.window(query.local(release).span)
+            yield f"{query.name}, {when}. {measure.label_in(release, item)}: {bounds}{flags}."

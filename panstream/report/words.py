@@ -4,7 +4,7 @@ import functools
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from fractions import Fraction
 from typing import NamedTuple
@@ -12,29 +12,15 @@ from typing import NamedTuple
 from panstream.clock import MIN_MS, NEVER_MS, UNIT_MS, to_datetime
 from panstream.config.values import Span
 from panstream.planning.budget.spent import Spent
-from panstream.questions.ratios import in_words
 from panstream.release import Estimate, Release
-from panstream.report.history import as_of_ms, has_value, span_of
-from panstream.report.measures import Measure
-from panstream.report.terminal import FLAGS, margin, number, printable
+from panstream.report.days import LocalWindow
+from panstream.report.terminal import FLAGS, number, printable
 from panstream.report.terminal import percent as percent
 
 
 class Flag(NamedTuple):
-    name: str
     title: str
     meaning: str
-
-
-class Value(NamedTuple):
-    """What is shown large, and what qualifies it."""
-
-    text: str
-    detail: str
-    # A CSS class.
-    tone: str = ""
-    # Said instead of the detail where there is little room.
-    margin: str = ""
 
 
 _TITLES = {
@@ -57,14 +43,21 @@ _TITLES = {
 # The daemon's pages add this one. It is known only after the release was made.
 LATE = "late"
 _MEANINGS = FLAGS | {
-    LATE: "over 1% of the window's records came after it had closed, so its figures are too low"
+    LATE: "over 1% of the window's records came after it had closed, so its figures are too low",
+    "below_noise": "the noise is large beside the figure, so only its range is given",
+    "withheld": "the count is below the least that the query may publish, so nothing is shown",
+    "universe_exceeded": "there are more users than the config says that there can be",
+    "aliased": "some users had very many events, so the counts by number of events are vague",
+    "capped": "much of the total comes from users at or near the cap, so the real total may be far "
+    "higher",
 }
 _UNITS = {"ms": "millisecond", "s": "second", "m": "minute", "h": "hour", "d": "day", "w": "week"}
 
 
 def flag(name: str) -> Flag:
     meaning = _MEANINGS.get(name, "a flag that this version of panstream does not know")
-    return Flag(name, _TITLES.get(name, name), meaning[0].upper() + meaning[1:] + ".")
+    title = _TITLES.get(name) or visible(name.replace("_", " ").capitalize())
+    return Flag(title, meaning[0].upper() + meaning[1:] + ".")
 
 
 def counted(count: int, noun: str) -> str:
@@ -155,77 +148,13 @@ def bounds(estimate: Estimate, write: Callable[[float], str] = number) -> str:
     return f"{write(estimate.low)} to {write(estimate.high)}"
 
 
-def plain(estimate: Estimate, write: Callable[[float], str] = number) -> Value:
-    return Value(write(estimate.value), bounds(estimate, write), margin=margin(estimate, write))
-
-
-def figure(release: Release, measure: Measure) -> Value:
-    """A release's figure. Where a flag says that the value is unreliable, a bound is shown."""
-    estimate, write = measure.of(release), measure.writer(release)
-    if estimate is None:
-        return Value(_missing(release), "")
-    if math.isinf(estimate.high) and estimate.low <= 0:
-        return Value("unknown", "")
-    if math.isinf(estimate.high) or "saturated" in release.flags:
-        return Value(f"≥ {write(estimate.low)}", bounds(estimate, write))
-    if "below_noise" in release.flags:
-        return Value(f"≤ {write(estimate.high)}", bounds(estimate, write))
-    return plain(estimate, write)
-
-
-def share(release: Release, measure: Measure) -> Value:
-    """A conversion or a retention. One that is clearly above 1 is not shown as a percentage."""
-    estimate = measure.of(release)
-    if not (estimate and estimate.value > 1):
-        return figure(release, measure)
-    if math.isinf(estimate.high) or estimate.value < 1.1:
-        return Value("no share", "more users")
-    return Value("no share", f"{estimate.value:,.1f} times as many")
-
-
-def _missing(release: Release) -> str:
-    if "withheld" in release.flags:
-        return "withheld"
-    is_missing = release.privacy.keeper and {"data_loss", "saturated"} & {*release.flags}
-    return "no figure" if is_missing else "not counted"
-
-
-def signed(estimate: Estimate, write: Callable[[float], str]) -> Value:
-    """A difference with its sign. Its tone is `flat` unless the range lies on one side of zero."""
-
-    def with_sign(value: float) -> str:
-        return ("\N{MINUS SIGN}" if value < 0 else "+") + write(abs(value))
-
-    tone = "up" if estimate.low > 0 else "down" if estimate.high < 0 else "flat"
-    return plain(estimate, with_sign)._replace(tone=tone, margin="")
-
-
-def change(release: Release) -> Value | None:
-    """The change from the window before. Its range does not allow for uncounted records."""
-    if not release.change or not has_value(release):
-        return None
-    if relative := release.change.relative:
-        result = signed(relative, lambda share: f"{100 * share:,.1f}%")
-    else:
-        result = signed(release.change.difference, number)
-    return result._replace(tone="flat") if "uncounted" in release.flags else result
-
-
-def divisions(releases: Iterable[Release]) -> list[str]:
-    """What a ratio divides, as notes. The first release speaks for it, and an edit may differ."""
-    examples = {release.divides: release for release in releases if release.divides}
-    return [
-        f"Some windows are {in_words(release)} instead." if place else f"It is {in_words(release)}."
-        for place, release in enumerate(examples.values())
-    ]
-
-
-def in_full(figure: Value) -> str:
-    return f"{figure.text} ({figure.detail})" if figure.detail else figure.text
-
-
 def group(fields: dict[str, str]) -> str:
     return ", ".join(map(visible, fields.values()))
+
+
+def group_key(query: str, fields: dict[str, str]) -> str:
+    """A group's name in the page's address."""
+    return "/".join([query, *(f"{name}={value}" for name, value in sorted(fields.items()))])
 
 
 def visible(text: str) -> str:
@@ -277,20 +206,11 @@ def window(span: Span) -> str:
     return f"{first} to {day(last)}"
 
 
-def covered(release: Release) -> str:
+def covered(local: LocalWindow) -> str:
     """The window, and how far into it an interim release was made."""
-    span = span_of(release)
-    if release.final or (until_ms := as_of_ms(release)) == NEVER_MS:
-        return window(span)
-    text, moment = window(span), to_datetime(until_ms)
-    until = time_of_day(moment) if text == day(moment) else instant(until_ms)
+    text = window(local.span)
+    if local.as_of_ms >= local.span.end_ms:
+        return text
+    moment = to_datetime(local.as_of_ms)
+    until = time_of_day(moment) if text == day(moment) else instant(local.as_of_ms)
     return f"{text}, as of {until}"
-
-
-def summary(release: Release, measure: Measure) -> str:
-    """One line, for a tooltip."""
-    parts = [in_full(figure(release, measure))]
-    if measure.title_of and measure.of(release):
-        parts = [f"{measure.label_in(release)} {parts[0]}"]
-    parts += [flag(name).title for name in measure.flags(release) if name != "withheld"]
-    return f"{covered(release)}: {'; '.join(parts)}"

@@ -22,7 +22,8 @@ from panstream.questions.frequency import INCIDENCE
 from panstream.questions.question import Question, Statistic
 from panstream.questions.users import DENSITY
 from panstream.release import Estimate, Release
-from panstream.report.page import render_page
+from panstream.report.board import board
+from panstream.report.history import arrange
 from panstream.report.rows.row import rows_of
 from panstream.report.terminal import render
 from tests.support.core import DAY, MARCH
@@ -95,8 +96,9 @@ def test_it_is_in_the_rows_the_metrics_the_terminal_and_the_page():
     assert f'panstream_regulars{{query="q"}} {found.value:.1f}' in metrics
     assert "# HELP panstream_regulars Users with 3 events or more" in metrics
     assert f"regulars {found.value:,}" in " ".join(console.export_text().split())
-    page = render_page([release]).partition("Habits")[2]
-    assert f"{found.value:,}" in page.partition("Regulars")[2][:100]
+    ((card,),) = (reading.parts for reading in board(arrange([release], {})).queries[0].total.readings)
+    assert card.title == "Habits"
+    assert [(fact.label, fact.figure.value) for fact in card.facts] == [("Regulars", found.value)]
 
 
 @pytest.mark.parametrize("pricing", PRICED)

@@ -1,6 +1,8 @@
 """Comparisons of arms allow for chance, compare amounts, and check the arms' sizes."""
 
 import numpy as np
+import re
+
 import pytest
 from pydantic import ValidationError
 from scipy.stats import binom
@@ -111,20 +113,20 @@ def test_later_steps_of_a_funnel_need_not_carry_the_variant():
     assert side(b.versus_baseline) == 0
 
 
-def test_an_arm_that_spends_more_is_higher():
+def test_an_arm_that_spends_more_is_higher(said):
     parts = kept.rows(range(100), variant="a", x=10), kept.rows(range(100, 200), variant="b", x=40)
 
     releases = _, b = kept.run(masked(group_by=ARMS, **AMOUNT), *parts)
 
-    page = words_of(render_page(releases))
+    page = said(*releases)
     assert near(b.versus_baseline.amount.difference, 30)
     assert near(b.versus_baseline.amount.relative, 3, 0.15)
-    assert "amount for each userHigher" in page
+    assert re.search(r"amount for each user \(up to \d+\) Higher", page)
     assert "No clear difference" not in page
     assert "versus_baseline.amount.relative" in {row.statistic for row in rows_of([b])}
 
 
-def test_with_steps_an_amount_is_for_each_user_of_the_first():
+def test_with_steps_an_amount_is_for_each_user_of_the_first(said):
     """Arm b's buyers pay twice as much, but there are a quarter as many."""
     parts = [kept.rows(range(at, 2000, 2), event="saw", variant=x) for at, x in enumerate("ab")]
     parts.append(kept.rows(range(0, 1600, 2), event="paid", variant="a", x=20))
@@ -134,7 +136,7 @@ def test_with_steps_an_amount_is_for_each_user_of_the_first():
 
     assert near(releases[-1].versus_baseline.amount.difference, 8 - 16)
     assert side(releases[-1].versus_baseline.amount) == -1
-    assert "all the users of the group's first step" in words_of(render_page(releases))
+    assert "all the users of the group's first step" in said(*releases)
 
 
 def test_quantiles_narrow_a_comparison_under_a_high_cap():
@@ -180,12 +182,12 @@ def arms(sizes, group_by=ARMS, **keys):
         ({"a": 9, "b": 1}, 1000, True),
     ],
 )
-def test_arms_that_are_clearly_not_of_the_intended_sizes_are_flagged(steps, split, b, is_off):
+def test_arms_that_are_clearly_not_of_the_intended_sizes_are_flagged(said, steps, split, b, is_off):
     releases = arms({"a": 1000, "b": b}, ARMS | steps | {"split": split})
 
     last = releases[-1]
     assert last.flags == ["split_mismatch"] * is_off
-    assert (FAULT in words_of(render_page(releases))) == is_off
+    assert (FAULT in said(*releases)) == is_off
     assert bool(side(last.versus_baseline)) == (is_off and not steps)
     assert last.change
 

@@ -192,7 +192,7 @@ def test_a_full_table_of_lost_users_gives_no_growth():
     assert second.change.difference.low < 0 < second.change.difference.high
 
 
-def test_no_output_disowns_the_count_after_a_saturated_window():
+def test_no_output_disowns_the_count_after_a_saturated_window(said):
     config = configured(GROWTH)
     releases = released(config, days(CROWD)[:2])
     count, latest, screen = releases[1].distinct_users.value, Latest(config), io.StringIO()
@@ -200,10 +200,10 @@ def test_no_output_disowns_the_count_after_a_saturated_window():
         latest.note(Exposed.of(release))
     Console(file=screen).print(terminal.render(releases[1]))
 
-    page, metrics = words_of(render_page(releases)), latest.exposition().decode()
+    page, metrics = said(*releases), latest.exposition().decode()
 
     assert f"q users {count:,} " in page
-    assert "saturated q: 2 Mar 2026" in page
+    assert "or of a ratio. q: 2 Mar 2026" in page
     assert f'panstream_distinct_users{{query="q"}} {count}' in metrics
     for text in (screen.getvalue(), *(x for x in metrics.splitlines() if x[0] != "#")):
         assert not any(word in text for word in ("saturated", "growth", "change"))
@@ -283,11 +283,11 @@ def test_a_ratio_carries_a_flag_of_any_of_its_windows(flag):
     assert near(ratio.ratio, 1 / 7)
 
 
-def test_a_ratio_over_a_saturated_window_is_flagged_and_shown_as_unknown():
+def test_a_ratio_over_a_saturated_window_is_flagged_and_shown_as_unknown(said):
     week = [Visits(CROWD if day == 3 else range(1000), day) for day in range(7)]
 
     *_, weekly, ratio = released(configured({}, WEEKLY, ratios=RATIO), week)
 
     assert (weekly.flags, ratio.flags) == ([], ["saturated"])
     assert (ratio.ratio.low, ratio.ratio.high) == (0, math.inf)
-    assert "share ratio unknown" in words_of(render_page([ratio]))
+    assert "share ratio unknown" in said(ratio)

@@ -101,22 +101,22 @@ def test_a_file_in_any_order_gives_the_steps_in_theirs(has_places):
         assert [series.group["step"] for series in arranged.groups] == [*AS_MAP]
 
 
-def test_a_step_with_clearly_more_users_is_flagged_and_never_shown_as_all_of_them():
+def test_a_step_with_clearly_more_users_is_flagged_and_never_shown_as_all_of_them(said):
     releases = _, began, paid = stepped(1000, 200, 600)
 
     assert (began.flags, paid.flags) == ([], ["not_nested"])
     assert near(paid.conversion.from_first, 0.6)
     assert near(paid.conversion.from_previous, 3)
-    assert re.search(r"no share [23]\.\d times as many", words_of(render_page(releases)))
-    assert "100%" not in words_of(render_page(releases)) + on_screen(paid)
+    assert re.search(r"no share [23]\.\d times as many", said(*releases))
+    assert "100%" not in said(*releases) + on_screen(paid)
 
 
-def test_a_cohort_that_grows_is_flagged():
+def test_a_cohort_that_grows_is_flagged(said):
     releases = released(grouped(**COHORTS), [Visits(range(200)), Visits(range(900), 1)])
 
     assert releases[-1].flags == ["not_nested"]
     assert releases[-1].retention.low > 1
-    assert "no share" in words_of(render_page(releases))
+    assert "no share" in said(*releases)
 
 
 def counted(value, variance):
@@ -156,7 +156,7 @@ def test_a_funnel_counts_nobody_who_skipped_its_first_step():
 
 
 @pytest.mark.parametrize("key", ["steps", "funnel"])
-def test_steps_are_said_to_be_counted_on_their_own_and_a_funnel_is_not(
+def test_steps_are_said_to_be_counted_on_their_own_and_a_funnel_is_not(said, 
     key, tmp_path, capsys, monkeypatch
 ):
     asked = masked(group_by={key: kept.FUNNEL})
@@ -164,7 +164,7 @@ def test_steps_are_said_to_be_counted_on_their_own_and_a_funnel_is_not(
     (tmp_path / "c.yaml").write_text(yaml.safe_dump(kept.config(asked)))
     config = plan.load_config(tmp_path / "c.yaml")
     statement = render_statement("c", config, OnDisk("unknown"), InKafka({}), 0)
-    texts = [words_of(render_page(releases)), on_screen(releases[0]), words_of(statement)]
+    texts = [said(*releases), on_screen(releases[0]), words_of(statement)]
     monkeypatch.setattr(plan, "wants_table", lambda as_json: not as_json)
     for options in ({"as_json": True}, {"as_json": False}, {"as_json": False, "detail": True}):
         plan.print_plans(tmp_path / "c.yaml", **options)

@@ -6,6 +6,7 @@ import shutil
 
 from playwright.sync_api import sync_playwright
 
+from tests.report.plots import Plot
 from tests.support.needs import missing, only_in_slow_tests
 
 DESKTOP, PHONE = 1200, 340
@@ -15,7 +16,7 @@ _QUIET = [
 ]
 _OVERFLOWING = """() => [...document.querySelectorAll('body *')].filter(element => {
     const box = element.getBoundingClientRect();
-    const card = element.parentElement.closest('section, nav') || document.documentElement;
+    const card = element.parentElement.closest('section, nav, dialog') || document.documentElement;
     const limits = card.getBoundingClientRect();
     // A wide table scrolls inside its own box.
     if (element.parentElement.closest('.scroll, .sheet')) return false;
@@ -48,11 +49,12 @@ class Visit:
     def __init__(self, browser, url, width=DESKTOP, **options):
         self.requests, self.messages = [], []
         self.page = browser.new_page(viewport={"width": width, "height": 800}, **options)
-        daemon = re.match(r"http://[^/]+/|", url)[0] or url
+        daemon = re.match(r"http://[^/]+/|[^?]*", url)[0]
         self.page.route(
             lambda target: target != url and not target.startswith(daemon), self._refuse
         )
         self.page.on("console", lambda message: self.messages.append(message.text))
+        self.page.on("pageerror", lambda error: self.messages.append(error.stack))
         self.page.on("dialog", self._dismiss)
         self.response = self.page.goto(url)
 
@@ -68,8 +70,26 @@ class Visit:
         found = self.page.locator(selector).locator("visible=true")
         return [" ".join(text.split()) for text in found.all_inner_texts()]
 
+    @property
+    def text(self):
+        """All that can be read, with the trend of the group that is open."""
+        return " ".join(self.texts("body"))
+
     def unfold(self):
-        self.page.evaluate("document.querySelectorAll('details').forEach(x => x.open = true)")
+        self.page.evaluate("""() => {
+            for (let fold; (fold = document.querySelector('details:not([open]) > summary')); )
+                fold.click();
+        }""")
+        return self
+
+    def click(self, name):
+        self.page.get_by_role("link", name=name, exact=True).first.click()
+        return self
+
+    def plot(self, selector=".trend"):
+        """The first chart there, or None."""
+        found = self.page.locator(f":is({selector}) figure")
+        return Plot(found.first) if found.count() else None
 
     def overflowing(self):
         return self.page.evaluate(_OVERFLOWING)

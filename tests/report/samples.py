@@ -70,5 +70,5 @@ def saturated(day=0, **fields):
 
 
 def words_of(page):
-    body = re.sub(r"<(style|title)>.*?</\1>", " ", page, flags=re.DOTALL)
+    body = re.sub(r"<(style|title|script)[ >].*?</\1>", " ", page, flags=re.DOTALL)
     return " ".join(html.unescape(re.sub(r"<[^>]*>", "", body)).split())

@@ -8,9 +8,6 @@ from rich.console import Console
 from panstream.daemon.publish.latest import Exposed
 from panstream.release import Amount, Estimate
 from panstream.report import terminal
-from panstream.report.cards.periods import Periods
-from panstream.report.cards.trends import headlines
-from panstream.report.history import arrange
 from panstream.report.page import render_page
 from tests.report.samples import release, words_of
 
@@ -30,38 +27,43 @@ def test_the_terminal_gives_the_cap_with_each_amount():
     assert [line.split()[1] for line in lines] == ["total", "mean", "at"]
 
 
-def test_the_page_gives_the_cap_of_each_window():
-    text = words_of(render_page([spent(0, cap=80), spent(1), spent(2)]))
+def test_the_page_gives_the_cap_of_each_window(said):
+    text = said(spent(0, cap=80), spent(1), spent(2), address="?figure=daily/amount.total")
 
     assert "Total (up to 1,250 a user) over time" in text
     assert "For each user (up to 1,250)" in text
     assert "Some windows show the total (up to 80 a user) instead." in text
 
 
-def test_a_table_of_groups_gives_the_cap_and_the_users_at_it():
-    text = words_of(render_page([spent(group={"plan": name}) for name in ("free", "team")]))
+def test_a_table_of_groups_gives_the_cap_and_the_users_at_it(said):
+    text = said(spent(group={"plan": name}) for name in ("free", "team"))
 
     assert "Total (up to 1,250 a user) by plan" in text
     assert "Users at the cap of 1,250" in text
-    assert text.count("7 5 to 9") == 2
+    assert text.count("7 ±2") == 2
 
 
-def test_tooltips_and_metrics_give_the_cap():
-    page = render_page([spent(0, cap=80), spent(1, flags=["capped"])])
+def test_tooltips_and_metrics_give_the_cap(drawn):
+    seen = drawn(spent(0, cap=80), spent(1, flags=["capped"]))
 
-    assert "Total (up to 80 a user) 40 (30 to 50)" in page
-    assert "Total (up to 1,250 a user) 40 (30 to 50); Cap reached" in page
-    assert "1,000 (990 to 1,010); Cap reached" not in page
+    assert seen.plot().tooltip("End") == ["2 Mar 2026", "Users: 1,000 (990 to 1,010)"]
+    seen.page.locator(".tile").last.click()
+    assert seen.plot().tooltip("Home")[1:] == ["Total (up to 80 a user): 40 (30 to 50)"]
+    assert seen.plot().tooltip("End")[1:] == ["Total (up to 1,250 a user): 40 (30 to 50)", "Cap reached"]
+    assert "Total of" not in seen.text
     samples = Exposed.of(spent()).samples
     assert samples["panstream_amount_cap"] == 'panstream_amount_cap{query="daily"} 1250.0\n'
 
 
-def test_only_the_amounts_tile_has_the_amounts_flags():
-    queries = arrange([spent(flags=["partial", "capped"])], {})
-
-    tiles = headlines(queries[0], Periods.spanning(queries, 10))
-
-    assert [(tile.label, tile.flags) for tile in tiles] == [
-        ("Users", ["partial"]),
-        ("Total (up to 1,250 a user)", ["partial", "capped"]),
+def test_only_the_amounts_tile_has_the_amounts_flags(drawn):
+    assert drawn(spent(flags=["partial", "capped"])).texts(".tile") == [
+        "daily users 1,000 ±10 1 Mar 2026 partial window",
+        "daily total (up to 1,250 a user) 40 ±10 1 Mar 2026 partial window cap reached",
     ]
+
+
+def test_amounts_add_up_over_a_period_and_users_do_not(said):
+    releases = [spent(day) for day in range(3)]
+
+    assert "Average of 3 days 1,000 990 to 1,010" in said(*releases)
+    assert "Total of 3 days 120 90 to 150" in said(*releases, address="?figure=daily/amount.total")

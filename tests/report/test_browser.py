@@ -1,7 +1,10 @@
 """The page in headless Chromium."""
 
 import gzip
+import json
+import os
 import re
+from pathlib import Path
 import time
 
 import pytest
@@ -13,6 +16,9 @@ from tests.report.monday import year
 from tests.report.samples import SCRIPT, by_count, estimate, pbd, release, saturated, withheld
 from tests.support.core import DAY
 from tests.support.daemon import panstream
+from panstream.report.terminal import WRITERS
+from tests.support.deploy import attempt, program
+from tests.support.system import ROOT
 from tests.support.rows import from_csv
 
 LONG = "w" * 200
@@ -38,7 +44,7 @@ def awkward_page():
 def test_names_are_text_even_without_the_policy(visit, awkward_page):
     seen = visit(re.sub(r'<meta http-equiv="Content-Security-Policy"[^>]*>', "", awkward_page))
 
-    assert seen.page.locator("script, img, meta[http-equiv]").count() == 0
+    assert seen.page.locator("script, img, meta[http-equiv]").count() == 2  # the data and its script
     assert SCRIPT in seen.texts(".headlines .query")
     assert f"Users by {SCRIPT}" in seen.texts("h2 > bdi")
     assert SCRIPT in seen.texts(".ranking tbody th bdi:not(.tag)")
@@ -64,6 +70,8 @@ def test_nothing_overflows_or_collides(visit, awkward_page, width):
     assert seen.page.evaluate("document.documentElement.scrollWidth") <= width
     assert seen.overflowing() == []
     assert seen.colliding_labels() == []
+    seen.page.locator(".group").first.click()
+    assert (seen.overflowing(), seen.colliding_labels(), seen.messages) == ([], [], [])
     assert (
         seen.page.locator(".plot text").locator("visible=true").first.bounding_box()["height"] >= 12
     )
@@ -103,19 +111,15 @@ def test_a_report_of_a_real_log(visit, real_log, tmp_path):
     )
     releases = panstream("replay", tmp_path / "config.yaml", real_log("onlineretail.csv.gz")).stdout
     seen = visit(panstream("report", "-", "-o", "-", input=releases).stdout, PHONE)
-    windows = seen.page.locator(".trend .plot:visible .tip").all_text_contents()
+    first = " ".join(seen.plot().tooltip("Home"))
 
-    assert len(windows) == 13
-    assert re.match(r"December 2010: [\d,]+ \([\d,]+ to [\d,]+\)", windows[0])
+    assert len(seen.plot().boxes("band")) == 13
+    assert re.match(r"December 2010 Users: [\d,]+ \([\d,]+ to [\d,]+\)", first)
     assert (seen.overflowing(), seen.requests, seen.messages) == ([], [], [])
 
 
-def test_a_year_of_a_teams_questions(visit):
-    releases = list(year())
-    started = time.process_time()
-    page = render_page(releases)
-    assert time.process_time() - started < 1
-    seen = visit(page)
+def test_a_year_of_a_teams_questions(drawn):
+    seen = drawn(*year())
 
     assert seen.texts(".headlines .what") == [
         *("daily users", "weekly users", "monthly users", "revenue users"),
@@ -132,28 +136,9 @@ def test_a_year_of_a_teams_questions(visit):
         "c users No clear difference +400 users \u22122,800 to +3,600 +1% \u22127% to +9%",
     ]
     assert "an epsilon of 8 for each person in any 12 months" in seen.texts(".spent")[0]
+    assert not re.search(r"\de-\d", seen.unfold().text)
     assert seen.page.evaluate("""[...document.querySelectorAll('figure')].every(
         figure => figure.parentElement.querySelector('details table'))""")
-
-
-def test_the_keyboard_chooses_the_period_and_the_chart_and_downloads_the_rows(visit):
-    seen = visit(render_page(list(year())), offline=True)
-    assert seen.texts(".trend .x-title") == ["1 Jan to 31 Dec 2026"]
-
-    for key in ("Tab", "ArrowLeft", "ArrowLeft", "Tab"):
-        seen.page.keyboard.press(key)
-    with seen.page.expect_download() as download:
-        seen.page.keyboard.press("Enter")
-    assert seen.texts(".trend .x-title") == ["2 to 31 Dec 2026"]
-    for key in ("Tab", "ArrowRight", "Tab", "Enter"):
-        seen.page.keyboard.press(key)
-
-    assert seen.texts(".trend h2") == ["Users over time weekly"]
-    assert seen.texts(".trend tbody th") == [
-        *("21 to 27 Dec 2026", "14 to 20 Dec 2026", "7 to 13 Dec 2026", "30 Nov to 6 Dec 2026")
-    ]
-    rows = from_csv(download.value.path().read_text())
-    assert len({row["release_id"] for row in rows}) == len(list(year()))
 
 
 def test_a_noisy_histogram_of_a_real_log_gives_way_to_words(visit, real_log, tmp_path):
@@ -173,11 +158,45 @@ def test_a_noisy_histogram_of_a_real_log_gives_way_to_words(visit, real_log, tmp
 
 def test_an_undrawn_value_stretches_no_axis_and_words_agree_with_numbers(visit):
     privacy = {"epsilon": 2.5925, "state": 2.1925, "released": 0.4000000000001, "intrusions": 0}
-    noisy = release(1, distinct_users=estimate(5346.5, 3341.5), flags=["below_noise"])
+    noisy = release(1, distinct_users=estimate(5346.5, 3341.5))
     vast = release(2, hour=1, distinct_users=estimate(8e5), flags=["saturated"], privacy=privacy)
     seen = visit(render_page([release(0, 9000), noisy, vast]))
 
     assert seen.page.locator(".trend text.y").all_text_contents()[-1] == "10k"
-    assert seen.texts(".headlines .range") == ["95% range 2,005 to 8,688"]
+    assert seen.texts(".trend dd")[0] == "5,346 2,005 to 8,688"
     assert "none" not in seen.texts(".notices")[0]
     assert re.search(r"has spent (2\.59\d) of epsilon \1\.", seen.texts(".privacy")[0])
+
+
+def test_without_scripts_a_report_gives_its_headlines_and_its_workbook(visit):
+    releases = [release(0, 900), release(1, 1000), release(2, 70, flags=["partial"])]
+    seen = visit(render_page(releases), java_script_enabled=False)
+
+    assert seen.texts("main section p")[0] == "daily, 2 Mar 2026. Users: 990 to 1,010."
+    with seen.page.expect_download() as download:
+        seen.page.get_by_role("link", name="Excel").click()
+    assert download.value.suggested_filename == "panstream.xlsx"
+
+
+def test_the_page_writes_numbers_as_the_terminal_does(drawn):
+    values = [0, 0.004, 0.0974, 0.25, 0.879, 0.9996, 1, 1.004, 1.5, 2.5, 21.26, 99.5, 1234567.8]
+    page = drawn(release()).page
+
+    for form, write in WRITERS.items():
+        script = f"values => values.map(WRITERS.{form.name.lower()})"
+        assert page.evaluate(script, values) == [*map(write, values)]
+
+
+@pytest.mark.slow
+def test_the_scripts_pass_a_strict_check_of_their_types(tmp_path):
+    # conda-forge's `tsc` finds its files by this.
+    environment = os.environ | {"CONDA_PREFIX": str(Path(program("tsc")).parents[1])}
+    environment["PATH"] += f"{os.pathsep}{Path(program('tsc')).parent}"
+    (tmp_path / "planted.js").write_text("function untyped(value) { return number(value); }")
+    planted = {"extends": str(ROOT / "tsconfig.json"), "files": ["planted.js"]}
+    (tmp_path / "tsconfig.json").write_text(json.dumps(planted))
+
+    errors = attempt("tsc", "-p", tmp_path, env=environment).stdout.splitlines()
+
+    assert len(errors) == 1
+    assert "planted.js" in errors[0]

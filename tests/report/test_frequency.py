@@ -1,9 +1,9 @@
 """What is said of the PBD and of the tail."""
 
 import pytest
+from panstream.report.cards.histogram import histogram
 
-from panstream.report.cards.frequency import fit
-from panstream.report.charts.histogram import histogram
+from panstream.report.cards.frequency import fit, frequency
 from panstream.report.terminal import verdict
 from tests.report.samples import by_count, estimate, pbd, release
 
@@ -34,14 +34,14 @@ def test_the_words_claim_what_the_release_shows(curve, said, is_drawn):
     shown = release(incidence=by_count(600, 400), pbd=curve)
 
     assert said in fit(shown.pbd)
-    assert ("fit" in histogram(shown).paths) == is_drawn
+    assert ("fit" in histogram(shown).curves) == is_drawn
     assert ("not drawn" in fit(shown.pbd)) != is_drawn
 
 
 def test_a_tail_that_may_be_empty_is_given_by_its_upper_end():
     def note(value):
         tail = [estimate(1000, k=1), estimate(value, 80, k=2)]
-        return histogram(release(incidence=by_count(600, 400), heavy_hitters=tail)).notes[0]
+        return frequency(release(incidence=by_count(600, 400), heavy_hitters=tail)).notes[0]
 
     assert note(50) == "At most 130 users had 2 events or more, and perhaps none did."
     assert note(400) == "400 users (320 to 480) had 2 events or more."

@@ -74,7 +74,7 @@ def test_the_health_view_follows_an_outage(simulation, tmp_path):
     assert health_of(simulation.context).verdict.level == "good"
 
 
-def test_a_lost_key_and_the_refusal_that_follows_are_shown_everywhere(simulation, tmp_path):
+def test_a_lost_key_and_the_refusal_that_follows_are_shown_everywhere(said, simulation, tmp_path):
     topic = begin(simulation, LocalKeeper(tmp_path / "keeper"), [masked()])
     topic.produce(days(100))
     simulation.start()
@@ -90,12 +90,12 @@ def test_a_lost_key_and_the_refusal_that_follows_are_shown_everywhere(simulation
     assert "The keeper has refused 1 request" in words_of(health_page(simulation))
     assert "The keeper refused to read this window" in screen.getvalue()
     assert "state" not in screen.getvalue().partition("data_loss")[0]
-    assert "users no figure" in words_of(render_page([lost]))
+    assert "users no figure" in said(lost)
     assert list(rows_of([lost])) == []
     assert [*Exposed.of(lost).samples] == ["panstream_release_flag"]
 
 
-def test_a_funnels_note_says_what_its_steps_count():
+def test_a_funnels_note_says_what_its_steps_count(said):
     share = {"value": 0.5, "low": 0.4, "high": 0.6}
     later = {"conversion": {"from_first": share, "from_previous": share}}
 
@@ -105,7 +105,7 @@ def test_a_funnels_note_says_what_its_steps_count():
             release(group={"step": "b"}, **later, **fields),
         ]
         live = None if nested is None else Live(Verdict("", "good"), "", nested={"daily": nested})
-        return words_of(render_page(steps, live))
+        return said(*steps, live=live)
 
     assert "Each step counts those who did it and all the steps above" in note(True, **KEPT)
     assert "Each step is counted on its own" in note(False, **KEPT)
@@ -114,10 +114,10 @@ def test_a_funnels_note_says_what_its_steps_count():
     assert "A keeper added their noise" in note(None, **KEPT)
 
 
-def test_a_refused_funnel_keeps_its_card():
+def test_a_refused_funnel_keeps_its_card(said):
     steps = [release(users=None, group={"step": s}, flags=["data_loss"], **KEPT) for s in "ab"]
 
-    assert "a data lostno figure" in words_of(render_page(steps)).partition("Of step before")[2]
+    assert "a data lost no figure" in said(*steps).partition("Of step before")[2]
 
 
 def test_the_statement_gives_the_guarantee_with_a_keeper(tmp_path):

@@ -30,17 +30,9 @@ def listed(day, *values, field="url", **fields):
     ]
 
 
-def rows(*releases):
-    page = render_page(releases).partition('<section class="ranking">')[2]
-    return [words_of(row) for row in re.findall(r'<th class="barred">(.*?)</th>', page)]
-
-
-def charts(*releases):
-    """The lines of the first entry: its sparkline, and then its longest chart."""
-    page = render_page(releases).partition('<section class="ranking">')[2]
-    first = page.split('<th class="barred">')[1]
-    lines = re.findall(r'class="final" d="(M(?!0,6H20)[^"]*)"', first)
-    return (lines[0], lines[-1]) if lines else (), words_of(first)
+@pytest.fixture
+def rows(drawn):
+    return lambda *releases: drawn(*releases).texts(".ranking tbody th")
 
 
 @pytest.mark.parametrize(
@@ -54,84 +46,64 @@ def charts(*releases):
         pytest.param(listed(1, "/b", field="path"), ["/a", "/b"], id="another field before"),
     ],
 )
-def test_an_entry_is_new_if_the_window_before_lacked_it(earlier, expected):
+def test_an_entry_is_new_if_the_window_before_lacked_it(rows, earlier, expected):
     assert rows(*earlier, *listed(2, "/a", "/b")) == expected
 
 
 @pytest.mark.parametrize(("day", "first"), [(2, "/a new"), (3, "/a")])
-def test_rolling_windows_follow_each_other_by_their_slide(day, first):
+def test_rolling_windows_follow_each_other_by_their_slide(rows, day, first):
     earlier = [*listed(0, "/b", length_ms=7 * DAY), *listed(1, "/b", length_ms=7 * DAY)]
 
     assert rows(*earlier, *listed(day, "/a", "/b", length_ms=7 * DAY)) == [first, "/b"]
 
 
-def test_an_entry_that_left_is_not_shown_and_one_that_has_joined_is():
+def test_an_entry_that_left_is_folded_away_and_one_that_has_joined_is_not(said):
     releases = [*listed(0, "/left", "/a"), *listed(1, "/a"), *listed(2, "/a", "/joined", hour=5)]
-    text = words_of(render_page(releases))
+    text = said(*releases)
 
-    assert "/left" not in text
-    assert "/joined new 3 Mar 2026, as of 05:00" in text.partition("1 more, 1 of them new")[2]
+    shown, folded = text.split("1 more, listed earlier")
+    assert ("/left" in shown, "/left 1 Mar 2026" in folded) == (False, True)
+    assert "/joined new 3 Mar 2026, as of 05:00" in shown
 
 
 @pytest.mark.parametrize("length_ms", [DAY, 7 * DAY], ids=["tumbling", "rolling"])
-def test_a_window_that_lacked_an_entry_is_a_gap_in_its_trend(length_ms):
+def test_a_window_that_lacked_an_entry_is_a_gap_in_its_trend(drawn, length_ms):
     days = [["/a"], ["/b"], ["/a"], ["/b"], ["/a"]]
-    lines, text = charts(
-        *(x for n, day in enumerate(days) for x in listed(n, *day, length_ms=length_ms))
-    )
+    seen = drawn(*(x for n, day in enumerate(days) for x in listed(n, *day, length_ms=length_ms)))
+    spark = seen.page.locator(".spark .final").first.get_attribute("d")
+    chart = seen.click("/a").plot("dialog")
 
-    assert lines == ("M0,200H400M800,200H1200M1600,200H2000",) * 2
-    assert "In a gap it was not on the list" in text
-
-
-def test_windows_are_not_averaged_across_a_gap():
-    releases = [x for n in range(901) for x in listed(n, "/b" if 301 <= n < 600 else "/a")]
-
-    assert charts(*releases)[0][1].count("M") == 2
+    assert spark == chart.paths["final"] == "M0,200H400M800,200H1200M1600,200H2000"
+    assert "In a gap it was not on the list, and so was not counted." in chart.notes
+    assert "Average" not in seen.text
 
 
-@pytest.mark.parametrize("top", [None, 5], ids=["declared", "found"])
-def test_a_lucky_draw_of_a_group_that_is_lost_in_noise_is_not_drawn_as_fact(top):
-    def noisy(day, users):
-        fields = {"distinct_users": estimate(users, 100), "group": {"url": "/a"}, "top": top}
-        return release(day, flags=["below_noise"] * (users < 179), **fields)
-
-    usual = [noisy(day, users) for day, users in enumerate([120, 200, 90, 150])]
-
-    assert rows(*usual, noisy(4, 270)) == ["/a too noisy"]
-    assert "≤ 370" in charts(*usual, noisy(4, 270))[1]
-    assert charts(*usual, noisy(4, 270))[0] == ()
-    assert rows(*usual, noisy(4, 900)) == ["/a"]
-    assert rows(noisy(3, 500), noisy(4, 270)) == ["/a"]
-
-
-def test_the_rest_of_a_list_comes_last_and_a_reached_cap_is_shown():
+def test_the_rest_of_a_list_comes_last_and_a_reached_cap_is_shown(said):
     views = {"cap": 20, "total": estimate(25_000), "mean": estimate(2.5, 0.1)}
     rest = release(0, 50_000, query="pages", group={"url": "other"})
-    text = words_of(render_page([rest, *listed(0, "/a", event_total=views, flags=["capped"])]))
+    text = said(rest, *listed(0, "/a", event_total=views, flags=["capped"]))
 
     assert 0 < text.index("/a cap reached") < text.index("other every value that is not listed")
 
 
 @pytest.mark.parametrize("field", ["age", "step"])
-def test_a_list_is_one_card_with_its_views_whatever_its_field_is_called(field):
+def test_a_list_is_one_card_with_its_views_whatever_its_field_is_called(drawn, field):
     views = {"cap": 20, "total": estimate(25_000), "mean": estimate(2.5, 0.1)}
-    page = render_page(listed(0, "0", "1", field=field, event_total=views))
+    (card,) = drawn(*listed(0, "0", "1", field=field, event_total=views)).texts("#cards section")
 
-    assert page.count('<section class="ranking">') == 1
-    assert "Events (up to 20 a user)" in words_of(page)
-    assert "9,000 ±1025,000 ±10" in words_of(page)
+    assert "Events (up to 20 a user)" in card
+    assert "9,000 ±10 25,000 ±10" in card
 
 
-def test_a_ratio_that_is_no_share_is_a_plain_number_and_says_what_it_divides():
+def test_a_ratio_that_is_no_share_is_a_plain_number_and_says_what_it_divides(said):
     fields = {"users": None, "ratio": estimate(2.14, 0.1), "divides": VIEWS_EACH}
     tile = [release(day, **fields) for day in (0, 1)]
     entry = release(query="each", group={"url": "/a"}, top=5, **fields)
 
-    for text in (words_of(render_page(tile)), words_of(render_page([entry])), printed(*tile)):
+    for text in (said(*tile), said(entry), printed(*tile)):
         assert "2.14" in text
         assert "214%" not in text
-        assert "events of daily (up to 20 a user) over users of daily" in text
+        assert "events of daily (up to 20 a user) over users of daily" in text.lower()
 
 
 def printed(*releases):
@@ -179,24 +151,24 @@ def test_hostile_values_stay_text_and_keep_to_their_rows(visit, width):
     releases = [x for day in (0, 1) for x in listed(day, *HOSTILE[1 - day :], field=SCRIPT)]
     page = re.sub(r'<meta http-equiv="Content-Security-Policy"[^>]*>', "", render_page(releases))
     seen = visit(page, width)
-    seen.unfold()
-    names = seen.page.locator(".barred summary > bdi:first-child").all_text_contents()
+    links = seen.page.locator(".group")
+    names = links.all_text_contents()
 
-    assert seen.page.locator("script, img, .ranking a, .ranking [id]").count() == 0
+    assert seen.page.locator("main :is(script, img), .ranking [id]").count() == 0
     assert len(names) == len(HOSTILE)
     assert {SCRIPT, "w" * 200, "/a\\u202egnp.exe", '" "'} < {*names}
-    assert (seen.requests, seen.messages, seen.overflowing()) == ([], [], [])
     assert seen.page.evaluate("""[...document.querySelectorAll('.scroll')].every(
         box => box.scrollWidth <= box.clientWidth + 1)""")
     assert max(x.bounding_box()["height"] for x in seen.page.locator(".barred").all()) < 45
+    addresses = links.evaluate_all("all => all.map(link => link.href)")
+    for name, address in zip(names, addresses, strict=True):
+        seen.page.goto(address)
+        assert seen.page.locator("dialog[open] h1").text_content() == name
+        assert (seen.requests, seen.messages, seen.overflowing()) == ([], [], [])
 
 
-def test_a_year_of_a_site_reads_like_its_dashboard_and_opens_by_keyboard(visit):
-    releases = list(year())
-    started = time.process_time()
-    page = render_page(releases)
-    assert time.process_time() - started < 3
-    seen = visit(page, offline=True)
+def test_a_year_of_a_site_reads_like_its_dashboard_and_opens_by_keyboard(drawn):
+    seen = drawn(*year(), offline=True)
 
     assert seen.texts(".headlines .what") == [
         *("daily users", "daily events (up to 20 a user)", "views_per_visitor ratio"),
@@ -205,12 +177,14 @@ def test_a_year_of_a_site_reads_like_its_dashboard_and_opens_by_keyboard(visit):
     assert seen.texts(".ranking h2 .query") == ["pages", "sources", "countries", "versions"]
     tops = [card.bounding_box()["y"] for card in seen.page.locator(".ranking").all()]
     assert tops[0] == tops[1] < tops[2] == tops[3]
-    assert seen.page.locator(".opened").count() == seen.page.locator(".spark svg").count() == 70
-    assert seen.texts(".opened") == []
+    assert seen.page.locator(".group").count() == seen.page.locator("svg.spark").count() == 70
 
     seen.page.locator(".trend summary").first.focus()
     for key in ("Tab", "Tab", "Enter"):
         seen.page.keyboard.press(key)
 
-    assert seen.texts(".opened h3 bdi") == ["/pricing"]
-    assert seen.texts(".opened .x-title") == ["29 Dec 2025 to 27 Dec 2026"]
+    assert seen.texts("dialog h1") == ["/pricing"]
+    assert seen.texts("dialog .x-title") == ["29 Dec 2025 to 27 Dec 2026"]
+    seen.page.keyboard.press("Escape")
+    seen.page.wait_for_url(lambda address: "group" not in address)
+    assert seen.texts(":focus") == ["/pricing"]

@@ -2,6 +2,9 @@ import itertools
 import math
 import re
 from datetime import datetime
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -19,33 +22,29 @@ from tests.support.core import DAY, HOUR, MARCH, at
 from tests.support.system import ROOT
 
 
-def said(*releases, live=None):
-    return words_of(render_page(releases, live))
-
-
-def test_the_last_closed_window_leads_and_the_open_one_is_marked():
+def test_the_last_closed_window_leads_and_the_open_one_is_marked(said):
     text = said(release(2, 70, hour=6), release(1, 1200), release(2, 40, hour=3), release(0, 1100))
 
-    assert "daily users 1,200 95% range 1,190 to 1,210 2 Mar 2026" in text
-    assert "So far in 3 Mar 2026, as of 06:0070 60 to 80" in text
+    assert "daily users 1,200 ±10 2 Mar 2026" in text
+    assert "So far in 3 Mar 2026, as of 06:00 70 60 to 80" in text
 
 
-def test_an_interim_release_gives_way_to_its_final_one():
+def test_an_interim_release_gives_way_to_its_final_one(said):
     assert "So far" not in said(release(0, 1200), release(0, 70, hour=6))
 
 
 @pytest.mark.parametrize(
     ("given_", "expected"),
     [
-        (release(None), "1,000 95% range 990 to 1,010 all events"),
-        (saturated(), "≥ 700 95% range 700 or more"),
-        (release(users=4, flags=["below_noise"]), "≤ 14 95% range 0 to 14"),
+        (release(None), "1,000 ±10 all events"),
+        (saturated(), "≥ 700 1 Mar 2026 too many users"),
+        (release(users=4, flags=["below_noise"]), "≤ 14 1 Mar 2026 too noisy"),
         (release(distinct_users=estimate(5, high=math.inf)), "unknown 1 Mar"),
         (withheld(), "withheld 1 Mar 2026"),
-        (release(users=None, heavy_hitters=by_count(800, 20)), "800 95% range 790 to 810"),
+        (release(users=None, heavy_hitters=by_count(800, 20)), "800 ±10"),
     ],
 )
-def test_the_headline_claims_no_more_than_the_release(given_, expected):
+def test_the_headline_claims_no_more_than_the_release(said, given_, expected):
     assert f"daily users {expected}" in said(given_)
 
 
@@ -61,23 +60,23 @@ def test_the_headline_claims_no_more_than_the_release(given_, expected):
         ("Asia/Kolkata", (1, 2, 3), "Europe/Paris", "UTC+05:30"),
     ],
 )
-def test_days_bear_their_local_dates(zone, days, given_, label):
+def test_days_bear_their_local_dates(said, zone, days, given_, label):
     edges = [to_ms(datetime(2026, 3, day, tzinfo=ZoneInfo(zone))) - MARCH for day in days]
     releases = [release(a, length_ms=b - a, step_ms=1) for a, b in itertools.pairwise(edges)]
     live = Live(Verdict("Reading", "good"), "", {"daily": given_}) if given_ else None
     text = said(*releases, live=live)
 
-    assert f"1,010 {days[1]} Mar 2026 ({label})" in text
-    assert f"{days[0]} Mar 20261,000" in text
+    assert f"±10 {days[1]} Mar 2026 Users over time daily ({label})" in text
+    assert f"{days[0]} Mar 2026 1,000" in text
 
 
-def test_hours_stay_in_utc():
+def test_hours_stay_in_utc(said):
     text = said(release(5, length_ms=HOUR, step_ms=HOUR))
 
-    assert "1,010 1 Mar 2026 05:00 to 06:00 Users over time" in text
+    assert "±10 1 Mar 2026 05:00 to 06:00 Users over time daily 1 Mar" in text
 
 
-def test_monthly_cohorts_are_told_apart_by_the_calendar_and_split_by_their_other_field():
+def test_monthly_cohorts_are_told_apart_by_the_calendar_and_split_by_their_other_field(said):
     def month(number, age, share=None, plan="free"):
         start_ms, end_ms = (at(f"2026-{n:02}-01T00:00Z") - MARCH for n in (number, number + 1))
         kept, group = share and estimate(share, 0.05), {"plan": plan, "age": str(age)}
@@ -88,50 +87,79 @@ def test_monthly_cohorts_are_told_apart_by_the_calendar_and_split_by_their_other
     others = (month(1, 0, plan=plan) for plan in "xyz")
     text = said(month(1, 0), month(2, 0), month(3, 2, 0.25), month(3, 1, 0.5), *others)
 
-    assert "Retention by cohort: free daily Signed upUsers 95% rangeMonth 1Month 2" in text
-    assert "January 20261,000 990 to 1,01025% 20% to 30% February 20261,000 990 to 1,01050%" in text
+    assert "Retention by cohort: free daily Signed up Users 95% range Month 1 Month 2" in text
+    assert "January 2026 1,000 990 to 1,010 25% 20% to 30% February 2026 1,000 990 to 1,010 50%" in text
     assert "1 more Retention by cohort: z" in text
 
 
-def test_fields_called_age_and_step_are_ordinary_groups():
+def test_fields_called_age_and_step_are_ordinary_groups(said):
     assert "Users by age, step" in said(release(group={"age": "18", "step": "a"}))
 
 
-def test_every_documented_flag_is_explained_and_an_unknown_one_is_named():
+def test_every_documented_flag_is_explained_and_an_unknown_one_is_named(said):
     table = (ROOT / "docs" / "releases.md").read_text().partition("## Flags")[2]
     documented = {*re.findall(r"^\| `(\w+)`", table, re.MULTILINE), *FLAGS}
-    text = said(release(flags=sorted(documented)), release(1, flags=["novel"]))
+    text = said(release(flags=sorted(documented)), release(1, flags=["quite_novel"]))
 
     assert "data_loss" in documented
     assert text.count("does not know") == 1
-    assert "does not know. novel daily: 2 Mar 2026" in text
-    assert [flag for flag in documented if f" {flag}. " in text] == []
+    assert re.search(r"Quite novel\. A flag .* does not know\. daily: 2 Mar 2026", text)
+    assert re.findall(r"\w+_\w+", text) == []
 
 
-def test_an_uncounted_window_keeps_its_value_and_is_said_to_be_low():
+def test_an_uncounted_window_keeps_its_value_and_is_said_to_be_low(said):
     text = said(release(0), release(1, 2401, flags=["uncounted"]))
 
-    assert "users 2,401 95% range 2,391 to 2,411 2 Mar 2026 uncounted records" in text
-    assert "so its counts may be too low. uncounted daily: 2 Mar 2026" in text
+    assert "users 2,401 ±10 2 Mar 2026 uncounted records" in text
+    assert "so its counts may be too low. daily: 2 Mar 2026" in text
 
 
-def test_a_change_that_uncounted_records_may_explain_is_grey():
+def test_a_change_that_uncounted_records_may_explain_is_grey(drawn):
     fall = {"difference": {"value": -1600, "low": -1700, "high": -1500}, "relative": None}
 
-    whole, short = (words.change(release(change=fall, flags=x)) for x in ([], ["uncounted"]))
+    whole, short = (drawn(release(change=fall, flags=x)) for x in ([], ["uncounted"]))
 
-    assert whole.tone == "down"
-    assert short == whole._replace(tone="flat")
+    assert whole.texts(".change.down") == short.texts(".change.flat") == ["\u22121,600 vs the day before"]
 
 
-def test_a_flag_says_where_it_applies():
+@pytest.mark.parametrize(
+    ("length_ms", "against"), [(DAY, "the day before"), (28 * DAY, "2 to 29 Mar 2026")]
+)
+def test_a_change_says_against_what(drawn, length_ms, against):
+    rise = {"difference": estimate(50), "relative": estimate(0.05, 0.01)}
+    groups = [{}, {"c": "DE"}]
+    seen = drawn(
+        *(release(n, length_ms=length_ms, change=rise, group=x) for n in range(3) for x in groups)
+    )
+
+    assert seen.texts(".tile .change") == [f"+5.0% vs {against}"]
+    assert seen.texts(".ranking .note") == [f"Changes are against {against}."]
+
+
+def test_a_file_that_ends_in_mid_week_leads_with_the_last_whole_week(drawn):
+    def week(number, users, back, **fields):
+        parts = {"gained": 100, "retained": 800, "lost": 100}
+        growth = {name: estimate(size) for name, size in parts.items()}
+        fields |= {"growth": growth | {"retention": estimate(back, 0.01)}, "step_ms": 7 * DAY}
+        return [release(number, users, length_ms=7 * DAY, group=x, **fields) for x in ({}, {"c": "a"})]
+
+    seen = drawn(*week(0, 900, 0.8), *week(1, 1000, 0.879), *week(2, 120, 0.0974, flags=["partial"]))
+
+    assert seen.texts(".tile") == ["daily users 1,000 ±10 8 to 14 Mar 2026"]
+    assert seen.texts(".growth dd")[-1] == "87.9% 86.9% to 88.9%"
+    assert [text.split()[0] for text in seen.texts(".ranking td:first-of-type")] == ["1,000", "87.9%"]
+    assert "15 to 21 Mar 2026, partial window 120 110 to 130 Average of 2 weeks 950" in seen.text
+    assert seen.plot().steps() == [900, 1000]
+
+
+def test_a_flag_says_where_it_applies(said):
     lost = [release(day, group={"c": "DE"}, flags=["data_loss"]) for day in (0, 1)]
     text = said(*lost, release(2, group={"c": "FR"}))
 
-    assert "data_loss daily: 1 of 2 groups; 2 of 3 windows, last in 2 Mar 2026" in text
+    assert "refused to read it. daily: 1 of 2 groups; 2 of 3 windows, last in 2 Mar 2026" in text
 
 
-def test_the_budget_adds_up_over_windows_but_not_over_groups_interims_or_resends():
+def test_the_budget_adds_up_over_windows_but_not_over_groups_interims_or_resends(said):
     groups = [release(day, group={"c": name}) for day in (0, 1) for name in "ab"]
     text = said(release(0, hour=3), release(0), release(0), *groups, release(2, hour=1))
 
@@ -144,7 +172,7 @@ def test_the_budget_adds_up_over_windows_but_not_over_groups_interims_or_resends
     assert "several final releases" not in text
 
 
-def test_groups_with_an_epsilon_each_add_up():
+def test_groups_with_an_epsilon_each_add_up(said):
     privacy = {
         "epsilon": 1,
         "state": 0.8,
@@ -158,7 +186,7 @@ def test_groups_with_an_epsilon_each_add_up():
     assert "one user can have lost an epsilon of 6." in text
 
 
-def test_a_window_that_was_released_twice_cost_twice():
+def test_a_window_that_was_released_twice_cost_twice(said):
     text = said(release(None, 100, id="one"), release(None, 200, id="other"))
 
     assert "daily users 200" in text
@@ -166,54 +194,81 @@ def test_a_window_that_was_released_twice_cost_twice():
     assert "For 1 window there are several final releases" in text
 
 
-def test_an_intrusion_overspends():
+def test_an_intrusion_overspends(said):
     privacy = {"epsilon": 1, "state": 1.6, "released": 0.2, "intrusions": 1}
 
     assert "1.8 of epsilon 1. It had 1 announced intrusion" in said(release(privacy=privacy))
 
 
-def test_sources_are_kept_apart():
+def test_sources_are_kept_apart(said):
     text = said(release(users=100), release(users=200, source="other"))
 
     assert "daily from other users 200" in text
     assert "daily from panstream users 100" in text
 
 
-def test_groups_are_ranked_within_one_window():
+def test_groups_are_ranked_within_one_window(said):
     text = said(
         withheld(1, group={"c": "few"}),
-        release(1, 300, group={"c": "noise"}, flags=["below_noise"]),
+        release(1, distinct_users=estimate(1300, 1000), group={"c": "noise"}),
         release(1, 200, group={"c": "small"}),
         release(2, 50, hour=1, group={"c": "small"}),
         release(1, 900, group={"c": "large"}),
         release(0, 5000, group={"c": "gone"}),
     )
     rows = [
-        "large900 890 to 910",
-        "small so far 50 (40 to 60)200 190 to 210",
-        "noise too noisy≤ 310 290 to 310",
-        "fewwithheld",
+        "large 900 ±10",
+        "small so far 50 (40 to 60) 200 ±10",
+        "noise too noisy ≤ 2,300",
+        "few withheld",
+        "gone 1 Mar 2026 5,000",
     ]
 
-    assert re.search(" (small .* )?".join(map(re.escape, rows)), text)
-    assert "gone 1 Mar 20265,000" in text.partition("1 more group")[2]
+    assert " ".join(rows) in text
 
 
-def test_a_thousand_groups_are_all_listed_on_a_small_page():
-    fields = {"incidence": by_count(*range(10)), "pbd": pbd(0.6, 0.4)}
-    releases = [
-        release(day, 100 + number, group={"city": f"city-{number}"}, **fields)
-        for day in range(10)
-        for number in range(1000)
-    ]
-    page = render_page(releases, Live(Verdict("Reading", "good"), ""))
+def test_a_thousand_groups_are_all_listed_and_each_has_its_trend(drawn):
+    seen = drawn(
+        *(
+            release(day, 100 + number + day, group={"city": f"city-{number}"})
+            for day in range(3)
+            for number in range(1000)
+        )
+    )
+    while (more := seen.page.get_by_role("button", name="Show more")).count():
+        more.click()
 
-    assert len(set(re.findall(r"city-\d+", page))) == 1000
-    assert re.findall(r"<h3><bdi>city-(\d+)<", page) == [str(999 - n) for n in range(8)]
-    assert len(page) < 250_000
+    assert seen.page.locator(".group").all_text_contents() == [f"city-{999 - n}" for n in range(1000)]
+    assert seen.click("city-0").plot("dialog").steps() == pytest.approx([100, 101, 102], abs=0.1)
 
 
-@pytest.mark.slow
+def test_no_cohort_is_dropped_in_silence(drawn):
+    def day(number):
+        kept = estimate(0.4, 0.05) if number else None
+        return [release(number, group={"age": "0"}), release(number, group={"age": "1"}, retention=kept)]
+
+    seen = drawn(*(item for number in range(394) for item in day(number)))
+
+    assert seen.texts(".cohorts summary") == ["386 earlier cohorts"]
+    assert "Of 1 cohort, the size at sign-up is not here" in seen.text
+    assert len(set(seen.unfold().texts(".cohorts tbody th"))) == 394
+
+
+def test_a_funnel_narrows_with_its_users(drawn):
+    def step(name, users):
+        share = estimate(users / 1000, 0.01)
+        conversion = {"from_first": share, "from_previous": share} if users < 1000 else None
+        return release(users=users, group={"step": name}, conversion=conversion)
+
+    seen = drawn(step("saw", 1000), step("cart", 500), step("paid", 100))
+    shapes = [item.bounding_box() for item in seen.page.locator(".funnel .step").all()]
+
+    assert [x["width"] / shapes[0]["width"] for x in shapes] == pytest.approx([1, 0.5, 0.1], abs=0.02)
+    assert len({round(x["x"] + x["width"] / 2) for x in shapes}) == 1
+    assert seen.page.locator(".funnel .neck").count() == 2
+    assert seen.texts(".funnel .facts") == ["From the first step to the last 10% 9% to 11%"]
+
+
 @pytest.mark.parametrize(
     "make",
     [
@@ -224,18 +279,19 @@ def test_a_thousand_groups_are_all_listed_on_a_small_page():
         pytest.param(lambda n: release(group={"g": str(n)}), id="groups"),
     ],
 )
-def test_ten_thousand_releases_make_a_bounded_page(make):
-    page = render_page([make(number) for number in range(10_000)])
+def test_ten_thousand_releases_are_drawn(drawn, make):
+    seen = drawn(*map(make, range(10_000)), live=Live(Verdict("Reading", "good"), ""))
 
-    assert "Drawn from 10,000 releases" in words_of(page)
-    assert len(re.sub("data:text/csv[^>]*", "", page)) < 500_000
+    assert "Drawn from 10,000 releases" in seen.texts("footer")[0]
+    assert seen.page.locator("#trend .facts, #cards td").count()
+    assert seen.page.locator("#cards *, #headlines *").count() < 50_000
 
 
-def test_the_stored_releases_are_drawn():
+def test_the_stored_releases_are_drawn(said):
     lines = (ROOT / "tests" / "fixtures" / "releases-v1.jsonl").read_text().splitlines()
     text = " ".join(said(Release.from_json(line)) for line in lines)
 
-    assert "Share of everyone75% 74.8% to 75.2%" in text
+    assert "Share of everyone 75% 74.8% to 75.2%" in text
     assert "the best differs from the bars by 14% of users" in text
 
 
@@ -278,11 +334,20 @@ releases = st.builds(
 )
 
 
-@given(st.lists(releases, min_size=1, max_size=8))
-def test_any_mix_of_releases_stays_on_the_canvas(mix):
-    page = render_page(mix)
-    numbers = re.findall(r"-?\d+", "".join(re.findall(r' d="([^"]*)"', page)))
+def test_any_mix_of_releases_stays_on_the_canvas(drawn):
+    seen = drawn()
 
-    assert f"Drawn from {len(mix)} release" in words_of(page)
-    assert [number for number in numbers if not -10 <= int(number) <= 2010] == []
-    assert not re.search(r"\b(nan|inf|None\b(?! fits))\b", re.sub("data:text/csv[^>]*", "", page))
+    @given(st.lists(releases, min_size=1, max_size=8))
+    def check(mix):
+        Path(url2pathname(urlsplit(seen.page.url).path)).write_text(render_page(mix), "utf-8")
+        seen.page.goto(seen.page.url.partition("?")[0])
+        seen.page.evaluate("document.querySelector('.group')?.click()")
+        markup = seen.unfold().page.evaluate("[...document.querySelectorAll('main, dialog')].map(x => x.innerHTML).join()")
+        markup = re.sub(r'href="[^"]*"', "", markup)
+        numbers = re.findall(r"-?\d+", "".join(re.findall(r' d="([^"]*)"', markup)))
+
+        assert seen.messages == []
+        assert [number for number in numbers if not -10 <= int(number) <= 2010] == []
+        assert not re.search(r"NaN|Infinity|∞|undefined|null|\de-\d", markup)
+
+    check()

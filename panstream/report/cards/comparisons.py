@@ -1,49 +1,38 @@
 """Each group against its baseline, as in an A/B test."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 
 from panstream.release import Change, Release
 from panstream.report import words
-from panstream.report.cards.groups import present
-from panstream.report.cards.parts import CardRow, CardTable, Part
-from panstream.report.history import QueryHistory
-from panstream.report.terminal import number, percent, quantity
-from panstream.report.words import Value
-
-_MOST_ROWS = 40
-_VERDICTS = {"up": "Higher", "down": "Lower", "flat": "No clear difference"}
+from panstream.report.cards.parts import CardRow, CardTable, Part, Point, Words
 
 
-def comparison(query: QueryHistory) -> Part | None:
-    compared = [release for _, release in present(query) if release.versus_baseline]
-    if not (rows := [row for release in compared for row in _rows(release)]):
+def comparison(query: str, releases: Sequence[Release]) -> Part | None:
+    """The card for the releases of one moment. `query` is their query's key."""
+    compared = [release for release in releases if release.versus_baseline]
+    if not (rows := [row for release in compared for row in _rows(query, release)]):
         return None
-    notes = list(_notes(compared))
-    if left_out := len(rows[_MOST_ROWS:]):
-        notes.append(f"Another {left_out:,} are only in the CSV.")
     return Part(
-        title=f"Against {_baseline(query)}",
+        title=f"Against {_baseline(releases)}",
         kind="comparison",
-        when=words.covered(query.leading),
-        table=CardTable(["Group", "Result", "Difference", "Relative"], rows[:_MOST_ROWS]),
-        notes=notes,
+        table=CardTable(["Group", "Result", "Difference", "Relative"], rows),
+        notes=list(_notes(compared)),
     )
 
 
-def _baseline(query: QueryHistory) -> str:
+def _baseline(releases: Sequence[Release]) -> str:
     """The baseline's labels: it is the one value of its field that is never compared."""
-    releases = [member.release for member in present(query)]
     compared = {pair for item in releases if item.versus_baseline for pair in item.group.items()}
     fields = {name for name, _ in compared} - {"step"}
     rest = {p for item in releases for p in item.group.items() if p[0] in fields} - compared
-    return " ".join(rest.pop()) if len(rest) == 1 else "the baseline"
+    return " ".join(map(words.visible, rest.pop())) if len(rest) == 1 else "the baseline"
 
 
 def _notes(compared: list[Release]) -> Iterator[str]:
     if any("split_mismatch" in release.flags for release in compared):
         yield (
             "The groups' sizes are clearly not as intended. Do not trust this comparison until you "
-            "know why. If the split is uneven on purpose, say so in group_by.split."
+            "know why. If the split is uneven on purpose, give it in the config."
         )
     if has_steps := any(release.conversion for release in compared):
         yield "A conversion is the share of the first step's users that a later step has."
@@ -72,33 +61,34 @@ def _notes(compared: list[Release]) -> Iterator[str]:
         )
 
 
-def _rows(release: Release) -> Iterator[CardRow]:
+def _rows(query: str, release: Release) -> Iterator[CardRow]:
     """One group against the baseline. Beside amounts, equal users are not worth a row."""
     assert release.versus_baseline
     found, amount = release.versus_baseline, release.versus_baseline.amount
     if amount and "no_amounts" in release.flags and not _is_clear(amount):
         amount = None
+
+    def row(change: Change, what: str, form: str, unit: str = "") -> CardRow:
+        relative = Point.difference(change.relative, "share") if change.relative else Words("")
+        cells = _verdict(release, change), Point.difference(change.difference, form, unit), relative
+        key = words.group_key(query, release.group)
+        return CardRow(words.group(release.group), cells, release.flags, what, key)
+
     if release.conversion:
-        yield _row(release, found, "conversion", lambda share: f"{100 * share:.3g}", " points")
+        yield row(found, "conversion", "points", " points")
     elif not amount or _is_clear(found):
-        yield _row(release, found, "users", number, " users")
+        yield row(found, "users", "count", " users")
     if amount:
-        yield _row(release, amount, "amount for each user", quantity, "")
+        cap = f" (up to {release.amount.cap:,.15g})" if release.amount else ""
+        yield row(amount, f"amount for each user{cap}", "quantity")
 
 
 def _is_clear(change: Change) -> bool:
     return not change.difference.low <= 0 <= change.difference.high
 
 
-def _row(
-    release: Release, change: Change, what: str, write: Callable[[float], str], unit: str
-) -> CardRow:
-    difference = words.signed(change.difference, write)
-    relative = words.signed(change.relative, percent) if change.relative else Value("", "")
-    tone = "flat" if "split_mismatch" in release.flags else difference.tone
-    cells = [
-        Value(_VERDICTS[difference.tone], "", tone),
-        Value(difference.text + unit, difference.detail),
-        relative._replace(tone=""),
-    ]
-    return CardRow(words.group(release.group), cells, release.flags, what)
+def _verdict(release: Release, change: Change) -> Words:
+    if not _is_clear(change):
+        return Words("No clear difference", "flat")
+    text, tone = ("Higher", "up") if change.difference.low > 0 else ("Lower", "down")
+    return Words(text, "flat" if "split_mismatch" in release.flags else tone)

@@ -3,13 +3,13 @@
 import math
 
 from panstream.numerics.pbd.fitting import CLOSE
-from panstream.release import Mixture, Pbd
+from panstream.release import CountEstimate, Mixture, Pbd, Release
 from panstream.report import words
-from panstream.report.cards.parts import CardRow, CardTable, Part, Plot, numbers_behind
-from panstream.report.charts.histogram import has_histogram, histogram, is_drawn
-from panstream.report.history import Series
+from panstream.report.cards.histogram import histogram, is_drawn, is_scaled_to_bars
+from panstream.report.cards.parts import Part
+from panstream.report.terminal import number
 
-_MOST_ROWS = 100
+_TITLE = "How often users came"
 _TOO_NOISY = (
     "Too noisy to show. Telling users apart by their number of events takes more users, "
     "a longer window or more of the privacy budget than counting them does."
@@ -20,36 +20,27 @@ _PBD = (
 )
 
 
-def frequency(series: Series) -> Part | None:
-    finals = (window.final for window in reversed(series.windows))
-    candidates = [series.closed, series.current, *finals]
-    release = next((item for item in candidates if item and has_histogram(item)), None)
-    if not release:
+def frequency(release: Release) -> Part | None:
+    if not (release.incidence or release.heavy_hitters or release.pbd):
         return None
-    chart = histogram(release)
-    columns = {"Exactly": release.incidence, "At least": release.heavy_hitters}
-    given = {heading: column for heading, column in columns.items() if column}
-    rows = [
-        CardRow(words.counted(items[0].k, "event"), [*map(words.plain, items)])
-        for items in zip(*given.values(), strict=False)
-    ]
-    table = CardTable(["Users with", *given], rows[:_MOST_ROWS])
-    if not rows and release.pbd:
-        rows = [
-            CardRow(words.counted(mass.k, "event"), [words.Value(words.percent(mass.p), "")])
-            for mass in release.pbd.pmf
-        ]
-        table = CardTable(["Users with", "Share, by the PBD"], rows[:_MOST_ROWS])
-    return Part(
-        title="How often users came",
-        kind="frequency",
-        when=words.covered(release),
-        flags=release.flags,
-        instead="" if chart else _TOO_NOISY,
-        plots=[Plot(chart)] if chart else [],
-        notes=[fit(release.pbd)] if chart and release.pbd else [],
-        folds=[numbers_behind(table, len(rows) - _MOST_ROWS)] if chart else [],
-    )
+    if not (chart := histogram(release)):
+        return Part(_TITLE, "frequency", instead=_TOO_NOISY)
+    notes = []
+    if release.incidence and release.heavy_hitters and len(release.heavy_hitters) > 1:
+        notes.append(_tail_note(release.heavy_hitters[-1]))
+    if chart.curves and is_scaled_to_bars(release):
+        notes.append("Without a count of users, the curves are scaled to the sum of the bars.")
+    notes += [fit(release.pbd)] if release.pbd else []
+    return Part(_TITLE, "frequency", histogram=chart, notes=notes)
+
+
+def _tail_note(tail: CountEstimate) -> str:
+    events = f"{tail.k:,} events or more"
+    if tail.low > 0:
+        return f"{number(tail.value)} users ({words.bounds(tail)}) had {events}."
+    if math.isinf(tail.high):
+        return f"The noise hides whether any user had {events}."
+    return f"At most {number(tail.high)} users had {events}, and perhaps none did."
 
 
 def fit(pbd: Pbd) -> str:
