@@ -125,6 +125,7 @@ class AmountQuestion(Question):
             Form.QUANTITY,
             "A quantile of the users' capped amounts",
             label="{item.q:.0%} of users had at most",
+            title="{item.q:.0%} of users had at most (counting up to {release.amount.cap:,.15g})",
             is_single=False,
             caps=AMOUNT_CAP,
         ),

@@ -9,7 +9,7 @@ from panstream.release import Estimate, Release
 from panstream.report.cards.default import default_cards
 from panstream.report.cards.frequency import frequency
 from panstream.report.cards.parts import Gauge, Point, Reading
-from panstream.report.history import QueryHistory, Series, has_value, span_of
+from panstream.report.history import QueryHistory, Series, has_value
 from panstream.report.measures import USERS, Measure
 from panstream.report.noise import too_noisy
 
@@ -77,12 +77,12 @@ class Reader(NamedTuple):
 
 
 def _noisy_ones(releases: Sequence[Release], column: Sequence[Estimate | None]) -> list[bool]:
-    """An open window has had less time to fill, so its neighbours say nothing of its size."""
+    """An open window has had less time to fill, so other windows say nothing of its size."""
     verdicts = too_noisy(column)
-    for place, release in enumerate(releases):
-        if not release.final and span_of(release) != span_of(releases[place - 1]):
-            verdicts[place] = too_noisy([column[place]])[0]
-    return verdicts
+    if len({release.window for release in releases}) == 1:
+        return verdicts
+    alone = zip(releases, column, verdicts, strict=True)
+    return [verdict if x.final else too_noisy([item])[0] for x, item, verdict in alone]
 
 
 def _flagged(release: Release, is_noisy: bool) -> Release:

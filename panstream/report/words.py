@@ -46,6 +46,8 @@ _MEANINGS = FLAGS | {
     LATE: "over 1% of the window's records came after it had closed, so its figures are too low",
     "below_noise": "the noise is large beside the figure, so only its range is given",
     "withheld": "the count is below the least that the query may publish, so nothing is shown",
+    "split_mismatch": "this arm and the baseline clearly do not have the intended sizes, so look "
+    "for a fault in the assignment or the logging before you trust the comparison",
     "universe_exceeded": "there are more users than the config says that there can be",
     "aliased": "some users had very many events, so the counts by number of events are vague",
     "capped": "much of the total comes from users at or near the cap, so the real total may be far "

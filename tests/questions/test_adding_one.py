@@ -96,7 +96,9 @@ def test_it_is_in_the_rows_the_metrics_the_terminal_and_the_page():
     assert f'panstream_regulars{{query="q"}} {found.value:.1f}' in metrics
     assert "# HELP panstream_regulars Users with 3 events or more" in metrics
     assert f"regulars {found.value:,}" in " ".join(console.export_text().split())
-    ((card,),) = (reading.parts for reading in board(arrange([release], {})).queries[0].total.readings)
+    ((card,),) = (
+        reading.parts for reading in board(arrange([release], {})).queries[0].total.readings
+    )
     assert card.title == "Habits"
     assert [(fact.label, fact.figure.value) for fact in card.facts] == [("Regulars", found.value)]
 

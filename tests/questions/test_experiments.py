@@ -1,8 +1,8 @@
 """Comparisons of arms allow for chance, compare amounts, and check the arms' sizes."""
 
-import numpy as np
 import re
 
+import numpy as np
 import pytest
 from pydantic import ValidationError
 from scipy.stats import binom
@@ -20,11 +20,9 @@ from panstream.numerics.chance import (
 from panstream.numerics.intervals import Normal
 from panstream.questions import comparisons
 from panstream.release import Quantile
-from panstream.report.page import render_page
 from panstream.report.rows.row import rows_of
 from tests.keeper.figures import test_answers as kept
 from tests.questions.test_flags import ARMS, STEPS, Visits, configured, near, released
-from tests.report.samples import words_of
 from tests.support.core import seeded
 from tests.support.keeper import masked
 

@@ -14,9 +14,7 @@ from panstream.daemon.publish.latest import Exposed, Latest
 from panstream.questions.counts import Counts
 from panstream.questions.releaser import releases_of
 from panstream.report import terminal
-from panstream.report.page import render_page
 from panstream.windows.engine import Engine
-from tests.report.samples import words_of
 from tests.support.core import DAY, HOUR, MARCH, batch, seeded
 
 MONDAY = MARCH + DAY

@@ -19,7 +19,6 @@ from panstream.questions.counts import Count
 from panstream.release import Release, Step
 from panstream.report import history, terminal
 from panstream.report.evidence import InKafka, OnDisk
-from panstream.report.page import render_page
 from panstream.report.statement import render_statement
 from tests.keeper.figures import test_answers as kept
 from tests.questions.test_flags import (
@@ -156,8 +155,8 @@ def test_a_funnel_counts_nobody_who_skipped_its_first_step():
 
 
 @pytest.mark.parametrize("key", ["steps", "funnel"])
-def test_steps_are_said_to_be_counted_on_their_own_and_a_funnel_is_not(said, 
-    key, tmp_path, capsys, monkeypatch
+def test_steps_are_said_to_be_counted_on_their_own_and_a_funnel_is_not(
+    said, key, tmp_path, capsys, monkeypatch
 ):
     asked = masked(group_by={key: kept.FUNNEL})
     releases = kept.run(asked, *(kept.rows(range(50), event=x["name"]) for x in kept.FUNNEL))

@@ -8,8 +8,7 @@ from rich.console import Console
 from panstream.daemon.publish.latest import Exposed
 from panstream.release import Amount, Estimate
 from panstream.report import terminal
-from panstream.report.page import render_page
-from tests.report.samples import release, words_of
+from tests.report.samples import release
 
 SOME = Estimate(value=40, low=30, high=50)
 
@@ -36,7 +35,7 @@ def test_the_page_gives_the_cap_of_each_window(said):
 
 
 def test_a_table_of_groups_gives_the_cap_and_the_users_at_it(said):
-    text = said(spent(group={"plan": name}) for name in ("free", "team"))
+    text = said(*(spent(group={"plan": name}) for name in ("free", "team")))
 
     assert "Total (up to 1,250 a user) by plan" in text
     assert "Users at the cap of 1,250" in text
@@ -49,7 +48,10 @@ def test_tooltips_and_metrics_give_the_cap(drawn):
     assert seen.plot().tooltip("End") == ["2 Mar 2026", "Users: 1,000 (990 to 1,010)"]
     seen.page.locator(".tile").last.click()
     assert seen.plot().tooltip("Home")[1:] == ["Total (up to 80 a user): 40 (30 to 50)"]
-    assert seen.plot().tooltip("End")[1:] == ["Total (up to 1,250 a user): 40 (30 to 50)", "Cap reached"]
+    assert seen.plot().tooltip("End")[1:] == [
+        "Total (up to 1,250 a user): 40 (30 to 50)",
+        "Cap reached",
+    ]
     assert "Total of" not in seen.text
     samples = Exposed.of(spent()).samples
     assert samples["panstream_amount_cap"] == 'panstream_amount_cap{query="daily"} 1250.0\n'

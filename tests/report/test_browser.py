@@ -5,21 +5,19 @@ import json
 import os
 import re
 from pathlib import Path
-import time
 
 import pytest
 
 from panstream.report.health import Verdict
 from panstream.report.page import Live, render_page
+from panstream.report.terminal import WRITERS
 from tests.report.browser import DESKTOP, PHONE
 from tests.report.monday import year
 from tests.report.samples import SCRIPT, by_count, estimate, pbd, release, saturated, withheld
 from tests.support.core import DAY
 from tests.support.daemon import panstream
-from panstream.report.terminal import WRITERS
 from tests.support.deploy import attempt, program
 from tests.support.system import ROOT
-from tests.support.rows import from_csv
 
 LONG = "w" * 200
 
@@ -44,7 +42,9 @@ def awkward_page():
 def test_names_are_text_even_without_the_policy(visit, awkward_page):
     seen = visit(re.sub(r'<meta http-equiv="Content-Security-Policy"[^>]*>', "", awkward_page))
 
-    assert seen.page.locator("script, img, meta[http-equiv]").count() == 2  # the data and its script
+    assert (
+        seen.page.locator("script, img, meta[http-equiv]").count() == 2
+    )  # the data and its script
     assert SCRIPT in seen.texts(".headlines .query")
     assert f"Users by {SCRIPT}" in seen.texts("h2 > bdi")
     assert SCRIPT in seen.texts(".ranking tbody th bdi:not(.tag)")

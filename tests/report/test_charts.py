@@ -42,23 +42,23 @@ def test_interim_releases_are_points_at_their_own_time(over_time):
 
 
 def test_among_many_interim_releases_only_the_unfinished_window_keeps_them(over_time):
-    interims = [release(day, hour, hour=hour) for day in range(20) for hour in range(1, 24)]
-    chart = over_time([*interims, *(release(day, 30) for day in range(19))])
+    interims = [release(day, 100 * hour, hour=hour) for day in range(20) for hour in range(1, 24)]
+    chart = over_time([*interims, *(release(day, 2400) for day in range(19))])
 
-    assert chart.heights("interim") == list(range(1, 24))
+    assert chart.heights("interim") == list(range(100, 2400, 100))
     assert min(x for x, _ in chart.points("interim")) > SIDE * 19 / 20
 
 
 def test_rolling_windows_are_drawn_where_they_end(over_time):
     closed = [release(day, 100, length_ms=28 * DAY) for day in range(3)]
     still_open = [
-        release(day, day, hour=24 * (30 - day) + 12, length_ms=28 * DAY) for day in (3, 4)
+        release(day, 30 * day, hour=24 * (30 - day) + 12, length_ms=28 * DAY) for day in (3, 4)
     ]
     chart = over_time(closed + still_open)
 
     assert [box[:2] for box in chart.boxes("band")] == [(0, 571), (571, 1143), (1143, 1714)]
     assert chart.x_ticks[0] == [0, "28 Mar"]
-    assert chart.points("interim") == [(SIDE, 3)]
+    assert chart.points("interim") == [(SIDE, 90)]
 
 
 def test_a_long_chart_has_every_window_and_a_tooltip_for_each(over_time):
@@ -123,7 +123,14 @@ def test_growth_is_stacked_above_the_line_and_loss_below_it_and_each_has_its_ran
     growth = {name: estimate(value, value / 10) for name, value in counts.items()}
     chart = drawn(release(growth=growth)).plot(".growth")
 
-    assert chart.y_ticks == [[2000, "100"], [1600, "0"], [1200, "100"], [800, "200"], [400, "300"], [0, "400"]]
+    assert chart.y_ticks == [
+        [2000, "100"],
+        [1600, "0"],
+        [1200, "100"],
+        [800, "200"],
+        [400, "300"],
+        [0, "400"],
+    ]
     assert [chart.paths[kind] for kind in ("gained", "retained", "lost")] == [
         *("M250,400H1750V800H250Z", "M250,800H1750V1600H250Z", "M250,1920H1750V1600H250Z")
     ]
@@ -166,7 +173,10 @@ def test_noise_is_not_drawn_as_a_shape(histogram):
 
     assert histogram(release(incidence=noise, pbd=pbd(0.5, 0.5))) is None
     assert histogram(release(pbd=any_shape)) is None
-    assert {*histogram(release(incidence=by_count(500, 300), pbd=any_shape)).paths} == {"bars", "whiskers"}
+    assert {*histogram(release(incidence=by_count(500, 300), pbd=any_shape)).paths} == {
+        "bars",
+        "whiskers",
+    }
 
 
 @pytest.mark.parametrize(

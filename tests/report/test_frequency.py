@@ -1,9 +1,9 @@
 """What is said of the PBD and of the tail."""
 
 import pytest
-from panstream.report.cards.histogram import histogram
 
 from panstream.report.cards.frequency import fit, frequency
+from panstream.report.cards.histogram import histogram
 from panstream.report.terminal import verdict
 from tests.report.samples import by_count, estimate, pbd, release
 

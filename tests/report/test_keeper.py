@@ -16,7 +16,7 @@ from panstream.daemon.web.shared import Shared
 from panstream.release import Release
 from panstream.report import terminal
 from panstream.report.health import Verdict, render_health
-from panstream.report.page import Live, render_page
+from panstream.report.page import Live
 from panstream.report.rows.row import rows_of
 from panstream.state.store import Store
 from tests.cli.test_budget import written

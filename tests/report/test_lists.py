@@ -5,7 +5,6 @@ import io
 import json
 import re
 import sqlite3
-import time
 from contextlib import closing
 
 import pytest
@@ -17,7 +16,7 @@ from panstream.report.rows.row import as_csv, rows_of
 from panstream.report.rows.sql import RowTable
 from panstream.report.terminal import render
 from tests.report.browser import DESKTOP, PHONE
-from tests.report.samples import HOSTILE, SCRIPT, estimate, release, words_of
+from tests.report.samples import HOSTILE, SCRIPT, estimate, release
 from tests.report.site import VIEWS_EACH, year
 from tests.support.core import DAY
 

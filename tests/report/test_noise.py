@@ -47,7 +47,9 @@ def test_a_line_takes_in_the_low_draws_that_their_releases_flag(drawn):
 def test_a_lucky_draw_is_not_drawn_as_fact_and_a_real_rise_is(drawn, top):
     def after_noise(users):
         sizes, fields = [120, 200, 90, 150, users], {"group": {"url": "/a"}, "top": top}
-        return drawn(*(release(n, distinct_users=estimate(x, 100), **fields) for n, x in enumerate(sizes)))
+        return drawn(
+            *(release(n, distinct_users=estimate(x, 100), **fields) for n, x in enumerate(sizes))
+        )
 
     lucky, risen = after_noise(270), after_noise(900)
 

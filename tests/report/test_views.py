@@ -45,14 +45,18 @@ def opened(request, browser, nowhere, start, tmp_path):
 
 
 def in_london(query, first, days, count):
-    starts = (datetime(*first, tzinfo=ZoneInfo(LONDON)) + timedelta(days * n) for n in range(count + 1))
+    starts = (
+        datetime(*first, tzinfo=ZoneInfo(LONDON)) + timedelta(days * n) for n in range(count + 1)
+    )
     for start_ms, end_ms in itertools.pairwise(map(to_ms, starts)):
         item = release(start_ms - MARCH, length_ms=end_ms - start_ms, step_ms=1, query=query)
         yield replace(item, window=replace(item.window, timezone=LONDON))
 
 
 def view(seen):
-    return seen.texts("#periods [aria-current], .tile[aria-current=true] .what, .trend .x-title, dialog h1")
+    return seen.texts(
+        "#periods [aria-current], .tile[aria-current=true] .what, .trend .x-title, dialog h1"
+    )
 
 
 def test_a_view_survives_a_reload_back_and_a_shared_link(opened):
@@ -87,7 +91,10 @@ def test_a_view_survives_a_reload_back_and_a_shared_link(opened):
 
 def test_every_card_follows_the_period(drawn):
     counts = {"incidence": by_count(600, 400)}
-    habits = [release(day, query="habits", flags=["uncounted"] * (day > 150), **counts) for day in range(200)]
+    habits = [
+        release(day, query="habits", flags=["uncounted"] * (day > 150), **counts)
+        for day in range(200)
+    ]
     seen = drawn(*year(), *habits, address="?since=2026-06-01&until=2026-06-30")
 
     assert {*seen.texts(".tile .when")} == {"30 Jun 2026", "22 to 28 Jun 2026", "June 2026"}
@@ -97,18 +104,24 @@ def test_every_card_follows_the_period(drawn):
     assert seen.texts(".cohorts tbody th") == [f"{n} to {n + 6} Jun 2026" for n in (1, 8, 15, 22)]
     assert seen.texts(".growth .x-title") == ["1 Jun 2026 to 28 Jun 2026"]
     assert "Average 4 weeks" in seen.texts(".ranking thead")[0]
-    assert seen.click("All").texts(".notices li") == ["habits: 49 of 200 windows, last in 16 Sep 2026"]
+    assert seen.click("All").texts(".notices li") == [
+        "habits: 49 of 200 windows, last in 16 Sep 2026"
+    ]
 
 
 def test_a_period_inside_a_window_shows_it_and_one_outside_all_says_so(drawn):
     releases = [item for item in year() if item.query in ("monthly", "features")]
 
-    assert drawn(*releases, address="?since=2026-06-10&until=2026-06-12").texts(".when") == ["June 2026"]
+    assert drawn(*releases, address="?since=2026-06-10&until=2026-06-12").texts(".when") == [
+        "June 2026"
+    ]
     assert drawn(*releases, address="?since=2030-01-01").text.count("No window lies in this") == 3
 
 
 def test_every_group_is_one_click_from_its_trend(drawn):
-    seen = drawn(*(release(n, 100 * g + n, group={"g": f"g{g}"}) for n in range(2) for g in range(1, 41)))
+    seen = drawn(
+        *(release(n, 100 * g + n, group={"g": f"g{g}"}) for n in range(2) for g in range(1, 41))
+    )
 
     for group in range(1, 41):
         assert seen.click(f"g{group}").texts("dialog dd")[0].startswith(f"{100 * group + 1:,} ")
@@ -143,7 +156,9 @@ def test_a_query_that_does_not_fit_is_a_link_away(drawn):
 
 
 def test_the_dates_of_the_address_the_page_and_the_downloads_agree(opened, tmp_path):
-    visit = opened([*in_london("daily", (2026, 6, 1), 1, 92), *in_london("weekly", (2026, 6, 1), 7, 13)])
+    visit = opened(
+        [*in_london("daily", (2026, 6, 1), 1, 92), *in_london("weekly", (2026, 6, 1), 7, 13)]
+    )
     seen = visit("?since=2026-07-01&until=2026-07-31", timezone_id="Pacific/Honolulu")
     days = [f"2026-07-{day:02}" for day in range(1, 32)]
     mondays = ["2026-06-29", "2026-07-06", "2026-07-13", "2026-07-20"]
@@ -154,7 +169,10 @@ def test_the_dates_of_the_address_the_page_and_the_downloads_agree(opened, tmp_p
         with seen.page.expect_download() as download:
             seen.page.get_by_role("link", name=name).click()
         download.value.save_as(tmp_path / download.value.suggested_filename)
-    for rows in (opened_in_libreoffice(tmp_path / "panstream.xlsx"), from_csv((tmp_path / "panstream.csv").read_text())):
+    for rows in (
+        opened_in_libreoffice(tmp_path / "panstream.xlsx"),
+        from_csv((tmp_path / "panstream.csv").read_text()),
+    ):
         if not opened.is_daemon:
             assert len(rows) == 92 + 13
             rows = [row for row in rows if str(row["last_day"]) in days]

@@ -28,8 +28,6 @@ def default_cards(release: Release) -> Iterator[Part]:
                 kind="default",
                 facts=facts,
                 instead="Too noisy to show." if doubt and rows else "",
-                table=CardTable(["", "Estimate"], rows, barred=True)
-                if rows and not doubt
-                else None,
+                table=table if rows and not doubt else None,
                 notes=[question.note] if question.note else [],
             )

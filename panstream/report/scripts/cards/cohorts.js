@@ -38,7 +38,10 @@ function cohortsCard(cut, card) {
     table({ headings: headings(), rows: rows.slice(-NEWEST_COHORTS) }),
     !rows.length && instead("No cohort signed up in this period."),
     (card.notes ?? []).map(note),
-    unknown > 0 && note(`Of ${counted(unknown, "cohort")}, the size at sign-up is not here, so there is no share to show. Choose a heading to see those who came.`),
+    unknown > 0 &&
+      note(
+        `Of ${counted(unknown, "cohort")}, the size at sign-up is not here, so there is no share to show. Choose a heading to see those who came.`,
+      ),
     earlier.length > 0 &&
       fold(counted(earlier.length, "earlier cohort"), () => [
         table({ headings: headings(), rows: earlier }),
