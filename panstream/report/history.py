@@ -182,7 +182,7 @@ def distinct(releases: Iterable[Release]) -> list[Release]:
 def arrange(releases: Iterable[Release], zones: Mapping[str, str]) -> list[QueryHistory]:
     """Sort releases into queries, in an order that lasts from one release to the next."""
     queries: defaultdict[tuple[str, str], list[Release]] = defaultdict(list)
-    for release in map(_as_its_step, releases):
+    for release in map(as_its_step, releases):
         queries[release.query, release.source].append(release)
     histories = []
     for (name, source), members in queries.items():
@@ -230,7 +230,7 @@ def _place(query: QueryHistory, order: Mapping[str, int]) -> tuple[object, ...]:
     return False, Form.SHARE in forms, Form.QUANTITY in forms, weeks, query.name, query.source
 
 
-def _as_its_step(release: Release) -> Release:
+def as_its_step(release: Release) -> Release:
     """A step of events as a window of its own, since its count is final."""
     if not release.events:
         return release

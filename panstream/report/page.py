@@ -18,9 +18,10 @@ from panstream.report.history import QueryHistory
 from panstream.report.html import render
 from panstream.report.measures import measures_in
 from panstream.report.rows.row import as_csv, rows_of
+from panstream.report.rows.workbook import MEDIA_TYPE, as_workbook
 from panstream.report.terminal import WRITERS
 
-MOST_ATTACHED_ROWS = 50_000
+_MOST_ATTACHED_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Live:
 
 
 class _Attached(NamedTuple):
-    """The rows as the page carries them, in base64."""
+    """The rows as the page carries them, each file as a URL."""
 
     workbook: str
     gzipped_csv: str
@@ -71,13 +72,15 @@ def render_page(releases: Sequence[Release], live: Live | None = None) -> str:
 
 
 def _attached(releases: Sequence[Release]) -> _Attached | None:
-    from panstream.report.rows.files import as_workbook
-
-    rows = list(itertools.islice(rows_of(releases), MOST_ATTACHED_ROWS + 1))
-    if len(rows) > MOST_ATTACHED_ROWS:
+    rows = list(itertools.islice(rows_of(releases), _MOST_ATTACHED_ROWS + 1))
+    if len(rows) > _MOST_ATTACHED_ROWS:
         return None
-    files = as_workbook(rows), gzip.compress(as_csv(rows), mtime=0)
-    return _Attached(*(base64.b64encode(data).decode() for data in files))
+    workbook = _as_url(MEDIA_TYPE, as_workbook(rows))
+    return _Attached(workbook, _as_url("application/gzip", gzip.compress(as_csv(rows), mtime=0)))
+
+
+def _as_url(media_type: str, data: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
 
 
 def _ranges(query: QueryHistory) -> Iterator[str]:

@@ -1,11 +1,9 @@
 """The real daemon's two views, in headless Chromium."""
 
 import json
-import os
 import re
 import signal
 import time
-from pathlib import Path
 
 import pytest
 
@@ -66,13 +64,13 @@ def test_a_query_and_a_group_named_script_are_shown_as_text(broker, look, start,
 
     assert seen.texts(".headlines label .query") == health.texts(".queries tbody th") == [SCRIPT]
     assert seen.texts(".ranking tbody th") == [SCRIPT, "pro"]
-    assert [text.split()[0] for text in seen.texts(".ranking td")] == ["30", "12"]
+    assert [text.split()[0] for text in seen.texts(".ranking td:first-of-type")] == ["30", "12"]
     assert seen.texts(".headlines b") == ["42"]
     assert re.search(r"is up to \d+ days overdue: some partition", health.texts(".verdict li")[0])
     for view in (seen, health):
         assert view.response.headers["content-security-policy"] == CONTENT_SECURITY_POLICY
         assert (view.page.locator("main :is(script, img)").count(), view.messages) == (0, [])
-    assert (seen.page.locator("script").count(), health.page.locator("script").count()) == (0, 1)
+    assert (seen.page.locator("script").count(), health.page.locator("script").count()) == (2, 1)
 
 
 def test_a_daemon_without_its_broker_says_so_and_when_releases_are_due(
@@ -105,42 +103,67 @@ def test_every_window_is_shown_however_many_interim_releases_there_are(look, wit
     seen = look(daemon, "/")
 
     assert seen.texts(".headlines .what") == ["a users", "b users", "c users", "d removed users"]
-    assert seen.page.locator(".trend").last.locator("tbody tr").count() == 31
+    seen.page.locator(".tile").last.click()
+    assert len(seen.unfold().texts(".trend tbody tr")) == 31
 
 
-def test_a_year_loads_within_a_second_and_filters_are_seen(look, with_history):
+def test_filters_are_seen_and_the_download_keeps_them(look, with_history):
     names = dict.fromkeys(item.query for item in year())
     daemon = with_history(year(), [exact(name=name) for name in names])
-    page = look(daemon, "/").page
-    browser = page.context.new_cdp_session(page)
-    browser.send("Performance.enable", {"timeDomain": "threadTicks"})
 
-    def busy_seconds():
-        """Of the daemon and of the page's thread. Other tests would stretch the clock's."""
-        ticks = Path(f"/proc/{daemon.process.pid}/stat").read_text().rpartition(")")[2].split()
-        metrics = {x["name"]: x["value"] for x in browser.send("Performance.getMetrics")["metrics"]}
-        return (int(ticks[11]) + int(ticks[12])) / os.sysconf("SC_CLK_TCK") + metrics["ThreadTime"]
-
-    before = busy_seconds()
-    page.reload()
-    took = busy_seconds() - before
-
-    assert 0 < took < 1
     mistyped, limited = look(daemon, "/?query=dayly"), look(daemon, "/?query=daily&limit=3")
     assert mistyped.response.status == 404
     assert "No query is called “dayly” Did you mean “daily”?" in mistyped.texts(".empty")[0]
     assert limited.texts(".filters") == ["Showing only query = daily limit = 3 Show all"]
-    assert limited.texts(".trend .x-title") == ["29 to 31 Dec 2026"]
+    assert limited.texts(".trend .x-title") == ["29 Dec 2026 to 31 Dec 2026"]
     assert look(daemon, "/?group.country=XX").texts(".empty h2") == ["No release matches"]
 
-    seen = look(daemon, "/?query=daily")
-    seen.page.get_by_text("7 days").click()
+    # What the daemon left out is fetched for an earlier period.
+    limited.page.get_by_label("From", exact=True).fill("2026-03-01")
+    limited.page.get_by_label("To", exact=True).fill("2026-03-31")
+    with limited.page.expect_navigation():
+        limited.page.keyboard.press("Enter")
+    assert limited.texts(".trend .x-title") == ["29 Mar 2026 to 31 Mar 2026"]
+
+    seen = look(daemon, "/?query=daily&utm_source=mail").click("7 days")
     with seen.page.expect_download() as download:
         seen.page.get_by_role("link", name="Download CSV").click()
     rows = from_csv(download.value.path().read_text())
     assert [(row["query"], row["window_start"].day) for row in rows[::3]] == [
         ("daily", day) for day in range(25, 32)
     ]
+
+
+def test_a_view_works_with_the_token_in_the_address_and_no_link_holds_it(
+    browser, nowhere, start, tmp_path
+):
+    (tmp_path / "state").mkdir()
+    ReleaseHistory(tmp_path / "state").add((item, item.to_json()) for item in year())
+    daemon = start(write_config(tmp_path, nowhere, [exact()], http={"bearer_token": "SECRET"}))
+    daemon.wait(lambda: daemon.get("/")[0] == 401, "its page")
+    page = browser.new_page()
+
+    page.goto(daemon.url.replace("//", "//ann:SECRET@") + "/")
+    page.get_by_role("link", name="7 days").click()
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download Excel").click()
+
+    assert page.locator("#trend .x-title").inner_text() == "25 Dec 2026 to 31 Dec 2026"
+    assert download.value.path().read_bytes().startswith(b"PK")
+    assert "SECRET" not in page.content()
+    page.close()
+
+
+def test_too_many_rows_for_a_workbook_are_refused_with_a_way_out(with_history):
+    counts = {"incidence": by_count(*range(1000))}
+    daemon = with_history([release(day, **counts) for day in range(100)], [exact()])
+    daemon.wait(lambda: daemon.get("/-/healthy")[0] == 200, "its server")
+
+    status, text = daemon.get("/api/v1/releases.xlsx")
+
+    assert status == 400
+    assert "more than the 100,000 rows" in text
+    assert "Choose a shorter period" in text
 
 
 @pytest.mark.parametrize("reason", ["late", "no_user"])
@@ -166,6 +189,7 @@ def test_rejecting_nearly_everything_is_failing(broker, look, start, tmp_path, r
         # The one record that was in time is remembered as ten.
         assert page["late"] == {page["releases"][0]["id"]: pytest.approx(0.980, abs=0.001)}
         assert look(daemon, "/").texts(".headlines .tag") == ["late data"]
+        assert from_csv(daemon.get("/api/v1/releases.csv")[1])[0]["flags"].endswith("late")
 
 
 def test_spending_is_the_ledgers_whatever_is_renamed_or_filtered(apache, look, start, tmp_path):

@@ -12,13 +12,15 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import date, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from panstream.clock import SYSTEM_CLOCK, Clock, to_ms
+from panstream.clock import SYSTEM_CLOCK, Clock, to_datetime, to_ms
 from panstream.errors import PanstreamError
 from panstream.release import Release
+from panstream.report.days import local_window
+from panstream.report.history import as_its_step
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +56,9 @@ class ReleaseFilter:
     final: bool | None = None
     since_ms: int | None = None
     until_ms: int | None = None
+    # The first and the last day, by each release's own calendar, on which its count may end.
+    from_day: date | None = None
+    to_day: date | None = None
     before: int | None = None
     # Whether it is an entry of a list.
     entry: bool | None = None
@@ -182,6 +187,7 @@ class ReleaseHistory:
         uri = f"{self._path.absolute().as_uri()}?mode={mode}"
         with contextlib.closing(sqlite3.connect(uri, uri=True)) as database, database:
             database.execute("PRAGMA temp_store = MEMORY")
+            database.create_function("last_day", 1, _last_day)
             yield database
 
     def _write(self, change: Callable[[sqlite3.Connection], None]) -> None:
@@ -242,6 +248,12 @@ def _row(release: Release, line: str) -> tuple[object, ...]:
     return release.id, release.query, members, release.final, as_of_ms, len(line.encode()), line
 
 
+def _last_day(line: str) -> str:
+    """The last day that a release has counted, as the page names it."""
+    release = as_its_step(Release.from_json(line))
+    return str(to_datetime(local_window(release.window, release.as_of).as_of_ms - 1).date())
+
+
 def _member(pair: tuple[str, str]) -> str:
     """Spells a pair between line breaks, which JSON lacks, so none is found inside another."""
     return f"\n{json.dumps(pair)}\n"
@@ -255,6 +267,8 @@ def _where(selection: ReleaseFilter) -> tuple[str, list[object]]:
         ("final = ?", selection.final),
         ("as_of_ms >= ?", selection.since_ms),
         ("as_of_ms < ?", selection.until_ms),
+        ("last_day(line) >= ?", selection.from_day and str(selection.from_day)),
+        ("last_day(line) <= ?", selection.to_day and str(selection.to_day)),
         ("number < ?", selection.before),
         *(("instr(members, ?)", _member(pair)) for pair in selection.group.items()),
     ]

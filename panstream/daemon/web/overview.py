@@ -1,18 +1,18 @@
 """What the page of numbers is drawn from."""
 
 import difflib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from msgspec import structs
 
 from panstream.config.model import DaemonConfig
 from panstream.daemon.publish.history import ReleaseFilter, ReleaseHistory
-from panstream.daemon.web.parameters import NO_LIMIT
+from panstream.daemon.web.parameters import NO_LIMIT, PageParameters
 from panstream.errors import PanstreamError
+from panstream.planning.budget.spent import Spent
 from panstream.release import Release
 from panstream.report import words
-from panstream.report.cards.spending import ledger_total
 from panstream.report.health import Verdict
 from panstream.report.history import span_of
 from panstream.report.page import Live, render_page
@@ -27,10 +27,9 @@ class PageRequest:
     verdict: Verdict
     # By query and start.
     late: Collection[tuple[str, int]]
-    # As they were given, and what they mean.
-    filters: Mapping[str, str]
-    selection: ReleaseFilter
-    limit: int
+    # Or why the ledger cannot be read.
+    spending: Spent | str
+    given: PageParameters
 
 
 def page(history: ReleaseHistory, request: PageRequest) -> tuple[int, str]:
@@ -39,33 +38,37 @@ def page(history: ReleaseHistory, request: PageRequest) -> tuple[int, str]:
     zones |= {item.name: zones[item.sides(zones)[0].query] for item in request.config.ratios}
     stepped = (q for q in request.config.queries if q.group_by and q.group_by.step_names)
     nested = {query.name: query.is_funnel for query in stepped}
-    spent = ledger_total(request.config)
-    live = Live(request.verdict, spent, zones, request.filters, nested=nested)
+    filters, selection, limit, ending = request.given
+    live = Live(request.verdict, request.spending, zones, filters, nested=nested)
     try:
         known = [*zones | history.released_ms()]
-        lines, cut = _lines(history, request)
-        live = replace(live, empty_lists=_empty_lists(history, request))
+        lines, cut = _lines(history, selection, limit)
+        if (is_cut := bool(cut) or limit != NO_LIMIT) and ending != selection:
+            lines, cut = _lines(history, ending, limit)
+        live = replace(live, empty_lists=_empty_lists(history, request), is_cut=is_cut)
     except PanstreamError as error:
         return 503, render_page([], replace(live, nothing=("No history", f"{error}.")))
-    if (wanted := request.selection.query) is not None and wanted not in known:
+    if (wanted := selection.query) is not None and wanted not in known:
         return 404, render_page([], replace(live, nothing=_no_such_query(wanted, known)))
     nothing = "No releases yet", "Health says when each query's first one is due."
-    if request.filters:
-        nothing = "No release matches", "Remove the filters above to see the others."
+    if filters or is_cut:
+        nothing = "No release matches", "Remove the filters or the dates above to see the others."
     warnings = [
-        f"The older windows of {name} do not fit on this page. The CSV has them, "
-        "and so has this page with ?until=DATE."
+        f"The older windows of {name} do not fit on this page. Choose an earlier last day to see "
+        "them. The downloads have them too."
         for name in cut
     ]
-    releases = [_marked(Release.from_json(line), request.late) for line in lines]
+    releases = [marked(line, request.late) for line in lines]
     return 200, render_page(releases, replace(live, nothing=nothing, warnings=warnings))
 
 
-def _lines(history: ReleaseHistory, request: PageRequest) -> tuple[list[str], list[str]]:
-    if request.limit == NO_LIMIT:
-        return history.windows(request.selection, _MOST_BYTES)
-    lines, rest = history.select(request.selection, request.limit, _MOST_BYTES)
-    return lines[::-1], ["these queries"] if rest and len(lines) < request.limit else []
+def _lines(
+    history: ReleaseHistory, selection: ReleaseFilter, limit: int
+) -> tuple[list[str], list[str]]:
+    if limit == NO_LIMIT:
+        return history.windows(selection, _MOST_BYTES)
+    lines, rest = history.select(selection, limit, _MOST_BYTES)
+    return lines[::-1], ["these queries"] if rest and len(lines) < limit else []
 
 
 def _empty_lists(history: ReleaseHistory, request: PageRequest) -> dict[str, str]:
@@ -73,12 +76,14 @@ def _empty_lists(history: ReleaseHistory, request: PageRequest) -> dict[str, str
     return {
         query.name: query.top.field
         for query in request.config.queries
-        if query.top and request.selection.query in (None, query.name)
+        if query.top and request.given.selection.query in (None, query.name)
         if not history.select(ReleaseFilter(query=query.name, entry=True), 1, 0).lines
     }
 
 
-def _marked(release: Release, late: Collection[tuple[str, int]]) -> Release:
+def marked(line: str, late: Collection[tuple[str, int]]) -> Release:
+    """A stored release, with a flag if too many of its window's records came after it."""
+    release = Release.from_json(line)
     if (release.query, span_of(release).start_ms) not in late:
         return release
     return structs.replace(release, flags=[*release.flags, words.LATE])

@@ -1,9 +1,11 @@
-"""The query string of `/api/v1/releases`, of its CSV and of the page of numbers."""
+"""The query string of `/api/v1/releases`, of its downloads and of the page of numbers."""
 
+import contextlib
 import re
-from collections.abc import Callable, Iterable
-from datetime import UTC, datetime
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from datetime import UTC, date, datetime
+from typing import NamedTuple, TypeVar
 
 from panstream.clock import to_ms
 from panstream.daemon.publish.history import ReleaseFilter
@@ -11,7 +13,9 @@ from panstream.daemon.publish.history import ReleaseFilter
 Value = TypeVar("Value")
 
 _GROUP = "group."
-_NAMES = ("query", "total", "final", "since", "until", "cursor", "limit")
+_NAMES = ("query", "total", "final", "since", "until", "from", "to", "cursor", "limit")
+# The page's script reads its period, figure and group, and the daemon only these.
+_PAGE_FILTERS = ("query", "total", "final", "cursor", "limit")
 _USUAL_LIMIT, _MOST_LIMIT = 100, 1000
 _MOST_PARAMETERS = 100
 NO_LIMIT = 1 << 62
@@ -19,6 +23,15 @@ NO_LIMIT = 1 << 62
 
 class ParameterError(Exception):
     """A parameter is wrong. The text is for whoever sent the request."""
+
+
+class PageParameters(NamedTuple):
+    # As they were given, and what they mean.
+    filters: Mapping[str, str]
+    selection: ReleaseFilter
+    limit: int
+    # The selection up to the end of the page's period, for when the whole of it does not fit.
+    ending: ReleaseFilter
 
 
 def parse(
@@ -43,6 +56,7 @@ def parse(
             raise ParameterError(f"{name}: {given[name]!r} is not {form}") from None
 
     time = "an ISO 8601 time, such as 2026-03-01T00:00:00Z"
+    day = "a date such as 2026-03-01"
     selection = ReleaseFilter(
         query=take("query", lambda text: text.encode().decode(), "text in UTF-8"),
         group={k.removeprefix(_GROUP): text for k, text in given.items() if k.startswith(_GROUP)},
@@ -50,9 +64,25 @@ def parse(
         final=take("final", _truth, "true or false"),
         since_ms=take("since", _instant_ms, time),
         until_ms=take("until", _instant_ms, time),
+        from_day=take("from", date.fromisoformat, day),
+        to_day=take("to", date.fromisoformat, day),
         before=take("cursor", _whole, "the `next` of an earlier answer"),
     )
     return selection, take("limit", _limit, f"a number from 1 to {_MOST_LIMIT}") or usual_limit
+
+
+def parse_page(parameters: Iterable[tuple[str, str]]) -> PageParameters:
+    """Unknown parameters are passed over, since mail and chat programs add their own to a link."""
+    pairs = list(parameters)
+    own = [pair for pair in pairs if pair[0] in _PAGE_FILTERS or pair[0].startswith(_GROUP)]
+    selection, limit = parse(own, NO_LIMIT)
+    ending, until = selection, next((text for name, text in pairs if name == "until"), "")
+    with contextlib.suppress(ValueError, OverflowError):  # the page says what is wrong with it
+        if ":" in until:
+            ending = replace(selection, until_ms=_instant_ms(until) + 1)
+        else:
+            ending = replace(selection, to_day=date.fromisoformat(until))
+    return PageParameters(dict(own), selection, limit, ending)
 
 
 def _truth(text: str) -> bool:

@@ -1,8 +1,7 @@
 """The HTTP endpoints."""
 
-import functools
 import json
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 
 import msgspec
 from aiohttp import web
@@ -12,23 +11,22 @@ from panstream.daemon.publish.notes import Notes, read_notes
 from panstream.daemon.reloading.reloader import Reloader
 from panstream.daemon.threads import JobThread
 from panstream.daemon.web import overview, parameters
+from panstream.daemon.web.downloads import Downloads
 from panstream.daemon.web.health import health
 from panstream.daemon.web.metrics import Metrics
-from panstream.daemon.web.parameters import NO_LIMIT, ParameterError
+from panstream.daemon.web.parameters import ParameterError
 from panstream.daemon.web.release_words import late_windows
 from panstream.daemon.web.shared import read_shared
 from panstream.daemon.web.verdict import verdict
 from panstream.errors import PanstreamError
-from panstream.release import Release, Window
+from panstream.release import Window
 from panstream.report.days import instant_ms
 from panstream.report.health import render_health
 from panstream.report.html import CONTENT_SECURITY_POLICY
-from panstream.report.rows.row import as_csv, rows_of
 
 # These need no token, since a kubelet has none to send.
 PROBES = ("/-/healthy", "/-/ready")
 _MOST_ANSWER_BYTES = 4 << 20
-_RELEASES_PER_CHUNK = 200
 
 
 class _ReleaseWindow(msgspec.Struct):
@@ -45,7 +43,10 @@ def admitted(context: Context, request: web.Request) -> bool:
 class Routes:
     """Answers each path. Slow answers are made on `thread`, so that they hold up nothing else."""
 
-    def __init__(self, context: Context, reloader: Reloader, thread: JobThread) -> None:
+    def __init__(
+        self, context: Context, reloader: Reloader, thread: JobThread, downloads: Downloads
+    ) -> None:
+        self._downloads = downloads
         self._context = context
         self._reloader = reloader
         self._thread = thread
@@ -56,7 +57,8 @@ class Routes:
             web.get("/", self._page),
             web.get("/health", self._health),
             web.get("/api/v1/releases", self._releases),
-            web.get("/api/v1/releases.csv", self._rows),
+            web.get("/api/v1/releases.csv", self._downloads.csv),
+            web.get("/api/v1/releases.xlsx", self._downloads.workbook),
             web.get("/metrics", self._scrape),
             web.get("/-/healthy", self._healthy),
             web.get("/-/ready", self._ready),
@@ -105,30 +107,10 @@ class Routes:
         marked = {name: share for name, share in shares.items() if share}
         return f',"late":{json.dumps(marked)}' if marked else ""
 
-    async def _rows(self, request: web.Request) -> web.Response:
-        try:
-            selection, limit = parameters.parse(request.query.items(), NO_LIMIT)
-            select = self._context.history.select
-            lines, _ = await self._thread.run(select, selection, limit, NO_LIMIT)
-        except ParameterError as error:
-            return web.Response(status=400, text=f"{error}\n")
-        except PanstreamError as error:
-            return web.Response(status=503, text=f"{error}\n")
-        headers = {"Content-Disposition": 'attachment; filename="panstream.csv"'}
-        body = self._csv(lines[::-1])
-        return web.Response(body=body, content_type="text/csv", charset="utf-8", headers=headers)
-
-    async def _csv(self, lines: Sequence[str]) -> AsyncIterator[bytes]:
-        """Makes rows as they are sent, since they take many times the room of their releases."""
-        yield as_csv([])
-        for first in range(0, len(lines), _RELEASES_PER_CHUNK):
-            rows = rows_of(map(Release.from_json, lines[first : first + _RELEASES_PER_CHUNK]))
-            yield await self._thread.run(functools.partial(as_csv, rows, header=False))
-
     async def _page(self, request: web.Request) -> web.Response:
         context, status = self._context, self._context.status
         try:
-            selection, limit = parameters.parse(request.query.items(), NO_LIMIT)
+            given = parameters.parse_page(request.query.items())
         except ParameterError as error:
             return web.Response(status=400, text=f"{error}\n")
         shared = await self._thread.run(read_shared, context.config, context.history)
@@ -136,9 +118,8 @@ class Routes:
             context.config,
             verdict(context.config, status, shared),
             late_windows(status, shared.notes),
-            {**request.query},
-            selection,
-            limit,
+            shared.spending,
+            given,
         )
         return _html(*await self._thread.run(overview.page, context.history, wanted))
 

@@ -12,6 +12,7 @@ from panstream.daemon.context import Context
 from panstream.daemon.reloading.reloader import Reloader
 from panstream.daemon.threads import JobThread
 from panstream.daemon.web.access import following
+from panstream.daemon.web.downloads import Downloads
 from panstream.daemon.web.listener import Listener
 from panstream.daemon.web.routes import PROBES, Routes, admitted
 
@@ -23,14 +24,17 @@ _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 @contextlib.asynccontextmanager
 async def serving(context: Context, reloader: Reloader) -> AsyncIterator[None]:
     listen, tls = context.config.http.listen, following(lambda: context.access)
-    thread = JobThread("pages")
+    # A workbook takes seconds, for which the pages do not wait.
+    thread, for_rows = JobThread("pages"), JobThread("downloads")
+    routes = Routes(context, reloader, thread, Downloads(context, for_rows))
     runner: web.AppRunner
     listener = Listener(lambda: cast(web.Server, runner.server)(), tls)
-    app = _make_app(context, Routes(context, reloader, thread), listener)
+    app = _make_app(context, routes, listener)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(thread.close)
+        stack.callback(for_rows.close)
         stack.push_async_callback(runner.cleanup)
         address = await stack.enter_async_context(listener.listening(listen, "http.listen"))
         url = f"{'https' if tls else 'http'}://{address}"
@@ -60,7 +64,8 @@ def _make_app(context: Context, routes: Routes, listener: Listener) -> web.Appli
             return _challenge(request)
         try:
             response = await handler(request)
-        except web.HTTPException:
+        except web.HTTPException as refusal:
+            refusal.headers.update(_HEADERS)
             raise
         except Exception:
             log.exception("cannot answer a request")  # aiohttp's own log is off

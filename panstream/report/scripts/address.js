@@ -10,16 +10,15 @@ const CHANGES = new WeakMap();
 
 const parameters = () => new URLSearchParams(location.search);
 
-/** @param {Change} change */
+/** It is relative, since history refuses an address that lacks the page's password. @param {Change} change */
 function addressWith(change) {
   const wanted = parameters();
   for (const [name, value] of Object.entries(change)) {
     if (value === null) wanted.delete(name);
     else wanted.set(name, value);
   }
-  const address = new URL(location.href);
-  address.search = `${wanted}`.replaceAll("%2F", "/").replaceAll("%3D", "=");
-  return address.href;
+  const query = `${wanted}`.replaceAll("%2F", "/").replaceAll("%3D", "=");
+  return query ? `?${query}` : `./${location.pathname.split("/").at(-1)}`;
 }
 
 /** A link to another view. @param {Change} change @param {Attributes} attributes @param {(Child | Child[])[]} children */
@@ -41,7 +40,7 @@ function viewLink(change, attributes, ...children) {
 /** @param {Change} change */
 function goTo(change) {
   const address = addressWith(change);
-  if (address === location.href) return;
+  if (address === addressWith({})) return;
   if (BOARD.isCut && "until" in change) return location.assign(address);
   history.pushState(null, "", address);
   dispatchEvent(new PopStateEvent("popstate"));

@@ -139,7 +139,7 @@ def test_the_api_and_the_page_outlive_a_restart(apache, tmp_path, start):
     assert (status, list(json.loads(text))) == (400, ["error"])
     status, html = daemon.get("/")
     assert status == 200
-    assert ("772" in html, "&lt;script&gt;alert" in html, name in html) == (True, True, False)
+    assert ("772" in html, "\\u003cscript>alert" in html, name in html) == (True, True, False)
     assert daemon.get("/?query=none")[0] == 404
     daemon.stop()
 

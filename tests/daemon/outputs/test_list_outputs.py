@@ -8,10 +8,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from panstream.config.model import Config, DaemonConfig
-from panstream.daemon.publish.history import ReleaseFilter, ReleaseHistory
+from panstream.daemon.publish.history import ReleaseHistory
 from panstream.daemon.publish.latest import Exposed, Latest
 from panstream.daemon.web.overview import PageRequest, page
-from panstream.daemon.web.parameters import NO_LIMIT, parse
+from panstream.daemon.web.parameters import NO_LIMIT, parse, parse_page
 from panstream.release import Estimate, Release
 from panstream.report.health import Verdict
 from tests.report.samples import HOSTILE, words_of
@@ -146,15 +146,13 @@ def test_the_page_says_why_a_list_may_be_empty_until_it_has_entries(tmp_path):
     whole = DaemonConfig.model_validate(sections() | {"kafka": kafka, "state": {"dir": tmp_path}})
     history = ReleaseHistory(tmp_path)
 
-    def after(*releases, **selection):
+    def after(*releases, **given):
         history.add((item, item.to_json()) for item in releases)
-        request = PageRequest(
-            whole, Verdict("", "good"), (), {}, ReleaseFilter(**selection), NO_LIMIT
-        )
+        request = PageRequest(whole, Verdict("", "good"), (), "", parse_page(given.items()))
         return words_of(page(history, request)[1])
 
     assert "Top values of url q No entries yet." in after()
     assert "No entries yet" in after(published(), published(group={"url": "other"}))
     assert "No entries yet" not in after(query="all")
     assert "No entries yet" not in after(*listed(1, "/a"))
-    assert "No entries yet" not in after(until_ms=0)
+    assert "No entries yet" not in after(until="1970-01-01", limit="1")
