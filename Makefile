@@ -36,6 +36,7 @@ benchmarks: $(VENV)/dev.installed
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.scrapes
+	$(BIN)/python -m benchmarks.pages
 	$(BIN)/python -m benchmarks.kills
 	$(BIN)/python -m benchmarks.kills --keeper
 	$(BIN)/python -m benchmarks.running_totals

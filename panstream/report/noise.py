@@ -20,7 +20,7 @@ def too_noisy(estimates: Sequence[Estimate | None]) -> list[bool]:
     """Judge one figure's estimates, in order of time. One that has no neighbour is its own."""
     verdicts = []
     for place, item in enumerate(estimates):
-        margin = max(item.high - item.value, item.value - item.low) if item else 0
+        margin = _margin(item) if item else 0
         if not item or math.isinf(margin) or item.value >= _CLEAR_ABOVE * margin:
             verdicts.append(False)
             continue
@@ -29,3 +29,10 @@ def too_noisy(estimates: Sequence[Estimate | None]) -> list[bool]:
         sizes = [other.value for other in (*before, *after) if other]
         verdicts.append(statistics.median(sizes or [item.value]) < _LOST_BELOW * margin)
     return verdicts
+
+
+def _margin(item: Estimate) -> float:
+    """Half of the range, or its longer side if zero has cut it short."""
+    if item.low > 0:
+        return (item.high - item.low) / 2
+    return max(item.high - item.value, item.value)

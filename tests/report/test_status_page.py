@@ -62,7 +62,7 @@ def test_a_query_and_a_group_named_script_are_shown_as_text(broker, look, start,
 
     seen, health = look(daemon, "/", PHONE), look(daemon, "/health", PHONE)
 
-    assert seen.texts(".headlines label .query") == health.texts(".queries tbody th") == [SCRIPT]
+    assert seen.texts(".tile .query") == health.texts(".queries tbody th") == [SCRIPT]
     assert seen.texts(".ranking tbody th") == [SCRIPT, "pro"]
     assert [text.split()[0] for text in seen.texts(".ranking td:first-of-type")] == ["30", "12"]
     assert seen.texts(".headlines b") == ["42"]

@@ -6,8 +6,9 @@ from datetime import date, timedelta
 import pytest
 import yaml
 
-from panstream.report.rows.files import as_csv_file, as_workbook
+from panstream.report.rows.files import as_csv_file
 from panstream.report.rows.row import rows_of
+from panstream.report.rows.workbook import as_workbook
 from tests.report.samples import HOSTILE, release
 from tests.support.core import exact
 from tests.support.daemon import panstream
