@@ -28,7 +28,7 @@ _GRACE_MS = UNIT_MS["h"]
 
 def score_run(site: Site, config: Config, scores: Scores) -> None:
     lists: dict[tuple[str, int], dict[str, Estimate]] = defaultdict(dict)
-    for release in released(site, config):
+    for release in _releases(site, config):
         day = (to_ms(datetime.fromisoformat(str(release.window.start))) - MONDAY_MS) // DAY_MS
         assert release.distinct_users
         if release.event_total:
@@ -40,7 +40,7 @@ def score_run(site: Site, config: Config, scores: Scores) -> None:
     scores.add_lists(lists)
 
 
-def released(site: Site, config: Config) -> Iterator[Release]:
+def _releases(site: Site, config: Config) -> Iterator[Release]:
     engine, past, kept = Engine(config.queries, budget=config.budget), Counts(), list[Batch]()
     engine.expect_files(MIN_MS, lambda *_: True)
     for day, batch in zip(site.days, site.batches, strict=True):

@@ -53,6 +53,7 @@ class EventQuestion(Question):
             "Events",
             metric="events",
             is_single=False,
+            adds_up=True,
         ),
         Figure(
             "events.total",

@@ -12,6 +12,7 @@ from panstream.release import Estimate, Release
 from panstream.report.history import users_of
 
 USERS, RETURNING = "distinct_users", "growth.retention"
+_RUNNING = "events.total"
 # Of the figures that have a card of their own, the page follows these over time.
 _LABELS = {
     USERS: "Users",
@@ -22,7 +23,7 @@ _LABELS = {
     "retention": "Retention",
     "conversion.from_first": "Of first step",
     "conversion.from_previous": "Of step before",
-    "events.total": "Running total",
+    _RUNNING: "Running total",
 }
 
 
@@ -79,8 +80,10 @@ def _every_measure() -> Iterator[Measure]:
         if item.place is Place.BESIDE_TREND
     )
     for question in QUESTIONS:
-        single = [item for item in question.figures if item.is_single]
-        beside = tuple(x.path for x in single if x.place is Place.BESIDE_TREND or _is_running(x))
+        single = [item for item in question.figures if item.is_single or _is_stepwise(item)]
+        beside = tuple(
+            x.path for x in single if x.place is Place.BESIDE_TREND or x.path == _RUNNING
+        )
         on_card = (item for item in single if item.place is Place.DEFAULT_CARD)
         columns = tuple(item.path for item in on_card if item.form is Form.COUNT)
         for item in single:
@@ -92,8 +95,9 @@ def _every_measure() -> Iterator[Measure]:
                 yield Measure(item)
 
 
-def _is_running(figure: Figure) -> bool:
-    return figure.path == "events.total"
+def _is_stepwise(figure: Figure) -> bool:
+    """A window has many of these, but the page takes each step as a window of its own."""
+    return figure.path == "events.count"
 
 
 def _first_upper(text: str) -> str:

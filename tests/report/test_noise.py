@@ -53,7 +53,7 @@ def test_a_lucky_draw_is_not_drawn_as_fact_and_a_real_rise_is(drawn, top):
 
     lucky, risen = after_noise(270), after_noise(900)
 
-    assert lucky.texts(".ranking tbody tr") == ["/a too noisy ≤ 370 ≤ 266"]
+    assert lucky.texts(".ranking tbody tr") == ["/a too noisy 170 to 370 68 to 266"]
     assert lucky.click("/a").plot("dialog").steps() == []
     assert risen.texts(".ranking td")[0] == "900 ±100"
     assert risen.click("/a").plot("dialog").steps() == [900]
@@ -64,7 +64,7 @@ def test_growth_that_is_far_noisier_than_its_users_has_ranges_and_no_bars(drawn)
     growth = parts | {"retention": {"value": 0.9, "low": 0, "high": 1}}
     seen = drawn(*(release(day, 800, growth=growth) for day in range(3)))
 
-    assert seen.texts(".growth dd") == [*["≤ 192,769 12,769 to 192,769"] * 3, "unknown 0% to 100%"]
+    assert seen.texts(".growth dd") == [*["12,769 to 192,769"] * 3, "unknown 0% to 100%"]
     assert seen.texts(".growth h2 .tag") == ["too noisy"]
     assert [*seen.plot(".growth").paths] == ["whiskers"]
     assert "102,769" not in seen.unfold().text
@@ -74,11 +74,11 @@ def test_a_figure_that_rests_on_noisy_users_is_noisy_too(drawn):
     growth = {name: estimate(40_000, 100) for name in ("gained", "retained", "lost", "retention")}
     seen = drawn(release(distinct_users=estimate(80_000, 70_000), growth=growth))
 
-    assert seen.texts(".growth dd")[0].startswith("≤ 40,100")
+    assert seen.texts(".growth dd")[0] == "39,900 to 40,100"
 
 
 def test_an_open_window_is_judged_apart_from_the_whole_ones_before_it(drawn):
     whole = [release(day, distinct_users=estimate(5000, 100)) for day in range(3)]
     seen = drawn(*whole, release(3, hour=1, distinct_users=estimate(130, 100)))
 
-    assert "as of 01:00, too noisy ≤ 230" in seen.text
+    assert "as of 01:00, too noisy 30 to 230" in seen.text

@@ -232,7 +232,7 @@ def test_groups_are_ranked_within_one_window(said):
     rows = [
         "large 900 ±10",
         "small so far 50 (40 to 60) 200 ±10",
-        "noise too noisy ≤ 2,300",
+        "noise too noisy 300 to 2,300",
         "few withheld",
         "gone 1 Mar 2026 5,000",
     ]
@@ -255,6 +255,21 @@ def test_a_thousand_groups_are_all_listed_and_each_has_its_trend(drawn):
         f"city-{999 - n}" for n in range(1000)
     ]
     assert seen.click("city-0").plot("dialog").steps() == pytest.approx([100, 101, 102], abs=0.1)
+
+
+def test_each_step_of_a_count_of_events_is_a_window_of_its_own(drawn):
+    def step(day):
+        step = {"start": f"2026-03-0{day}T00:00:00Z", "end": f"2026-03-0{day + 1}T00:00:00Z"}
+        counts = {"count": estimate(500), "total": estimate(500 * day), "noisy_count": 500}
+        events = counts | {"step": step, "noise_rates": [1]}
+        return release(0, None, hour=24 * day, length_ms=7 * DAY, events=events)
+
+    seen = drawn(*map(step, (1, 2, 3)))
+
+    assert seen.texts(".tile") == ["daily events 500 ±10 3 Mar 2026"]
+    assert seen.texts(".trend .facts div")[1:] == [
+        *("Running total 1,500 1,490 to 1,510", "Total of 3 days 1,500 1,470 to 1,530")
+    ]
 
 
 def test_no_cohort_is_dropped_in_silence(drawn):

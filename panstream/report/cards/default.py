@@ -7,6 +7,7 @@ from panstream.questions.figures import Place
 from panstream.release import Release
 from panstream.report.cards.parts import CardRow, CardTable, Fact, Part, Point
 from panstream.report.history import has_value
+from panstream.report.noise import too_noisy
 
 
 def default_cards(release: Release) -> Iterator[Part]:
@@ -16,7 +17,8 @@ def default_cards(release: Release) -> Iterator[Part]:
         for figure in question.figures:
             items = figure.estimates(release) if figure.place is Place.DEFAULT_CARD else []
             for item in items:
-                label, point = figure.title_of(release, item), Point.of(item, figure.form, doubt)
+                label = figure.title_of(release, item)
+                point = Point.of(item, figure.form, doubt or "noisy" * too_noisy([item])[0])
                 if len(items) == 1:
                     facts.append(Fact(label, point))
                 else:

@@ -31,7 +31,8 @@ class Period {
     });
     this.first = lowestOf(moments.flatMap((moment) => moment.start ?? []));
     this.last = highestOf(moments.flatMap((moment) => moment.until ?? []));
-    this.shortest = lowestOf(moments.map(({ start = 0, end = Infinity }) => end - start));
+    const latest = queries.flatMap((query) => query.moments.slice(-1));
+    this.shortest = lowestOf(latest.map(({ start = 0, end = Infinity }) => end - start));
     // A window that was closed early can end long after the last event.
     const newest = highestOf(whole.flatMap((moment) => moment.until ?? []));
     this.newest = Number.isFinite(newest) ? newest : this.last;

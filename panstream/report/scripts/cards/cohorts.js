@@ -18,8 +18,11 @@ function cohortsCard(cut, card) {
   const known = cohorts.filter(({ readings }) =>
     readings.some((reading, age) => reading && (reading.figures[keys[age]] || reading.missing)),
   );
-  const shares = known.flatMap((x) => x.readings.flatMap((y) => y?.figures.retention ?? []));
-  const highest = highestOf(shares.filter(hasValue).map((point) => point.value));
+  const shaded = known.flatMap(({ readings }) =>
+    readings.flatMap((x) => (x?.flags ? [] : (x ?? []))),
+  );
+  const shares = shaded.flatMap((reading) => reading.figures.retention ?? []).filter(hasValue);
+  const highest = highestOf(shares.map((point) => point.value));
   const rows = known.map(({ name, readings }) => ({
     label: name,
     cells: readings.map((reading, age) =>
@@ -59,6 +62,6 @@ function cohortCell(cut, reading, key, highest) {
   if (remarks.length) {
     return { ...words, detail: [words.detail ?? [], remarks].flat().join(", "), tone: "unsure" };
   }
-  const shade = Math.round(((SHADES - 1) * point.value) / highest);
+  const shade = Math.min(Math.floor((SHADES * point.value) / highest), SHADES - 1);
   return key === "retention" && highest > 0 ? { ...words, tone: `shade-${shade}` } : words;
 }

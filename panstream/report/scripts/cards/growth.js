@@ -65,8 +65,11 @@ function growthChart(cut, readings, labels) {
     stacks[place].forEach(({ point, base, sign }, part) => {
       const kind = GROWTH_PARTS[part];
       const y = (/** @type {number | null} */ users) => scale.y(base + sign * (users ?? Infinity));
-      if (hasValue(point))
-        chart.draw(kind, box(left + gap, right - gap, y(point.value), y(0)), kind);
+      if (hasValue(point)) {
+        const bar = box(left + gap, right - gap, y(point.value), y(0));
+        if (isPartial(reading)) chart.draw(`${kind} faint`, bar);
+        else chart.draw(kind, bar, kind);
+      }
       const x = ((left + right) >> 1) + [gap, -gap, 0][part];
       chart.draw("whiskers", whisker(x, gap >> 1, y(point.high), y(point.low)));
     });
@@ -83,6 +86,7 @@ function growthChart(cut, readings, labels) {
   chart.bringForward("whiskers");
   chart.legend.set("whiskers", BOARD.rangeName);
   if (stacks.flat().some(({ point }) => point.doubt === "noisy")) chart.notes.push(ONLY_RANGES);
+  if (readings.some(isPartial)) chart.notes.push("A pale bar rests on a partial window.");
   const dates = daysBetween(axis.start, axis.end);
   const ticks = axis.ticks(Math.min(spans[0][1] - spans[0][0], DAY));
   return chart.figure(`Gained, retained and lost users, ${dates}`, ticks, scale.ticks(), dates);

@@ -79,7 +79,11 @@ function bars(points) {
   const reach = (/** @type {number | null} */ value) => along(SIDE - scale.y(value));
   return points.map((point) => {
     if (!point) return undefined;
-    const size = { width: reach(hasValue(point) ? point.value : 0), height: "100%", rx: 3 };
+    const size = {
+      width: reach(hasValue(point) && !isLost(point) ? point.value : 0),
+      height: "100%",
+      rx: 3,
+    };
     const range = { x1: reach(point.low), x2: reach(point.high), y1: "100%", y2: "100%" };
     return svg("svg", { "aria-hidden": "true" }, svg("rect", size), svg("line", range));
   });

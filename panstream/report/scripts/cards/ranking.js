@@ -37,7 +37,7 @@ function rankingCard(cut, card) {
   const notes = [
     against && key === "distinct_users" && `Changes are against ${against}.`,
     listed.length > ROWS_IN_VIEW && `Scroll the list for all ${size}.`,
-    lost && "Where the noise is large beside a figure, only an end of its range is given.",
+    lost && "Where the noise is large beside a figure, only its range is given.",
   ].filter(Boolean);
   return section(
     "ranking",

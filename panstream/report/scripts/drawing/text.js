@@ -50,7 +50,7 @@ const inSentence = (text) => text.charAt(0).toLowerCase() + text.slice(1);
 /** Whether its value may stand as a fact. @param {Point} point */
 const hasValue = (point) => !point.doubt && point.high !== null;
 
-/** A figure in words. Where its value is in doubt, a bound stands for it. @param {Point} point @returns {Words} */
+/** A figure in words. Where its value is in doubt, its range stands for it. @param {Point} point @returns {Words} */
 function written(point) {
   const { value, low, high, doubt } = point;
   const write = WRITERS[point.form ?? "count"];
@@ -65,9 +65,9 @@ function written(point) {
   if (!isLost(point)) {
     return { text: write(value), detail, margin: `±${write(Math.max(high - value, value - low))}` };
   }
-  if (point.form !== "share" || high < 1)
-    return { text: `≤ ${write(high)}`, detail, tone: "bound" };
-  return { text: low > 0 ? `≥ ${write(low)}` : "unknown", detail, tone: "bound" };
+  if (low > 0) return { text: detail, tone: "bound" };
+  const isUnknown = point.form === "share" && high >= 1;
+  return { text: isUnknown ? "unknown" : `≤ ${write(high)}`, detail, tone: "bound" };
 }
 
 /** Whether noise is all that it may be. @param {Point} point */
