@@ -20,6 +20,7 @@ from tests.support.system import ROOT
 DAYS, PEOPLE = 100, 400_000
 COUNTRIES = {"US": 0.35, "IN": 0.22, "DE": 0.15, "BR": 0.12, "FR": 0.09, "JP": 0.07}
 PAGES = ("/", "/pricing", "/docs", "/blog", "/download", "/changelog")
+STEPS = list(enumerate(["viewed", "added to cart", "checked out", "paid"]))
 USERS = {"grace": "1h", "statistics": ["distinct_users"]}
 QUERIES = [
     USERS | {"name": "daily", "window": "1d", "expected_users": 45_000},
@@ -33,6 +34,9 @@ QUERIES = [
     USERS
     | {"name": "countries", "window": "1w", "expected_users": 150_000}
     | {"group_by": {"top": {"field": "country", "count": len(COUNTRIES)}}},
+    USERS
+    | {"name": "checkout", "window": "1mo", "expected_users": 120_000}
+    | {"group_by": {"steps": [{"name": x, "where": {"depth": {"gte": n}}} for n, x in STEPS]}},
     {"name": "revenue", "window": "1mo", "grace": "1h", "expected_users": 100_000}
     | {"where": {"paid": {"gt": 0}}, "amount": {"field": "paid", "cap": 50}}
     | {"statistics": ["amount"]},
@@ -54,8 +58,10 @@ def traffic():
         came = (joined <= day - today + DAYS) & (rolls.random(PEOPLE) < busy * habit)
         users = np.flatnonzero(came)
         times_ms = day * DAY + np.sort(rolls.integers(DAY, size=users.size))
-        paid = rolls.integers(5, 20, users.size) * (rolls.random(users.size) < 0.08)
+        depth = rolls.choice(len(STEPS), users.size, p=[0.8, 0.08, 0.04, 0.08])
+        paid = rolls.integers(5, 20, users.size) * (depth == len(STEPS) - 1)
         events = {"user": users, "time": times_ms, "country": country[users], "paid": paid}
+        events["depth"] = depth
         events["url"] = rolls.choice(PAGES, users.size, p=[0.4, 0.2, 0.15, 0.11, 0.08, 0.06])
         yield pa.table(events).filter(times_ms < now_ms())
 
@@ -68,8 +74,8 @@ def screenshot(folder):
         daemon = Daemon(config, "daemon")
         try:
             daemon.wait_ready()
-            page = Visit(browser, f"{daemon.url}/", device_scale_factor=1.5).page
-            cut = page.locator(".privacy").bounding_box()["y"] - 2
+            page = Visit(browser, f"{daemon.url}/?period=90d", device_scale_factor=1.5).page
+            cut = page.locator("#cards .default").bounding_box()["y"] - 2
             area = {"x": 0, "y": 0, "width": page.viewport_size["width"], "height": cut}
             return page.screenshot(full_page=True, clip=area)
         finally:
