@@ -6,6 +6,8 @@ import signal
 
 import pytest
 
+from panstream.config.model import StateConfig
+from panstream.report.cards.spending import read_ledger
 from tests.report.browser import PHONE, Visit
 from tests.report.samples import words_of
 from tests.support.core import DAY, MARCH, exact
@@ -69,6 +71,8 @@ def test_a_refused_reload_and_then_a_lowered_budget(apache, browser, start, tmp_
     daemon.wait_log("budget.epsilon changed")
     days(topic, 7, 8)
     daemon.wait_releases(7)
+    state = StateConfig(dir=tmp_path / "state")
+    daemon.wait(lambda: read_ledger(state).spending.windows == 8, "the last window's checkpoint")
 
     text = statement(config)
 
