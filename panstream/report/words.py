@@ -115,8 +115,8 @@ def excess(spent: Spent) -> str | None:
         return f"{why} {follows}."
     last = day(datetime.fromisoformat(found.until))
     return (
-        f"{why} {follows}, and if the daemon keeps to this budget from now on, the excess ends "
-        f"at the latest with the first window that begins after {last}."
+        f"{why} {follows}, and if the daemon keeps to this budget and no new intrusion is "
+        f"announced, the excess is over by the first window that begins after {last}."
     )
 
 

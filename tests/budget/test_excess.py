@@ -46,6 +46,13 @@ def test_a_lowered_budget(site):
     assert "the first window that begins after 24 Mar" in text
 
 
+def test_a_lowered_budget_with_another_period(site):
+    """Only a budget of the same period lends its room."""
+    edit(site.live(12, DAY), epsilon=1, period="12d")
+
+    assert "New windows are skipped" in explained_until_it_ends(site)
+
+
 def test_an_announced_intrusion(site):
     site.live(12, DAY).start(0).stream.engine.honour(frozenset({"one"}))
     site.work(0)

@@ -8,6 +8,7 @@ import numpy as np
 from panstream.clock import MIN_MS, to_text
 from panstream.config.budget import BudgetConfig
 from panstream.core.budget.spending import MERGED, UNKNOWN, Charge, Cost, Spending, spent_in
+from panstream.core.budget.terms import Limit
 from panstream.core.epsilon import NANOS
 from panstream.core.ledger import Ledger
 from panstream.core.names import Role, Unit, query_of, table_name
@@ -113,7 +114,7 @@ def spent_of(ledger: Ledger, budget: BudgetConfig | None, current: Collection[st
     seen = sorted(nanos for end_ms, nanos in ledger.intrusions if end_ms > first_ms)
     state, own = (limit.breaches * nanos / NANOS for nanos in (whole.state_nanos, whole.pure_nanos))
     released = orders.released(limit, whole)
-    beyond = sum(seen[limit.breaches - 1 :]) / NANOS
+    beyond = _beyond(limit, whole, seen[limit.breaches - 1 :])
     dated = last_ms is not None and is_dated(last_ms)
     total = round(state + released + own + beyond, 6)
     is_over = budget is not None and total > round(budget.epsilon, 6)
@@ -133,10 +134,25 @@ def spent_of(ledger: Ledger, budget: BudgetConfig | None, current: Collection[st
         beyond=beyond,
         keeper=any(is_masked(item, spending) for item in charges),
         surveys=surveys if surveys.rho else None,
-        excess=excess_of(ledger, limit, charges, first_ms) if is_over else None,
+        excess=_excess(ledger, limit, charges, first_ms) if is_over else None,
         queries=queries,
         notes=_notes(ledger, budget, charges, first_ms if charges else MIN_MS),
     )
+
+
+def _beyond(limit: Limit, cost: Cost, seen: Sequence[int]) -> float:
+    """What further copies cost. One can be older than its announcement, and show a larger state."""
+    more = msgspec.structs.replace(limit, breaches=limit.breaches + len(seen))
+    exposed = orders.released(more, cost) - orders.released(limit, cost)
+    return sum(max(nanos, cost.state_nanos) for nanos in seen) / NANOS + round(exposed, 6)
+
+
+def _excess(ledger: Ledger, limit: Limit, charges: Sequence[Charge], first_ms: int) -> Excess:
+    """A larger budget lends no room to windows of another period, so that is a cause too."""
+    found, terms = excess_of(ledger, limit, charges, first_ms), ledger.spending.terms
+    if all(c.terms is None or terms[c.terms].limit.period_ms == limit.period_ms for c in charges):
+        return found
+    return msgspec.structs.replace(found, causes=sorted({*found.causes, "other_terms"}))
 
 
 def _delta(of_surveys: Cost) -> float:
