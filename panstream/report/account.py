@@ -21,6 +21,7 @@ from panstream.report import words
 class Row(NamedTuple):
     dates: str
     budget: BudgetConfig | None
+    is_overdrawn: bool
 
 
 class Account(NamedTuple):
@@ -36,6 +37,8 @@ class Account(NamedTuple):
     # The time before which the ledger only assumes. Empty if there is none.
     unrecorded_until: str
     lacks_windows: bool
+    # Whether it would show if it did.
+    counts_windows: bool
     # Queries that the ledger names and the config does not, and the other way round.
     unlisted: list[str]
     unseen: list[str]
@@ -59,14 +62,15 @@ def account_of(ledger: Ledger, current: Collection[str]) -> Account:
     from_ms = lifetime.recorded_from_ms(ledger)
     times = [datetime.fromisoformat(text) for text in (spent.start, spent.end) if text]
     return Account(
-        rows=[Row(_dates(item), _as_budget(item.limit) if item.limit else None) for item in bounds],
+        rows=[_row(item) for item in bounds],
         budget=budget,
         spent=spent,
         spent_dates=" to ".join(map(words.day, times)),
         total=lifetime.total(ledger, (budget or A_YEAR).limit) if bounds else None,
         since=_date(bounds[0].start_ms) if bounds else "",
-        unrecorded_until=_date(from_ms),
+        unrecorded_until=_date(from_ms) or "now" * (from_ms > 0),
         lacks_windows=lifetime.lacks_windows(spending),
+        counts_windows=lifetime.counts_windows(spending),
         unlisted=sorted(names - {*current}),
         unseen=[name for name in current if name not in names],
         has_uncharged=bool(names - charged),
@@ -89,6 +93,10 @@ def _as_budget(limit: Limit) -> BudgetConfig:
         delta=limit.delta,
         breaches=limit.breaches,
     )
+
+
+def _row(bound: lifetime.Bound) -> Row:
+    return Row(_dates(bound), _as_budget(bound.limit) if bound.limit else None, bound.is_overdrawn)
 
 
 def _dates(bound: lifetime.Bound) -> str:

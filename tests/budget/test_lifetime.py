@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 from msgspec.structs import replace
 
@@ -18,7 +19,7 @@ from panstream.report.account import account_of
 from panstream.report.cards.spending import read_ledger, read_spent
 from panstream.report.evidence import InKafka, OnDisk
 from panstream.report.statement import render_statement
-from panstream.state.receipt import _recent
+from panstream.state.receipt import _recent, _settled
 from tests.budget.deployment import Deployment, drawing
 from tests.report.samples import words_of
 from tests.support.core import DAY, MARCH
@@ -174,3 +175,128 @@ def test_the_surveys_of_a_removed_list_stay_in_the_statement(tmp_path):
 @pytest.mark.parametrize(("value", "text"), [(4, "4"), (0.1 + 0.2, "0.3"), (45.141, "45.15")])
 def test_a_bound_is_rounded_up(value, text):
     assert words.at_most(value) == text
+
+
+def terms_of(state=0.0, order=7, **limit):
+    return Terms(
+        limit=replace(LIMIT, **limit),
+        salt=1,
+        state_nanos=round(state * NANOS),
+        exposure_nanos=0,
+        rho_nanos=1,
+        laps=1,
+        order=order,
+    )
+
+
+def daily(place, first, count, nanos=1, arcs=WHOLE):
+    return Charge("d", place, arcs, nanos, MARCH + first * DAY, DAY, DAY, count)
+
+
+def ledger_with(terms, *charges, **rest):
+    windows = sum(item.count for item in charges)
+    return Ledger(spending=Spending(terms, list(charges), windows), **rest)
+
+
+def test_the_total_holds_where_the_releases_decide_when_spending_stops():
+    """A list's windows open only while it has entries. Backward induction finds the worst rule."""
+    terms, rho, step = terms_of(), 0.02, 0.01
+    losses, noise = np.arange(-10, 60, step), np.arange(-200, 201) * step
+    # The privacy loss of one Gaussian reading has a mean of rho and twice that variance.
+    chances = np.exp(-((noise - rho) ** 2) / (4 * rho))
+    delta = np.zeros_like(losses)
+    for days in range(400, 0, -1):
+        found = total(ledger_with([terms], daily(0, 0, days, round(rho * NANOS))), LIMIT)
+        delta = np.maximum(delta, 1 - np.exp(found.epsilon - losses))
+        delta = np.correlate(delta, chances / chances.sum(), "same")
+
+    assert np.interp(0, losses, delta) <= found.delta == LIMIT.delta
+
+
+def test_the_total_keeps_half_of_delta_for_surveys_that_were_all_refused():
+    plain, lists = (replace(terms_of(), has_lists=flag) for flag in (False, True))
+    month = daily(0, 0, 30, 10**7)
+
+    found = total(ledger_with([lists], month), LIMIT)
+
+    assert found.epsilon == total(ledger_with([plain], month), LIMIT.beside_surveys).epsilon
+    assert found.delta == LIMIT.delta
+
+
+def test_a_breach_can_be_older_than_its_announcement():
+    """Both copies may be from the time of the larger state."""
+    terms, charges = [terms_of(3), terms_of(0.5)], (daily(0, 0, 5), daily(1, 5, 1))
+    ledger = ledger_with(terms, *charges, intrusions=[(MARCH + 6 * DAY, NANOS // 2)])
+
+    found = total(ledger, LIMIT)
+
+    assert found.copies == 2
+    assert found.epsilon > 6
+    assert account_of(ledger, ()).spent.spent > 6
+
+
+def test_each_announced_copy_pays_for_tables_that_were_read_while_open():
+    def spent(breaches, intrusions):
+        terms = replace(terms_of(1, breaches=breaches), exposure_nanos=3 * NANOS)
+        ledger = ledger_with([terms], daily(0, 0, 5, 10**7), intrusions=intrusions)
+        return account_of(ledger, ()).spent.spent
+
+    assert spent(1, [(MARCH + DAY, NANOS)]) == pytest.approx(spent(2, []))
+
+
+def test_a_window_borrows_by_its_own_period_and_not_by_its_rows():
+    terms = [terms_of(epsilon_nanos=8 * NANOS), terms_of(), terms_of(period_ms=5 * DAY)]
+    charges = daily(0, 0, 3), daily(1, 3, 7), daily(2, 3, 7), daily(0, 10, 3)
+
+    found = bounds(ledger_with(terms, *charges))
+
+    assert {item.limit.epsilon_nanos for item in found} == {8 * NANOS}
+
+
+@pytest.mark.parametrize(("between", "delta"), [(3, 2e-6), (10, 1e-6)])
+def test_a_short_time_between_smaller_budgets_has_their_delta_too(between, delta):
+    terms = [terms_of(order=8, epsilon_nanos=3 * NANOS), terms_of()]
+    charges = daily(0, 0, 3), daily(1, 3, between), daily(0, 3 + between, 3)
+
+    assert [item.limit.delta for item in bounds(ledger_with(terms, *charges))] == [
+        1e-6,
+        delta,
+        1e-6,
+    ]
+
+
+def test_two_ledgers_that_each_spent_the_budget_have_no_bound(tmp_path):
+    site, ledger = lived(tmp_path / "one", (12, {}))
+    other = Deployment(tmp_path / "two", site.queries, site.budget, seed=1).live(12, DAY)
+    ledger.absorb(read_ledger(other.config.state))
+
+    assert rows(ledger) == [("2 to 13 Mar 2026", None)]
+    assert "since the ledger records more than its budget allows" in stated(site, ledger)
+
+
+def test_a_ledger_that_compaction_overcharges_keeps_its_bound(tmp_path):
+    _, ledger = lived(tmp_path, (45, {}))
+    ledger.spending.charges = flattened(ledger.spending.charges, 40 * DAY)
+
+    assert [item.limit for item in bounds(ledger)] == [LIMIT]
+
+
+def test_a_copy_that_forgot_a_window_of_all_events_says_so(tmp_path):
+    ledger = ledger_with([terms_of()], Charge("all", 0, WHOLE, 1, -(2**60), 2**61))
+    ledger.spending = _recent(ledger.spending, None)
+
+    assert "does not record what was spent before now" in stated(
+        lived(tmp_path, (1, {}))[0], ledger
+    )
+
+
+def test_a_copy_too_short_to_count_its_windows_gives_no_total_since_the_start(tmp_path):
+    site, ledger = lived(tmp_path, (3, None), (3, {}))
+    short = replace(ledger, spending=_settled(_recent(ledger.spending, 2), ["daily"]))
+    receipt = replace(site.store(0).load_receipt(), ledger=short)
+    kafka = InKafka({}, receipts=[receipt])
+
+    text = words_of(render_statement("c", site.config, OnDisk("it is lost"), kafka, MARCH))
+
+    assert "was shortened, and may lack windows that opened without a budget" in text
+    assert "Since the start" not in text

@@ -5,7 +5,7 @@ that are cited are those of `core/PROOF.md`.
 """
 
 import itertools
-import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -13,12 +13,16 @@ import numpy as np
 from msgspec.structs import replace
 
 from panstream.clock import MIN_MS
+from panstream.core.budget.compaction import POOLED
 from panstream.core.budget.spending import MERGED, UNKNOWN, Charge, Spending
 from panstream.core.budget.terms import Limit
 from panstream.core.epsilon import NANOS
 from panstream.core.ledger import Ledger
 from panstream.planning.budget import orders
 from panstream.planning.budget.periods import is_survey
+
+# How many of a bound's periods are compared with what the ledger has charged for them.
+_PERIODS_CHECKED = 200
 
 
 class Bound(NamedTuple):
@@ -27,6 +31,8 @@ class Bound(NamedTuple):
     start_ms: int
     end_ms: int
     limit: Limit | None
+    # Or if more was charged than the budget allows, as when two ledgers spent it and were joined.
+    is_overdrawn: bool = False
 
 
 class Total(NamedTuple):
@@ -59,46 +65,58 @@ def recorded_from_ms(ledger: Ledger) -> int:
     return max([ledger.unknown_until_ms, *ends])
 
 
+def counts_windows(spending: Spending) -> bool:
+    """Whether its charges still show how many windows they stand for."""
+    return not any(c.query == UNKNOWN or c.query.endswith(MERGED) for c in spending.charges)
+
+
 def lacks_windows(spending: Spending) -> bool:
     """Whether it is seen to have dropped windows, as Kafka's copy may those without a budget."""
-    if any(item.query == UNKNOWN or item.query.endswith(MERGED) for item in spending.charges):
-        return False
-    return sum(item.count for item in spending.charges) < spending.windows
+    return counts_windows(spending) and sum(c.count for c in spending.charges) < spending.windows
 
 
 def bounds(ledger: Ledger) -> list[Bound]:
     """In the order of time. Where windows of several budgets overlap, the weakest holds."""
     spending, charges = ledger.spending, _recorded(ledger)
-    parts = _joined(spending, _parts(charges, recorded_from_ms(ledger)))
+    own_parts = _joined(spending, _parts(charges, recorded_from_ms(ledger)))
+    parts = _joined(spending, _with_lent_room(spending, own_parts))
     drawn = {item.terms for item in charges if item.arcs}
-    found = []
-    for part in _joined(spending, _with_lent_room(spending, parts)):
-        # Each budget and order that a period can be held to brings its delta (step 11).
-        terms = [spending.terms[place or 0] for place in part.places & drawn]
-        delta = sum(limit.delta for limit, _ in {(item.limit, item.order) for item in terms})
+    found, unmerged = [], _unmerged(charges)
+    for at, part in enumerate(parts):
         limit = _weakest(spending, part.places)
-        found.append(Bound(part.start_ms, part.end_ms, limit and replace(limit, delta=delta)))
+        if not limit or _is_overdrawn(spending, unmerged, part, limit):
+            found.append(Bound(part.start_ms, part.end_ms, None, is_overdrawn=bool(limit)))
+            continue
+        # Each budget and order that a period can be held to brings its delta (step 11).
+        places = part.places.union(*(a | b for a, b in _lenders(spending, parts, at)))
+        terms = [spending.terms[place or 0] for place in places if part.places & drawn]
+        delta = sum(each.delta for each, _ in {(item.limit, item.order) for item in terms})
+        found.append(Bound(part.start_ms, part.end_ms, replace(limit, delta=delta)))
     return found
 
 
 def total(ledger: Ledger, limit: Limit) -> Total:
-    """Add up all that is recorded, and convert it once. `limit` gives delta and the breaches."""
+    """Add up all that is recorded (step 15). `limit` gives delta and the breaches."""
     spending, charges = ledger.spending, _recorded(ledger)
     cost = next(spending.costs(charges, np.array([MIN_MS // 2]), -MIN_MS))
     seen = sorted(nanos for _, nanos in ledger.intrusions)
     copies = max(limit.breaches, len(seen) + 1)
-    nanos = limit.breaches * (cost.state_nanos + cost.pure_nanos) + sum(seen[limit.breaches - 1 :])
+    # A copy can be older than its announcement, so each pays for the largest state. Tables with an
+    # epsilon of their own pay again only if they were open at an announcement.
+    nanos = copies * cost.state_nanos + limit.breaches * cost.pure_nanos
+    nanos += sum(min(shown, cost.pure_nanos) for shown in seen[limit.breaches - 1 :])
     if not cost.rho_nanos:
         return Total(nanos / NANOS, 0, copies)
-    released = orders.released_at(replace(limit, breaches=copies), cost, _order(spending, charges))
+    has_lists = any(terms.has_lists for terms in cost.terms)
+    converting = limit.beside_surveys if has_lists else cost.converted_by(limit)
+    released = orders.running_total(replace(converting, breaches=copies), cost)
     # The surveys' half of delta is spent anew in every period.
     surveys = [(c, spending.terms[c.terms or 0]) for c in charges if is_survey(c, spending)]
     surveyed = sum(
         terms.limit.beside_surveys.delta * item.nanos * item.count / terms.survey_nanos
         for item, terms in surveys
     )
-    delta = max(cost.converted_by(limit).delta + surveyed, limit.delta)
-    return Total(nanos / NANOS + released, delta, copies)
+    return Total(nanos / NANOS + released, max(converting.delta + surveyed, limit.delta), copies)
 
 
 def _recorded(ledger: Ledger) -> list[Charge]:
@@ -133,12 +151,22 @@ def _with_lent_room(spending: Spending, parts: Sequence[_Part]) -> Iterator[_Par
     """
     for at, part in enumerate(parts):
         own, places = _weakest(spending, part.places), set(part.places)
-        for before, after in itertools.product(parts[:at], parts[at + 1 :]):
-            sides = [part.places | (other.places - {None}) for other in (before, after)]
-            is_short = own and after.start_ms - before.end_ms < own.period_ms
-            if is_short and all(_weakest(spending, side) != own for side in sides):
-                places.update(*sides)
+        for pair in _lenders(spending, parts, at):
+            if all(_weakest(spending, part.places | side) != own for side in pair):
+                places.update(*pair)
         yield part._replace(places=places)
+
+
+def _lenders(
+    spending: Spending, parts: Sequence[_Part], at: int
+) -> Iterator[tuple[set[int | None], set[int | None]]]:
+    """The terms of two parts on either side of this one, wherever no period fits between them."""
+    # A window is checked by its own period, which may be longer than its part's bound has.
+    places = [place for place in parts[at].places if place is not None]
+    period_ms = max((spending.terms[place].limit.period_ms for place in places), default=0)
+    for before, after in itertools.product(parts[:at], parts[at + 1 :]):
+        if after.start_ms - before.end_ms < period_ms:
+            yield before.places - {None}, after.places - {None}
 
 
 def _weakest(spending: Spending, places: set[int | None]) -> Limit | None:
@@ -153,19 +181,28 @@ def _weakest(spending: Spending, places: set[int | None]) -> Limit | None:
     )
 
 
-def _order(spending: Spending, charges: Sequence[Charge]) -> float:
-    """The order that suits an even pace of spending, since no release may choose it (step 10).
+def _unmerged(charges: Sequence[Charge]) -> list[Charge]:
+    """Without those that compaction has merged, since they overcharge some periods.
 
-    Each terms' own order suits one period's rho, and rho goes as 1 / (order - 1)².
+    The steps of a staircase stay, because they are all that is left of a ledger that was joined to
+    another. They can be told by their common start.
     """
-    spans: dict[tuple[int, float], tuple[int, int]] = {}
-    for item in (item for item in charges if item.arcs):
-        terms = spending.terms[item.terms or 0]
-        key = terms.limit.period_ms, terms.order
-        start_ms, end_ms = spans.get(key, (item.start_ms, item.end_ms))
-        spans[key] = min(start_ms, item.start_ms), max(end_ms, item.end_ms)
-    pace = sum(
-        (end_ms - start_ms) / period_ms / (order - 1) ** 2
-        for (period_ms, order), (start_ms, end_ms) in spans.items()
+    starts = Counter((item.terms, item.start_ms) for item in charges if item.query == UNKNOWN)
+    return [
+        item
+        for item in charges
+        if item.query == POOLED or not item.query.endswith(MERGED)
+        if item.query != UNKNOWN or starts[item.terms, item.start_ms] > 1
+    ]
+
+
+def _is_overdrawn(spending: Spending, charges: Sequence[Charge], part: _Part, limit: Limit) -> bool:
+    """Whether it is seen to have cost more. Only charges that the ledger never checked can."""
+    length_ms = min(limit.period_ms, part.end_ms - part.start_ms)
+    spare_ms = part.end_ms - part.start_ms - length_ms
+    firsts = {part.start_ms + spare_ms * n // _PERIODS_CHECKED for n in range(_PERIODS_CHECKED + 1)}
+    return any(
+        limit.breaches * (cost.state_nanos + cost.pure_nanos) / NANOS + orders.released(limit, cost)
+        > limit.epsilon_nanos / NANOS + 1e-6
+        for cost in spending.costs(charges, np.array(sorted(firsts)), length_ms)
     )
-    return 1 + 1 / math.sqrt(pace)

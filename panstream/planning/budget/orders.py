@@ -1,6 +1,7 @@
 """The best order of the Rényi divergence, for choosing terms and for reports.
 
-Every order gives a true bound (see `core/budget/terms.py`), so floats may pick it.
+Every order that no release has chosen gives a true bound (see `core/budget/terms.py`), so floats
+may pick it.
 """
 
 import functools
@@ -14,6 +15,8 @@ from panstream.core.epsilon import NANOS
 from panstream.numerics.readings import Floats
 
 _ORDERS = np.round(1 + np.geomspace(1e-2, 1e6, 2000), 4)
+# Fixed for good, so that no release can choose them. They share delta evenly.
+_RUNNING_ORDERS = 1 + np.geomspace(1 / 16, 1024, 16)
 
 
 def best_order(limit: Limit, cost: Cost) -> float:
@@ -33,11 +36,11 @@ def released(limit: Limit, cost: Cost) -> float:
     return max(float(np.min(_ORDERS * rho_nanos / NANOS + offsets)), 0) if rho_nanos else 0
 
 
-def released_at(limit: Limit, cost: Cost, order: float) -> float:
-    """The same, at an order that was chosen without a look at the cost."""
-    delta, exposure_nanos = cost.converted_by(limit).delta, limit.breaches * cost.exposure_nanos
-    (offset,) = _offsets_at(np.array([order]), delta, exposure_nanos)
-    return max(order * cost.rho_nanos / NANOS + float(offset), 0)
+def running_total(limit: Limit, cost: Cost) -> float:
+    """The same, as a bound that holds even where the releases decided the cost (step 15)."""
+    delta = limit.delta / len(_RUNNING_ORDERS)
+    offsets = _offsets_at(_RUNNING_ORDERS, delta, limit.breaches * cost.exposure_nanos)
+    return max(float(np.min(_RUNNING_ORDERS * cost.rho_nanos / NANOS + offsets)), 0)
 
 
 @functools.lru_cache(64)
