@@ -15,7 +15,9 @@ from panstream.daemon.web.health import health
 from panstream.daemon.web.shared import Shared
 from panstream.release import Release
 from panstream.report import terminal
+from panstream.report.board import board
 from panstream.report.health import Verdict, render_health
+from panstream.report.history import arrange
 from panstream.report.page import Live
 from panstream.report.rows.row import rows_of
 from panstream.state.store import Store
@@ -74,7 +76,7 @@ def test_the_health_view_follows_an_outage(simulation, tmp_path):
     assert health_of(simulation.context).verdict.level == "good"
 
 
-def test_a_lost_key_and_the_refusal_that_follows_are_shown_everywhere(said, simulation, tmp_path):
+def test_a_lost_key_and_the_refusal_that_follows_are_shown_everywhere(simulation, tmp_path):
     topic = begin(simulation, LocalKeeper(tmp_path / "keeper"), [masked()])
     topic.produce(days(100))
     simulation.start()
@@ -90,7 +92,7 @@ def test_a_lost_key_and_the_refusal_that_follows_are_shown_everywhere(said, simu
     assert "The keeper has refused 1 request" in words_of(health_page(simulation))
     assert "The keeper refused to read this window" in screen.getvalue()
     assert "state" not in screen.getvalue().partition("data_loss")[0]
-    assert "users no figure" in said(lost)
+    assert board(arrange([lost], {})).queries[0].total.readings[0].missing == "no figure"
     assert list(rows_of([lost])) == []
     assert [*Exposed.of(lost).samples] == ["panstream_release_flag"]
 

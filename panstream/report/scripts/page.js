@@ -121,7 +121,9 @@ function othersCard(queries) {
     return [place ? ", " : "", html("a", { href }, nameOf(query))];
   });
   const title = html("h2", {}, `Not drawn here: ${number(queries.length)} of the queries `);
-  return queries.length > 0 && section("undrawn", title, html("p", {}, links));
+  const back =
+    parameters().has("query") && html("a", { href: addressWith({ query: null }) }, "Show all");
+  return queries.length > 0 && section("undrawn", title, html("p", {}, links), back);
 }
 
 startToolbar();
