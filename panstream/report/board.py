@@ -1,6 +1,7 @@
 """Gathers all that the page can show. Its script then picks the view that the address asks for."""
 
 import collections
+import statistics
 from collections.abc import Collection, Mapping, Sequence
 
 from panstream.clock import MIN_MS, NEVER_MS, UNIT_MS
@@ -56,7 +57,8 @@ def _query(history: QueryHistory, source: str, nested: bool | None) -> Query:
     def track(series: Series) -> Track:
         is_rest = history.is_list and bool(series.group) and not series.leading.top
         name = words.group_key(key, series.group)
-        return Track(name, words.group(series.group), reader.readings(series), is_rest)
+        fields = ", ".join(map(words.visible, series.group))
+        return Track(name, words.group(series.group), fields, reader.readings(series), is_rest)
 
     def moment(releases: list[Release]) -> Moment:
         found = _moment(history, releases[0])
@@ -93,7 +95,7 @@ def _cards(reader: Reader, nested: bool | None) -> list[Card]:
         return cohorts(history, _unit(history), reader.moments)
     if not history.is_list and is_funnel(history):
         return funnels(history, nested)
-    return rankings(history, reader.measures, reader.gauges)
+    return rankings(history, reader.measures)
 
 
 def _all(series: Series) -> list[Release]:
@@ -125,7 +127,13 @@ def _gauge(measure: Measure, others: Mapping[str, Measure], releases: Sequence[R
 
 
 def _unit(history: QueryHistory) -> str:
-    span = history.local(history.leading).span
-    if history.slide_ms or span.end_ms == NEVER_MS:
+    """What its windows are called. Steps of events can be an hour off as the clocks change."""
+    spans = {history.local(release).span for release in history.releases}
+    if history.slide_ms or any(span.end_ms == NEVER_MS for span in spans):
         return "window"
-    return "month" if months(span) == 1 else _UNITS.get(span.end_ms - span.start_ms, "window")
+    if all(months(span) == 1 for span in spans):
+        return "month"
+    lengths = [span.end_ms - span.start_ms for span in spans]
+    usual = statistics.median_low(lengths)
+    is_even = all(abs(length - usual) <= UNIT_MS["h"] for length in lengths)
+    return _UNITS.get(usual, "window") if is_even else "window"

@@ -65,6 +65,12 @@ def local_window(window: Window, as_of: str | None, usual_zone: str | None = Non
     return LocalWindow(Span(span.start_ms + first, span.end_ms + last), local_ms, zone)
 
 
+def local_step(step: Span, zone: str) -> LocalWindow:
+    """A step of events has a fixed length, so after the clocks change it ends off midnight."""
+    start_ms, end_ms = (_local_ms(zone, at) for at in step)
+    return LocalWindow(Span(start_ms, end_ms), end_ms, zone)
+
+
 def _local_ms(zone: str, at_ms: int) -> int:
     """What the zone's clocks read. A day starts at midnight, even where they skip that hour."""
     before_ms, local_ms = (at + _offset_ms(zone, at) for at in (at_ms - 1, at_ms))

@@ -14,7 +14,7 @@ from panstream.config.values import Span
 from panstream.questions.catalogue import figures
 from panstream.questions.figures import Form, Place
 from panstream.release import Estimate, Release
-from panstream.report.days import LocalWindow, instant_ms, local_window
+from panstream.report.days import LocalWindow, instant_ms, local_step, local_window
 from panstream.report.steps import step_order
 
 
@@ -100,6 +100,8 @@ class QueryHistory:
     zone: str | None
 
     def local(self, release: Release) -> LocalWindow:
+        if release.events and release.window.timezone:
+            return local_step(span_of(release), release.window.timezone)
         return local_window(release.window, release.as_of, self.zone)
 
     @functools.cached_property
@@ -182,7 +184,7 @@ def distinct(releases: Iterable[Release]) -> list[Release]:
 def arrange(releases: Iterable[Release], zones: Mapping[str, str]) -> list[QueryHistory]:
     """Sort releases into queries, in an order that lasts from one release to the next."""
     queries: defaultdict[tuple[str, str], list[Release]] = defaultdict(list)
-    for release in map(as_its_step, releases):
+    for release in map(_as_its_step, releases):
         queries[release.query, release.source].append(release)
     histories = []
     for (name, source), members in queries.items():
@@ -230,12 +232,33 @@ def _place(query: QueryHistory, order: Mapping[str, int]) -> tuple[object, ...]:
     return False, Form.SHARE in forms, Form.QUANTITY in forms, weeks, query.name, query.source
 
 
-def as_its_step(release: Release) -> Release:
-    """A step of events as a window of its own, since its count is final."""
+def _as_its_step(release: Release) -> Release:
+    """A step of events as a window of its own, on its window's clock, since its count is final."""
     if not release.events:
         return release
-    step = replace(release.events.step, timezone=release.window.timezone)
-    return replace(release, window=step, final=True)
+    zone = release.window.timezone and local_window(release.window, release.as_of).zone
+    return replace(release, window=replace(release.events.step, timezone=zone), final=True)
+
+
+def _without_odd_hours(windows: Iterable[WindowHistory]) -> list[WindowHistory]:
+    """When the clocks go back, an hour is left after the last daily step. It joins that step."""
+    kept: list[WindowHistory] = []
+    for window in windows:
+        last, hour = kept[-1] if kept else window, window.newest.events
+        lengths = [item.span.end_ms - item.span.start_ms for item in (last, window)]
+        is_odd = lengths[0] >= UNIT_MS["d"] and lengths[1] <= UNIT_MS["h"]
+        if hour and (day := last.newest.events) and is_odd and last.span[1] == window.span[0]:
+            count = Estimate(
+                value=day.count.value + hour.count.value,
+                low=day.count.low + hour.count.low,
+                high=day.count.high + hour.count.high,
+            )
+            times = replace(window.newest.window, start=last.newest.window.start)
+            both = replace(window.newest, window=times, events=replace(hour, count=count))
+            kept[-1] = WindowHistory(span_of(both), [], both, window.superseded)
+        else:
+            kept.append(window)
+    return kept
 
 
 def _series(releases: list[Release]) -> Series:
@@ -248,4 +271,4 @@ def _series(releases: list[Release]) -> Series:
         interims = [release for release in by_span[span] if not release.final]
         interims.sort(key=lambda release: release.sequence)
         windows.append(WindowHistory(span, interims, finals[-1] if finals else None, finals[:-1]))
-    return Series(releases[0].group, windows)
+    return Series(releases[0].group, _without_odd_hours(windows))

@@ -31,7 +31,7 @@ def _as_data(value: object) -> Markup:
 
 
 _DRAWING = [f"report/scripts/drawing/{name}.js" for name in ("dom", "text", "axes", "chart")]
-_VIEW = [f"report/scripts/{name}.js" for name in ("address", "period", "toolbar", "page")]
+_VIEW = [f"report/scripts/{name}.js" for name in ("address", "period", "cut", "toolbar", "page")]
 _SCRIPTS = {
     "page": _joined(*_DRAWING, "report/scripts/cards/*.js", *_VIEW),
     "smooth": _joined(*_DRAWING, "tools/commands/smooth.js"),

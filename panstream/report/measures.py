@@ -23,7 +23,7 @@ _LABELS = {
     "retention": "Retention",
     "conversion.from_first": "Of first step",
     "conversion.from_previous": "Of step before",
-    _RUNNING: "Running total",
+    _RUNNING: "Running total since its window began",
 }
 
 

@@ -27,7 +27,8 @@ def too_noisy(estimates: Sequence[Estimate | None]) -> list[bool]:
         before = estimates[max(place - _NEIGHBOURS, 0) : place]
         after = estimates[place + 1 : place + 1 + _NEIGHBOURS]
         sizes = [other.value for other in (*before, *after) if other]
-        verdicts.append(statistics.median(sizes or [item.value]) < _LOST_BELOW * margin)
+        size = statistics.median(sizes or [min(item.value, (item.low + item.high) / 2)])
+        verdicts.append(size < _LOST_BELOW * margin)
     return verdicts
 
 

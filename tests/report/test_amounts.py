@@ -1,6 +1,7 @@
 """Wherever an amount is shown, its cap is too. Its flags stay off the count of users."""
 
 import io
+import re
 
 from msgspec.structs import replace
 from rich.console import Console
@@ -69,3 +70,15 @@ def test_amounts_add_up_over_a_period_and_users_do_not(said):
 
     assert "Average of 3 days 1,000 990 to 1,010" in said(*releases)
     assert "Total of 3 days 120 90 to 150" in said(*releases, address="?figure=daily/amount.total")
+
+
+def test_an_earlier_period_has_its_own_cap_and_no_line_joins_two_caps(drawn):
+    groups = [{}, {"plan": "free"}]
+    releases = [spent(day, 20 if day < 2 else 100, group=x) for day in range(4) for x in groups]
+
+    earlier = drawn(*releases, address="?figure=daily/amount.total&until=2026-03-02").unfold()
+    whole = drawn(*releases, address="?figure=daily/amount.total")
+
+    assert {*re.findall(r"(?:up to|cap of) (\d+)", earlier.text)} == {"20"}
+    assert "Total of 2 days 80" in earlier.text
+    assert [whole.plot().paths[kind][:5] for kind in ("edited", "final")] == ["M0,40", "M1000"]

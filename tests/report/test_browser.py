@@ -130,7 +130,7 @@ def test_a_year_of_a_teams_questions(drawn):
         *("Funnel", "Against variant a", "Amount for each user", "Retention by cohort"),
     ]
     assert seen.texts(".funnel tbody th") == ["opened", "registered", "connected", "finished"]
-    assert [row.count("% to") for row in seen.texts(".cohorts tbody tr")] == [4] * 4 + [3, 2, 1, 0]
+    assert [row.count("% ±") for row in seen.texts(".cohorts tbody tr")] == [4] * 4 + [3, 2, 1, 0]
     assert seen.texts(".comparison tbody tr") == [
         "b users Higher +7,000 users +3,800 to +10,200 +17.5% +9.5% to +25.5%",
         "c users No clear difference +400 users \u22122,800 to +3,600 +1% \u22127% to +9%",

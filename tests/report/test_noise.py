@@ -7,7 +7,7 @@ import pytest
 
 from panstream.release import Estimate
 from panstream.report.noise import too_noisy
-from tests.report.samples import estimate, release
+from tests.report.samples import by_count, estimate, release
 
 ERROR = 100
 
@@ -82,3 +82,22 @@ def test_an_open_window_is_judged_apart_from_the_whole_ones_before_it(drawn):
     seen = drawn(*whole, release(3, hour=1, distinct_users=estimate(130, 100)))
 
     assert "as of 01:00, too noisy 30 to 230" in seen.text
+
+
+def test_the_luckiest_draws_do_not_lead_a_list_and_a_large_noisy_group_does(drawn):
+    found = {f"g{n}": item for n, item in enumerate(draws(0, 300))}
+    found |= {"small": estimate(50, 5), "large": estimate(5000, 1500)}
+    earlier = release(0, distinct_users=estimate(1000, 1500), group={"g": "large"})
+    seen = drawn(earlier, *(release(1, distinct_users=x, group={"g": g}) for g, x in found.items()))
+
+    assert seen.texts(".group")[:5] == ["large", "small", "g0", "g1", "g2"]
+    assert seen.texts(".ranking td")[0] == "3,500 to 6,500"
+
+
+def test_a_bar_that_may_be_only_noise_is_pale_and_a_wide_quantile_is_a_range(drawn):
+    wide = {"value": 36.87, "low": 6.25, "high": 40, "q": 0.9}
+    amount = {"cap": 40, "quantiles": [estimate(9, 1, q=0.5), wide]}
+    seen = drawn(release(incidence=by_count(900, 8), amount=amount))
+
+    assert [len(seen.plot(".frequency").boxes(kind)) for kind in ("bars", "bars faint")] == [1, 1]
+    assert seen.texts(".default td") == ["9 8 to 10", "6.25 to 40"]

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from panstream.clock import to_ms
+from panstream.clock import to_ms, to_text
 from panstream.release import Release
 from panstream.report.health import Verdict
 from panstream.report.page import Live, render_page
@@ -87,10 +87,7 @@ def test_monthly_cohorts_are_told_apart_by_the_calendar_and_split_by_their_other
     text = said(month(1, 0), month(2, 0), month(3, 2, 0.25), month(3, 1, 0.5), *others)
 
     assert "Retention by cohort: free daily Signed up Users 95% range Month 1 Month 2" in text
-    assert (
-        "January 2026 1,000 990 to 1,010 25% 20% to 30% February 2026 1,000 990 to 1,010 50%"
-        in text
-    )
+    assert "January 2026 1,000 ±10 25% ±5% February 2026 1,000 ±10 50%" in text
     assert "1 more Retention by cohort: z" in text
 
 
@@ -169,7 +166,7 @@ def test_a_flag_says_where_it_applies(said):
     lost = [release(day, group={"c": "DE"}, flags=["data_loss"]) for day in (0, 1)]
     text = said(*lost, release(2, group={"c": "FR"}))
 
-    assert "refused to read it. daily: 1 of 2 groups; 2 of 3 windows, last in 2 Mar 2026" in text
+    assert "refused to read it. daily: 1 of 2 groups; 2 of 3 releases, last in 2 Mar 2026" in text
 
 
 def test_the_budget_adds_up_over_windows_but_not_over_groups_interims_or_resends(said):
@@ -238,6 +235,7 @@ def test_groups_are_ranked_within_one_window(said):
     ]
 
     assert " ".join(rows) in text
+    assert "“So far” is in 3 Mar 2026, as of 01:00." in text
 
 
 def test_a_thousand_groups_are_all_listed_and_each_has_its_trend(drawn):
@@ -268,8 +266,36 @@ def test_each_step_of_a_count_of_events_is_a_window_of_its_own(drawn):
 
     assert seen.texts(".tile") == ["daily events 500 ±10 3 Mar 2026"]
     assert seen.texts(".trend .facts div")[1:] == [
-        *("Running total 1,500 1,490 to 1,510", "Total of 3 days 1,500 1,470 to 1,530")
+        *(
+            "Running total since its window began 1,500 1,490 to 1,510",
+            "Total of 3 days 1,500 1,470 to 1,530",
+        )
     ]
+
+
+def test_daily_steps_add_up_to_their_month_when_the_clocks_go_back(drawn):
+    start_ms, end_ms = at("2026-11-01T07:00Z"), at("2026-12-01T08:00Z")
+    month = {"start": to_text(start_ms), "end": to_text(end_ms), "timezone": "America/Los_Angeles"}
+
+    def step(first_ms, last_ms):
+        count = 30 * (last_ms - first_ms) // HOUR
+        events = {"count": estimate(count), "total": estimate(9999), "noisy_count": count}
+        times = {"start": to_text(first_ms), "end": to_text(last_ms)}
+        events |= {"step": times, "noise_rates": [1]}
+        return release(0, None, id=str(last_ms), window=month, as_of=times["end"], events=events)
+
+    steps = itertools.starmap(step, itertools.pairwise([*range(start_ms, end_ms, DAY), end_ms]))
+    seen = drawn(*steps, address="?since=2026-11-01&until=2026-11-30")
+
+    assert seen.texts(".tile") == ["daily events 750 ±20 29 Nov 2026 23:00 to 1 Dec 2026 00:00"]
+    assert seen.texts(".trend .facts div")[-1].startswith("Total of 30 days 21,630 ")
+    assert seen.texts(".zone") == ["(America/Los_Angeles)"]
+
+
+def test_a_partial_window_after_the_last_event_does_not_lead(drawn):
+    steps = [release(day, 900 * (day < 9), query="steps", flags=["partial"]) for day in range(31)]
+
+    assert drawn(*map(release, range(8)), *steps).texts(".tile .when") == ["8 Mar 2026"] * 2
 
 
 def test_no_cohort_is_dropped_in_silence(drawn):

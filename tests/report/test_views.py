@@ -13,7 +13,7 @@ from panstream.report.page import render_page
 from tests.report.browser import Visit
 from tests.report.monday import year
 from tests.report.samples import by_count, release
-from tests.support.core import MARCH, exact
+from tests.support.core import DAY, MARCH, exact
 from tests.support.daemon import write_config
 from tests.support.rows import from_csv
 from tests.support.spreadsheets import opened_in_libreoffice
@@ -116,6 +116,12 @@ def test_a_period_inside_a_window_shows_it_and_one_outside_all_says_so(drawn):
         "June 2026"
     ]
     assert drawn(*releases, address="?since=2030-01-01").text.count("No window lies in this") == 3
+
+
+def test_an_open_window_is_shown_as_far_as_it_had_come_in_the_period(drawn):
+    month = [release(0, 100 * day, hour=24 * day, length_ms=31 * DAY) for day in range(1, 10)]
+
+    assert drawn(*month, address="?until=2026-03-04").texts(".tile b") == ["400"]
 
 
 def test_every_group_is_one_click_from_its_trend(drawn):

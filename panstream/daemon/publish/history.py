@@ -20,7 +20,6 @@ from panstream.clock import SYSTEM_CLOCK, Clock, to_datetime, to_ms
 from panstream.errors import PanstreamError
 from panstream.release import Release
 from panstream.report.days import local_window
-from panstream.report.history import as_its_step
 
 log = logging.getLogger(__name__)
 
@@ -250,7 +249,7 @@ def _row(release: Release, line: str) -> tuple[object, ...]:
 
 def _last_day(line: str) -> str:
     """The last day that a release has counted, as the page names it."""
-    release = as_its_step(Release.from_json(line))
+    release = Release.from_json(line)
     return str(to_datetime(local_window(release.window, release.as_of).as_of_ms - 1).date())
 
 

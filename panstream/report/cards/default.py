@@ -9,13 +9,17 @@ from panstream.report.cards.parts import CardRow, CardTable, Fact, Part, Point
 from panstream.report.history import has_value
 from panstream.report.noise import too_noisy
 
+_ON_CARD = (Place.BESIDE_TREND, Place.DEFAULT_CARD)
+
 
 def default_cards(release: Release) -> Iterator[Part]:
     doubt = "" if has_value(release) else "saturated" if "saturated" in release.flags else "noisy"
     for question in QUESTIONS:
+        if not any(x.place is Place.DEFAULT_CARD and x.of(release) for x in question.figures):
+            continue
         facts, rows = [], []
         for figure in question.figures:
-            items = figure.estimates(release) if figure.place is Place.DEFAULT_CARD else []
+            items = figure.estimates(release) if figure.place in _ON_CARD else []
             for item in items:
                 label = figure.title_of(release, item)
                 point = Point.of(item, figure.form, doubt or "noisy" * too_noisy([item])[0])
@@ -23,13 +27,11 @@ def default_cards(release: Release) -> Iterator[Part]:
                     facts.append(Fact(label, point))
                 else:
                     rows.append(CardRow(label, [point]))
-        if facts or rows:
-            table = CardTable(["", "Estimate"], rows, barred=True)
-            yield Part(
-                title=question.title,
-                kind="default",
-                facts=facts,
-                instead="Too noisy to show." if doubt and rows else "",
-                table=table if rows and not doubt else None,
-                notes=[question.note] if question.note else [],
-            )
+        yield Part(
+            title=question.title,
+            kind="default",
+            facts=facts,
+            instead="Too noisy to show." if doubt and rows else "",
+            table=CardTable(["", "Estimate"], rows, barred=True) if rows and not doubt else None,
+            notes=[question.note] if question.note else [],
+        )

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from panstream.questions.figures import Place
 from panstream.report import words
-from panstream.report.cards.parts import Card, Gauge
+from panstream.report.cards.parts import Card
 from panstream.report.history import QueryHistory
 from panstream.report.measures import RETURNING, Measure
 
@@ -18,9 +18,7 @@ def slices(query: QueryHistory, label: str) -> dict[str, list[int]]:
     return found
 
 
-def rankings(
-    query: QueryHistory, measures: Mapping[str, Measure], gauges: Mapping[str, Gauge]
-) -> list[Card]:
+def rankings(query: QueryHistory, measures: Mapping[str, Measure]) -> list[Card]:
     """A card for each measure. A list has one card, with its other measures as columns."""
     names = dict.fromkeys(name for series in query.groups for name in series.group)
     fields = ", ".join(map(words.visible, names))
@@ -28,9 +26,8 @@ def rankings(
     return [
         Card(
             kind="ranking",
-            title=f"{gauges[own[0]].label} by {fields}",
+            title=fields,
             groups=[*range(len(query.groups))],
-            heading=fields,
             measures=[*own, *(key for key in measures[own[0]].columns if key in measures)],
         )
         for own in ([keys] if query.is_list and keys else [[key] for key in keys])

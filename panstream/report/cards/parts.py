@@ -127,6 +127,8 @@ class Track(Shape):
     # Its name in the page's address.
     key: str
     label: str
+    # The names of the fields whose values the label has.
+    fields: str
     readings: Sequence[Reading]
     # Whether it is a list's `other`, which is no entry.
     is_rest: bool = False
@@ -152,11 +154,11 @@ class Card(Shape):
     """A card about several groups: a `ranking`, a `funnel` or `cohorts`."""
 
     kind: str
+    # For a ranking, the names of its fields.
     title: str
     # Places in its query's groups, and for a funnel or cohorts a name for each.
     groups: Sequence[int]
     names: Sequence[str] = ()
-    heading: str = ""
     # The key of each column's measure. A ranking is sorted by the first.
     measures: Sequence[str] = ()
     cohorts: Sequence[Cohort] = ()

@@ -87,6 +87,7 @@ interface Reading {
 interface Track {
   key: string;
   label: string;
+  fields: string;
   readings: Reading[];
   isRest?: boolean;
 }
@@ -103,7 +104,6 @@ interface Card {
   title: string;
   groups: number[];
   names?: string[];
-  heading?: string;
   measures?: string[];
   cohorts?: { signedUp: Moment; moments: (number | null)[] }[];
   notes?: string[];

@@ -35,7 +35,10 @@ function drawToolbar(period) {
   );
   if (hadFocus)
     /** @type {HTMLElement | null} */ (presets.querySelector("[aria-current]"))?.focus();
-  const days = { since: since?.ms ?? period.first, until: (until?.ms ?? period.last) - 1 };
+  const days = {
+    since: since?.ms ?? period.first,
+    until: (until?.ms ?? (period.preset && since ? period.newest : period.last)) - 1,
+  };
   for (const [name, ms] of Object.entries(days)) {
     dateField(name).value = Number.isFinite(ms) ? isoDay(ms) : "";
   }

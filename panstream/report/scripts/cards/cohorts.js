@@ -56,7 +56,7 @@ function cohortsCard(cut, card) {
 function cohortCell(cut, reading, key, highest) {
   const point = reading.figures[key];
   if (!point) return { text: reading.missing ?? "" };
-  const words = written(point);
+  const words = withMargin(written(point));
   const remarks = flagTitles(flagsOf(cut.query, reading, key)).map(inSentence);
   if (!cut.at(reading).final) remarks.push("so far");
   if (remarks.length) {

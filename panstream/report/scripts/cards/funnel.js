@@ -42,9 +42,6 @@ function funnelCard(cut, card) {
   );
 }
 
-/** A margin leaves more room for the shape than a range does. @param {Words} words */
-const withMargin = (words) => ({ ...words, detail: words.margin ?? words.detail });
-
 /** A pale rim shows how far the range reaches. @param {Point | undefined} point @param {Point | undefined} next @param {number} widest */
 function funnelStep(point, next, widest) {
   /** @param {number | null} users */

@@ -11,7 +11,7 @@ function growthCard(cut, track) {
   const { query } = cut;
   if (!track.readings.some(hasGrowth)) return undefined;
   const readings = cut.readings(track).filter(hasGrowth);
-  const leading = cut.leadingOf({ ...track, readings });
+  const leading = cut.leadingOf(readings);
   if (!leading) return emptyCard(query, "growth", "Growth");
   const labels = GROWTH_KEYS.map((key) => query.measures[key].label);
   /** @param {Reading} reading */

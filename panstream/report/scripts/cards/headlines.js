@@ -19,7 +19,7 @@ function headlinesOf(cut) {
 
 /** @param {Cut} cut @param {Track} track @param {string} key */
 function tileLines(cut, track, key) {
-  const reading = cut.leadingOf(track);
+  const reading = cut.leadingOf(cut.readings(track));
   const label = inSentence(reading?.figures[key]?.label ?? cut.query.measures[key].label);
   const isOpen = reading && !cut.at(reading).final;
   const what = html(
@@ -72,7 +72,10 @@ function groupDetails(cut, track) {
   const keys = [...headlines, ...CONVERSIONS, "retention"].filter(
     (key, place) => key in measures && (!place || track.readings.some((x) => x.figures[key])),
   );
+  const isAge = cut.query.cards.some((card) => card.kind === "cohorts");
+  const ages = " Its dates are when these users were active, not when they signed up.";
   return [
+    html("p", { class: "note about" }, "A group by ", isolated(track.fields), ".", isAge && ages),
     ...keys.map((key) => section("trend", trend(cut, track, key))),
     growthCard(cut, track),
     ...singleCards(cut, track),

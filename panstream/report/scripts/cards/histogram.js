@@ -54,12 +54,15 @@ function histogramChart({ exactly, atLeast, curves }, when) {
       chart.draw("band", box(left, right, scale.y(high), scale.y(low)), BOARD.rangeName);
       chart.step("outline", left, right, scale.y(value), "users");
     } else {
-      chart.draw("bars", box(left + gap, right - gap, scale.y(value), SIDE), "users");
+      const bar = box(left + gap, right - gap, scale.y(value), SIDE);
+      if (isLost(binPoint(bin))) chart.draw("bars faint", bar, "may be only noise");
+      else chart.draw("bars", bar, "users");
       chart.draw("whiskers", whisker(axis.x(k), gap, scale.y(high), scale.y(low)), BOARD.rangeName);
     }
     if (scale.isBelow(binPoint(bin))) chart.draw("beyond", level(left, right, 0), BEYOND);
     addTip(k, `Users: ${inFull(written(binPoint(bin)))}`);
   }
+  chart.bringForward("whiskers");
   if (!bins.length)
     curves.fit.forEach((share, n) => addTip(n + 1, `${percent(share / 100)} by the PBD`));
   for (const [kind, heights] of Object.entries(curves)) {

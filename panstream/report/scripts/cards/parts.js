@@ -63,6 +63,9 @@ const emptyCard = (query, kind, title) =>
 /** @param {Words} words @param {string | undefined} small */
 const withSmall = ({ text }, small) => [text, ...(small ? [" ", html("small", {}, small)] : [])];
 
+/** A margin takes less room than a range. @param {Words} words */
+const withMargin = (words) => ({ ...words, detail: words.margin ?? words.detail });
+
 /** @param {Fact[]} facts */
 function factList(facts) {
   const items = facts.map(({ label, figure }) => {
@@ -157,7 +160,7 @@ function partBody(part, when) {
  * @param {Cut} cut @param {Track} track
  */
 function singleCards(cut, track) {
-  const readings = [cut.leadingOf(track), ...cut.readings(track).toReversed()];
+  const readings = [cut.leadingOf(cut.readings(track)), ...cut.readings(track).toReversed()];
   /** @type {Map<string, HTMLElement>} */
   const cards = new Map();
   for (const reading of readings.filter((item) => item !== undefined)) {

@@ -8,7 +8,7 @@ const MOST_SPARKLINES = 100;
 /** The groups that have a release of the leading moment. @param {Cut} cut @param {Track[]} tracks @returns {Member[]} */
 function presentIn(cut, tracks) {
   return tracks.flatMap((track) => {
-    const reading = track.readings.findLast(({ moment }) => moment === cut.leading);
+    const reading = cut.readings(track).findLast(({ moment }) => moment === cut.leading);
     return reading ? { track, reading } : [];
   });
 }
@@ -17,7 +17,8 @@ function presentIn(cut, tracks) {
 function rankingCard(cut, card) {
   const { query } = cut;
   const [key] = card.measures ?? [];
-  if (cut.leading === undefined) return emptyCard(query, "ranking", card.title);
+  const title = `${cut.label(key)} by ${card.title}`;
+  if (cut.leading === undefined) return emptyCard(query, "ranking", title);
   const members = presentIn(cut, query.groups).sort((a, b) => byRank(a, b, key));
   const present = new Set(members.map(({ track }) => track));
   const absent = query.groups.flatMap((track) => {
@@ -34,14 +35,16 @@ function rankingCard(cut, card) {
   const size = number(listed.length) + (fresh ? `, with ${number(fresh)} new` : "");
   const lost = listed.some(({ reading }) => flagsOf(query, reading, key).includes("below_noise"));
   const { name, against } = query.moments[cut.leading];
+  const current = members.map(({ track }) => cut.currentOf(track)).find((x) => x?.figures[key]);
   const notes = [
     against && key === "distinct_users" && `Changes are against ${against}.`,
     listed.length > ROWS_IN_VIEW && `Scroll the list for all ${size}.`,
-    lost && "Where the noise is large beside a figure, only its range is given.",
+    current && current.moment !== cut.leading && `“So far” is in ${cut.at(current).name}.`,
+    lost && "A figure that is too noisy has only its range, and its rank means little.",
   ].filter(Boolean);
   return section(
     "ranking",
-    heading(query, card.title, name),
+    heading(query, title, name),
     listed.length ? shown : instead("No group has a figure in this window."),
     notes.length > 0 && note(notes.join(" ")),
     gone.length > 0 &&
@@ -49,14 +52,20 @@ function rankingCard(cut, card) {
   );
 }
 
-/** Noise may not lift a group that is lost in it over one that is not. @param {Member} a @param {Member} b @param {string} key */
-function byRank(a, b, key) {
-  const [one, other] = [a, b].map(({ track, reading }) => {
-    const point = reading.figures[key];
-    const size = point?.value ?? (reading.missing === "withheld" ? -1 : 0);
-    return [Number(!track.isRest), Number(point !== undefined && !isLost(point)), size];
-  });
-  return other[0] - one[0] || other[1] - one[1] || other[2] - one[2];
+/** @param {Member} a @param {Member} b @param {string} key */
+const byRank = (a, b, key) =>
+  Number(a.track.isRest ?? 0) - Number(b.track.isRest ?? 0) || sizeOf(b, key) - sizeOf(a, key);
+
+/**
+ * A noisy figure counts for what it surely has, or else the luckiest draws would lead the list.
+ * Those that may be nothing keep their own order.
+ * @param {Member} member @param {string} key
+ */
+function sizeOf({ reading }, key) {
+  const point = reading.figures[key];
+  if (!point) return -1;
+  if (isLost(point)) return Math.max(2 * point.low - point.value, 0);
+  return hasValue(point) ? point.value : point.low;
 }
 
 /** @param {Cut} cut @param {Card} card @param {Member[]} members */
@@ -77,10 +86,10 @@ function rankingTable(cut, card, members) {
   /** @param {string[]} lines */
   const twoLines = ([first, second]) => html("span", {}, first, " ", html("small", {}, second));
   const headings = [
-    card.heading ?? "",
-    query.measures[key].label,
+    card.title,
+    cut.label(key),
     ...(changed ? ["Change"] : []),
-    ...columns.map((other) => query.measures[other].label),
+    ...columns.map((other) => cut.label(other)),
     ...(hasSummary ? [twoLines(cut.summaryName(key))] : []),
     ...(hasTrend ? [html("span", { class: "spark" }, "Trend")] : []),
   ];
@@ -90,7 +99,7 @@ function rankingTable(cut, card, members) {
       track.isRest && "every value that is not listed",
       !isLeading(reading) && cut.at(reading).name,
       current?.figures[key] && current !== reading && `so far ${inFull(figureOf(current, key))}`,
-      ...keys.map((other) => inSentence(reading.figures[other]?.label ?? "")),
+      ...keys.map((other) => inSentence(cut.otherLabel(reading, other) ?? "")),
     ];
     // A row is too noisy only if the figure that ranks it is.
     const flags = keys.flatMap((x, n) =>

@@ -8,18 +8,18 @@ const MOST_DOTS = 60;
 
 /** The title's line, the facts, the chart and its table. @param {Cut} cut @param {Track} track @param {string} key */
 function trend(cut, track, key) {
-  const { label } = cut.query.measures[key];
+  const label = cut.label(key);
   const readings = cut.readings(track);
   const top = heading(cut.query, track.label ? label : `${label} over time`);
   if (!readings.length) return [top, instead(NOTHING_IN_PERIOD)];
   const chart = timeline(cut, track, key);
-  const others = new Set(readings.flatMap((reading) => reading.figures[key]?.label ?? []));
+  const others = new Set(readings.flatMap((reading) => cut.otherLabel(reading, key) ?? []));
   const rows = () =>
     readings.toReversed().map((reading) => ({
       label: cut.at(reading).name,
       cells: [figureOf(reading, key)],
       flags: flagsOf(cut.query, reading, key),
-      note: inSentence(reading.figures[key]?.label ?? ""),
+      note: inSentence(cut.otherLabel(reading, key) ?? ""),
     }));
   return [
     top,
@@ -33,12 +33,12 @@ function trend(cut, track, key) {
 /** @param {Cut} cut @param {Track} track @param {string} key */
 function trendFacts(cut, track, key) {
   const { measures } = cut.query;
-  const leading = /** @type {Reading} */ (cut.leadingOf(track));
+  const leading = /** @type {Reading} */ (cut.leadingOf(cut.readings(track)));
   const at = cut.at(leading);
   /** @param {Reading} reading @param {string} label */
   const named = (reading, label) => {
     const remarks = [
-      reading.figures[key]?.label ?? [],
+      cut.otherLabel(reading, key) ?? [],
       flagTitles(flagsOf(cut.query, reading, key)),
     ];
     return {
@@ -74,13 +74,14 @@ function timeline(cut, track, key) {
   const runs = interimRuns(cut, track, readings, key);
   const all = [...closed, ...runs.flat()];
   const points = all.flatMap((reading) => reading.figures[key] ?? []);
-  if (!axis || !points.length || all.length < 2) return undefined;
+  const isKnown = (/** @type {Point} */ point) => point.low > 0 || point.high !== null;
+  if (!axis || !points.some(isKnown) || all.length < 2) return undefined;
   const [chart, scale] = [new Chart(), Scale.holding(points)];
   /** @param {Reading} reading @param {number} left @param {number} right */
   const addTip = (reading, left, right) => {
     const lines = () => [
       cut.at(reading).name,
-      `${reading.figures[key]?.label ?? query.measures[key].label}: ${inFull(figureOf(reading, key))}`,
+      `${cut.otherLabel(reading, key) ?? cut.label(key)}: ${inFull(figureOf(reading, key))}`,
       ...flagTitles(flagsOf(query, reading, key)),
     ];
     chart.tips.push({ left, right, lines });
@@ -88,7 +89,7 @@ function timeline(cut, track, key) {
   for (const reading of closed) {
     const [left, right] = cut.span(cut.at(reading)).map((ms) => axis.x(ms));
     const [point, flags] = [reading.figures[key], reading.flags ?? []];
-    drawStep(chart, scale, point, left, right, isPartial(reading));
+    drawStep(chart, scale, point, left, right, lineOf(cut, reading, key));
     if (point && scale.isBelow(point)) chart.draw("beyond", level(left, right, 0), BEYOND);
     if (flags.includes("withheld")) chart.draw("withheld", box(left, right, 0, SIDE), "withheld");
     if (flagsOf(query, reading, key).some((flag) => !["withheld", "below_noise"].includes(flag))) {
@@ -102,7 +103,7 @@ function timeline(cut, track, key) {
     drawRun(chart, scale, found, places, all.length - closed.length <= MOST_DOTS);
     run.forEach((reading, place) => addTip(reading, places[place] - 5, places[place] + 5));
   }
-  chart.bringForward("partial", "final", "interim-dots");
+  chart.bringForward("partial", "edited", "final", "interim-dots");
   if (points.some((point) => point.doubt === "noisy")) chart.notes.push(ONLY_RANGES);
   if (query.slideMs) chart.notes.push("The windows overlap, so each is drawn where it ends.");
   if (
@@ -115,18 +116,23 @@ function timeline(cut, track, key) {
   const [start, end] = cut.span(cut.at(all[0]));
   const dates = daysBetween(axis.start, axis.end);
   return chart.figure(
-    `${query.measures[key].label} over time, ${dates}`,
+    `${cut.label(key)} over time, ${dates}`,
     axis.ticks(runs.length ? 0 : Math.min(end - start, DAY)),
     scale.ticks(points[0].form === "share" ? percent : compact),
     dates,
   );
 }
 
-/** @param {Chart} chart @param {Scale} scale @param {Point | undefined} point @param {number} left @param {number} right */
-function drawStep(chart, scale, point, left, right, isPart = false) {
+/** The CSS class and the name of a window's line, so that unlike windows are not joined. @param {Cut} cut @param {Reading} reading @param {string} key */
+function lineOf(cut, reading, key) {
+  if (isPartial(reading)) return ["partial", "partial window"];
+  return cut.otherLabel(reading, key) ? ["edited", "counted otherwise"] : ["final", "estimate"];
+}
+
+/** @param {Chart} chart @param {Scale} scale @param {Point | undefined} point @param {number} left @param {number} right @param {string[]} line */
+function drawStep(chart, scale, point, left, right, [kind, label]) {
   if (!point) return;
   chart.draw("band", box(left, right, scale.y(point.high), scale.y(point.low)), BOARD.rangeName);
-  const [kind, label] = isPart ? ["partial", "partial window"] : ["final", "estimate"];
   if (hasValue(point)) chart.step(kind, left, right, scale.y(point.value), label);
 }
 
@@ -170,10 +176,13 @@ function drawRun(chart, scale, points, places, areFew) {
 
 /** A group's whole windows, small enough for a row. Each has a place, drawn or not. @param {Cut} cut @param {Track} track @param {string} key */
 function sparkline(cut, track, key) {
-  const points = new Map(track.readings.map((reading) => [reading.moment, reading.figures[key]]));
-  const drawn = cut.whole.map((place) => points.get(place));
-  const [chart, scale] = [new Chart(), Scale.holding(drawn.flatMap((point) => point ?? []))];
-  const edge = (/** @type {number} */ place) => onSide(place / drawn.length);
-  drawn.forEach((point, place) => drawStep(chart, scale, point, edge(place), edge(place + 1)));
+  const byMoment = new Map(cut.readings(track).map((reading) => [reading.moment, reading]));
+  const drawn = cut.whole.map((place) => byMoment.get(place));
+  const [chart, scale] = [new Chart(), Scale.holding(drawn.flatMap((x) => x?.figures[key] ?? []))];
+  drawn.forEach((reading, place) => {
+    const [left, right] = [place, place + 1].map((edge) => onSide(edge / drawn.length));
+    if (reading)
+      drawStep(chart, scale, reading.figures[key], left, right, lineOf(cut, reading, key));
+  });
   return stretched(chart.paths, { class: "spark", "aria-hidden": "true" });
 }

@@ -95,7 +95,7 @@ class Chart {
 
 /** @param {string} kind */
 function swatch(kind) {
-  let d = FILLED_KINDS.includes(kind) ? box(0, 20, 1, 11) : level(0, 20, 6);
+  let d = FILLED_KINDS.includes(kind.split(" ")[0]) ? box(0, 20, 1, 11) : level(0, 20, 6);
   if (kind === "whiskers") d = whisker(10, 3, 1, 11);
   if (kind.endsWith("dots")) d = dot(10, 6);
   return svg(

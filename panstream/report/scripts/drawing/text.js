@@ -61,13 +61,13 @@ function written(point) {
   }
   if (high === null && low <= 0) return { text: "unknown" };
   const detail = high === null ? `${write(low)} or more` : `${write(low)} to ${write(high)}`;
-  if (high === null || doubt === "saturated") return { text: `≥ ${write(low)}`, detail };
+  if (high === null || doubt === "saturated") return { text: `≥\u00a0${write(low)}`, detail };
   if (!isLost(point)) {
     return { text: write(value), detail, margin: `±${write(Math.max(high - value, value - low))}` };
   }
   if (low > 0) return { text: detail, tone: "bound" };
   const isUnknown = point.form === "share" && high >= 1;
-  return { text: isUnknown ? "unknown" : `≤ ${write(high)}`, detail, tone: "bound" };
+  return { text: isUnknown ? "unknown" : `≤\u00a0${write(high)}`, detail, tone: "bound" };
 }
 
 /** Whether noise is all that it may be. @param {Point} point */
