@@ -70,4 +70,4 @@ def test_the_tutorial_ends_with_a_filled_page_a_table_and_a_whole_month(
     rows = from_database(f"sqlite:///{tmp_path}/exported.db")
     assert openpyxl.load_workbook(tmp_path / "numbers.xlsx").active.max_row == 1 + len(rows) > 120
     statement = Visit(browser, (tmp_path / "statement.html").as_uri())
-    assert re.search(r"has lost epsilon [\d.]+ of 4 in", statement.texts(".spent")[0])
+    assert re.search(r"has been charged epsilon [\d.]+ of 4 in", statement.texts(".spent")[0])

@@ -86,4 +86,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         picture = Image.open(io.BytesIO(screenshot(Path(folder)))).convert("RGB")
     path = ROOT / "docs" / "images" / "status.png"
-    picture.quantize(256, Image.Quantize.MAXCOVERAGE).save(path, optimize=True)
+    picture.quantize(256, Image.Quantize.MEDIANCUT).save(path, optimize=True)

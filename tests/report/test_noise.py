@@ -1,6 +1,7 @@
 """The page never draws noise as fact, and what it hides does not bend what it shows."""
 
 import random
+import re
 import statistics
 
 import pytest
@@ -101,3 +102,11 @@ def test_a_bar_that_may_be_only_noise_is_pale_and_a_wide_quantile_is_a_range(dra
 
     assert [len(seen.plot(".frequency").boxes(kind)) for kind in ("bars", "bars faint")] == [1, 1]
     assert seen.texts(".default td") == ["9 8 to 10", "6.25 to 40"]
+
+
+def test_the_average_of_nothing_but_noise_may_be_nothing(drawn):
+    found = draws(0, 300)
+    seen = drawn(*(release(day, distinct_users=item) for day, item in enumerate(found)))
+
+    assert sum(item["low"] for item in found) > 150
+    assert re.fullmatch(r"Average of 300 days ≤ (\d+) 0 to \1", seen.texts(".facts div")[-1])

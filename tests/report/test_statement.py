@@ -94,7 +94,7 @@ def test_the_real_retention_and_what_a_removed_query_spent(apache, finalize, tmp
     text = statement(write_config(tmp_path, topic, [exact(name="renamed", epsilon=3)]))
 
     assert f"the topic {topic.name} keeps raw events for 2h" in text
-    assert "has lost epsilon 3 in the latest 12 months" in text
+    assert "has been charged epsilon 3 in the latest 12 months" in text
     assert "The ledger also names q, which the config does not list" in text
     assert "The ledger does not name renamed" in text
 

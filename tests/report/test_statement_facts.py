@@ -43,7 +43,9 @@ def on_day(number):
 
 def figures(text):
     """What was lost in the last period, and since the start."""
-    found = re.search(r"has lost epsilon ([\d.]+) .* the total is at most epsilon ([\d.]+),", text)
+    found = re.search(
+        r"has been charged epsilon ([\d.]+) .* the total is at most epsilon ([\d.]+),", text
+    )
     return float(found[1]), float(found[2])
 
 

@@ -201,7 +201,7 @@ def test_spending_is_the_ledgers_whatever_is_renamed_or_filtered(apache, look, s
 
     for path in ("/", "/?query=new", "/?limit=1", "/health"):
         assert look(daemon, path).texts(".spent") == [
-            "6 spent in the last 12 months. No budget caps it."
+            "Epsilon 6 spent in the last 12 months. No budget caps it."
         ]
     assert look(daemon, "/").texts(".headlines .what") == ["old removed users"]
 

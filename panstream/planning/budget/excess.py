@@ -38,6 +38,9 @@ def excess_of(ledger: Ledger, limit: Limit, charges: Sequence[Charge], first_ms:
             ends.append(("no_budget", item.end_ms))
         elif (old := limits[item.terms]).epsilon_nanos > limit.epsilon_nanos:
             ends.append(("larger_budget", item.end_ms))
+            # A larger budget lends no room to windows of another period.
+            if old.period_ms != limit.period_ms:
+                ends.append(("other_terms", item.end_ms))
         elif replace(old, epsilon_nanos=limit.epsilon_nanos, period=limit.period) != limit:
             ends.append(("other_terms", item.end_ms))
         elif item.query == UNKNOWN and (not item.arcs or ledger.unknown_until_ms > first_ms):

@@ -134,7 +134,7 @@ def spent_of(ledger: Ledger, budget: BudgetConfig | None, current: Collection[st
         beyond=beyond,
         keeper=any(is_masked(item, spending) for item in charges),
         surveys=surveys if surveys.rho else None,
-        excess=_excess(ledger, limit, charges, first_ms) if is_over else None,
+        excess=excess_of(ledger, limit, charges, first_ms) if is_over else None,
         queries=queries,
         notes=_notes(ledger, budget, charges, first_ms if charges else MIN_MS),
     )
@@ -145,14 +145,6 @@ def _beyond(limit: Limit, cost: Cost, seen: Sequence[int]) -> float:
     more = msgspec.structs.replace(limit, breaches=limit.breaches + len(seen))
     exposed = orders.released(more, cost) - orders.released(limit, cost)
     return sum(max(nanos, cost.state_nanos) for nanos in seen) / NANOS + round(exposed, 6)
-
-
-def _excess(ledger: Ledger, limit: Limit, charges: Sequence[Charge], first_ms: int) -> Excess:
-    """A larger budget lends no room to windows of another period, so that is a cause too."""
-    found, terms = excess_of(ledger, limit, charges, first_ms), ledger.spending.terms
-    if all(c.terms is None or terms[c.terms].limit.period_ms == limit.period_ms for c in charges):
-        return found
-    return msgspec.structs.replace(found, causes=sorted({*found.causes, "other_terms"}))
 
 
 def _delta(of_surveys: Cost) -> float:

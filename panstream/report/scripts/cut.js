@@ -130,12 +130,21 @@ class Cut {
     const isSound = (/** @type {Point} */ x) => !x.doubt || x.doubt === "noisy";
     if (points.length < Math.max(this.whole.length, 2) || !points.every(isSound)) return undefined;
     const divisor = this.#addsUp(key) ? 1 : points.length;
-    /** @param {"value" | "low" | "high"} end */
-    const joined = (end) => points.reduce((sum, x) => sum + (x[end] ?? Infinity), 0) / divisor;
+    /** @param {(point: Point) => number} end */
+    const joined = (end) => points.reduce((sum, point) => sum + end(point), 0) / divisor;
+    // An end that was cut short at 0 or 100% is put back first, or the cuts would add up.
+    const isFull = (/** @type {Point} */ x) => x.form === "share" && x.high === 1;
+    const low = joined((x) => (x.low > 0 ? x.low : Math.min(2 * x.value - (x.high ?? 0), 0)));
+    const high = joined((x) =>
+      isFull(x) ? Math.max(2 * x.value - x.low, 1) : (x.high ?? Infinity),
+    );
     return {
-      value: joined("value"),
-      low: joined("low"),
-      high: Number.isFinite(joined("high")) ? joined("high") : null,
+      value: joined((point) => point.value),
+      low: Math.max(low, 0),
+      high:
+        high === Infinity
+          ? null
+          : Math.min(high, highestOf(points.map((x) => x.high ?? 0)) * (points.length / divisor)),
       form: points[0].form,
       doubt:
         2 * points.filter((point) => point.doubt).length >= points.length ? "noisy" : undefined,

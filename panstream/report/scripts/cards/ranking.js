@@ -87,7 +87,7 @@ function rankingTable(cut, card, members) {
   const twoLines = ([first, second]) => html("span", {}, first, " ", html("small", {}, second));
   const headings = [
     card.title,
-    cut.label(key),
+    key === "ratio" ? "Ratio" : cut.label(key),
     ...(changed ? ["Change"] : []),
     ...columns.map((other) => cut.label(other)),
     ...(hasSummary ? [twoLines(cut.summaryName(key))] : []),
