@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from panstream.cli.demo.broker import EmbeddedBroker
 from panstream.config.model import StateConfig
 from panstream.report.cards.spending import read_ledger
 from tests.report.browser import PHONE, Visit
@@ -41,6 +42,13 @@ def on_day(number):
     return events(range(10), MARCH + (number - 1) * DAY + DAY // 2)
 
 
+def wait_charged(daemon, windows):
+    """The last window reaches the ledger on disk a checkpoint after the releases before it."""
+    daemon.wait_releases(windows - 1)
+    state = StateConfig(dir=daemon.folder / "state")
+    daemon.wait(lambda: read_ledger(state).spending.windows == windows, "the last checkpoint")
+
+
 def figures(text):
     """What was lost in the last period, and since the start."""
     found = re.search(
@@ -49,11 +57,20 @@ def figures(text):
     return float(found[1]), float(found[2])
 
 
+@pytest.mark.slow
+def test_a_broker_that_cannot_list_all_of_a_groups_offsets(tmp_path):
+    with EmbeddedBroker() as broker:
+        topic = Topic(broker, 1)
+        topic.produce(on_day(1))
+
+        assert "10 records" in statement(write_config(tmp_path, topic, [DAILY], **budget(4)))
+
+
 def test_a_refused_reload_and_then_a_lowered_budget(apache, browser, start, tmp_path):
     topic = Topic(apache, 1)
     days(topic, 1, 6)
     daemon = start(write_config(tmp_path, topic, [DAILY], **budget(4)))
-    daemon.wait_releases(5)
+    wait_charged(daemon, 6)
     refused = write_config(tmp_path, topic, [DAILY], **budget(1), events={"user": "other"})
     daemon.process.send_signal(signal.SIGHUP)
     daemon.wait_log("reload refused")
@@ -72,9 +89,7 @@ def test_a_refused_reload_and_then_a_lowered_budget(apache, browser, start, tmp_
     daemon.process.send_signal(signal.SIGHUP)
     daemon.wait_log("budget.epsilon changed")
     days(topic, 7, 8)
-    daemon.wait_releases(7)
-    state = StateConfig(dir=tmp_path / "state")
-    daemon.wait(lambda: read_ledger(state).spending.windows == 8, "the last window's checkpoint")
+    wait_charged(daemon, 8)
 
     text = statement(config)
 

@@ -27,14 +27,20 @@ async def holdings(kafka: KafkaConfig) -> InKafka | str:
     """What Kafka shows, or why it shows nothing."""
     try:
         async with administering(kafka) as admin:
-            request = admin.list_consumer_group_offsets(kafka.group_id)
+            # The daemon may read other topics than these. Not every broker lists a group's own.
+            handles = [
+                TopicPartition(topic["topic"], item["partition"])
+                for topic in await call("list the topics", admin.describe_topics())
+                for item in topic["partitions"]
+            ]
+            request = admin.list_consumer_group_offsets(kafka.group_id, partitions=handles)
             entries = await call("read the group's offsets", request)
         offsets = {handle: entry.offset for handle, entry in entries.items() if entry.offset >= 0}
         receipts = [found for entry in entries.values() if (found := from_metadata(entry.metadata))]
         if kafka.trim_source and offsets:
             await asyncio.sleep(_DELETION_SECONDS)
         async with connected(make_lone_consumer(kafka), kafka) as consumer:
-            existing = await call("list the topics", consumer.topics())
+            existing = {handle.topic for handle in handles}
 
             async def look(topic: str, what: str) -> Holding | str:
                 if topic not in existing:
