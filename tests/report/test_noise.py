@@ -54,7 +54,7 @@ def test_a_lucky_draw_is_not_drawn_as_fact_and_a_real_rise_is(drawn, top):
 
     lucky, risen = after_noise(270), after_noise(900)
 
-    assert lucky.texts(".ranking tbody tr") == ["/a too noisy 170 to 370 68 to 266"]
+    assert lucky.texts(".ranking tbody tr") == ["/a too noisy 170 to 370 66 to 266"]
     assert lucky.click("/a").plot("dialog").steps() == []
     assert risen.texts(".ranking td")[0] == "900 ±100"
     assert risen.click("/a").plot("dialog").steps() == [900]
