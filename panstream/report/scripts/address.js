@@ -1,6 +1,9 @@
 // The page's address, which holds the whole view: the period, the figure and the group.
 
-/** The parameters to set, or with null to remove. @typedef {Record<string, string | null>} Change */
+/**
+ * The parameters to set, or with null to remove.
+ * @typedef {Record<string, string | null>} Change
+ */
 
 /** @type {Board} */
 const BOARD = JSON.parse(byId("board").textContent);
@@ -10,7 +13,10 @@ const CHANGES = new WeakMap();
 
 const parameters = () => new URLSearchParams(location.search);
 
-/** It is relative, since history refuses an address that lacks the page's password. @param {Change} change */
+/**
+ * It is relative, since history refuses an address that lacks the page's password.
+ * @param {Change} change
+ */
 function addressWith(change) {
   const wanted = parameters();
   for (const [name, value] of Object.entries(change)) {
@@ -21,7 +27,12 @@ function addressWith(change) {
   return query ? `?${query}` : `./${location.pathname.split("/").at(-1)}`;
 }
 
-/** A link to another view. @param {Change} change @param {Attributes} attributes @param {(Child | Child[])[]} children */
+/**
+ * A link to another view.
+ * @param {Change} change
+ * @param {Attributes} attributes
+ * @param {(Child | Child[])[]} children
+ */
 function viewLink(change, attributes, ...children) {
   const link = html(
     "a",

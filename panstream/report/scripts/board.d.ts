@@ -1,4 +1,4 @@
-// What the page is given to draw. cards/parts.py makes these shapes, and says what each field means.
+// What the page is given to draw. cards/parts.py makes these shapes, and explains their fields.
 // A field that has its default value is left out.
 
 interface Point {

@@ -3,7 +3,10 @@
 class Cut {
   /** @type {Map<Track, Reading[]>} */
   #readings;
-  /** Each measure's label in the leading window, whose cap may not be the newest. @type {Map<string, string>} */
+  /**
+   * Each measure's label in the leading window, whose cap may not be the newest.
+   * @type {Map<string, string>}
+   */
   #labels = new Map();
 
   /** @param {Query} query @param {Period} period */
@@ -27,7 +30,11 @@ class Cut {
     }
   }
 
-  /** An open window is taken as far as it had come by the period's end. @param {Track} track @param {boolean} orReaches */
+  /**
+   * An open window is taken as far as it had come by the period's end.
+   * @param {Track} track
+   * @param {boolean} orReaches
+   */
   #inside(track, orReaches) {
     return track.readings.flatMap((reading) => {
       if (this.period.holds(this.at(reading), orReaches)) return reading;
@@ -47,7 +54,11 @@ class Cut {
     return this.#labels.get(key) ?? this.query.measures[key].label;
   }
 
-  /** A figure's own label, if that is not the period's. @param {Reading} reading @param {string} key */
+  /**
+   * A figure's own label, if that is not the period's.
+   * @param {Reading} reading
+   * @param {string} key
+   */
   otherLabel(reading, key) {
     const own = reading.figures[key] && this.#labelIn(reading, key);
     return own === this.label(key) ? undefined : own;
@@ -75,7 +86,10 @@ class Cut {
     return readings.get(this.#lead([...readings.keys()], (place) => whole.has(place)) ?? -1);
   }
 
-  /** The open window that closes next. @param {Track} track */
+  /**
+   * The open window that closes next.
+   * @param {Track} track
+   */
   currentOf(track) {
     const readings = this.readings(track);
     const closed = readings.findLast((reading) => this.at(reading).final);
@@ -86,7 +100,9 @@ class Cut {
 
   /**
    * The last whole window, or else a closed one, or else the open one that has come furthest.
-   * @param {number[]} places @param {(place: number) => boolean} isWhole @returns {number | undefined}
+   * @param {number[]} places
+   * @param {(place: number) => boolean} isWhole
+   * @returns {number | undefined}
    */
   #lead(places, isWhole) {
     const { moments } = this.query;
@@ -103,7 +119,10 @@ class Cut {
     );
   }
 
-  /** Where a window is drawn. Rolling ones are drawn where they end. @param {Moment} moment */
+  /**
+   * Where a window is drawn. Rolling ones are drawn where they end.
+   * @param {Moment} moment
+   */
   span({ start = 0, end = 0 }) {
     return [Math.max(start, end - (this.query.slideMs ?? Infinity)), end];
   }
@@ -121,7 +140,9 @@ class Cut {
   /**
    * A figure over all the whole windows: their total if it adds up, and otherwise their average.
    * Its range joins theirs end to end, which holds however alike their errors are.
-   * @param {Track} track @param {string} key @returns {Point | undefined}
+   * @param {Track} track
+   * @param {string} key
+   * @returns {Point | undefined}
    */
   summary(track, key) {
     const whole = this.readings(track).filter((reading) => this.isWhole(reading));

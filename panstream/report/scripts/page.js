@@ -114,7 +114,10 @@ function cardsOf(cut) {
   return [...whole, ...shown, comparisonCard(cut)].filter((card) => card !== undefined);
 }
 
-/** Links to the queries that are not drawn. @param {Query[]} queries */
+/**
+ * Links to the queries that are not drawn.
+ * @param {Query[]} queries
+ */
 function othersCard(queries) {
   const links = queries.flatMap((query, place) => {
     const href = addressWith({ query: query.name, figure: null, group: null });

@@ -9,7 +9,10 @@ const PRESETS = {
   "12mo": ["12 months", 365],
 };
 
-/** One end of a period: a time on each query's own clock, or else one in UTC. @typedef {{ms: number, isUtc?: boolean}} Edge */
+/**
+ * One end of a period: a time on each query's own clock, or else one in UTC.
+ * @typedef {{ms: number, isUtc?: boolean}} Edge
+ */
 
 /** @param {Reading} reading */
 const isPartial = (reading) => reading.flags?.includes("partial") ?? false;
@@ -53,7 +56,12 @@ class Period {
     }
   }
 
-  /** @param {string} name @param {string | null} text @param {number} intoDay @returns {Edge | null} */
+  /**
+   * @param {string} name
+   * @param {string | null} text
+   * @param {number} intoDay
+   * @returns {Edge | null}
+   */
   #edge(name, text, intoDay) {
     if (!text) return null;
     // A plus sign that was not escaped arrives as a space.
@@ -78,7 +86,10 @@ class Period {
     );
   }
 
-  /** @param {Moment} moment @param {boolean} orReaches whether it is enough to reach into the period */
+  /**
+   * @param {Moment} moment
+   * @param {boolean} orReaches whether it is enough to reach into the period
+   */
   holds({ start, until, utc }, orReaches = false) {
     if (start === undefined || until === undefined || utc === undefined) return true;
     const on = (/** @type {Edge} */ edge) => edge.ms + (edge.isUtc ? until - utc : 0);

@@ -1,11 +1,22 @@
 // Draws each group of `panstream smooth`: its noisy counts, and what is inferred from them.
 
-/** @typedef {{name: string, noisy: (number | null)[], mean: number[], low: number[], high: number[]}} SmoothedGroup */
-/** `starts` is null unless the steps are rising times. @typedef {{steps: string[], starts: number[] | null, rangeName: string, groups: SmoothedGroup[]}} Smoothed */
+/**
+ * @typedef {{name: string, noisy: (number | null)[], mean: number[], low: number[], high:
+ * number[]}} SmoothedGroup
+ */
+/**
+ * `starts` is null unless the steps are rising times.
+ * @typedef {{steps: string[], starts: number[] | null, rangeName: string, groups: SmoothedGroup[]}}
+ * Smoothed
+ */
 
 const LONGEST_LABEL = 10;
 
-/** The edges of the steps, and the ticks. @param {Smoothed} result @returns {[number[], Tick[]]} */
+/**
+ * The edges of the steps, and the ticks.
+ * @param {Smoothed} result
+ * @returns {[number[], Tick[]]}
+ */
 function stepAxis({ steps, starts }) {
   if (starts) {
     const lengths = starts.slice(1).map((ms, place) => ms - starts[place]);

@@ -52,7 +52,13 @@ function cohortsCard(cut, card) {
   );
 }
 
-/** Only a share of a whole window without a flag is shaded. @param {Cut} cut @param {Reading} reading @param {string} key @param {number} highest */
+/**
+ * Only a share of a whole window without a flag is shaded.
+ * @param {Cut} cut
+ * @param {Reading} reading
+ * @param {string} key
+ * @param {number} highest
+ */
 function cohortCell(cut, reading, key, highest) {
   const point = reading.figures[key];
   if (!point) return { text: reading.missing ?? "" };

@@ -1,4 +1,5 @@
-// The steps of a funnel, each as wide as its users, with its share of the first and of the one before.
+// The steps of a funnel, each as wide as its users, with its share of the first and of the one
+// before.
 
 const CONVERSIONS = ["conversion.from_first", "conversion.from_previous"];
 // Of a step's height, the rest is the neck that leads to the next.
@@ -42,7 +43,12 @@ function funnelCard(cut, card) {
   );
 }
 
-/** A pale rim shows how far the range reaches. @param {Point | undefined} point @param {Point | undefined} next @param {number} widest */
+/**
+ * A pale rim shows how far the range reaches.
+ * @param {Point | undefined} point
+ * @param {Point | undefined} next
+ * @param {number} widest
+ */
 function funnelStep(point, next, widest) {
   /** @param {number | null} users */
   const edges = (users) =>

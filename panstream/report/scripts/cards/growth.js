@@ -34,7 +34,9 @@ function growthCard(cut, track) {
 
 /**
  * Each bar has its range. Gained users stand on the retained ones, unless those are lost in noise.
- * @param {Cut} cut @param {Reading[]} readings @param {string[]} labels
+ * @param {Cut} cut
+ * @param {Reading[]} readings
+ * @param {string[]} labels
  */
 function growthChart(cut, readings, labels) {
   const stacks = readings.map((reading) => {

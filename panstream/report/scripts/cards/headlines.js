@@ -2,7 +2,11 @@
 
 /** @typedef {{name: string, cut: Cut, track: Track, key: string, tile: HTMLElement}} Headline */
 
-/** A query's first figure has the query's name in the address. @param {Cut} cut @returns {Headline[]} */
+/**
+ * A query's first figure has the query's name in the address.
+ * @param {Cut} cut
+ * @returns {Headline[]}
+ */
 function headlinesOf(cut) {
   const { query } = cut;
   const track = query.total;
@@ -66,7 +70,11 @@ function tileLines(cut, track, key) {
   ];
 }
 
-/** All that is known of one group in the period. @param {Cut} cut @param {Track} track */
+/**
+ * All that is known of one group in the period.
+ * @param {Cut} cut
+ * @param {Track} track
+ */
 function groupDetails(cut, track) {
   const { headlines, measures } = cut.query;
   const keys = [...headlines, ...CONVERSIONS, "retention"].filter(

@@ -13,7 +13,12 @@ function figureOf(reading, key) {
   return point ? written(point) : { text: reading.missing ?? "not counted" };
 }
 
-/** The flags that bear on one figure. @param {Query} query @param {Reading} reading @param {string} key */
+/**
+ * The flags that bear on one figure.
+ * @param {Query} query
+ * @param {Reading} reading
+ * @param {string} key
+ */
 function flagsOf(query, reading, key) {
   const foreign = query.measures[key]?.foreignFlags ?? [];
   const point = reading.figures[key];
@@ -21,7 +26,11 @@ function flagsOf(query, reading, key) {
   return [...new Set([...own, ...(point && isLost(point) ? ["below_noise"] : [])])];
 }
 
-/** A change's range does not allow for uncounted records. @param {Reading} reading @returns {Words | undefined} */
+/**
+ * A change's range does not allow for uncounted records.
+ * @param {Reading} reading
+ * @returns {Words | undefined}
+ */
 function changeOf({ change, flags = [] }) {
   const isUnsure = flags.includes("uncounted") || flags.includes("late");
   return change && { ...written(change), ...(isUnsure && { tone: "flat" }) };
@@ -63,7 +72,10 @@ const emptyCard = (query, kind, title) =>
 /** @param {Words} words @param {string | undefined} small */
 const withSmall = ({ text }, small) => [text, ...(small ? [" ", html("small", {}, small)] : [])];
 
-/** A margin takes less room than a range. @param {Words} words */
+/**
+ * A margin takes less room than a range.
+ * @param {Words} words
+ */
 const withMargin = (words) => ({ ...words, detail: words.margin ?? words.detail });
 
 /** @param {Fact[]} facts */
@@ -76,7 +88,10 @@ function factList(facts) {
   return items.length > 0 && html("dl", { class: "facts" }, items);
 }
 
-/** A bar for each point, on one scale. @param {(Point | undefined)[]} points */
+/**
+ * A bar for each point, on one scale.
+ * @param {(Point | undefined)[]} points
+ */
 function bars(points) {
   const scale = Scale.holding(points.flatMap((point) => point ?? []));
   const reach = (/** @type {number | null} */ value) => along(SIDE - scale.y(value));
@@ -143,7 +158,12 @@ function tableRow(row, compact) {
   return html("tr", { class: row.group && "linked" }, first, cells);
 }
 
-/** All of a part but its title. @param {Part} part @param {string} when @returns {Child[]} */
+/**
+ * All of a part but its title.
+ * @param {Part} part
+ * @param {string} when
+ * @returns {Child[]}
+ */
 function partBody(part, when) {
   return [
     factList(part.facts ?? []),
@@ -157,7 +177,8 @@ function partBody(part, when) {
 
 /**
  * The cards that show one window alone. One that the leading window lacks comes from another.
- * @param {Cut} cut @param {Track} track
+ * @param {Cut} cut
+ * @param {Track} track
  */
 function singleCards(cut, track) {
   const readings = [cut.leadingOf(cut.readings(track)), ...cut.readings(track).toReversed()];

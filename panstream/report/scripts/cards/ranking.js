@@ -5,7 +5,12 @@ const MOST_SPARKLINES = 100;
 
 /** @typedef {{track: Track, reading: Reading}} Member */
 
-/** The groups that have a release of the leading moment. @param {Cut} cut @param {Track[]} tracks @returns {Member[]} */
+/**
+ * The groups that have a release of the leading moment.
+ * @param {Cut} cut
+ * @param {Track[]} tracks
+ * @returns {Member[]}
+ */
 function presentIn(cut, tracks) {
   return tracks.flatMap((track) => {
     const reading = cut.readings(track).findLast(({ moment }) => moment === cut.leading);
@@ -59,7 +64,8 @@ const byRank = (a, b, key) =>
 /**
  * A noisy figure counts for what it surely has, or else the luckiest draws would lead the list.
  * Those that may be nothing keep their own order.
- * @param {Member} member @param {string} key
+ * @param {Member} member
+ * @param {string} key
  */
 function sizeOf({ reading }, key) {
   const point = reading.figures[key];
@@ -124,7 +130,10 @@ function rankingTable(cut, card, members) {
   return table({ headings, rows, compact: true });
 }
 
-/** Each group against its baseline, and the period's other windows in a fold. @param {Cut} cut */
+/**
+ * Each group against its baseline, and the period's other windows in a fold.
+ * @param {Cut} cut
+ */
 function comparisonCard(cut) {
   const { query } = cut;
   const title = query.moments.findLast((moment) => moment.comparison)?.comparison?.title;

@@ -6,7 +6,12 @@ const ONLY_RANGES = "Where the noise is large beside the figure, only its range 
 const MOST_INTERIMS = 200;
 const MOST_DOTS = 60;
 
-/** The title's line, the facts, the chart and its table. @param {Cut} cut @param {Track} track @param {string} key */
+/**
+ * The title's line, the facts, the chart and its table.
+ * @param {Cut} cut
+ * @param {Track} track
+ * @param {string} key
+ */
 function trend(cut, track, key) {
   const label = cut.label(key);
   const readings = cut.readings(track);
@@ -66,7 +71,12 @@ function trendFacts(cut, track, key) {
   return facts;
 }
 
-/** The chart, or nothing if there are not two figures to compare. @param {Cut} cut @param {Track} track @param {string} key */
+/**
+ * The chart, or nothing if there are not two figures to compare.
+ * @param {Cut} cut
+ * @param {Track} track
+ * @param {string} key
+ */
 function timeline(cut, track, key) {
   const { query, axis } = cut;
   const readings = cut.readings(track).filter((reading) => cut.at(reading).until !== undefined);
@@ -123,13 +133,25 @@ function timeline(cut, track, key) {
   );
 }
 
-/** The CSS class and the name of a window's line, so that unlike windows are not joined. @param {Cut} cut @param {Reading} reading @param {string} key */
+/**
+ * The CSS class and the name of a window's line, so that unlike windows are not joined.
+ * @param {Cut} cut
+ * @param {Reading} reading
+ * @param {string} key
+ */
 function lineOf(cut, reading, key) {
   if (isPartial(reading)) return ["partial", "partial window"];
   return cut.otherLabel(reading, key) ? ["edited", "counted otherwise"] : ["final", "estimate"];
 }
 
-/** @param {Chart} chart @param {Scale} scale @param {Point | undefined} point @param {number} left @param {number} right @param {string[]} line */
+/**
+ * @param {Chart} chart
+ * @param {Scale} scale
+ * @param {Point | undefined} point
+ * @param {number} left
+ * @param {number} right
+ * @param {string[]} line
+ */
 function drawStep(chart, scale, point, left, right, [kind, label]) {
   if (!point) return;
   chart.draw("band", box(left, right, scale.y(point.high), scale.y(point.low)), BOARD.rangeName);
@@ -138,7 +160,10 @@ function drawStep(chart, scale, point, left, right, [kind, label]) {
 
 /**
  * The interim releases of each window, or of the open ones alone where all would crowd.
- * @param {Cut} cut @param {Track} track @param {Reading[]} readings @param {string} key
+ * @param {Cut} cut
+ * @param {Track} track
+ * @param {Reading[]} readings
+ * @param {string} key
  */
 function interimRuns(cut, track, readings, key) {
   /** @param {Reading} reading */
@@ -155,7 +180,13 @@ function interimRuns(cut, track, readings, key) {
   return runs.filter((run) => run.length);
 }
 
-/** @param {Chart} chart @param {Scale} scale @param {Point[]} points @param {number[]} places @param {boolean} areFew */
+/**
+ * @param {Chart} chart
+ * @param {Scale} scale
+ * @param {Point[]} points
+ * @param {number[]} places
+ * @param {boolean} areFew
+ */
 function drawRun(chart, scale, points, places, areFew) {
   /** @param {"value" | "low" | "high"} end @returns {[number, number][]} */
   const edge = (end) => points.map((point, n) => [places[n], scale.y(point[end])]);
@@ -174,7 +205,12 @@ function drawRun(chart, scale, points, places, areFew) {
   });
 }
 
-/** A group's whole windows, small enough for a row. Each has a place, drawn or not. @param {Cut} cut @param {Track} track @param {string} key */
+/**
+ * A group's whole windows, small enough for a row. Each has a place, drawn or not.
+ * @param {Cut} cut
+ * @param {Track} track
+ * @param {string} key
+ */
 function sparkline(cut, track, key) {
   const byMoment = new Map(cut.readings(track).map((reading) => [reading.moment, reading]));
   const drawn = cut.whole.map((place) => byMoment.get(place));

@@ -11,7 +11,10 @@ const CLOCK_STEPS = [
 ];
 const MONTH_STEPS = [1, 2, 3, 6, ...[1, 2, 5, 10, 20, 50, 100, 500, 2000].map((n) => 12 * n)];
 
-/** A narrow chart leaves out the label of a minor one. @typedef {{place: number, label: string, minor?: boolean}} Tick */
+/**
+ * A narrow chart leaves out the label of a minor one.
+ * @typedef {{place: number, label: string, minor?: boolean}} Tick
+ */
 
 /** @param {number[]} values */
 const highestOf = (values) => values.reduce((a, b) => Math.max(a, b), -Infinity);
@@ -33,7 +36,8 @@ class Scale {
 
   /**
    * A few vast ranges may run off the top, and a value that is not drawn gets no room.
-   * @param {Point[]} points @param {number} also
+   * @param {Point[]} points
+   * @param {number} also
    */
   static holding(points, also = 0) {
     const leastStep = points.some((point) => point.form) ? 1e-4 : 1;

@@ -12,7 +12,11 @@ const line = (points) => (points.length ? `M${points.join(" ")}` : "");
 const level = (left, right, y) => `M${left},${y}H${Math.max(right, left + 1)}`;
 /** @param {number} left @param {number} right @param {number} top @param {number} bottom */
 const box = (left, right, top, bottom) => `${level(left, right, top)}V${bottom}H${left}Z`;
-/** A stroke's round cap stays round when the chart is stretched. @param {number} x @param {number} y */
+/**
+ * A stroke's round cap stays round when the chart is stretched.
+ * @param {number} x
+ * @param {number} y
+ */
 const dot = (x, y) => `M${x},${y}h.01`;
 /** @param {number} x @param {number} reach @param {number} top @param {number} bottom */
 const whisker = (x, reach, top, bottom) =>
@@ -48,7 +52,11 @@ class Chart {
 
   /**
    * Goes on with a line of steps. It breaks where a step is missing.
-   * @param {string} kind @param {number} left @param {number} right @param {number} y @param {string} label
+   * @param {string} kind
+   * @param {number} left
+   * @param {number} right
+   * @param {number} y
+   * @param {string} label
    */
   step(kind, left, right, y, label = "") {
     const joins = this.#reached.get(kind) === left;
@@ -64,7 +72,12 @@ class Chart {
     }
   }
 
-  /** @param {string} description @param {Tick[]} xTicks @param {Tick[]} yTicks @param {string} xTitle */
+  /**
+   * @param {string} description
+   * @param {Tick[]} xTicks
+   * @param {Tick[]} yTicks
+   * @param {string} xTitle
+   */
   figure(description, xTicks, yTicks, xTitle) {
     const grid = yTicks.flatMap(({ place, label }) => [
       svg("line", { class: "grid", x2: "100%", y1: along(place), y2: along(place) }),
@@ -107,7 +120,9 @@ function swatch(kind) {
 
 /**
  * Shows the tooltip that is nearest to the pointer, or the one that the arrow keys have reached.
- * @param {HTMLElement} plot @param {SVGElement} picture @param {Tip[]} tips
+ * @param {HTMLElement} plot
+ * @param {SVGElement} picture
+ * @param {Tip[]} tips
  */
 function addTooltips(plot, picture, tips) {
   const tooltip = html("div", { class: "tooltip", role: "status" });

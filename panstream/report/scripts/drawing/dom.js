@@ -5,7 +5,9 @@
 
 /**
  * @template {Element} E
- * @param {E} element @param {Attributes} attributes @param {(Child | Child[])[]} children
+ * @param {E} element
+ * @param {Attributes} attributes
+ * @param {(Child | Child[])[]} children
  */
 function filled(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -17,7 +19,9 @@ function filled(element, attributes, children) {
 
 /**
  * @template {keyof HTMLElementTagNameMap} Tag
- * @param {Tag} tag @param {Attributes} attributes @param {(Child | Child[])[]} children
+ * @param {Tag} tag
+ * @param {Attributes} attributes
+ * @param {(Child | Child[])[]} children
  */
 function html(tag, attributes = {}, ...children) {
   return filled(document.createElement(tag), attributes, children);
@@ -28,7 +32,10 @@ function svg(tag, attributes = {}, ...children) {
   return filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
-/** A user's text, kept from turning the direction of what follows. @param {string} text */
+/**
+ * A user's text, kept from turning the direction of what follows.
+ * @param {string} text
+ */
 const isolated = (text) => html("bdi", {}, text);
 
 /** @param {string} text */
@@ -37,7 +44,11 @@ const note = (text) => html("p", { class: "note" }, text);
 /** @param {string} id */
 const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 
-/** A fold that is filled when it is first opened. @param {string} summary @param {() => Child[]} fill */
+/**
+ * A fold that is filled when it is first opened.
+ * @param {string} summary
+ * @param {() => Child[]} fill
+ */
 function fold(summary, fill) {
   const details = html("details", {}, html("summary", {}, summary));
   const open = () => details.childNodes.length === 1 && filled(details, {}, fill());

@@ -35,7 +35,10 @@ const WRITERS = {
   change: (share) => `${oneDecimal(100 * share)}%`,
 };
 
-/** For an axis. @param {number} value */
+/**
+ * For an axis.
+ * @param {number} value
+ */
 function compact(value) {
   const power = Math.min(Math.floor(Math.log10(Math.max(value, 1)) / 3), 4);
   return threeDigits(value / 1000 ** power) + ["", "k", "M", "B", "T"][power];
@@ -47,10 +50,17 @@ const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "
 /** @param {string} text */
 const inSentence = (text) => text.charAt(0).toLowerCase() + text.slice(1);
 
-/** Whether its value may stand as a fact. @param {Point} point */
+/**
+ * Whether its value may stand as a fact.
+ * @param {Point} point
+ */
 const hasValue = (point) => !point.doubt && point.high !== null;
 
-/** A figure in words. Where its value is in doubt, its range stands for it. @param {Point} point @returns {Words} */
+/**
+ * A figure in words. Where its value is in doubt, its range stands for it.
+ * @param {Point} point
+ * @returns {Words}
+ */
 function written(point) {
   const { value, low, high, doubt } = point;
   const write = WRITERS[point.form ?? "count"];
@@ -70,10 +80,17 @@ function written(point) {
   return { text: isUnknown ? "unknown" : `≤\u00a0${write(high)}`, detail, tone: "bound" };
 }
 
-/** Whether noise is all that it may be. @param {Point} point */
+/**
+ * Whether noise is all that it may be.
+ * @param {Point} point
+ */
 const isLost = (point) => point.doubt === "noisy" || (point.low <= 0 && (point.high ?? 0) > 0);
 
-/** Its tone is flat unless the range lies on one side of zero. @param {Point} point @param {(value: number) => string} write */
+/**
+ * Its tone is flat unless the range lies on one side of zero.
+ * @param {Point} point
+ * @param {(value: number) => string} write
+ */
 function writtenDifference({ value, low, high, unit = "" }, write) {
   /** @param {number} size */
   const signed = (size) => (size < 0 ? "−" : "+") + write(Math.abs(size));
@@ -96,7 +113,11 @@ const dayAndMonth = (ms) => `${new Date(ms).getUTCDate()} ${MONTHS[new Date(ms).
 /** @param {number} ms */
 const timeOfDay = (ms) => new Date(ms).toISOString().slice(11, ms % MINUTE ? 19 : 16);
 
-/** The days from one time up to another. @param {number} start @param {number} end */
+/**
+ * The days from one time up to another.
+ * @param {number} start
+ * @param {number} end
+ */
 function daysBetween(start, end) {
   const [first, last] = [start, end - 1].map(
     (ms) => `${dayAndMonth(ms)} ${new Date(ms).getUTCFullYear()}`,
