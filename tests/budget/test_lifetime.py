@@ -274,6 +274,15 @@ def test_two_ledgers_that_each_spent_the_budget_have_no_bound(tmp_path):
     assert "since the ledger records more than its budget allows" in stated(site, ledger)
 
 
+@pytest.mark.parametrize("day", [0, 1234, 9999])
+def test_one_overdrawn_day_is_found_in_a_long_past(day):
+    steady = daily(0, 0, 10_000, NANOS // 4, ())
+    twice = daily(0, day, 1, 2 * NANOS, ())
+
+    assert not bounds(ledger_with([terms_of()], steady))[0].is_overdrawn
+    assert bounds(ledger_with([terms_of()], steady, twice))[0].is_overdrawn
+
+
 def test_a_ledger_that_compaction_overcharges_keeps_its_bound(tmp_path):
     _, ledger = lived(tmp_path, (45, {}))
     ledger.spending.charges = flattened(ledger.spending.charges, 40 * DAY)

@@ -21,9 +21,6 @@ from panstream.core.ledger import Ledger
 from panstream.planning.budget import orders
 from panstream.planning.budget.periods import is_survey
 
-# How many of a bound's periods are compared with what the ledger has charged for them.
-_PERIODS_CHECKED = 200
-
 
 class Bound(NamedTuple):
     """What held for the events of a stretch of time. No limit, if a window had no budget."""
@@ -197,12 +194,16 @@ def _unmerged(charges: Sequence[Charge]) -> list[Charge]:
 
 
 def _is_overdrawn(spending: Spending, charges: Sequence[Charge], part: _Part, limit: Limit) -> bool:
-    """Whether it is seen to have cost more. Only charges that the ledger never checked can."""
+    """Whether it is seen to have cost more. Only charges that the ledger never checked can.
+
+    A run spends at an even pace, so the dearest period is one that just touches an end of a run.
+    """
     length_ms = min(limit.period_ms, part.end_ms - part.start_ms)
-    spare_ms = part.end_ms - part.start_ms - length_ms
-    firsts = {part.start_ms + spare_ms * n // _PERIODS_CHECKED for n in range(_PERIODS_CHECKED + 1)}
+    entering = [at - length_ms + 1 for item in charges for at in (item.start_ms, item.last_ms)]
+    leaving = [at + item.length_ms - 1 for item in charges for at in (item.start_ms, item.last_ms)]
+    firsts = np.clip([part.start_ms, *entering, *leaving], part.start_ms, part.end_ms - length_ms)
     return any(
         limit.breaches * (cost.state_nanos + cost.pure_nanos) / NANOS + orders.released(limit, cost)
         > limit.epsilon_nanos / NANOS + 1e-6
-        for cost in spending.costs(charges, np.array(sorted(firsts)), length_ms)
+        for cost in spending.costs(charges, np.unique(firsts), length_ms)
     )
