@@ -53,29 +53,29 @@ def local_window(window: Window, as_of: str | None, usual_zone: str | None = Non
     span = Span(instant_ms(window.start), instant_ms(window.end))
     until_ms = instant_ms(as_of) if as_of else span.end_ms
     if zone := window.timezone or usual_zone:
-        start_ms, end_ms, local_ms = (_local_ms(zone, at) for at in (*span, until_ms))
+        start_ms, end_ms, counted_ms = (local_ms(zone, at) for at in (*span, until_ms))
         if start_ms % _DAY_MS == end_ms % _DAY_MS == 0:
-            return LocalWindow(Span(start_ms, end_ms), local_ms, zone)
+            return LocalWindow(Span(start_ms, end_ms), counted_ms, zone)
     first, last = (MOST_OFFSET_MS - (at + MOST_OFFSET_MS) % _DAY_MS for at in span)
     whole = span.end_ms - span.start_ms >= _DAY_MS - _HOUR_MS and abs(last - first) <= _HOUR_MS
     if window.timezone or not whole or any(x % (15 * UNIT_MS["m"]) for x in (first, last)):
         return LocalWindow(span, until_ms, "UTC")
     zone = " or ".join(map(_name, sorted({first, last})))
-    local_ms = until_ms + (last if until_ms == span.end_ms else first)
-    return LocalWindow(Span(span.start_ms + first, span.end_ms + last), local_ms, zone)
+    counted_ms = until_ms + (last if until_ms == span.end_ms else first)
+    return LocalWindow(Span(span.start_ms + first, span.end_ms + last), counted_ms, zone)
 
 
 def local_step(step: Span, zone: str) -> LocalWindow:
     """A step of events has a fixed length, so after the clocks change it ends off midnight."""
-    start_ms, end_ms = (_local_ms(zone, at) for at in step)
+    start_ms, end_ms = (local_ms(zone, at) for at in step)
     return LocalWindow(Span(start_ms, end_ms), end_ms, zone)
 
 
-def _local_ms(zone: str, at_ms: int) -> int:
+def local_ms(zone: str, at_ms: int) -> int:
     """What the zone's clocks read. A day starts at midnight, even where they skip that hour."""
-    before_ms, local_ms = (at + _offset_ms(zone, at) for at in (at_ms - 1, at_ms))
-    midnight_ms = local_ms - local_ms % _DAY_MS
-    return midnight_ms if before_ms < midnight_ms else local_ms
+    before_ms, clock_ms = (at + _offset_ms(zone, at) for at in (at_ms - 1, at_ms))
+    midnight_ms = clock_ms - clock_ms % _DAY_MS
+    return midnight_ms if before_ms < midnight_ms else clock_ms
 
 
 def _offset_ms(zone: str, at_ms: int) -> int:

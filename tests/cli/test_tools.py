@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from tests.report.browser import PHONE, Visit, chromium
+from tests.report.plots import Plot
 from tests.report.samples import SCRIPT, release
 from tests.support.daemon import json_lines, panstream
 from tests.support.terminal import on_a_terminal
@@ -86,6 +87,24 @@ def test_smooth_reads_releases_and_draws_names_as_text(saved, tmp_path):
         visit = Visit(browser, page.as_uri(), PHONE)
         assert set(visit.texts("h3")) == {SCRIPT, "NO"}
         assert visit.messages == visit.requests == visit.overflowing() == []
+
+
+def test_smooth_marks_partial_steps_and_names_them_by_their_own_clock(saved, tmp_path):
+    window = {"start": "2026-02-28T15:00:00Z", "end": "2026-03-01T15:00:00Z"}
+    window["timezone"] = "Asia/Tokyo"
+    releases = [event_release(step, 900, window=window) for step in range(3)]
+    releases.append(event_release(3, 1, window=window, flags=["partial"]))
+    page = tmp_path / "plot.html"
+
+    result = panstream("smooth", saved(lines_of(releases)), "--iterations", 40, "--plot", page)
+
+    assert [cell["partial"] for cell in json_lines(result.stdout)] == [False, False, False, True]
+    with chromium() as browser:
+        plot = Plot(Visit(browser, page.as_uri()).page.locator("figure"))
+        assert (len(plot.steps()), len(plot.points("partial"))) == (3, 1)
+        first, last = plot.tooltip("Home"), plot.tooltip("End")
+    assert (first[0], first[-1]) == ("1 Mar 2026 09:00 (Asia/Tokyo)", "noisy 900")
+    assert last[-1] == "partial window, so it may be too low"
 
 
 @pytest.mark.slow

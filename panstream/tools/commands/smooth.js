@@ -2,7 +2,7 @@
 
 /**
  * @typedef {{name: string, noisy: (number | null)[], mean: number[], low: number[], high:
- * number[]}} SmoothedGroup
+ * number[], partial: boolean[]}} SmoothedGroup
  */
 /**
  * `starts` is null unless the steps are rising times.
@@ -37,7 +37,7 @@ function stepAxis({ steps, starts }) {
 }
 
 /** @param {Smoothed} result @param {SmoothedGroup} group */
-function smoothedChart(result, { name, noisy, mean, low, high }) {
+function smoothedChart(result, { name, noisy, mean, low, high, partial }) {
   const [edges, ticks] = stepAxis(result);
   const [chart, scale] = [new Chart(), new Scale(highestOf([...high, ...noisy.map(Number)]))];
   const isDense = result.steps.length > MOST_SPARSE_STEPS;
@@ -50,11 +50,13 @@ function smoothedChart(result, { name, noisy, mean, low, high }) {
         : dot((left + right) >> 1, scale.y(count));
       chart.draw(isDense ? "fit" : "fit-dots", mark, "noisy count, at 0 if it is negative");
     }
-    chart.step("final", left, right, scale.y(mean[at]), "posterior mean");
+    const [kind, label] = partial[at] ? ["partial", "partial window"] : ["final", "posterior mean"];
+    chart.step(kind, left, right, scale.y(mean[at]), label);
     const lines = () => [
       step,
       `${oneDecimal(mean[at])} (${number(low[at])} to ${number(high[at])})`,
       count === null ? "missing" : `noisy ${number(count)}`,
+      ...(partial[at] ? ["partial window, so it may be too low"] : []),
     ];
     chart.tips.push({ left, right, lines });
   });

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from panstream.errors import ConfigError
 from panstream.report import words
-from panstream.report.days import instant_ms
+from panstream.report.days import instant_ms, local_ms
 from panstream.report.html import render
 from panstream.report.terminal import number, printable, progress_bar, table
 from panstream.tools.commands.inputs import print_result, releases_in, say, warn
@@ -21,6 +21,7 @@ from panstream.tools.tables import File, holds_releases, read_table
 
 _MOST_ROWS = 40
 _MOST_CHARTS = 48
+_PARTIAL = "Part of this step's window was not seen, so its counts may be too low."
 
 
 def print_posterior(
@@ -35,7 +36,7 @@ def print_posterior(
     with progress_bar("sampling", iterations) as on_iterations:
         result = posterior(matrix, rank, confidence, iterations, on_iterations)
     if plot:
-        plot.write_bytes(_page(result).encode(errors="backslashreplace"))
+        plot.write_bytes(_page(result, matrix.timezone).encode(errors="backslashreplace"))
     print_result(_cells(result), _last_step(result), as_json)
     if result.converged:
         say(_convergence(result))
@@ -63,6 +64,7 @@ def _cells(result: Smoothed) -> Iterator[dict[str, object]]:
             "low": int(result.low[at]),
             "high": int(result.high[at]),
             "rhat": round(float(result.rhat[at]), 3),
+            "partial": bool(result.partial[at]),
         }
 
 
@@ -80,14 +82,15 @@ def _last_step(result: Smoothed) -> Iterator[RenderableType]:
         )
     yield Text(printable(f"The last of {len(result.steps):,} steps: {result.steps[-1]}"))
     yield rows
+    if result.partial[:, -1].any():
+        yield Text(_PARTIAL, "yellow")
     yield Text(f"--json prints all {result.mean.size:,} cells, and --plot draws them.", "dim")
 
 
-def _page(result: Smoothed) -> str:
+def _page(result: Smoothed, timezone: str) -> str:
     rows = np.argsort(-result.mean.sum(axis=1), kind="stable")[:_MOST_CHARTS].tolist()
     board = {
-        "steps": [*map(printable, result.steps)],
-        "starts": _starts_ms(result.steps),
+        **_steps(result.steps, timezone),
         "rangeName": f"{words.percent(result.confidence)} credible interval",
         "groups": [_group(result, row) for row in rows],
     }
@@ -107,7 +110,21 @@ def _group(result: Smoothed, row: int) -> dict[str, object]:
     arrays = {"noisy": result.noisy_count, "low": result.low, "high": result.high}
     arrays["mean"] = result.mean.round(2)
     numbers = {name: array[row].tolist() for name, array in arrays.items()}
-    return {"name": words.group(result.groups[row]) or "total", **numbers}
+    name = words.group(result.groups[row]) or "total"
+    return {"name": name, "partial": result.partial[row].tolist(), **numbers}
+
+
+def _steps(steps: list[str], timezone: str) -> dict[str, object]:
+    """The steps' names and places on the axis, by the clock of their query's zone."""
+    starts = _starts_ms(steps)
+    if not starts or timezone == "UTC":
+        return {"steps": [*map(printable, steps)], "starts": starts}
+    local = [local_ms(timezone, at) for at in starts]
+    # The axis keeps the first offset, so that it still rises where the clocks go back.
+    return {
+        "steps": [f"{words.instant(at)} ({timezone})" for at in local],
+        "starts": [at + local[0] - starts[0] for at in starts],
+    }
 
 
 def _starts_ms(steps: list[str]) -> list[int] | None:

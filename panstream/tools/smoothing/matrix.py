@@ -26,6 +26,9 @@ class Matrix(NamedTuple):
     noisy: Floats
     # A matrix for each layer of noise. An infinite rate is no noise.
     noise_rates: Floats
+    # Whether the count is from a window that was not seen whole, and so may be too low.
+    partial: NDArray[np.bool_]
+    timezone: str = "UTC"
 
 
 def from_array(counts: ArrayLike, noise_rates: Sequence[float]) -> Matrix:
@@ -42,9 +45,8 @@ def from_array(counts: ArrayLike, noise_rates: Sequence[float]) -> Matrix:
             raise ConfigError(f"noise rates: {rate} is not at least {_LEAST_RATE:g}")
     rows, columns = noisy.shape
     groups, steps = [{"row": str(row)} for row in range(rows)], list(map(str, range(columns)))
-    return _checked(
-        Matrix(groups, steps, noisy, np.multiply.outer(noise_rates, np.ones_like(noisy)))
-    )
+    rates = np.multiply.outer(noise_rates, np.ones_like(noisy))
+    return _checked(Matrix(groups, steps, noisy, rates, np.zeros_like(noisy, bool)))
 
 
 def from_table(table: Table, noise_rates: Sequence[float]) -> Matrix:
@@ -74,7 +76,7 @@ def from_table(table: Table, noise_rates: Sequence[float]) -> Matrix:
 def from_releases(releases: Sequence[Release], query: str | None) -> Matrix:
     # Of several releases of one group and step, the last counts.
     chosen = one_query([item for item in releases if item.events], query, "with `unit: event`")
-    cells = {}
+    cells, is_partial = {}, {}
     for release in chosen:
         assert release.events
         start, end = release.events.step.start, release.events.step.end
@@ -83,6 +85,7 @@ def from_releases(releases: Sequence[Release], query: str | None) -> Matrix:
         # a steady 1% of rejected records would then leave no step at all.
         whole = "data_loss" not in release.flags
         cells[group, instant_ms(start), instant_ms(end)] = release.events if whole else None
+        is_partial[group, instant_ms(start)] = "partial" in release.flags
     rows = {group: row for row, group in enumerate(dict.fromkeys(key[0] for key in cells))}
     starts = _with_gaps(sorted({key[1:] for key in cells}))
     columns = {start: column for column, start in enumerate(starts)}
@@ -91,14 +94,18 @@ def from_releases(releases: Sequence[Release], query: str | None) -> Matrix:
     noisy = np.full((len(rows), len(columns)), np.nan)
     layers = max((len(events.noise_rates) for events in cells.values() if events), default=0)
     noise_rates = np.full((max(layers, 1), *noisy.shape), np.inf)
+    partial = np.zeros_like(noisy, bool)
     for (group, start_ms, _), events in cells.items():
         if events:
             row, column = rows[group], columns[start_ms]
             noisy[row, column] = events.noisy_count
+            partial[row, column] = is_partial[group, start_ms]
             noise_rates[: len(events.noise_rates), row, column] = events.noise_rates
     if noise_rates.min() < _LEAST_RATE:
         raise PanstreamError(f"a release has a noise rate below {_LEAST_RATE:g}")
-    return _checked(Matrix(list(map(dict, rows)), list(map(to_text, starts)), noisy, noise_rates))
+    groups, steps = list(map(dict, rows)), list(map(to_text, starts))
+    timezone = chosen[-1].window.timezone or "UTC"
+    return _checked(Matrix(groups, steps, noisy, noise_rates, partial, timezone))
 
 
 def _with_gaps(spans: list[tuple[int, int]]) -> list[int]:

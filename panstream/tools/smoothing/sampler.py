@@ -37,6 +37,7 @@ class Smoothed:
     low: Counts
     high: Counts
     rhat: Floats
+    partial: NDArray[np.bool_]
 
     @property
     def converged(self) -> bool:
@@ -100,7 +101,9 @@ def posterior(
     mean, low, high, rhat = (
         np.concatenate(pieces).reshape(matrix.noisy.shape) for pieces in zip(*parts, strict=True)
     )
-    return Smoothed(matrix.groups, matrix.steps, confidence, matrix.noisy, mean, low, high, rhat)
+    return Smoothed(
+        matrix.groups, matrix.steps, confidence, matrix.noisy, mean, low, high, rhat, matrix.partial
+    )
 
 
 def split_rhat(draws: Draws) -> Floats:
