@@ -19,6 +19,7 @@ from panstream.report.measures import Measure, measures_in
 from panstream.report.readings import MomentKey, Reader, moment_key
 
 _UNITS = {UNIT_MS["h"]: "hour", UNIT_MS["d"]: "day", UNIT_MS["w"]: "week"}
+_NO_RATIO = "A group has no ratio for a window in which its count was withheld."
 
 
 def board(
@@ -33,11 +34,22 @@ def board(
         source = history.source if several_sources else ""
         query = _query(history, source, (nested or {}).get(history.name))
         query.removed = configured is not None and history.name not in configured
+        if _divides_withheld(history, histories):
+            for card in query.cards:
+                card.notes = [*card.notes, _NO_RATIO]
         queries.append(query)
     releases = (x for history in histories for series in history.series for x in _all(series))
     flags = {"below_noise", *(flag for release in releases for flag in release.flags)}
     range_name = words.range_name(histories[0].leading) if histories else ""
     return Board(queries, range_name, {name: words.flag(name) for name in sorted(flags)}, is_cut)
+
+
+def _divides_withheld(ratio: QueryHistory, histories: Sequence[QueryHistory]) -> bool:
+    """Whether a ratio can lack groups that its queries have, since nothing is released for them."""
+    if not (divides := ratio.leading.divides):
+        return False
+    divided = (item for item in histories if item.name in (divides.of.query, divides.to.query))
+    return any(x.group and "withheld" in x.flags for item in divided for x in item.releases)
 
 
 def _query(history: QueryHistory, source: str, nested: bool | None) -> Query:

@@ -16,7 +16,7 @@ from panstream.report.rows.row import as_csv, rows_of
 from panstream.report.rows.sql import RowTable
 from panstream.report.terminal import render
 from tests.report.browser import DESKTOP, PHONE
-from tests.report.samples import HOSTILE, SCRIPT, estimate, release
+from tests.report.samples import HOSTILE, SCRIPT, estimate, release, withheld
 from tests.report.site import VIEWS_EACH, year
 from tests.support.core import DAY
 
@@ -92,6 +92,18 @@ def test_a_list_is_one_card_with_its_views_whatever_its_field_is_called(drawn, f
 
     assert "Events (up to 20 a user)" in card
     assert "9,000 ±10 25,000 ±10" in card
+
+
+def test_a_ratio_says_why_it_lacks_a_withheld_group(said):
+    fields = {"users": None, "ratio": estimate(2.14, 0.1), "divides": VIEWS_EACH}
+    given = [
+        release(group={"country": "DE"}),
+        release(query="each", group={"country": "DE"}, **fields),
+    ]
+    reason = "A group has no ratio for a window in which its count was withheld."
+
+    assert reason in said(*given, withheld(group={"country": "NO"}))
+    assert reason not in said(*given)
 
 
 def test_a_ratio_that_is_no_share_is_a_plain_number_and_says_what_it_divides(said):

@@ -46,6 +46,7 @@ function rankingCard(cut, card) {
     listed.length > ROWS_IN_VIEW && `Scroll the list for all ${size}.`,
     current && current.moment !== cut.leading && `“So far” is in ${cut.at(current).name}.`,
     lost && "A figure that is too noisy has only its range, and its rank means little.",
+    ...(card.notes ?? []),
   ].filter(Boolean);
   return section(
     "ranking",
