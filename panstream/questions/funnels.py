@@ -27,7 +27,7 @@ from panstream.release import Conversion, Step
 # Said wherever `steps` is shown.
 ON_ITS_OWN = (
     "Each step is counted on its own, whether or not its users did the earlier ones. "
-    "To count only those who did, use `funnel`, which needs a keeper."
+    "To count only those who did, use “funnel”, which needs a keeper."
 )
 _MEANING = "A step's users as a share of the {} step's"
 _CELLS_PER_USER = 8

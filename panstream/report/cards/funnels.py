@@ -1,7 +1,5 @@
 """The cards of a query's funnels: one for each mix of its other fields."""
 
-import re
-
 from panstream.config.groups import STEP
 from panstream.questions.funnels import ON_ITS_OWN
 from panstream.report import words
@@ -12,7 +10,7 @@ from panstream.report.terminal import is_unread
 
 # By whether the steps are those of a `funnel`, which a release before 0.5.0 does not say.
 STEP_NOTES = {
-    False: re.sub("`(.*)`", r"“\1”", ON_ITS_OWN),
+    False: ON_ITS_OWN,
     True: "Each step counts those who did it and all the steps above it, in whatever order.",
     None: "Under “funnel”, a step counts those who did it and all the steps above it. Under "
     "“steps”, each is counted on its own. The order of their events does not matter.",

@@ -105,7 +105,7 @@ function cardsOf(cut) {
   const { total, cards } = cut.query;
   /** @param {Card} card */
   const make = (card) => CARD_MAKERS[card.kind](cut, card);
-  // The first few funnels or triangles of cohorts are cards, and the last of those folds the others.
+  // The first few funnels or triangles of cohorts are cards. The last of those folds the others.
   const count = cards[0]?.kind === "ranking" ? cards.length : SLICES_AS_CARDS;
   const [shown, folded] = [cards.slice(0, count).map(make), cards.slice(count)];
   if (folded.length)

@@ -43,7 +43,8 @@ function cohortsCard(cut, card) {
     (card.notes ?? []).map(note),
     unknown > 0 &&
       note(
-        `Of ${counted(unknown, "cohort")}, the size at sign-up is not here, so there is no share to show. Choose a heading to see those who came.`,
+        `Of ${counted(unknown, "cohort")}, the size at sign-up is not here, so there is no ` +
+          "share to show. Choose a heading to see those who came.",
       ),
     earlier.length > 0 &&
       fold(counted(earlier.length, "earlier cohort"), () => [

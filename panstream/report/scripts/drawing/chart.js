@@ -20,7 +20,8 @@ const box = (left, right, top, bottom) => `${level(left, right, top)}V${bottom}H
 const dot = (x, y) => `M${x},${y}h.01`;
 /** @param {number} x @param {number} reach @param {number} top @param {number} bottom */
 const whisker = (x, reach, top, bottom) =>
-  `M${x},${bottom}V${top}${level(x - reach, x + reach, bottom)}${top ? level(x - reach, x + reach, top) : ""}`;
+  `M${x},${bottom}V${top}${level(x - reach, x + reach, bottom)}` +
+  (top ? level(x - reach, x + reach, top) : "");
 /** @param {number} place */
 const along = (place) => `${(100 * place) / SIDE}%`;
 
