@@ -188,7 +188,8 @@ def test_rejecting_nearly_everything_is_failing(broker, look, start, tmp_path, r
         page = json.loads(daemon.get("/api/v1/releases")[1])
         # The one record that was in time is remembered as ten.
         assert page["late"] == {page["releases"][0]["id"]: pytest.approx(0.980, abs=0.001)}
-        assert look(daemon, "/").texts(".headlines .tag") == ["late data"]
+        # The range of a single user reaches zero.
+        assert look(daemon, "/").texts(".headlines .tag") == ["late data", "too noisy"]
         assert from_csv(daemon.get("/api/v1/releases.csv")[1])[0]["flags"].endswith("late")
 
 
