@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import panstream
 from panstream.cli.main import app
-from panstream.report.rows import files
+from panstream.report.rows import workbook
 from tests.report.samples import HOSTILE, by_count, estimate, pbd, release, saturated, withheld
 from tests.support.rows import COLUMNS, from_arrow, from_csv, plain
 
@@ -157,7 +157,7 @@ def test_a_name_is_never_a_formula(export, name):
 
 def test_a_failure_keeps_the_file_that_was_there(export, monkeypatch):
     before = export("out.xlsx").read_bytes()
-    monkeypatch.setattr(files, "_MOST_SHEET_ROWS", 15)
+    monkeypatch.setattr(workbook, "_MOST_SHEET_ROWS", 15)
 
     with pytest.raises(panstream.PanstreamError, match="16 rows are more than the 15"):
         export("out.xlsx")
