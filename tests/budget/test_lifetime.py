@@ -283,6 +283,17 @@ def test_one_overdrawn_day_is_found_in_a_long_past(day):
     assert bounds(ledger_with([terms_of()], steady, twice))[0].is_overdrawn
 
 
+def test_runs_that_peak_together_between_their_ends_are_overdrawn():
+    """Only their windows of days 80 and 82 share a period."""
+    runs = [
+        Charge("a", 0, (), 3 * NANOS, MARCH, DAY, 40 * DAY, 5),
+        Charge("b", 0, (), 3 * NANOS, MARCH + 20 * DAY, DAY, 62 * DAY, 3),
+    ]
+
+    assert bounds(ledger_with([terms_of()], *runs))[0].is_overdrawn
+    assert not bounds(ledger_with([terms_of()], runs[0]))[0].is_overdrawn
+
+
 def test_a_ledger_that_compaction_overcharges_keeps_its_bound(tmp_path):
     _, ledger = lived(tmp_path, (45, {}))
     ledger.spending.charges = flattened(ledger.spending.charges, 40 * DAY)

@@ -21,6 +21,9 @@ from panstream.core.ledger import Ledger
 from panstream.planning.budget import orders
 from panstream.planning.budget.periods import is_survey
 
+# Costs take memory for each charge and period, so only this many periods are costed at once.
+_PERIODS_PER_BLOCK = 4096
+
 
 class Bound(NamedTuple):
     """What held for the events of a stretch of time. No limit, if a window had no budget."""
@@ -194,16 +197,14 @@ def _unmerged(charges: Sequence[Charge]) -> list[Charge]:
 
 
 def _is_overdrawn(spending: Spending, charges: Sequence[Charge], part: _Part, limit: Limit) -> bool:
-    """Whether it is seen to have cost more. Only charges that the ledger never checked can.
-
-    A run spends at an even pace, so the dearest period is one that just touches an end of a run.
-    """
+    """Whether it is seen to have cost more. Only charges that the ledger never checked can."""
     length_ms = min(limit.period_ms, part.end_ms - part.start_ms)
-    entering = [at - length_ms + 1 for item in charges for at in (item.start_ms, item.last_ms)]
-    leaving = [at + item.length_ms - 1 for item in charges for at in (item.start_ms, item.last_ms)]
-    firsts = np.clip([part.start_ms, *entering, *leaving], part.start_ms, part.end_ms - length_ms)
+    # A period gets dearer only as a window enters it.
+    entering = {item.starts_ms(part.start_ms + length_ms, part.end_ms) for item in charges}
+    firsts = sorted({part.start_ms} | {at - length_ms + 1 for run in entering for at in run})
     return any(
         limit.breaches * (cost.state_nanos + cost.pure_nanos) / NANOS + orders.released(limit, cost)
         > limit.epsilon_nanos / NANOS + 1e-6
-        for cost in spending.costs(charges, np.unique(firsts), length_ms)
+        for block in np.array_split(firsts, -(-len(firsts) // _PERIODS_PER_BLOCK))
+        for cost in spending.costs(charges, block, length_ms)
     )
