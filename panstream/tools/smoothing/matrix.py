@@ -76,7 +76,7 @@ def from_table(table: Table, noise_rates: Sequence[float]) -> Matrix:
 def from_releases(releases: Sequence[Release], query: str | None) -> Matrix:
     # Of several releases of one group and step, the last counts.
     chosen = one_query([item for item in releases if item.events], query, "with `unit: event`")
-    cells, is_partial = {}, {}
+    cells = {}
     for release in chosen:
         assert release.events
         start, end = release.events.step.start, release.events.step.end
@@ -84,22 +84,21 @@ def from_releases(releases: Sequence[Release], query: str | None) -> Matrix:
         # A count that lost events is treated as missing. One flagged `uncounted` is not, since
         # a steady 1% of rejected records would then leave no step at all.
         whole = "data_loss" not in release.flags
-        cells[group, instant_ms(start), instant_ms(end)] = release.events if whole else None
-        is_partial[group, instant_ms(start)] = "partial" in release.flags
+        cells[group, instant_ms(start), instant_ms(end)] = release if whole else None
     rows = {group: row for row, group in enumerate(dict.fromkeys(key[0] for key in cells))}
     starts = _with_gaps(sorted({key[1:] for key in cells}))
     columns = {start: column for column, start in enumerate(starts)}
     _check_size(len(rows) * len(columns))
 
     noisy = np.full((len(rows), len(columns)), np.nan)
-    layers = max((len(events.noise_rates) for events in cells.values() if events), default=0)
+    layers = max((len(x.events.noise_rates) for x in cells.values() if x and x.events), default=0)
     noise_rates = np.full((max(layers, 1), *noisy.shape), np.inf)
     partial = np.zeros_like(noisy, bool)
-    for (group, start_ms, _), events in cells.items():
-        if events:
+    for (group, start_ms, _), kept in cells.items():
+        if kept and (events := kept.events):
             row, column = rows[group], columns[start_ms]
             noisy[row, column] = events.noisy_count
-            partial[row, column] = is_partial[group, start_ms]
+            partial[row, column] = "partial" in kept.flags
             noise_rates[: len(events.noise_rates), row, column] = events.noise_rates
     if noise_rates.min() < _LEAST_RATE:
         raise PanstreamError(f"a release has a noise rate below {_LEAST_RATE:g}")
