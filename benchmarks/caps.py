@@ -17,7 +17,7 @@ from benchmarks.workloads import START_MS
 from panstream.clock import MIN_MS
 from panstream.config.model import Config
 from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
-from panstream.questions.record import make_release
+from panstream.questions.releasing.record import make_release
 from panstream.release import Release
 from panstream.windows.batch import Batch, Quantities
 from panstream.windows.engine import Engine

@@ -14,8 +14,8 @@ from benchmarks.scores import print_table
 from panstream.config.model import Config
 from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
 from panstream.planning.budget.outlook import Outlook
-from panstream.questions.counts import Counts
-from panstream.questions.releaser import releases_of
+from panstream.questions.releasing.releaser import releases_of
+from panstream.questions.shared.counts import Counts
 from panstream.release import Change, Release
 from panstream.windows.batch import Batch, Quantities, Texts
 from panstream.windows.engine import Engine

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from panstream.config.query import QueryConfig
 from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
-from panstream.questions.record import make_release
+from panstream.questions.releasing.record import make_release
 from panstream.release import Release
 from panstream.tools.queries.oracles import ReleaseOracle, TableOracle, group_by, rows_needed
 from panstream.tools.queries.rules import Rule, learn_rule, questions, tolerance

@@ -8,7 +8,7 @@ import numpy as np
 
 from panstream.config.query import QueryConfig
 from panstream.core.samplers import two_sided_geometrics
-from panstream.questions.record import make_release
+from panstream.questions.releasing.record import make_release
 from panstream.windows.batch import Batch
 from panstream.windows.engine import Engine
 

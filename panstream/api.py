@@ -24,9 +24,9 @@ from panstream.errors import ConfigError, PanstreamError
 from panstream.input.advice import ADVICE
 from panstream.input.columns import BatchBuilder
 from panstream.offline import Offline
-from panstream.questions.counts import Counts
-from panstream.questions.record import make_release
-from panstream.questions.releaser import releases_of
+from panstream.questions.releasing.record import make_release
+from panstream.questions.releasing.releaser import releases_of
+from panstream.questions.shared.counts import Counts
 from panstream.release import Release
 from panstream.windows.batch import Reason
 from panstream.windows.engine import Engine

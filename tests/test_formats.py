@@ -10,7 +10,7 @@ import pytest
 from panstream import Release
 from panstream.core.names import Role
 from panstream.input.columns import BatchBuilder
-from panstream.questions.record import make_release
+from panstream.questions.releasing.record import make_release
 from panstream.windows.partitions import Chunk
 from tests.support.core import DAY, HOUR, MARCH, exact, users_in
 from tests.support.saved import Life

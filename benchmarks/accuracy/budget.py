@@ -18,7 +18,7 @@ from panstream.config.calendar import slide_at
 from panstream.config.model import Config
 from panstream.core.window import UserWindow
 from panstream.planning.budget.outlook import Outlook
-from panstream.questions.record import make_release
+from panstream.questions.releasing.record import make_release
 from panstream.release import Release
 from panstream.windows.engine import Engine
 

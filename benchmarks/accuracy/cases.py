@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from benchmarks.accuracy.trials import Rows
 from benchmarks.scores import HEADINGS, Score
 from panstream.config.model import Config
-from panstream.questions.counts import Counts
-from panstream.questions.releaser import releases_of
+from panstream.questions.releasing.releaser import releases_of
+from panstream.questions.shared.counts import Counts
 from panstream.windows.batch import Batch, Quantities, Texts
 from panstream.windows.engine import Engine
 

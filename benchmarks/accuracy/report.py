@@ -20,8 +20,8 @@ from panstream.clock import NEVER_MS, UNIT_MS, to_ms
 from panstream.config.model import Config
 from panstream.core.plan import Measurement
 from panstream.numerics.readings import Floats
-from panstream.questions.counts import Counts
-from panstream.questions.releaser import releases_of
+from panstream.questions.releasing.releaser import releases_of
+from panstream.questions.shared.counts import Counts
 from panstream.windows.batch import Batch, Quantities, Tally, Texts, TimeField
 from panstream.windows.completeness.coverage import Coverage
 from panstream.windows.engine import Engine

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from benchmarks.accuracy.simulation import Counts, Generator, Run, simulate
 from panstream.core.plan import Measurement, Plan
 from panstream.numerics.readings import Floats
-from panstream.questions.record import make_release
+from panstream.questions.releasing.record import make_release
 from panstream.release import Estimate, Release
 
 USERS, ONE_BIN, HEAVY, MEAN = "distinct users", "users with 1 event", "3 or more", "cropped mean"

@@ -12,8 +12,8 @@ from panstream.config.model import Config
 from panstream.config.query import QueryConfig
 from panstream.core.names import query_of
 from panstream.core.samplers import SYSTEM_ENTROPY, Entropy
-from panstream.questions.counts import Counts
-from panstream.questions.releaser import releases_of
+from panstream.questions.releasing.releaser import releases_of
+from panstream.questions.shared.counts import Counts
 from panstream.release import Release
 from panstream.windows.engine import Engine
 

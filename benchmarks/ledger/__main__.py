@@ -24,7 +24,7 @@ from benchmarks.ledger.traffic import START_MS, THREE_YEARS, YEARLY, Years
 from benchmarks.scores import Score, print_table
 from panstream.clock import UNIT_MS
 from panstream.planning.budget.spent import spent_of
-from panstream.questions.record import make_release
+from panstream.questions.releasing.record import make_release
 
 CASES = {
     "dip": ("20 daily queries with a weekend dip", traffic.dipping),

@@ -16,8 +16,8 @@ from benchmarks.workloads import DAY_MS
 from panstream.clock import MIN_MS, UNIT_MS, to_ms
 from panstream.config.model import Config
 from panstream.core.samplers import SYSTEM_ENTROPY
-from panstream.questions.counts import Counts
-from panstream.questions.releaser import releases_of
+from panstream.questions.releasing.releaser import releases_of
+from panstream.questions.shared.counts import Counts
 from panstream.release import Estimate, Release
 from panstream.windows.batch import Batch
 from panstream.windows.engine import Engine

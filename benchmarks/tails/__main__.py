@@ -20,7 +20,7 @@ from benchmarks.contests import Log
 from benchmarks.scores import print_table
 from benchmarks.tails.trials import Counts, Fits, Tails, alone, beside_others, measurements
 from panstream.config.model import Config
-from panstream.questions.record import make_release
+from panstream.questions.releasing.record import make_release
 from tests.support.core import seeded
 
 _LEAST_COVERAGE = 0.92

@@ -29,7 +29,7 @@ from panstream.input.columns import BatchBuilder
 from panstream.input.files.parts import size_bytes
 from panstream.input.files.reading import read_batches
 from panstream.offline import can_be_read_again, reading_warnings
-from panstream.questions.releaser import releases_of
+from panstream.questions.releasing.releaser import releases_of
 from panstream.release import Release
 from panstream.report.terminal import progress_bar
 from panstream.state import hygiene

@@ -11,8 +11,8 @@ from panstream.errors import ConfigError
 from panstream.input import advice
 from panstream.input.files.parts import Input, size_bytes
 from panstream.offline import Offline, require_times
-from panstream.questions.counts import Counts
-from panstream.questions.releaser import releases_of
+from panstream.questions.releasing.releaser import releases_of
+from panstream.questions.shared.counts import Counts
 from panstream.report.terminal import print_line, progress_bar
 from panstream.windows.opening import finals_only
 

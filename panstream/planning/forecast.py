@@ -22,9 +22,9 @@ from panstream.planning.lists.depth import Depth, SurveyForecast, depth_of
 from panstream.planning.lists.entries import entry_places, public_labels
 from panstream.planning.planner import make_plan
 from panstream.planning.predicted import Errors, errors, rounded
-from panstream.questions.arms import intended_ratio
 from panstream.questions.catalogue import statistics
-from panstream.questions.counts import key_of
+from panstream.questions.shared.arms import intended_ratio
+from panstream.questions.shared.counts import key_of
 
 PERIOD_DAYS = {"day": 1, "month": 31, "year": 366}
 # Past this error the 95% interval is wider than the thing that it measures.

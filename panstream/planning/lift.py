@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from panstream.config.groups import first_step
 from panstream.config.query import QueryConfig
-from panstream.questions.counts import key_of
+from panstream.questions.shared.counts import key_of
 
 Labels = dict[str, str]
 # The relative error that noise gives a group's count, if it has so many users.

@@ -22,14 +22,6 @@ from panstream.numerics.intervals import Normal
 from panstream.numerics.masked.capped import amount_digits
 from panstream.numerics.masked.noise import MaskedModel, capped_sum
 from panstream.numerics.readings import Floats
-from panstream.questions.capped import (
-    AT_CAP_WEIGHT,
-    as_figure,
-    best_bins,
-    total_variance,
-    totals_of,
-)
-from panstream.questions.counts import key_of
 from panstream.questions.figures import Figure, Form, Place
 from panstream.questions.question import (
     Answers,
@@ -43,6 +35,14 @@ from panstream.questions.question import (
     Wanted,
     Weigher,
 )
+from panstream.questions.shared.capped import (
+    AT_CAP_WEIGHT,
+    as_figure,
+    best_bins,
+    total_variance,
+    totals_of,
+)
+from panstream.questions.shared.counts import key_of
 from panstream.questions.users import DENSITY
 from panstream.release import Amount, Release
 

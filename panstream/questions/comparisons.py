@@ -16,10 +16,10 @@ from panstream.numerics.chance import (
 from panstream.numerics.intervals import Normal, by_longer_side, change, ratio
 from panstream.numerics.masked.capped import amount_digits
 from panstream.questions.amounts import AMOUNT_CAP
-from panstream.questions.arms import declared_ratio, intended_ratio, is_experiment
-from panstream.questions.counts import Count, key_of
 from panstream.questions.figures import Figure, Form, Place
 from panstream.questions.question import Answers, Comparison, Question
+from panstream.questions.shared.arms import declared_ratio, intended_ratio, is_experiment
+from panstream.questions.shared.counts import Count, key_of
 from panstream.release import Amount, Change, Contrast
 
 # Rare conversions differ only in their later digits.

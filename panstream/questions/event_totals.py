@@ -17,13 +17,6 @@ from panstream.numerics.intervals import Normal
 from panstream.numerics.masked.noise import MaskedModel, capped_sum, reading_variance
 from panstream.numerics.noise import NoiseModel
 from panstream.numerics.readings import Floats
-from panstream.questions.capped import (
-    AT_CAP_WEIGHT,
-    as_figure,
-    best_bins,
-    total_variance,
-    totals_of,
-)
 from panstream.questions.figures import Figure, Form, Place
 from panstream.questions.question import (
     Answers,
@@ -33,6 +26,13 @@ from panstream.questions.question import (
     Sizing,
     Statistic,
     Wanted,
+)
+from panstream.questions.shared.capped import (
+    AT_CAP_WEIGHT,
+    as_figure,
+    best_bins,
+    total_variance,
+    totals_of,
 )
 from panstream.questions.users import DENSITY
 from panstream.release import Estimate, EventTotal

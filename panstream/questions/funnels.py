@@ -19,9 +19,9 @@ from panstream.numerics.masked.levels import at_best_level
 from panstream.numerics.masked.patterns import funnel_users
 from panstream.numerics.readings import Gaussian, Interval
 from panstream.numerics.total import rough_total
-from panstream.questions.counts import Count, key_of
 from panstream.questions.figures import Figure, Form, Place
 from panstream.questions.question import Answers, Asked, Comparison, Observation, Question, Wanted
+from panstream.questions.shared.counts import Count, key_of
 from panstream.release import Conversion, Step
 
 # Said wherever `steps` is shown.

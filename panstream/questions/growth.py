@@ -25,9 +25,9 @@ from panstream.numerics.intervals import ERRORS, Normal, around, bounded, quotie
 from panstream.numerics.masked.levels import at_best_level
 from panstream.numerics.masked.patterns import unions
 from panstream.numerics.readings import Gaussian, empty_share
-from panstream.questions.counts import Count, Counts, GrowthCells, key_of
 from panstream.questions.figures import Figure, Form, Place
 from panstream.questions.question import Answers, Asked, Comparison, Question, Statistic, Wanted
+from panstream.questions.shared.counts import Count, Counts, GrowthCells, key_of
 from panstream.questions.users import DENSITY, users_variance
 from panstream.release import Estimate, Growth, Release
 

@@ -21,8 +21,8 @@ from panstream.numerics.masked.noise import MaskedModel
 from panstream.numerics.noise import NoiseModel
 from panstream.numerics.population import Population
 from panstream.numerics.readings import Floats
-from panstream.questions.counts import Count, Counts
 from panstream.questions.figures import Figure
+from panstream.questions.shared.counts import Count, Counts
 from panstream.release import Estimate, Release, Statistics
 
 # Fields of a release by their names. One that is None is left out. One that is `Measured` is not

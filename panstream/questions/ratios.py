@@ -10,10 +10,10 @@ from panstream.config.ratios import USERS, Labels, RatioConfig, Side
 from panstream.config.section import KeyedError
 from panstream.config.values import Period
 from panstream.core.plan import Measurement
-from panstream.questions.counts import Count, Counts, key_of
 from panstream.questions.figures import Figure, Form, Place
 from panstream.questions.question import Asked, Question
-from panstream.questions.quotients import Division, Term
+from panstream.questions.shared.counts import Count, Counts, key_of
+from panstream.questions.shared.quotients import Division, Term
 from panstream.release import (
     CONFIDENCE,
     SCHEMA,

@@ -15,7 +15,7 @@ from panstream.core.keeper.window import Masking
 from panstream.core.ledger import Ledger
 from panstream.core.plan import AnySketch, Measurement, Plan
 from panstream.core.samplers import Entropy
-from panstream.questions.counts import Counts
+from panstream.questions.shared.counts import Counts
 from panstream.state.sealing import Bytes
 from panstream.windows.completeness.coverage import Files, Gap
 from panstream.windows.completeness.records import WindowRecords

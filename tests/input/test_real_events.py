@@ -17,8 +17,8 @@ from panstream.input import columns
 from panstream.input.columns import BatchBuilder
 from panstream.input.decoder import Decoder
 from panstream.input.files.reading import read_batches
-from panstream.questions.counts import Counts
-from panstream.questions.releaser import releases_of
+from panstream.questions.releasing.releaser import releases_of
+from panstream.questions.shared.counts import Counts
 from panstream.windows.batch import Needs
 from panstream.windows.engine import Engine
 from panstream.windows.filters import Matcher

@@ -11,7 +11,7 @@ from benchmarks.tails.trials import Fits, Tails, alone, beside_others, measureme
 from panstream.numerics import population
 from panstream.numerics.pbd import distance
 from panstream.numerics.readings import Gaussian
-from panstream.questions.record import make_release
+from panstream.questions.releasing.record import make_release
 from tests.support.core import release_of, seeded
 
 RANDOM = np.random.default_rng(0)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from panstream.numerics import primes
-from panstream.questions.record import make_release
+from panstream.questions.releasing.record import make_release
 from tests.support.core import measure, release_of, seeded
 
 SETTINGS = {"epsilon": 8, "max_count": 500, "statistics": ["incidence", "heavy_hitters"]}

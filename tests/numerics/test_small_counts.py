@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from benchmarks.accuracy.sweep import cases
 from benchmarks.accuracy.sweep.cases import Case
 from panstream.numerics.readings import take_readings
-from panstream.questions.counts import Count, GrowthCells
 from panstream.questions.growth import estimate_growth
+from panstream.questions.shared.counts import Count, GrowthCells
 from tests.support.core import measure, seeded
 
 

@@ -10,9 +10,9 @@ from panstream.numerics.amounts import counters, totals
 from panstream.numerics.amounts.totals import Totals
 from panstream.numerics.intervals import Normal
 from panstream.numerics.lp import monotone_histogram
-from panstream.questions.counts import Counts
-from panstream.questions.record import make_release
-from panstream.questions.releaser import releases_of
+from panstream.questions.releasing.record import make_release
+from panstream.questions.releasing.releaser import releases_of
+from panstream.questions.shared.counts import Counts
 from panstream.windows.engine import Engine
 from tests.support.core import DAY, HOUR, MARCH, batch, seeded
 from tests.support.keeper import UNUSED

@@ -9,8 +9,8 @@ import panstream
 from panstream import api
 from panstream.config.model import Config
 from panstream.errors import ConfigError
-from panstream.questions.counts import Counts
-from panstream.questions.releaser import releases_of
+from panstream.questions.releasing.releaser import releases_of
+from panstream.questions.shared.counts import Counts
 from panstream.windows.engine import Engine
 from tests.questions.totals import config, events, every_pricing, fits, released
 from tests.support.core import DAY, HOUR, MARCH, batch, seeded

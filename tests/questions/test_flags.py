@@ -11,8 +11,8 @@ from rich.console import Console
 from panstream.config.model import Config
 from panstream.core.names import Role
 from panstream.daemon.publish.latest import Exposed, Latest
-from panstream.questions.counts import Counts
-from panstream.questions.releaser import releases_of
+from panstream.questions.releasing.releaser import releases_of
+from panstream.questions.shared.counts import Counts
 from panstream.report import terminal
 from panstream.windows.engine import Engine
 from tests.support.core import DAY, HOUR, MARCH, batch, seeded

@@ -8,8 +8,8 @@ from panstream.config.model import Config
 from panstream.numerics.amounts import counters
 from panstream.numerics.intervals import Normal, change, ratio
 from panstream.questions import growth
-from panstream.questions.counts import Counts
-from panstream.questions.releaser import releases_of
+from panstream.questions.releasing.releaser import releases_of
+from panstream.questions.shared.counts import Counts
 from panstream.windows.engine import Engine
 from tests.support.core import DAY, MARCH, batch, seeded
 

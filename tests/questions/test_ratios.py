@@ -14,10 +14,10 @@ from benchmarks.accuracy.sweep.judging import judge
 from panstream import api
 from panstream.config.ratios import Side
 from panstream.errors import ConfigError
-from panstream.questions.counts import Count, Counts, Measured
 from panstream.questions.figures import Form
-from panstream.questions.quotients import Division, Term
 from panstream.questions.ratios import RatioQuestion, in_words
+from panstream.questions.shared.counts import Count, Counts, Measured
+from panstream.questions.shared.quotients import Division, Term
 from tests.questions.totals import config, events, every_pricing, fits, released
 
 USERS = {"statistics": ["distinct_users"]}

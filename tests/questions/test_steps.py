@@ -14,8 +14,8 @@ from rich.console import Console
 from panstream.cli import plan
 from panstream.config.query import QueryConfig
 from panstream.planning.planner import sizing_key
-from panstream.questions import counts
-from panstream.questions.counts import Count
+from panstream.questions.shared import counts
+from panstream.questions.shared.counts import Count
 from panstream.release import Release, Step
 from panstream.report import history, terminal
 from panstream.report.evidence import InKafka, OnDisk

@@ -12,7 +12,7 @@ import pytest
 
 from panstream.daemon.source import Committed
 from panstream.errors import PanstreamError
-from panstream.questions.record import make_release
+from panstream.questions.releasing.record import make_release
 from panstream.sharding.state import merger_state
 from panstream.sharding.windows.gathering import Gathering
 from panstream.sharding.windows.reports import from_record

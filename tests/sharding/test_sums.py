@@ -8,7 +8,7 @@ from panstream.config.values import Span
 from panstream.core.ledger import Ledger
 from panstream.planning.forecast import forecast
 from panstream.planning.planner import make_plan
-from panstream.questions.record import make_release
+from panstream.questions.releasing.record import make_release
 from panstream.sharding.state import merger_state
 from panstream.sharding.windows.gathering import merge
 from panstream.state.disk import Fence

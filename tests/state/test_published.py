@@ -7,7 +7,7 @@ import pytest
 
 from panstream.config.sinks import FileSinkConfig, SqlSinkConfig
 from panstream.daemon.publish.sinks import make_sink
-from panstream.questions.record import make_release
+from panstream.questions.releasing.record import make_release
 from tests.support.core import HOUR, MARCH, exact
 from tests.support.saved import Life
 

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from panstream.errors import PanstreamError
-from panstream.questions.record import make_release
+from panstream.questions.releasing.record import make_release
 from panstream.state.recovery import recover
 from panstream.state.store import Store
 from tests.support.core import DAY, HOUR, MARCH, chunk, exact, users_in

@@ -9,7 +9,7 @@ from panstream.clock import MIN_MS, NEVER_MS, to_ms
 from panstream.config.query import QueryConfig
 from panstream.config.values import Span
 from panstream.input.numbers import number_of
-from panstream.questions.record import make_release
+from panstream.questions.releasing.record import make_release
 from panstream.windows.batch import Batch, Quantities, Tally, Texts
 from panstream.windows.engine import Engine
 from panstream.windows.partitions import Chunk, Run, Turn

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from panstream.errors import PanstreamError
-from panstream.questions.counts import Counts
-from panstream.questions.releaser import releases_of
+from panstream.questions.releasing.releaser import releases_of
+from panstream.questions.shared.counts import Counts
 from panstream.windows.batch import Quantities, Reason, Texts
 from panstream.windows.files.overlaps import Likeness, TimeSample
 from tests.support.core import DAY, HOUR, MARCH

@@ -14,7 +14,7 @@ from panstream.core.cells import counters
 from panstream.core.epsilon import NANOS
 from panstream.daemon.positions import restart_replaced
 from panstream.daemon.source import Extent
-from panstream.questions.record import make_release
+from panstream.questions.releasing.record import make_release
 from panstream.windows.batch import Reason
 from panstream.windows.engine import Engine
 from tests.support.core import DAY, HOUR, MARCH, batch, seeded

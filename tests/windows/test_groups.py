@@ -6,7 +6,7 @@ import pytest
 from pydantic import ValidationError
 
 from panstream.core.table import Table
-from panstream.questions.record import make_release
+from panstream.questions.releasing.record import make_release
 from panstream.windows.engine import Engine
 from tests.support.core import batch, exact, query, seeded
 from tests.support.saved import Life

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from panstream.core.cells.sketch import BitSketch
 from panstream.core.epsilon import NANOS
-from panstream.questions.record import make_release
+from panstream.questions.releasing.record import make_release
 from panstream.windows.engine import Engine
 from tests.support.core import batch, query, seeded
 from tests.support.inputs import distributions

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 import panstream
 from panstream.clock import NEVER_MS
 from panstream.config.query import QueryConfig
-from panstream.questions.counts import Counts
-from panstream.questions.record import make_release
-from panstream.questions.releaser import releases_of
+from panstream.questions.releasing.record import make_release
+from panstream.questions.releasing.releaser import releases_of
+from panstream.questions.shared.counts import Counts
 from panstream.sharding.windows.reports import from_record
 from panstream.windows.batch import Tally
 from panstream.windows.completeness.coverage import Gap

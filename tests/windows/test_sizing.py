@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from panstream.questions.record import make_release
+from panstream.questions.releasing.record import make_release
 from panstream.windows.sizing import resized
 from tests.support.core import DAY, MARCH
 from tests.support.saved import Life

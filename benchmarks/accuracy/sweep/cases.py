@@ -21,9 +21,9 @@ from panstream.core.names import query_of
 from panstream.core.plan import Measurement
 from panstream.core.samplers import Entropy
 from panstream.numerics.readings import Floats
-from panstream.questions import counts
 from panstream.questions.amounts import UNITS
-from panstream.questions.releaser import Draft, complete
+from panstream.questions.releasing.releaser import Draft, complete
+from panstream.questions.shared import counts
 from panstream.release import Estimate, Release
 from panstream.windows.batch import Batch
 from panstream.windows.engine import Engine

@@ -16,7 +16,7 @@ from panstream.daemon.kafka.connection import KafkaUnavailableError
 from panstream.daemon.publish.latest import Exposed, Latest
 from panstream.daemon.publish.sinks import Sink, make_sink, sink_name
 from panstream.daemon.status import Sending, Status
-from panstream.questions.releaser import Draft, complete, reading_of
+from panstream.questions.releasing.releaser import Draft, complete, reading_of
 from panstream.release import Release
 from panstream.state.snapshot import Outbox, Unsent
 

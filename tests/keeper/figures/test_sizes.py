@@ -10,7 +10,7 @@ from panstream.config.calendar import slide_at
 from panstream.core.budget.spending import Spending
 from panstream.planning.budget.allocator import Allocator
 from panstream.planning.inputs import Inputs
-from panstream.questions.record import make_release
+from panstream.questions.releasing.record import make_release
 from panstream.windows.completeness.coverage import Shortfall
 from panstream.windows.engine import Engine
 from tests.support.core import MARCH, seeded

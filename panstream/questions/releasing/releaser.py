@@ -13,10 +13,10 @@ from panstream.core.names import Role, Unit
 from panstream.core.plan import Measurement
 from panstream.numerics.intervals import Normal, by_longer_side
 from panstream.questions.catalogue import QUESTIONS
-from panstream.questions.counts import INHERITED, Count, Counts, Measured, key_of
 from panstream.questions.figures import Figure, Form
 from panstream.questions.question import Asked, Comparison
-from panstream.questions.record import answered, with_answers
+from panstream.questions.releasing.record import answered, with_answers
+from panstream.questions.shared.counts import INHERITED, Count, Counts, Measured, key_of
 from panstream.release import Release
 
 

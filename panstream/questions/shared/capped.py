@@ -13,8 +13,8 @@ from panstream.numerics.intervals import BOUNDLESS, Normal
 from panstream.numerics.masked.capped import masked_totals
 from panstream.numerics.noise import NoiseModel
 from panstream.numerics.readings import Floats
-from panstream.questions.counts import Measured
 from panstream.questions.question import Room
+from panstream.questions.shared.counts import Measured
 
 _MOST_BINS = 32
 # The standard error, in caps, that a released total has from being rounded.

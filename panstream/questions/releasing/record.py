@@ -13,9 +13,9 @@ from panstream.numerics.masked.levels import at_best_level
 from panstream.numerics.population import Population
 from panstream.numerics.users import UserEstimate, estimate_users, total_alone
 from panstream.questions.catalogue import QUESTIONS, statistics
-from panstream.questions.counts import Measured
 from panstream.questions.funnels import step_of, step_users
 from panstream.questions.question import Answers, Observation
+from panstream.questions.shared.counts import Measured
 from panstream.release import CONFIDENCE, SCHEMA, Estimate, Privacy, Release, Window, instant
 
 # What numpy and SciPy raise when a factorisation or an iteration does not work out.

@@ -10,7 +10,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from panstream.numerics.intervals import Normal, bounded, quotient
-from panstream.questions.counts import Count, Measured
+from panstream.questions.shared.counts import Count, Measured
 from panstream.release import Estimate
 
 _DIGITS = 4

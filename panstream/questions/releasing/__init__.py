@@ -1,0 +1,1 @@
+"""Makes releases from measurements, by putting each to the questions of the catalogue."""
